@@ -1,0 +1,27 @@
+"""The `heat-rollups` command. Each command is the function `run` of the module with its name."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from heat_rollups.errors import UserError
+
+COMMANDS: list[str] = []
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback(help="Turn meter readings into hourly and daily figures to bill on.")(lambda: None)
+    for name in COMMANDS:
+        app.command(name)(import_module(f"{__name__}.{name}").run)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()()
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")

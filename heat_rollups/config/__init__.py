@@ -1,0 +1,1 @@
+"""heat_rollups.toml as validated models."""

@@ -1,0 +1,30 @@
+"""What the pipeline asks of a place that it pulls readings from."""
+
+from typing import Protocol
+
+import pyarrow as pa
+
+from heat_rollups.core.spans import Span
+
+
+class Source(Protocol):
+    """One measurement's readings. Every method either answers in full or raises `UserError`."""
+
+    def read(self, span: Span) -> pa.Table:
+        """The readings taken in `span`, in any order.
+
+        Columns: `time` (int64 nanoseconds), `key` (dictionary of int32 to string), and one float64 column per
+        field, in which NaN is a missing value. No column holds nulls.
+        """
+
+    def fingerprints(self, span: Span) -> dict[int, str]:
+        """By the start of each hour that has readings, a short text that changes when they change.
+
+        `span` starts and ends on the project's hour edges, which in some zones are not UTC's.
+        """
+
+    def retention(self) -> int | None:
+        """For how many nanoseconds the source keeps a reading; None if for ever."""
+
+    def earliest(self) -> int | None:
+        """The time of the first reading; None if there is none."""

@@ -1,0 +1,39 @@
+"""Stretches of time. Instants are nanoseconds since 1970-01-01 UTC."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+SECOND = 1_000_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+
+class Span(NamedTuple):
+    """`start` is inclusive and `end` exclusive."""
+
+    start: int
+    end: int
+
+    def clip(self, other: "Span") -> "Span":
+        """The part that is also in `other`; empty if there is none."""
+        start = max(self.start, other.start)
+        return Span(start, max(start, min(self.end, other.end)))
+
+    @property
+    def empty(self) -> bool:
+        return self.end <= self.start
+
+
+ALWAYS = Span(-(2**62), 2**62)
+
+
+def join_spans(spans: Iterable[Span]) -> list[Span]:
+    """The fewest spans that cover the same time, in order."""
+    joined: list[Span] = []
+    for span in sorted(spans):
+        if joined and span.start <= joined[-1].end:
+            joined[-1] = Span(joined[-1].start, max(joined[-1].end, span.end))
+        elif not span.empty:
+            joined.append(span)
+    return joined

@@ -1,0 +1,1 @@
+"""Dagster definitions: they run the pipeline's steps and show them."""

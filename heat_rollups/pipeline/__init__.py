@@ -1,0 +1,1 @@
+"""Plain Python that lands readings and builds steps."""
