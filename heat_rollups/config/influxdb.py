@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
-from heat_rollups.config.fields import Duration, Model
+from heat_rollups.config.fields import Duration, Model, duration
 
 
 def _check_name(name: str) -> str:
@@ -37,7 +37,7 @@ class InfluxConnection(Model):
     username_env: Variable = "INFLUXDB_USERNAME"
     password_env: Variable = "INFLUXDB_PASSWORD"
     ca_file: Path | None = None
-    timeout: Duration = Field(default=120 * 10**9, gt=0)
+    timeout: Duration = Field(default=duration("2m"), gt=0)
     retries: int = Field(default=3, ge=0, le=10)
     publish_from: date | None = None
 

@@ -1,0 +1,124 @@
+"""What a server holds: buckets and their retention, measurements, tags and fields. Here the versions differ most."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from heat_rollups.connectors.influxdb.client import InfluxClient, RefusedError
+from heat_rollups.connectors.influxdb.syntax import identifier
+from heat_rollups.core.spans import HOUR, MINUTE, SECOND
+from heat_rollups.errors import UserError
+
+MOST_NAMES_SHOWN = 30
+
+
+def list_names(names: Iterable[str]) -> str:
+    """For a message that says what does exist."""
+    ordered = sorted(names)
+    more = len(ordered) - MOST_NAMES_SHOWN
+    return (", ".join(map(repr, ordered[:MOST_NAMES_SHOWN])) or "none") + (f" and {more} more" if more > 0 else "")
+
+
+def _show(client: InfluxClient, bucket: str | None, what: str) -> list[dict[str, Any]]:
+    answer = client.query(bucket, f"SHOW {what}")
+    return [dict(zip(series.columns, row, strict=True)) for series in answer for row in series.rows]
+
+
+def databases(client: InfluxClient) -> list[str]:
+    return [row["name"] for row in _show(client, None, "DATABASES")]
+
+
+def policies(client: InfluxClient, database: str) -> list[dict[str, Any]]:
+    return _show(client, database, f"RETENTION POLICIES ON {identifier(database)}")
+
+
+def buckets(client: InfluxClient) -> list[str]:
+    """Those that the credentials can read. A database's default retention policy goes by the database's name."""
+    names = [name for name in databases(client) if not name.startswith("_")]
+    if client.major == 3:
+        return names
+    return [name if row["default"] else f"{name}/{row['name']}" for name in names for row in policies(client, name)]
+
+
+def find_policy(client: InfluxClient, bucket: str) -> dict[str, Any] | None:
+    """The bucket's row of SHOW RETENTION POLICIES; None if the credentials see no such bucket."""
+    place = client.locate(bucket)
+    if place["db"] in databases(client):
+        for row in policies(client, place["db"]):
+            if row["name"] == place["rp"] if "rp" in place else row.get("default", True):
+                return row
+    return None
+
+
+def require_bucket(client: InfluxClient, bucket: str) -> dict[str, Any]:
+    if policy := find_policy(client, bucket):
+        return policy
+    raise UserError(
+        f"InfluxDB has no bucket {bucket!r} that these credentials can read. It has: {list_names(buckets(client))}."
+    )
+
+
+def measurements(client: InfluxClient, bucket: str) -> list[str]:
+    return [row["name"] for row in _show(client, bucket, "MEASUREMENTS")]
+
+
+def tag_names(client: InfluxClient, bucket: str, measurement: str) -> list[str]:
+    return [row["tagKey"] for row in _show(client, bucket, f"TAG KEYS FROM {identifier(measurement)}")]
+
+
+def field_types(client: InfluxClient, bucket: str, measurement: str) -> dict[str, set[str]]:
+    """A field may have another type in each shard."""
+    types: dict[str, set[str]] = {}
+    for row in _show(client, bucket, f"FIELD KEYS FROM {client.path(bucket, measurement)}"):
+        types.setdefault(row["fieldKey"], set()).add(row["fieldType"])
+    return types
+
+
+def retention(client: InfluxClient, bucket: str) -> int | None:
+    """Nanoseconds; None if the bucket keeps points for ever."""
+    policy = require_bucket(client, bucket)
+    if client.major != 2:
+        units = {"h": HOUR, "m": MINUTE, "s": SECOND}
+        return sum(int(count) * units[unit] for count, unit in re.findall(r"(\d+)([hms])", policy["duration"])) or None
+    # Through InfluxQL, 2.x says of every bucket that it keeps points for ever.
+    try:
+        return _retention_of_mapped_bucket(client, bucket, policy["name"])
+    except RefusedError as refusal:
+        raise UserError(
+            f"InfluxDB 2 tells the retention of bucket {bucket!r} only to a token that can read it; "
+            f"set {client.connection.token_env}. ({refusal})"
+        ) from None
+
+
+def _retention_of_mapped_bucket(client: InfluxClient, bucket: str, policy: str) -> int | None:
+    mapping = {"orgID": _organisation(client), "db": client.locate(bucket)["db"], "rp": policy}
+    # A server upgraded from 1.x maps the database `a` to a bucket named `a/autogen`.
+    mapped = client.call("GET", "/api/v2/dbrps", mapping)["content"]
+    rules = client.call("GET", f"/api/v2/buckets/{mapped[0]['bucketID']}")["retentionRules"]
+    return max((rule["everySeconds"] * SECOND for rule in rules), default=0) or None
+
+
+def _organisation(client: InfluxClient) -> str:
+    """The id of the configured organisation, or of the only one whose buckets the token can see."""
+    name = client.connection.org
+    visible = client.call("GET", "/api/v2/buckets", {"org": name} if name else {})["buckets"]
+    found = {bucket["orgID"] for bucket in visible}
+    if len(found) != 1:
+        raise UserError("set org under [influxdb] to the organisation that the token belongs to")
+    return found.pop()
+
+
+def create_bucket(client: InfluxClient, bucket: str) -> None:
+    """One that keeps its points for ever."""
+    if client.major == 3:
+        client.call("POST", "/api/v3/configure/database", body={"db": bucket})
+    elif client.major == 2:
+        client.call("POST", "/api/v2/buckets", body={"orgID": _organisation(client), "name": bucket})
+    else:
+        place = client.locate(bucket)
+        database = identifier(place["db"])
+        client.query(None, f"CREATE DATABASE {database}")
+        if "rp" in place:
+            client.query(
+                None, f"CREATE RETENTION POLICY {identifier(place['rp'])} ON {database} DURATION INF REPLICATION 1"
+            )

@@ -1,0 +1,161 @@
+"""One measurement of a bucket as a `Source` of readings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from heat_rollups.config.influxdb import InfluxConnection
+from heat_rollups.connectors.influxdb import catalog
+from heat_rollups.connectors.influxdb.catalog import list_names
+from heat_rollups.connectors.influxdb.client import InfluxClient
+from heat_rollups.connectors.influxdb.responses import Numbers
+from heat_rollups.connectors.influxdb.syntax import during, field_list
+from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.errors import UserError
+
+SUMMABLE_TYPES = {"float", "integer", "unsigned"}
+
+
+class InfluxSource:
+    """Reads `fields` and `optional_fields` alike, but only expects the former to exist. Thread-safe."""
+
+    def __init__(
+        self,
+        connection: InfluxConnection,
+        bucket: str,
+        measurement: str,
+        key_tag: str,
+        fields: Sequence[str],
+        optional_fields: Sequence[str] = (),
+    ) -> None:
+        self.client = InfluxClient(connection)
+        self.bucket = bucket
+        self.measurement = measurement
+        self.key_tag = key_tag
+        self.fields = list(fields)
+        self._columns = list(dict.fromkeys([*fields, *optional_fields]))
+        self._label = f"measurement {measurement!r} in bucket {bucket!r}"
+
+    def read(self, span: Span) -> pa.Table:
+        answer = self._select(field_list(self._columns), len(self._columns), f"WHERE {during(span)} GROUP BY *")
+        if all(np.isnan(values).all() for values in answer.values[: len(self.fields)]):
+            self.check_names()
+        codes: dict[str, int] = {}
+        chunk_codes = [codes.setdefault(key, len(codes)) for key in self._keys(answer)]
+        keys = np.repeat(np.array(chunk_codes, np.int32), answer.lengths)
+        times, values = answer.times, answer.values
+        if len({tuple(tags.items()) for tags in answer.tags}) > len(codes):
+            keys, times, values = self._join_series(answer, keys)
+        key_column = pa.DictionaryArray.from_arrays(keys, pa.array(list(codes), pa.string()))
+        return pa.table([times, key_column, *values], names=["time", "key", *self._columns])
+
+    def fingerprints(self, span: Span) -> dict[int, str]:
+        """From each series' count and sum of each field, so corrections that cancel out exactly go unseen."""
+        types = catalog.field_types(self.client, self.bucket, self.measurement)
+        if types.keys().isdisjoint(self.fields):
+            self.check_names()
+        columns, width, windows = field_list(self._columns), len(self._columns), "*"
+        # The server cannot add up text or booleans, so there the readings themselves are hashed.
+        if all(types.get(name, set()) <= SUMMABLE_TYPES for name in self._columns):
+            columns = ", ".join(f"{fn}({field_list([name])})" for name in self._columns for fn in ("count", "sum"))
+            width *= 2
+            windows = f"time(1h, {span.start % HOUR // SECOND}s), * fill(none)"
+        found: dict[int, str] = {}
+        for start in range(span.start, span.end, DAY):
+            day = Span(start, min(start + DAY, span.end))
+            answer = self._select(columns, width, f"WHERE {during(day)} GROUP BY {windows}")
+            found |= _hash_hours(answer, start)
+        return found
+
+    def retention(self) -> int | None:
+        return catalog.retention(self.client, self.bucket)
+
+    def earliest(self) -> int | None:
+        self.check_names()
+        # Without a lower bound, some versions leave out everything before 1970, and so should we.
+        times = self._select(field_list(self.fields), len(self.fields), "WHERE time >= 0 LIMIT 1").times
+        return int(times[0]) if len(times) else None
+
+    def check_names(self, every_field: bool = False) -> bool:
+        """Raises if a name is mistyped, which InfluxDB answers as if there were no readings.
+
+        Returns False if the bucket is empty, as a new or wholly expired one is, so that there is no telling.
+        """
+        catalog.require_bucket(self.client, self.bucket)
+        measurements = catalog.measurements(self.client, self.bucket)
+        if not measurements:
+            return False
+        if self.measurement not in measurements:
+            raise UserError(f"InfluxDB has no {self._label}. It has: {list_names(measurements)}.")
+        tags = catalog.tag_names(self.client, self.bucket, self.measurement)
+        if self.key_tag not in tags:
+            raise UserError(f"{self._label} has no tag {self.key_tag!r}. Set key to one of: {list_names(tags)}.")
+        fields = catalog.field_types(self.client, self.bucket, self.measurement)
+        missing = [name for name in self.fields if name not in fields]
+        if missing and (every_field or missing == self.fields):
+            raise UserError(f"{self._label} has no field {list_names(missing)}. It has: {list_names(fields)}.")
+        return True
+
+    def _select(self, columns: str, width: int, clauses: str) -> Numbers:
+        statement = f"SELECT {columns} FROM {self.client.path(self.bucket, self.measurement)} {clauses}"
+        return self.client.query_numbers(self.bucket, statement, width)
+
+    def _keys(self, answer: Numbers) -> list[str]:
+        """The meter of each chunk."""
+        for chunk, tags in enumerate(answer.tags):
+            if self.key_tag not in tags:
+                self.check_names()
+                raise UserError(
+                    f"{self._label} has a point at {_utc(answer.times[sum(answer.lengths[:chunk])])} without the tag "
+                    f"{self.key_tag!r} ({_describe(tags)}), so its meter is unknown. Delete it or write it with the tag."
+                )
+        return [tags[self.key_tag] for tags in answer.tags]
+
+    def _join_series(self, answer: Numbers, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """One row per meter and time, where further tags spread a meter over several series."""
+        order = np.lexsort((answer.times, keys))
+        keys, times = keys[order], answer.times[order]
+        opens = np.r_[True, (keys[1:] != keys[:-1]) | (times[1:] != times[:-1])]
+        starts = np.flatnonzero(opens)
+        joined = []
+        for name, column in zip(self._columns, answer.values, strict=True):
+            values = column[order]
+            clashes = np.flatnonzero(np.add.reduceat(~np.isnan(values), starts, dtype=np.int64) > 1)
+            if len(clashes) and name in self.fields:
+                rows = order[(np.cumsum(opens) == clashes[0] + 1) & ~np.isnan(values)]
+                first, second = np.searchsorted(np.cumsum(answer.lengths), rows[:2], side="right")
+                raise UserError(
+                    f"two series of {self._label} both hold {name!r} for one meter at {_utc(answer.times[rows[0]])}: "
+                    f"{_describe(answer.tags[first])} and {_describe(answer.tags[second])}. "
+                    "Delete the wrong one, or set key to a tag that tells them apart."
+                )
+            joined.append(np.fmax.reduceat(values, starts))
+        return keys[starts], times[starts], joined
+
+
+def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
+    """`edge` is the start of any hour. An hour's hash does not depend on what else the answer holds."""
+    if not answer.tags:
+        return {}
+    names = np.array([xxhash.xxh3_64_intdigest(repr(sorted(tags.items())).encode()) for tags in answer.tags], np.uint64)
+    series = np.repeat(names, answer.lengths)
+    hours = answer.times - (answer.times - edge) % HOUR
+    order = np.lexsort((answer.times, series, hours))
+    # The count of a field that a series lacks is null in some answers and zero in others.
+    values = [np.nan_to_num(column).view(np.uint64) for column in answer.values]
+    rows = np.column_stack([series, answer.times.view(np.uint64), *values])[order]
+    starts, firsts = np.unique(hours[order], return_index=True)
+    return {
+        start: xxhash.xxh3_64_hexdigest(part.tobytes())
+        for start, part in zip(starts.tolist(), np.split(rows, firsts[1:]), strict=True)
+    }
+
+
+def _describe(tags: dict[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in tags.items()) or "no tags"
+
+
+def _utc(instant: int) -> str:
+    return f"{np.datetime64(int(instant) // SECOND, 's')}Z"

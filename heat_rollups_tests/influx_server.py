@@ -1,0 +1,196 @@
+"""A real InfluxDB for tests: ask for the fixture `influx`.
+
+By default the `influxd` on the PATH is started, with authentication, on loopback. TEST_INFLUXD names another binary
+(1.x or 2.x). TEST_INFLUXDB_URL names a running server instead, with TEST_INFLUXDB_TOKEN and TEST_INFLUXDB_ORG, or
+TEST_INFLUXDB_USERNAME and TEST_INFLUXDB_PASSWORD. There, tests only touch buckets that they create.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pytest
+import urllib3
+
+from heat_rollups.config.influxdb import InfluxConnection
+from heat_rollups.connectors.influxdb import catalog
+from heat_rollups.connectors.influxdb.client import InfluxClient
+from heat_rollups.connectors.influxdb.syntax import identifier
+
+CREDENTIALS = ("INFLUXDB_TOKEN", "INFLUXDB_USERNAME", "INFLUXDB_PASSWORD")
+
+CONFIGURATION_1 = """
+reporting-disabled = true
+bind-address = "127.0.0.1:{rpc_port}"
+[meta]
+dir = "{folder}/meta"
+[data]
+dir = "{folder}/data"
+wal-dir = "{folder}/wal"
+query-log-enabled = false
+[monitor]
+store-enabled = false
+[http]
+bind-address = "127.0.0.1:{port}"
+auth-enabled = true
+log-enabled = false
+"""
+
+
+class Server(NamedTuple):
+    url: str
+    org: str | None
+    environment: dict
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def find_influxd():
+    return shutil.which(os.environ.get("TEST_INFLUXD", "influxd"))
+
+
+@contextmanager
+def run_influxd(binary, folder, settings=None):
+    """`settings` are the server's own environment variables."""
+    port, password = free_port(), secrets.token_hex(12)
+    url = f"http://127.0.0.1:{port}"
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("INFLUX")}
+    environment = clean | {"HOME": str(folder)} | (settings or {})
+    is_2 = "InfluxDB v2" in subprocess.check_output([binary, "version"], text=True, env=environment)
+    if is_2:
+        command = [binary, "--reporting-disabled", f"--http-bind-address=127.0.0.1:{port}"]
+        command += [f"--bolt-path={folder}/influxd.bolt", f"--engine-path={folder}/engine"]
+    else:
+        (folder / "influxdb.conf").write_text(CONFIGURATION_1.format(folder=folder, port=port, rpc_port=free_port()))
+        command = [binary, "-config", str(folder / "influxdb.conf")]
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, cwd=folder)
+    try:
+        _wait_for(url + ("/api/v2/setup" if is_2 else "/ping"), process, folder / "log")
+        if is_2:
+            setup = {"username": "admin", "password": password, "org": "heat", "bucket": "first"}
+            token = urllib3.request("POST", f"{url}/api/v2/setup", json=setup, timeout=60).json()["auth"]["token"]
+            yield Server(url, "heat", {"INFLUXDB_TOKEN": token})
+        else:
+            statement = f"CREATE USER admin WITH PASSWORD '{password}' WITH ALL PRIVILEGES"
+            urllib3.request("POST", f"{url}/query", fields={"q": statement}, timeout=60)
+            yield Server(url, None, {"INFLUXDB_USERNAME": "admin", "INFLUXDB_PASSWORD": password})
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _wait_for(url, process, log):
+    deadline = time.monotonic() + 90
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            if urllib3.request("GET", url, retries=False, timeout=5).status < 300:
+                return
+        except urllib3.exceptions.HTTPError:
+            pass
+        time.sleep(0.1)
+    raise RuntimeError(f"influxd did not start:\n{log.read_text()[-2000:]}")
+
+
+class Influx:
+    """One test's view of the server. Its credentials are in the environment, so commands inherit them."""
+
+    def __init__(self, server):
+        self.url = server.url
+        self.connection = InfluxConnection(url=server.url, org=server.org, retries=0)
+        self.client = InfluxClient(self.connection)
+        self._prefix = f"test_{secrets.token_hex(4)}_"
+
+    def name(self, bucket):
+        """A bucket name that no other test has."""
+        return self._prefix + bucket
+
+    def bucket(self, name="raw", keep_hours=None):
+        """Creates a bucket and returns its full name."""
+        bucket = self.name(name)
+        catalog.create_bucket(self.client, bucket)
+        if keep_hours and self.client.major == 2:
+            rules = {
+                "retentionRules": [
+                    {"type": "expire", "everySeconds": keep_hours * 3600, "shardGroupDurationSeconds": 3600}
+                ]
+            }
+            self.client.call("PATCH", f"/api/v2/buckets/{self.bucket_id(bucket)}", body=rules)
+        elif keep_hours:
+            change = f"DURATION {keep_hours}h SHARD DURATION 1h"
+            self.client.query(None, f"ALTER RETENTION POLICY autogen ON {identifier(bucket)} {change}")
+        return bucket
+
+    def bucket_id(self, bucket):
+        return self.client.call("GET", "/api/v2/buckets", {"name": bucket})["buckets"][0]["id"]
+
+    def write(self, bucket, *lines):
+        self.client.write(bucket, lines)
+
+    def points(self, bucket, measurement):
+        """Each point as a dict of its time, tags and fields, in order of tags and time."""
+        answer = self.client.query(bucket, f"SELECT * FROM {self.client.path(bucket, measurement)} GROUP BY *")
+        return [
+            series.tags | {name: value for name, value in zip(series.columns, row, strict=True) if value is not None}
+            for series in answer
+            for row in series.rows
+        ]
+
+    def settings(self, url=None, **more):
+        """The `[influxdb]` table of a project's configuration. Values in `more` are TOML."""
+        values = {"url": json.dumps(url or self.url), "retries": 0} | more
+        if self.connection.org:
+            values["org"] = json.dumps(self.connection.org)
+        return "[influxdb]\n" + "".join(f"{name} = {value}\n" for name, value in values.items())
+
+    def drop_buckets(self):
+        if self.client.major == 2:
+            for bucket in catalog.buckets(self.client):
+                if bucket.startswith(self._prefix):
+                    self.client.call("DELETE", f"/api/v2/buckets/{self.bucket_id(bucket)}")
+            return
+        for database in catalog.databases(self.client):
+            if database.startswith(self._prefix):
+                self.client.query(None, f"DROP DATABASE {identifier(database)}")
+
+
+def require_influxd():
+    if binary := find_influxd():
+        return binary
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)("influxd is not installed")
+
+
+@pytest.fixture(scope="session")
+def influx_server(tmp_path_factory):
+    if url := os.environ.get("TEST_INFLUXDB_URL"):
+        given = {name: os.environ[f"TEST_{name}"] for name in CREDENTIALS if f"TEST_{name}" in os.environ}
+        yield Server(url, os.environ.get("TEST_INFLUXDB_ORG"), given)
+    else:
+        with run_influxd(require_influxd(), tmp_path_factory.mktemp("influxd")) as server:
+            yield server
+
+
+def use_credentials(server, monkeypatch):
+    for name in CREDENTIALS:
+        monkeypatch.delenv(name, raising=False)
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def influx(influx_server, monkeypatch):
+    use_credentials(influx_server, monkeypatch)
+    view = Influx(influx_server)
+    yield view
+    use_credentials(influx_server, monkeypatch)
+    view.drop_buckets()
