@@ -1,0 +1,1 @@
+"""Reading tables and readings from files as people save them, and writing tables."""

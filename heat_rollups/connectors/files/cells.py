@@ -1,0 +1,101 @@
+"""What every format is read into, and the steps on it that do not depend on the format."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.connectors.files.columns import find_column, list_names
+from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal
+from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask, unwrap
+from heat_rollups.errors import UserError
+
+HEAD_ROWS = 500
+KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
+NO_NUMBER = ["", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
+
+
+class Wish(NamedTuple):
+    """The columns that a caller needs, with the types that it would like. It may get text instead."""
+
+    types: Mapping[str, pa.DataType]
+    decimal: str = "."
+
+
+class Rows(NamedTuple):
+    table: pa.Table
+    malformed: Sequence[str] = ()
+    """Lines that could not be split into the table's columns."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table whose header is known, and whose rows may not have been read yet."""
+
+    head: pa.Table
+    """The first rows."""
+    read: Callable[[Wish | None], Rows]
+    """All rows; without a wish, all columns."""
+    usual_decimal: str = "."
+
+    @classmethod
+    def of(cls, table: pa.Table, malformed: Sequence[str] = ()) -> "Cells":
+        return cls(table.slice(0, HEAD_ROWS), lambda wish: Rows(table, malformed))
+
+    @cached_property
+    def clues(self) -> DecimalClues:
+        return DecimalClues(self.usual_decimal, find_decimal(self.head.columns))
+
+
+def text_table(names: Sequence[str], rows: Sequence[Sequence[str]]) -> pa.Table:
+    """Short rows are filled up, and long ones cut."""
+    columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
+    return pa.table([pa.array(column, pa.string()) for column in columns], names=list(names))
+
+
+def as_text(column: Column) -> Column:
+    """Any column as trimmed text. A whole number has no decimals."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
+        return pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
+    try:
+        return unwrap(column.cast(pa.string()))
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+
+
+def drop_empty_rows(table: pa.Table) -> pa.Table:
+    """Also drops the header where it stands again, as in exports joined end to end."""
+    rows = None
+    for name in table.column_names:
+        column = table[name] if rows is None else table[name].take(rows)
+        if is_text(column.type):
+            empty = pc.is_in(unwrap(column.cast(pa.string())).fill_null(""), pa.array(["", name]))
+        else:
+            empty = column.is_null()
+        if not pc.any(empty).as_py():
+            return table
+        rows = np.flatnonzero(to_mask(empty)) if rows is None else rows[to_mask(empty)]
+    keep = np.ones(table.num_rows, bool)
+    keep[rows] = False
+    return table.filter(keep)
+
+
+def pick_rows(table: pa.Table, where: Sequence[tuple[str, str]]) -> pa.Table:
+    wanted: dict[str, list[str]] = {}
+    for name, value in where:
+        wanted.setdefault(find_column(table.column_names, name), []).append(value.strip())
+    for name, values in wanted.items():
+        distinct, positions = split_distinct(table[name] if is_text(table[name].type) else as_text(table[name]))
+        distinct = unwrap(distinct)
+        keep = to_mask(pc.is_in(distinct, pa.array(values)))[positions]
+        if table.num_rows and not keep.any():
+            found = list_names(distinct.take(np.unique(positions)).to_pylist())
+            raise UserError(f"No row has {name}={' or '.join(values)}. That column holds {found}.")
+        table = table.filter(keep)
+    return table

@@ -1,0 +1,188 @@
+"""CSV and its relatives: Python's csv module finds the table in the first and last lines, and Arrow reads it."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from heat_rollups.connectors.files.cells import HEAD_ROWS, NO_NUMBER, Cells, Rows, Wish, text_table
+from heat_rollups.connectors.files.content import Content
+from heat_rollups.connectors.files.margins import (
+    MARGIN_ROWS,
+    count_footer_rows,
+    count_unit_rows,
+    find_header,
+    name_columns,
+)
+from heat_rollups.errors import UserError
+
+_DELIMITERS = "\t;|,"  # in a tie the first wins: commas are also decimal marks
+_SAMPLE_BYTES = 2**19
+_BLOCK_BYTES = 2**22
+_BOM = b"\xef\xbb\xbf"
+
+
+def open_delimited(content: Content) -> Cells:
+    """`content` is UTF-8."""
+    start = len(_BOM) if content.read(0, 3) == _BOM else 0
+    lines = content.read(start, _SAMPLE_BYTES).splitlines(keepends=True)
+    if start + _SAMPLE_BYTES < content.size:
+        lines.pop()
+        if not lines:
+            raise UserError(f"Its first line is longer than {_SAMPLE_BYTES // 1024} KiB, so it is not a table.")
+    lines = lines[: MARGIN_ROWS + HEAD_ROWS]
+    if lines and (declared := re.fullmatch(rb'"?sep=([\t -~])"?[,;]*\s*', lines[0])):
+        delimiter = declared[1].decode()
+        start += len(lines.pop(0))
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _fitness(lines, candidate))
+    rows, ends = _split(lines, delimiter)
+    header = find_header(rows)
+    if header is None:
+        raise UserError("The file is empty.")
+    first = header + 1 + count_unit_rows(rows[header + 1 :])
+    start, head = start + ends[first - 1], rows[first:]
+
+    tail_start = max(start, content.size - _SAMPLE_BYTES)
+    tail_lines = content.read(tail_start).splitlines(keepends=True)[tail_start > start :][-MARGIN_ROWS:]
+    tail, tail_ends = _split(tail_lines, delimiter)
+    end = content.size
+    if footer := count_footer_rows(head, tail):
+        end -= tail_ends[-1] - [0, *tail_ends][-footer - 1]
+
+    width = len(rows[header])
+    if head and not any(cell for row in head for cell in row[width:]):  # rows that end in a delimiter
+        width = max(width, Counter(map(len, head)).most_common(1)[0][0])
+    names = name_columns(rows[header], width)
+    head = [row for row, row_end in zip(head, ends[first:], strict=True) if row_end - ends[first - 1] <= end - start]
+    body = _Body(content, start, end, delimiter, names)
+    return Cells(text_table(names, [row for row in head if any(row)]), body.read, "," if delimiter == ";" else ".")
+
+
+def _split(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
+    """The rows, and how many bytes lie before the end of each."""
+    line_ends = list(accumulate(map(len, lines)))
+    reader = csv.reader((line.decode() for line in lines), delimiter=delimiter, skipinitialspace=True)
+    rows, ends = [], []
+    try:
+        for row in reader:
+            rows.append(row)
+            ends.append(line_ends[reader.line_num - 1])
+    except csv.Error as error:
+        raise UserError(f"This is not a table of text ({error}). Look for a quote that is never closed.") from error
+    return rows, ends
+
+
+def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
+    """Whether `delimiter` gives a header of several columns, and how many rows then fit it."""
+    if not any(delimiter.encode() in line for line in lines):
+        return False, 0.5 if delimiter == "," else 0
+    rows = _split(lines[: 2 * MARGIN_ROWS], delimiter)[0]
+    header = find_header(rows)
+    if header is None or len(rows[header]) < 2:
+        return False, 0
+    width = len(rows[header])
+    # A header that still holds another delimiter all through was split in the wrong places.
+    clean = not any(sum(cell.count(other) for cell in rows[header]) >= width for other in _DELIMITERS[:3])
+    return clean, sum(1 if len(row) == width else 0.5 for row in rows[header:] if len(row) > 1)
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The bytes between header and footer."""
+
+    content: Content
+    start: int
+    end: int
+    delimiter: str
+    names: list[str]
+
+    def read(self, wish: Wish | None) -> Rows:
+        if self.start >= self.end:
+            return Rows(text_table(self.names, []))
+        quoted = any(b'"' in block for block in self.content.blocks(self.start, self.end))
+        if wish:
+            typed = arrow_csv.ConvertOptions(
+                column_types=wish.types,
+                include_columns=list(wish.types),
+                decimal_point=wish.decimal,
+                null_values=[*NO_NUMBER, "unavailable", "unknown"],
+                check_utf8=False,
+            )
+            try:
+                table = self._parse(typed, quoted)
+                if not quoted or table.num_rows >= self._count_lines():  # else a stray quote may have swallowed rows
+                    return Rows(table)
+            except pa.ArrowInvalid:
+                pass
+        names = list(wish.types) if wish and not quoted else self.names
+        text = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
+        )
+        try:
+            rows = Rows(self._parse(text, quoted))
+        except pa.ArrowInvalid:
+            rows = self._read_ragged(text, quoted)
+        return rows._replace(table=self._check_quotes(rows.table)) if quoted else rows
+
+    def _parse(self, convert: arrow_csv.ConvertOptions, quoted: bool, on_ragged_row: Any = None) -> pa.Table:
+        # Only without threads does Arrow know a ragged row's number.
+        read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=not on_ragged_row)
+        parse = arrow_csv.ParseOptions(
+            delimiter=self.delimiter, newlines_in_values=quoted, invalid_row_handler=on_ragged_row
+        )
+        # Not closed here: after a failure Arrow's threads may still be reading ahead.
+        stream = self.content.open().get_stream(self.start, self.end - self.start)
+        return arrow_csv.read_csv(stream, read, parse, convert)
+
+    def _count_lines(self) -> int:
+        blocks = self.content.blocks(self.start, self.end - 1)
+        return 1 + sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) for block in blocks)
+
+    def _read_ragged(self, convert: arrow_csv.ConvertOptions, quoted: bool) -> Rows:
+        """Rows that only lack their last cells, or have empty ones too many, are mended in place."""
+        ragged: dict[int, str] = {}
+
+        def note(row: arrow_csv.InvalidRow) -> str:
+            ragged[row.number - 1] = row.text
+            return "skip"
+
+        try:
+            table = self._parse(convert, quoted, note)
+        except pa.ArrowInvalid as error:
+            raise UserError("A row runs on for megabytes. Look for a quote that is never closed.") from error
+        count, width = table.num_rows + len(ragged), len(self.names)
+        # A lone short row at the very end, without its line break, is a file cut in mid-number.
+        cut = len(ragged) == 1 and count - 1 in ragged and self.content.read(self.end - 1, 1) not in b"\r\n"
+        mended, malformed = {}, []
+        for number, line in ragged.items():
+            (row, *_), _ = _split([line.encode()], self.delimiter)
+            if line.lstrip().startswith("#") or not line.strip(" \t\x1a\0"):
+                continue
+            if cut or any(cell.strip() for cell in row[width:]):
+                malformed.append(line)
+            else:
+                mended[number] = row
+        numbers = np.r_[np.delete(np.arange(count), list(ragged)), np.array(list(mended), int)]
+        added = text_table(self.names, list(mended.values())).select(table.column_names)
+        return Rows(pa.concat_tables([table, added]).take(np.argsort(numbers, kind="stable")), malformed)
+
+    def _check_quotes(self, table: pa.Table) -> pa.Table:
+        """Refuses a cell that holds whole rows, and removes the quotes that Arrow leaves after `, `."""
+        mark = re.escape(self.delimiter).replace("\\\t", "\t")
+        whole_row = rf"[\r\n]([^\r\n{mark}]*{mark}){{{min(max(len(self.names) - 1, 1), 100)}}}"
+        columns = []
+        for column in table.columns:
+            for cell in islice(column.filter(pc.match_substring_regex(column, whole_row)), 1):
+                opening = cell.as_py().splitlines()[0][:60]
+                raise UserError(f"The quote before {opening!r} is not closed on its line, and swallows rows. Mend it.")
+            spaced = pc.any(pc.starts_with(column, ' "')).as_py()
+            columns.append(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") if spaced else column)
+        return pa.table(columns, names=table.column_names)

@@ -1,0 +1,63 @@
+"""Telling a file's format from its first bytes. A format's module is imported only when it is needed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from heat_rollups.connectors.files.cells import Cells
+from heat_rollups.connectors.files.content import Content, as_utf8, unpack
+from heat_rollups.connectors.files.delimited import open_delimited
+from heat_rollups.connectors.files.options import ReadOptions
+from heat_rollups.errors import UserError
+
+_FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines or line protocol, plain or in gzip"
+_LINE_PROTOCOL = re.compile(rb'(\\.|[^\s,;"])+(,(\\.|[^\s,=])+=(\\.|[^\s,])+)* (\\.|[^\s,;=])+=[-+\d."tTfF]')
+
+
+def open_cells(content: Content, options: ReadOptions, measurement: str | None = None) -> Cells:
+    """`measurement` is the one to take from a file that InfluxDB wrote."""
+    content = unpack(content)
+    magic = content.read(0, 4)
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        from heat_rollups.connectors.files.spreadsheet import open_spreadsheet
+
+        return open_spreadsheet(content, options.sheet)
+    if magic == b"PAR1":
+        from heat_rollups.connectors.files.parquet import open_parquet
+
+        return open_parquet(content)
+
+    content = as_utf8(content)
+    opening = content.read(0, 2**16).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if b"\0" in opening[:1024] or re.match(rb"%PDF|<[?!a-zA-Z][^,;\t]*[>\s]", opening):
+        raise UserError(f"This is not a format that can be read. Save it as {_FORMATS}.")
+    if re.match(rb'\{\s*["}]|\[\s*[{\]]', opening):
+        from heat_rollups.connectors.files.json_lines import open_json
+
+        return open_json(content)
+    first = next((line for line in opening.splitlines() if line.strip() and not re.match(rb"#|CREATE DATA", line)), b"")
+    if _LINE_PROTOCOL.match(first.strip()):
+        from heat_rollups.connectors.files.line_protocol import open_line_protocol
+
+        return open_line_protocol(content, measurement)
+    if re.match(rb"(,result)?,table,|name,(tags,)?time,", first) or b"_field" in first or b"_measurement" in first:
+        from heat_rollups.connectors.files.influx_csv import open_influx_csv
+
+        if cells := open_influx_csv(content, first.decode(), measurement):
+            return cells
+    return open_delimited(content)
+
+
+@contextmanager
+def naming_file(path: Path) -> Iterator[None]:
+    """Puts the file's name before any message about it."""
+    name = "standard input" if str(path) == "-" else str(path)
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from error
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{name}: The file is cut short, damaged or unreadable ({str(error).strip()}).") from error

@@ -1,0 +1,19 @@
+"""What a user can say about a file that the file does not say itself."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+DateOrder = Literal["day-first", "month-first", "year-first"]
+DecimalMark = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    sheet: str | None = None
+    where: tuple[tuple[str, str], ...] = ()
+    """(column, value) pairs. A row must match in every column named, with any of the values given for it."""
+    date_order: DateOrder | None = None
+    decimal: DecimalMark | None = None
+
+
+DEFAULT_OPTIONS = ReadOptions()

@@ -1,0 +1,209 @@
+"""Reading a file of meter readings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.connectors.files.cells import KEY_TYPE, Cells, Wish, as_text, drop_empty_rows, pick_rows
+from heat_rollups.connectors.files.columns import find_column, join_time_columns, list_names
+from heat_rollups.connectors.files.content import check_shape, open_content
+from heat_rollups.connectors.files.formats import naming_file, open_cells
+from heat_rollups.connectors.files.formulas import unguard_formulas
+from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
+from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
+from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches, to_mask
+from heat_rollups.core.spans import ALWAYS, MINUTE
+from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.units import convert
+from heat_rollups.errors import UserError
+
+__all__ = ["FileReadings", "Layout", "read_readings"]
+
+CLOCK_SKEW = 5 * MINUTE
+_REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key"]
+_FUTURE, _NO_KEY = len(Problem), len(Problem) + 1
+
+
+@dataclass(frozen=True)
+class FileReadings:
+    readings: pa.Table
+    """As `Source.read` gives them, in file order, with the fields that the file has. Chunks share one dictionary."""
+    set_aside: pa.Table
+    """The unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
+    digest: str
+    """A hash of the file's bytes."""
+
+
+def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> FileReadings:
+    """The readings in a file ("-" is standard input), neither sorted nor de-duplicated.
+
+    An optional field whose column holds times is given as nanoseconds since 1970.
+    """
+    with naming_file(path):
+        content = open_content(path)
+        cells = open_cells(content, options, layout.measurement)
+        columns = locate_columns(cells.head, layout)
+        table, malformed = cells.read(_wish(cells, columns, layout, options))
+        check_shape(table.num_rows, table.num_columns)
+        table = pick_rows(drop_empty_rows(table), options.where)
+
+        keys = _read_keys(table, columns.key, layout)
+        fields = {field: _read_field(table, field, columns, cells, layout, options) for field in columns.fields}
+        counter = next((fields[field] for field in layout.counters if field in fields), None)
+        times, problems = _read_times(join_time_columns(table, columns.time), keys, counter, layout, options, now)
+        readings = pa.table({"time": times, "key": keys, **fields})
+        problems = _flag_missing_keys(problems, keys)
+        rows = np.flatnonzero(problems)
+        set_aside = _set_aside(table, rows, problems[rows], malformed)
+        if len(rows):
+            readings = readings.filter(problems == 0)
+        if not readings.num_rows:
+            _explain_no_readings(table, problems, malformed, columns)
+        return FileReadings(readings, set_aside, content.digest)
+
+
+def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptions) -> Wish:
+    head = cells.head
+    types = dict.fromkeys(columns.time, pa.string())
+    if len(columns.time) == 1:
+        types[columns.time[0]] = _time_type(head[columns.time[0]])
+    for field, name in columns.fields.items():
+        types[name] = _time_type(head[name]) if field in layout.optional_fields else pa.float64()
+    picked = [find_column(head.column_names, name) for name, _ in options.where]
+    types |= dict.fromkeys([columns.key, *picked] if columns.key else picked, KEY_TYPE)
+    return Wish(types, options.decimal or cells.clues.seen or cells.clues.usual)
+
+
+def _time_type(sample: Column) -> pa.DataType:
+    """The type into which Arrow can parse times like these itself."""
+    if is_text(sample.type):
+        for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64()):
+            try:
+                sample.cast(pa.string()).cast(kind)
+            except pa.ArrowInvalid:
+                continue
+            return kind
+    return KEY_TYPE
+
+
+def _read_keys(table: pa.Table, name: str | None, layout: Layout) -> pa.ChunkedArray:
+    if name is None:
+        zeros = np.zeros(table.num_rows, np.int32)
+        return pa.chunked_array([pa.DictionaryArray.from_arrays(zeros, [(layout.key or "").strip()])])
+    column = table[name]
+    encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).unify_dictionaries()
+    if not encoded.num_chunks:
+        return pa.chunked_array([], KEY_TYPE)
+    written = encoded.chunk(0).dictionary
+    names = unguard_formulas(as_text(written)).fill_null("")
+    if (rounded := matches(names, r"\d[.,]\d+E\+\d\d")).any():
+        raise UserError(
+            f"The key {names.filter(rounded)[0]} has been rounded by a spreadsheet, so meters may be mixed up. "
+            f"Export the file again, with column {name!r} as text."
+        )
+    if matches(names, r"(\d+[.,]0+)?").all():  # whole numbers that have been floats on their way here
+        names = pc.replace_substring_regex(names, r"[.,]0+$", "")
+    if encoded.type == KEY_TYPE and not encoded.null_count and names.equals(written):
+        return encoded
+    merged = pa.concat_arrays([names, pa.array([""] if encoded.null_count else [], pa.string())]).dictionary_encode()
+    renumbered = (merged.indices.take(chunk.indices.cast(pa.int32()).fill_null(len(names))) for chunk in encoded.chunks)
+    return pa.chunked_array(
+        [pa.DictionaryArray.from_arrays(part, merged.dictionary, safe=False) for part in renumbered]
+    )
+
+
+def _read_field(
+    table: pa.Table, field: str, columns: FileColumns, cells: Cells, layout: Layout, options: ReadOptions
+) -> pa.ChunkedArray:
+    name = columns.fields[field]
+    column = table[name]
+    if field in layout.optional_fields:
+        times = parse_times(column, layout.zone, options.date_order)
+        if times.valid.any():
+            return pa.chunked_array([np.where(times.valid, times.ns, np.nan)])
+    if is_text(column.type):
+        parts = [parse_numbers(column, options.decimal, cells.clues, name)]
+    else:
+        parts = map_threaded(parse_numbers, chunks_of(column))
+    if field not in layout.optional_fields and len(column) and all(np.isnan(part).all() for part in parts):
+        _check_empty_field(table, field, columns, layout)
+    if field in columns.units:
+        parts = map_threaded(lambda part: convert(part, columns.units[field], layout.counters[field]), parts)
+    return pa.chunked_array(parts, pa.float64())
+
+
+def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout: Layout) -> None:
+    """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
+    name = columns.fields[field]
+    values = _filled_values(table[name])
+    others = (columns.fields[other] for other in layout.fields if other != field and other in columns.fields)
+    if values or not any(_filled_values(table[other]) for other in others):
+        raise UserError(
+            f"Column {name!r} has no number for {field}{f', only {list_names(values, 3)}' if values else ''}. "
+            f"Name the right column with --column {field}=NAME."
+        )
+
+
+def _filled_values(column: Column) -> list[str]:
+    text = as_text(column.unique())
+    return text.filter(~matches(text.fill_null(""), "(?i)|nan|na|n/a|#n/a|null|none|-|unavailable|unknown")).to_pylist()
+
+
+def _read_times(
+    column: Column, keys: Column, counter: Column | None, layout: Layout, options: ReadOptions, now: int
+) -> tuple[Column, np.ndarray]:
+    """Instants, and per row 0 or the position of its reason in `_REASONS`."""
+    latest = now + CLOCK_SKEW
+    if pa.types.is_timestamp(column.type) and column.type.tz and len(column) and not column.null_count:
+        unit = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[column.type.unit]
+        counts = column.cast(pa.int64())
+        extremes = pc.min_max(counts).as_py()
+        if extremes["min"] * unit >= ALWAYS.start and extremes["max"] * unit <= latest:
+            return counts if unit == 1 else pc.multiply(counts, unit), np.zeros(len(column), np.uint8)
+    times = parse_times(column, layout.zone, options.date_order, keys, counter)
+    times.problems[times.ns > latest] = _FUTURE
+    return pa.array(times.ns), times.problems
+
+
+def _flag_missing_keys(problems: np.ndarray, keys: pa.ChunkedArray) -> np.ndarray:
+    blank = keys.chunk(0).dictionary.index("").as_py() if keys.num_chunks else -1
+    if blank >= 0:
+        missing = to_mask(pc.equal(pa.chunked_array([chunk.indices for chunk in keys.chunks]), blank))
+        problems[missing & (problems == 0)] = _NO_KEY
+    return problems
+
+
+def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malformed: Sequence[str]) -> pa.Table:
+    picked = table.slice(0, 0)
+    if len(rows):
+        mask = np.zeros(table.num_rows, bool)
+        mask[rows] = True
+        picked = table.filter(mask)
+    columns: Mapping[str, Column] = {
+        ("reason (in file)" if name == "reason" else name): pa.chunked_array(
+            [*chunks_of(as_text(picked[name])), pa.array([None if position else line for line in malformed], "string")]
+        )
+        for position, name in enumerate(picked.column_names)
+    }
+    reasons = [pa.array(_REASONS).take(problems), pa.array(["malformed row"] * len(malformed), pa.string())]
+    return pa.table({**columns, "reason": pa.chunked_array(reasons)})
+
+
+def _explain_no_readings(table: pa.Table, problems: np.ndarray, malformed: Sequence[str], columns: FileColumns) -> None:
+    """When no row at all can be read, the fault is the file's, not its rows'."""
+    if malformed and not table.num_rows:
+        raise UserError(
+            f"No row fits the header, for example {malformed[0][:200]!r}. "
+            "A value that holds the delimiter, such as a decimal comma, needs quotes around it."
+        )
+    if len(problems) and (problems == Problem.UNREADABLE).all():
+        example = as_text(join_time_columns(table.slice(0, 1), columns.time))[0]
+        raise UserError(
+            f"No time in column {list_names(columns.time)} can be read, for example '{example}'. "
+            "Write times like 2026-01-31 14:00, or name the right column with --column time=NAME."
+        )

@@ -1,0 +1,71 @@
+"""Writing a table as CSV, Parquet or xlsx."""
+
+import os
+import sys
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.connectors.files.write_csv import write_csv
+from heat_rollups.errors import UserError
+
+ENDINGS = (".csv", ".parquet", ".xlsx")
+
+
+def check_ending(path: Path | None) -> None:
+    """For commands that want to refuse a name before they start on long work."""
+    if path is not None and path.suffix.lower() not in ENDINGS:
+        raise UserError(f"Cannot tell which format {path} should have. End its name in {', '.join(ENDINGS)}.")
+
+
+def write_table(table: pa.Table, path: Path | None, *, decimals: int | None = None) -> None:
+    """Write CSV to standard output, or replace the file at `path` all at once, in the format of its ending."""
+    check_ending(path)
+    if decimals is not None:
+        table = pa.table([_round(column, decimals) for column in table.columns], names=table.column_names)
+    if path is None:
+        sys.stdout.flush()
+        write_csv(table, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    target = path.resolve()
+    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            _write_file(table, file, path.suffix.lower())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _write_file(table: pa.Table, file: IO[bytes], ending: str) -> None:
+    if ending == ".parquet":
+        import pyarrow.parquet as pq
+
+        pq.write_table(table, file, compression="zstd")
+    elif ending == ".xlsx":
+        from heat_rollups.connectors.files.write_xlsx import write_xlsx
+
+        write_xlsx(table, file)
+    else:
+        write_csv(table, file)
+
+
+def _round(column: pa.ChunkedArray, decimals: int) -> pa.ChunkedArray:
+    if not pa.types.is_floating(column.type):
+        return column
+    column = column.cast(pa.float64())
+    # Not pc.round: it passes 0.1 + 0.2 unchanged when the scaled value happens to be whole.
+    scale = 10.0 ** max(-300, min(decimals, 300))
+    scaled = pc.multiply(column, scale)
+    rounded = pc.add(pc.divide(pc.round(scaled, round_mode="half_towards_infinity"), scale), 0.0)  # + 0 turns -0 into 0
+    return pc.if_else(pc.less(pc.abs(scaled), 2.0**53), rounded, column)

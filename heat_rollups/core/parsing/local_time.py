@@ -1,0 +1,83 @@
+"""From what a local clock showed to instants, across its changes."""
+
+from collections.abc import Callable
+from datetime import tzinfo
+
+import numpy as np
+
+from heat_rollups.core.spans import DAY, Span
+from heat_rollups.core.windows import clock_offsets
+
+RowValues = Callable[[np.ndarray], np.ndarray]
+
+
+def localise(
+    clock: np.ndarray, local: np.ndarray, zone: tzinfo, keys_of: RowValues, rising_of: RowValues
+) -> np.ndarray:
+    """Turn the `local` rows of `clock` into instants, in place. Returns the rows whose time the clocks skipped.
+
+    `keys_of` and `rising_of` take row numbers, and give each row's series and a value that grows with time in it.
+    """
+    low, high = (int(extreme(clock, where=local, initial=clock[local.argmax()])) for extreme in (np.min, np.max))
+    since, offsets = map(np.array, clock_offsets(zone, Span(low - 2 * DAY, high + 2 * DAY)))
+    changes = since[1:]
+    if not len(changes):
+        np.subtract(clock, offsets[0], out=clock, where=local)
+        return np.zeros(0, np.intp)
+    before, after = changes + offsets[:-1], changes + offsets[1:]
+    starts, ends = np.minimum(before, after), np.maximum(before, after)
+    # Until the end of a skipped or repeated stretch the old offset holds, which gives the first occurrence.
+    period = np.searchsorted(ends, clock, side="right")
+    near = np.flatnonzero(local & (np.searchsorted(np.column_stack([starts - DAY, ends + DAY]).ravel(), clock) & 1 > 0))
+    near_clock = clock[near]
+    skipped = [near[:0]]
+    for start, end, repeats in zip(starts, ends, after < before, strict=True):
+        inside = (near_clock >= start) & (near_clock < end)
+        if not repeats:
+            skipped.append(near[inside])
+        elif inside.any():
+            rows = near[np.abs(near_clock - start) <= DAY]
+            period[_second_occurrences(rows, clock, start, end, keys_of, rising_of)] += 1
+    np.subtract(clock, offsets[period], out=clock, where=local)
+    return np.concatenate(skipped)
+
+
+def _second_occurrences(
+    rows: np.ndarray, clock: np.ndarray, start: int, end: int, keys_of: RowValues, rising_of: RowValues
+) -> np.ndarray:
+    """Of the `rows` around the repeated stretch from `start` to `end`, those in its second pass."""
+    rows = _oldest_first(rows, clock, keys_of, rising_of)
+    shown, keys = clock[rows], keys_of(rows)
+    repeated = (shown >= start) & (shown < end)
+    follows = np.r_[False, keys[1:] == keys[:-1]]
+    back = np.r_[0, shown[:-1] - shown[1:]]
+
+    # Where the clock steps back within a run of repeated times, the second pass begins.
+    continues = follows & repeated & np.r_[False, repeated[:-1]]
+    run_starts, run = np.flatnonzero(~continues), np.cumsum(~continues) - 1
+    back_in_run = np.where(continues, back, 0)
+    largest = np.maximum.reduceat(back_in_run, run_starts)[run]
+    turns = np.cumsum((back_in_run == largest) & (largest > 0))
+    after_turn = turns > turns[run_starts][run]
+
+    # Hourly rows never step back: they stand twice as often as other times do (two units may share each time).
+    new_time = ~(follows & (back == 0))
+    streak_starts, streak = np.flatnonzero(new_time), np.cumsum(new_time) - 1
+    lengths = np.diff(np.r_[streak_starts, len(rows)])
+    others = lengths[~repeated[streak_starts]]
+    usual = np.median(others) if len(others) else 1
+    later_half = (lengths[streak] > usual) & (2 * (np.arange(len(rows)) - streak_starts[streak]) >= lengths[streak])
+    return rows[repeated & np.where(largest > 0, after_turn, later_half)]
+
+
+def _oldest_first(rows: np.ndarray, clock: np.ndarray, keys_of: RowValues, rising_of: RowValues) -> np.ndarray:
+    """`rows` by key, and within a key in the order in which they were probably taken."""
+    rows = rows[np.argsort(keys_of(rows), kind="stable")]
+    keys = keys_of(rows)
+    same_key = keys[1:] == keys[:-1]
+    steps = np.diff(clock[rows])[same_key]
+    forward, backward = int((steps > 0).sum()), int((steps < 0).sum())
+    series = len(rows) - int(same_key.sum())
+    if min(forward, backward) > series + (forward + backward) / 5:  # shuffled: only the values can tell
+        return rows[np.lexsort((rising_of(rows), clock[rows], keys))]
+    return rows[::-1] if backward > forward else rows

@@ -1,0 +1,120 @@
+"""Numbers with decimal commas, thousands marks and the minus signs of accounting."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, unwrap
+from heat_rollups.errors import UserError
+
+# 1.234 and 1,234 are the only shape that either mark reads, and to different values.
+AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_SPACES = r" '’\x{a0}\x{202f}\x{2009}"
+_OTHER = {".": ",", ",": "."}
+
+
+class DecimalClues(NamedTuple):
+    """What a file says of its decimal mark, for a column whose own values do not show it."""
+
+    usual: str = "."
+    """The custom for this kind of file."""
+    seen: str | None = None
+    """What other columns show."""
+
+
+def parse_numbers(
+    column: Column, decimal: str | None = None, clues: DecimalClues | None = None, name: str = ""
+) -> np.ndarray:
+    """float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
+
+    `decimal` says how to read values like 1,234. Without it the column's other values decide, then `clues`;
+    if nothing does, `UserError` is raised, citing the column's `name`.
+    """
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if is_text(kind) or pa.types.is_decimal(kind):
+        distinct, positions = split_distinct(column)
+        return _parse_text(distinct, decimal if is_text(kind) else ".", clues or DecimalClues(), name)[positions]
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return np.full(len(column), np.nan)
+    return _finite(np.asarray(column.cast(pa.float64(), safe=False)))
+
+
+def find_decimal(columns: Iterable[Column]) -> str | None:
+    """The one decimal mark that the columns of numbers among `columns` show, if they agree."""
+    marks: set[str] = set()
+    for column in columns:
+        if is_text(column.type):
+            text = _tidy(split_distinct(column)[0])
+            fits = _fits(text)
+            if 2 * (fits["."] | fits[","]).sum() >= matches(text, r".*\d.*").sum():
+                marks |= _shown_marks(fits)
+    return marks.pop() if len(marks) == 1 else None
+
+
+def write_unambiguously(numbers: Column) -> Column:
+    """Numbers as text that reads back the same whatever the decimal mark is said to be."""
+    return pc.replace_substring_regex(numbers.cast(pa.string()), f"^({AMBIGUOUS})$", r"\10")
+
+
+def _finite(numbers: np.ndarray) -> np.ndarray:
+    infinite = np.isinf(numbers)
+    return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
+
+
+def _parse_text(text: pa.Array, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
+    if (decimal or clues.seen or clues.usual) == ".":
+        try:
+            return _finite(np.asarray(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())))
+        except pa.ArrowInvalid:
+            pass
+    text = _tidy(text)
+    fits = _fits(text)
+    doubtful = matches(text, AMBIGUOUS)
+    if doubtful.any():
+        mark = decimal or _settle_mark(text.filter(doubtful), _shown_marks(fits), clues, name)
+        fits[_OTHER[mark]] = fits[_OTHER[mark]] & ~doubtful
+    numbers = np.full(len(text), np.nan)
+    for mark, rows in fits.items():
+        plain = pc.replace_substring_regex(text.filter(rows), f"[{_OTHER[mark]}{_SPACES}]", "")
+        numbers[rows] = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
+    return _finite(numbers)
+
+
+def _tidy(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring_regex(unwrap(text), "^'", "")
+    text = pc.replace_substring_regex(text, r"^[−–-] ?", "-")
+    return pc.replace_substring_regex(text, r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2")
+
+
+def _fits(text: pa.Array) -> dict[str, np.ndarray]:
+    """By decimal mark, which values are numbers under it."""
+    fits = {}
+    for mark, other in _OTHER.items():
+        grouped = rf"[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}"
+        fits[mark] = matches(text, rf"[+-]?((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
+    return fits
+
+
+def _shown_marks(fits: dict[str, np.ndarray]) -> set[str]:
+    return {mark for mark, other in _OTHER.items() if (fits[mark] & ~fits[other]).any()}
+
+
+def _settle_mark(doubtful: pa.Array, shown: set[str], clues: DecimalClues, name: str) -> str:
+    if len(shown) == 1:
+        return shown.pop()
+    written = {mark for mark in _OTHER if pc.any(pc.match_substring(doubtful, mark)).as_py()}
+    if not shown and len(written) == 1:
+        if written == {clues.usual} and clues.seen in (None, clues.usual):
+            return clues.usual
+        if written != {clues.usual} and clues.seen:
+            return clues.seen
+    value = doubtful[0].as_py()
+    mark = "," if "," in value else "."
+    raise UserError(
+        f"{value}{f' in column {name!r}' if name else ''} may have a decimal mark or a thousands mark. "
+        f"Pass --decimal '{mark}' to read it as {float(value.replace(',', '.')):g}, "
+        f"or --decimal '{_OTHER[mark]}' to read it as {value.replace(mark, '')}."
+    )

@@ -1,0 +1,76 @@
+"""Times as they were written, before any time zone is applied."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heat_rollups.core.spans import DAY, SECOND
+
+UNREAD = np.iinfo(np.int64).min
+NO_OFFSET = np.iinfo(np.int32).min
+EPOCH = NO_OFFSET + 1
+FIRST_YEAR, LAST_YEAR = 1830, 2110  # inside `spans.ALWAYS`
+
+_SPREADSHEET_DAYS = (10_000, 73_000)  # 1927 to 2099
+_SPREADSHEET_1970 = 25_569
+_EPOCH_SECONDS = (10**8, 44 * 10**8)  # 1973 to 2109, so that a number's size tells its unit
+
+
+class Stamps(NamedTuple):
+    clock: np.ndarray
+    """What the clock showed, in nanoseconds since it showed 1970-01-01; or `UNREAD`."""
+    offset: np.ndarray
+    """Seconds ahead of UTC; `NO_OFFSET` for a local time; `EPOCH` for a number that counts in UTC."""
+
+    @classmethod
+    def unread(cls, count: int) -> "Stamps":
+        return cls(np.full(count, UNREAD), np.full(count, NO_OFFSET, np.int32))
+
+    def put(self, rows: np.ndarray, stamps: "Stamps") -> None:
+        self.clock[rows], self.offset[rows] = stamps
+
+
+def midnights(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
+    """The clock at the start of each date; `UNREAD` where the calendar has no such date."""
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
+    real = (year >= FIRST_YEAR) & (year <= LAST_YEAR) & (month >= 1) & (month <= 12)
+    return np.where(real & (days.astype("datetime64[M]") == months), days.view(np.int64) * DAY, UNREAD)
+
+
+def read_numbers(numbers: np.ndarray) -> Stamps:
+    """Epoch numbers in s, ms, µs or ns, a spreadsheet's day numbers, and run-together digits like 20260131."""
+    numbers = np.where(np.abs(numbers) < 2**62, numbers, 0)
+    whole = numbers.astype(np.int64)
+    fraction = numbers - whole if numbers.dtype.kind == "f" else np.zeros(len(numbers))
+    stamps = Stamps.unread(len(numbers))
+    for unit in (SECOND, 10**6, 10**3, 1):
+        low, high = (limit * (SECOND // unit) for limit in _EPOCH_SECONDS)
+        rows = (whole >= low) & (whole < high)
+        # A float of this size is only good to the microsecond.
+        stamps.clock[rows] = whole[rows] * unit + np.rint(fraction[rows] * unit / 1000).astype(np.int64) * 1000
+        stamps.offset[rows] = EPOCH
+
+    rows = (whole >= _SPREADSHEET_DAYS[0]) & (whole < _SPREADSHEET_DAYS[1])
+    stamps.clock[rows] = (whole[rows] - _SPREADSHEET_1970) * DAY + day_fractions(fraction[rows])
+
+    for missing_digits in (6, 4, 2, 0):
+        scale = 10**missing_digits
+        rows = (whole >= 1970 * 10**10 // scale) & (whole < 2100 * 10**10 // scale)
+        clock = _read_digits(whole[rows] * scale)
+        # Ten and twelve digits are also epoch numbers, but a column of those does not spell only real dates.
+        if missing_digits in (6, 0) or (rows.sum() == (whole > 0).sum() and (clock != UNREAD).all()):
+            stamps.clock[rows], stamps.offset[rows] = clock, NO_OFFSET
+    return stamps
+
+
+def day_fractions(fractions: np.ndarray) -> np.ndarray:
+    """Nanoseconds since midnight, to the second: a saved fraction is rarely exact, and 00:59:59.99 is another hour."""
+    return np.rint(fractions * (DAY // SECOND)).astype(np.int64) * SECOND
+
+
+def _read_digits(digits: np.ndarray) -> np.ndarray:
+    month, day, hour, minute, second = (digits // 10**power % 100 for power in (8, 6, 4, 2, 0))
+    dates = midnights(digits // 10**10, month, day)
+    real = (dates != UNREAD) & (hour <= 24) & (minute < 60) & (second < 60)
+    return np.where(real, dates + (hour * 3600 + minute * 60 + second) * SECOND, UNREAD)

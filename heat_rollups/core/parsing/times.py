@@ -1,0 +1,126 @@
+"""A column of times in any form, as nanoseconds."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.parsing.local_time import RowValues, localise
+from heat_rollups.core.parsing.spellings import DATE_ORDERS, read_text
+from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
+from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask, unwrap
+from heat_rollups.core.spans import ALWAYS, SECOND
+from heat_rollups.errors import UserError
+
+_NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+class Problem(IntEnum):
+    NONE = 0
+    MISSING = 1
+    UNREADABLE = 2
+    NONEXISTENT = 3
+
+    @property
+    def reason(self) -> str:
+        return ("", "no time", "unreadable time", "local time that does not exist")[self]
+
+
+@dataclass(frozen=True)
+class ParsedTimes:
+    ns: np.ndarray
+    """int64 instants if `zoned`, else what the clock showed, counted as if in UTC. 0 where not `valid`."""
+    problems: np.ndarray
+    """A `Problem` per row."""
+    zoned: bool
+    """A zone was given, or the values have offsets, have a zone in their type, or are epoch numbers."""
+    offsets: tuple[int, ...] = ()
+    """The distinct offsets written in the text, as nanoseconds ahead of UTC, in order of first appearance."""
+    row_offsets: np.ndarray | None = None
+    """Each row's written offset in nanoseconds (0 for none), if there are several."""
+
+    @property
+    def valid(self) -> np.ndarray:
+        return self.problems == 0
+
+
+def parse_times(
+    column: Column,
+    zone: tzinfo | None = None,
+    date_order: str | None = None,
+    keys: Column | np.ndarray | None = None,
+    rising: Column | np.ndarray | None = None,
+) -> ParsedTimes:
+    """Read text, numbers, dates or timestamps. Times without an offset are in `zone`, or stay zone-less without one.
+
+    The repeated autumn hour is told apart by the order of rows with equal `keys`; in shuffled rows, by the `rising`
+    values (a counter). Raises `UserError` if the order of day and month is neither given nor evident.
+    """
+    if date_order is not None and date_order not in DATE_ORDERS:
+        raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
+    if pa.types.is_dictionary(column.type) and not is_text(column.type):
+        column = column.cast(column.type.value_type)
+    (clock, offset), missing, positions = _read_stamps(column, date_order)
+    valid = clock != UNREAD
+    problems = np.where(valid, np.uint8(0), np.where(missing, np.uint8(Problem.MISSING), np.uint8(Problem.UNREADABLE)))
+    local, written = valid & (offset == NO_OFFSET), valid & (offset > EPOCH)
+    anchored = bool((valid & ~local).any()) or bool(getattr(column.type, "tz", None))
+    if zone is None and anchored and local.any():
+        raise UserError("Some times have an offset from UTC and some have none. Name their zone with --timezone.")
+
+    offsets: tuple[int, ...] = ()
+    row_offsets = None
+    if written.any():
+        offsets = tuple(seconds * SECOND for seconds in pc.unique(offset[written]).to_pylist())
+        ahead = np.where(written, offset, 0).astype(np.int64) * SECOND
+        clock -= ahead
+        row_offsets = ahead[positions] if len(offsets) > 1 else None
+    clock[~valid] = 0
+    if positions is not None:
+        clock, problems, local = clock[positions], problems[positions], local[positions]
+    if zone is not None and local.any():
+        skipped = localise(clock, local, zone, _row_values(keys), _row_values(rising))
+        problems[skipped], clock[skipped] = Problem.NONEXISTENT, 0
+    return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets)
+
+
+def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
+    """The stamps and which are missing. Text is read once per distinct value, so it comes with rows' positions."""
+    kind = column.type
+    if is_text(kind):
+        distinct, positions = split_distinct(column)
+        text = unwrap(distinct)
+        if pa.types.is_dictionary(kind):  # entries that no row uses must not settle anything
+            text = pc.if_else(np.bincount(positions, minlength=len(text)) > 0, text, "")
+        return read_text(text, date_order), to_mask(pc.equal(text, "")), positions
+    missing = to_mask(column.is_null(nan_is_null=True))
+    if pa.types.is_date(kind):
+        column = column.cast(pa.timestamp("ms"))
+    if pa.types.is_timestamp(column.type):
+        unit = _NANOSECONDS[column.type.unit]
+        counts = np.asarray(column.cast(pa.int64()).fill_null(0))
+        clock = counts * unit
+        clock[missing | (counts < ALWAYS.start // unit) | (counts > ALWAYS.end // unit)] = UNREAD
+        offset = np.broadcast_to(np.int32(EPOCH if column.type.tz else NO_OFFSET), len(clock))
+        return Stamps(clock, offset), missing, None
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        numbers = column.cast(pa.int64() if pa.types.is_integer(kind) else pa.float64(), safe=False)
+        return read_numbers(np.asarray(numbers.fill_null(0))), missing, None
+    return Stamps.unread(len(column)), missing, None
+
+
+def _row_values(column: Column | np.ndarray | None) -> RowValues:
+    """Something to sort rows by, worked out only for the few rows that need it."""
+
+    def values_of(rows: np.ndarray) -> np.ndarray:
+        if column is None:
+            return np.zeros(len(rows), np.int8)
+        if isinstance(column, np.ndarray):
+            return column[rows]
+        taken = column.take(rows)
+        return np.asarray(taken) if pa.types.is_floating(taken.type) else split_distinct(taken)[1]
+
+    return values_of
