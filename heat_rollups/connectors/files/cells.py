@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_m
 from heat_rollups.errors import UserError
 
 HEAD_ROWS = 500
-KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
 NO_NUMBER = ["", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
 
 
@@ -55,6 +55,24 @@ def text_table(names: Sequence[str], rows: Sequence[Sequence[str]]) -> pa.Table:
     """Short rows are filled up, and long ones cut."""
     columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
     return pa.table([pa.array(column, pa.string()) for column in columns], names=list(names))
+
+
+def cell_text(value: object) -> str:
+    """A workbook's or JSON's value as text that reads back the same under any options."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        text = str(int(value)) if value.is_integer() and abs(value) < 2**63 else repr(value)
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.234 could be taken for 1,234
+    if isinstance(value, datetime | time):  # a sheet's times are fractions of a day, and 01:00 may be 00:59:59.999
+        moment = value if isinstance(value, datetime) else datetime.combine(date(2000, 1, 1), value)
+        if not 2000 < moment.microsecond < 998_000:
+            moment = (moment + timedelta(milliseconds=2)).replace(microsecond=0)
+        return str(moment if isinstance(value, datetime) else moment.time())
+    if isinstance(value, timedelta) and value.days in (0, 1):  # 24:00, or a time of day in the format [h]:mm
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def as_text(column: Column) -> Column:

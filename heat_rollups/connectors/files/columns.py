@@ -63,7 +63,7 @@ def find_time_columns(table: pa.Table, wanted: str | None = None, flag: str = "-
     if wanted is not None:
         return _with_partner(head, find_column(names, wanted))
     named = [name for name in names if is_time_name(name)]
-    dated = [name for name in names if _holds_dates(head[name])]
+    dated = [name for name in names if holds_dates(head[name])]
     starts = [name for name in dated if re.search(r"\b(from|start|von|fra|begin)", name.replace("_", " "), re.I)]
     candidates = [name for name in named if name in dated] or named or starts or dated
     found = list(dict.fromkeys(_with_partner(head, name) for name in candidates))
@@ -111,7 +111,7 @@ def _mostly(column: Column, pattern: str) -> bool:
     return bool(2 * matches(text, pattern).sum() > matches(text, ".+").sum())
 
 
-def _holds_dates(column: Column) -> bool:
+def holds_dates(column: Column) -> bool:
     if is_text(column.type):
         return _mostly(column, f".*({DATE}).*") and not _holds_clock(column)
     return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))

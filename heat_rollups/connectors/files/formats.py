@@ -15,10 +15,13 @@ from heat_rollups.errors import UserError
 
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines or line protocol, plain or in gzip"
 _LINE_PROTOCOL = re.compile(rb'(\\.|[^\s,;"])+(,(\\.|[^\s,=])+=(\\.|[^\s,])+)* (\\.|[^\s,;=])+=[-+\d."tTfF]')
+_INFLUX_CSV = re.compile(rb"^(,result)?,table,|^name,(tags,)?time,|\b_(field|measurement)\b")
 
 
 def open_cells(content: Content, options: ReadOptions, measurement: str | None = None) -> Cells:
     """`measurement` is the one to take from a file that InfluxDB wrote."""
+    if any(column == "_measurement" for column, _ in options.where):
+        measurement = None
     content = unpack(content)
     magic = content.read(0, 4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -43,11 +46,10 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
         from heat_rollups.connectors.files.line_protocol import open_line_protocol
 
         return open_line_protocol(content, measurement)
-    if re.match(rb"(,result)?,table,|name,(tags,)?time,", first) or b"_field" in first or b"_measurement" in first:
+    if _INFLUX_CSV.search(first):
         from heat_rollups.connectors.files.influx_csv import open_influx_csv
 
-        if cells := open_influx_csv(content, first.decode(), measurement):
-            return cells
+        return open_influx_csv(content, measurement)
     return open_delimited(content)
 
 

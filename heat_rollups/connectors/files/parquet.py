@@ -3,8 +3,9 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.connectors.files.cells import HEAD_ROWS, KEY_TYPE, Cells, Rows, Wish
+from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Rows, Wish
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
+from heat_rollups.core.tables import KEY_TYPE
 
 
 def open_parquet(content: Content) -> Cells:

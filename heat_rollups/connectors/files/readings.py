@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import KEY_TYPE, Cells, Wish, as_text, drop_empty_rows, pick_rows
-from heat_rollups.connectors.files.columns import find_column, join_time_columns, list_names
+from heat_rollups.connectors.files.cells import Cells, Wish, as_text, drop_empty_rows, pick_rows
+from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns, list_names
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.formulas import unguard_formulas
@@ -17,7 +17,8 @@ from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_col
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches, to_mask
-from heat_rollups.core.spans import ALWAYS, MINUTE
+from heat_rollups.core.spans import ALWAYS, MINUTE, SECOND
+from heat_rollups.core.tables import KEY_TYPE
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.core.units import convert
 from heat_rollups.errors import UserError
@@ -42,7 +43,7 @@ class FileReadings:
 def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> FileReadings:
     """The readings in a file ("-" is standard input), neither sorted nor de-duplicated.
 
-    An optional field whose column holds times is given as nanoseconds since 1970.
+    An optional field whose column holds times is given as Unix seconds.
     """
     with naming_file(path):
         content = open_content(path)
@@ -73,7 +74,7 @@ def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptio
     if len(columns.time) == 1:
         types[columns.time[0]] = _time_type(head[columns.time[0]])
     for field, name in columns.fields.items():
-        types[name] = _time_type(head[name]) if field in layout.optional_fields else pa.float64()
+        types[name] = pa.string() if field in layout.optional_fields and holds_dates(head[name]) else pa.float64()
     picked = [find_column(head.column_names, name) for name, _ in options.where]
     types |= dict.fromkeys([columns.key, *picked] if columns.key else picked, KEY_TYPE)
     return Wish(types, options.decimal or cells.clues.seen or cells.clues.usual)
@@ -122,10 +123,9 @@ def _read_field(
 ) -> pa.ChunkedArray:
     name = columns.fields[field]
     column = table[name]
-    if field in layout.optional_fields:
+    if field in layout.optional_fields and holds_dates(cells.head[name]):
         times = parse_times(column, layout.zone, options.date_order)
-        if times.valid.any():
-            return pa.chunked_array([np.where(times.valid, times.ns, np.nan)])
+        return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
     if is_text(column.type):
         parts = [parse_numbers(column, options.decimal, cells.clues, name)]
     else:

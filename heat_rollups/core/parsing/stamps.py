@@ -12,7 +12,7 @@ EPOCH = NO_OFFSET + 1
 FIRST_YEAR, LAST_YEAR = 1830, 2110  # inside `spans.ALWAYS`
 
 _SPREADSHEET_DAYS = (10_000, 73_000)  # 1927 to 2099
-_SPREADSHEET_1970 = 25_569
+SPREADSHEET_1970 = 25_569
 _EPOCH_SECONDS = (10**8, 44 * 10**8)  # 1973 to 2109, so that a number's size tells its unit
 
 
@@ -52,7 +52,7 @@ def read_numbers(numbers: np.ndarray) -> Stamps:
         stamps.offset[rows] = EPOCH
 
     rows = (whole >= _SPREADSHEET_DAYS[0]) & (whole < _SPREADSHEET_DAYS[1])
-    stamps.clock[rows] = (whole[rows] - _SPREADSHEET_1970) * DAY + day_fractions(fraction[rows])
+    stamps.clock[rows] = (whole[rows] - SPREADSHEET_1970) * DAY + day_fractions(fraction[rows])
 
     for missing_digits in (6, 4, 2, 0):
         scale = 10**missing_digits
