@@ -1,0 +1,16 @@
+"""The counter rules: from a register's readings to the energy of each hour. See docs/counter-rules.md.
+
+A call passes through these modules in turn:
+
+    gather     lines up each meter's carried and new readings as points
+    judge      walks over them and records a verdict on each, from `verdicts`
+    revisions  finds the first hour whose row has changed
+    hours      turns accepted points into rows, and `events` describes the rest
+    carry      keeps what the next call needs
+"""
+
+from heat_rollups.core.counters.inputs import CounterReadings, CounterRules, Ruling
+from heat_rollups.core.counters.rises import counted_rises
+from heat_rollups.core.counters.roll import roll_counter
+
+__all__ = ["CounterReadings", "CounterRules", "Ruling", "counted_rises", "roll_counter"]

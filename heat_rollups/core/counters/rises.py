@@ -1,0 +1,64 @@
+"""The counter rules on whole series, step by step instead of hour by hour."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from heat_rollups.core.compiled import compiled
+from heat_rollups.core.counters.gather import batches, gather_points
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.judge import judge_points
+from heat_rollups.core.counters.limits import common_limits
+from heat_rollups.core.counters.records import AFTER_ORDINARY, NEVER, POINT, RULING, fresh_states, read_only
+from heat_rollups.core.threads import map_threaded
+
+_DEFAULT_RULES = CounterRules()
+_GROUP_READINGS = 1024  # a fault takes only its own group off the tight path
+
+
+def counted_rises(
+    time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: CounterRules = _DEFAULT_RULES
+) -> np.ndarray:
+    """The energy counted for the step that ends at each reading; 0 for first, ignored and missing readings.
+
+    Series i is rows starts[i]:starts[i + 1], in time order. Series have no names, so only the rules' `max_rate` and
+    `rollover` apply.
+    """
+    time, value, starts = read_only(time, np.int64), read_only(value, np.float64), np.asarray(starts, np.int64)
+    edges = np.union1d(starts, np.arange(starts[0], starts[-1], _GROUP_READINGS))
+    groups_of = np.searchsorted(edges, starts)
+    most_points = np.diff(starts) + 1
+    rises = np.zeros(len(time))
+
+    def count(series: slice) -> None:
+        size = series.stop - series.start
+        states, limits = fresh_states(size), common_limits(replace(rules, max_gap=NEVER), size)
+        nothing_carried = read_only(np.empty(0, POINT), POINT), np.zeros(size + 1, np.int64)
+        rulings = np.empty(0, RULING)
+        points, points_of = np.empty(most_points[series].sum(), POINT), np.empty(size + 1, np.int64)
+        source_row = np.empty(len(points), np.int64)
+        gather_points(
+            *(time, value, groups_of[series.start : series.stop + 1], edges[:-1], edges[1:], *nothing_carried),
+            *(states, limits, rulings, 0, NEVER, points, points_of, source_row),
+        )
+        judge_points(points, points_of, states, limits, rulings, 0)
+        _spread(points, points_of, source_row, value, rises)
+
+    map_threaded(count, batches(most_points))
+    return rises
+
+
+@compiled
+def _spread(
+    points: np.ndarray, points_of: np.ndarray, source_row: np.ndarray, value: np.ndarray, rises: np.ndarray
+) -> None:
+    for m in range(len(points_of) - 1):
+        for p in range(points_of[m] + 2, points_of[m + 1]):
+            point, level = points[p], points[p - 1].level
+            if not point.verdict or np.isnan(level):
+                continue
+            if point.marks & AFTER_ORDINARY:
+                for row in range(source_row[p - 1] + 1, source_row[p]):
+                    rises[row] = max(value[row] - level, 0.0)
+                    level = max(level, value[row])
+            rises[source_row[p]] = point.counted if point.event else point.level - level
