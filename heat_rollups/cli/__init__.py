@@ -7,13 +7,11 @@ import typer
 
 from heat_rollups.errors import UserError
 
-COMMANDS: list[str] = []
+COMMANDS: list[str] = ["init", "ingest", "export", "rollup"]
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(
-        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-    )
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(help="Turn meter readings into hourly and daily figures to bill on.")(lambda: None)
     for name in COMMANDS:
         app.command(name)(import_module(f"{__name__}.{name}").run)

@@ -1,5 +1,6 @@
 """Stretches of time. Instants are nanoseconds since 1970-01-01 UTC."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -37,3 +38,21 @@ def join_spans(spans: Iterable[Span]) -> list[Span]:
         elif not span.empty:
             joined.append(span)
     return joined
+
+
+def subtract_spans(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
+    """What is left of `spans` outside `holes`, joined and in order."""
+    left: list[Span] = []
+    cuts = join_spans(holes)
+    for start, end in join_spans(spans):
+        for index in range(bisect_right(cuts, start, key=lambda hole: hole.end), len(cuts)):
+            if cuts[index].start >= end:
+                break
+            left.append(Span(start, cuts[index].start))
+            start = cuts[index].end
+        left.append(Span(start, end))
+    return [span for span in left if not span.empty]
+
+
+def intersect_spans(spans: Iterable[Span], others: Iterable[Span]) -> list[Span]:
+    return subtract_spans(spans, subtract_spans([ALWAYS], others))

@@ -1,0 +1,3 @@
+from heat_rollups.cli import main
+
+main()

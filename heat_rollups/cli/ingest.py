@@ -1,0 +1,104 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from heat_rollups.cli.file_options import (
+    DateOrderOption,
+    DecimalOption,
+    SheetOption,
+    WhereOption,
+    build_read_options,
+    split_pairs,
+)
+from heat_rollups.cli.options import MeasurementOption
+from heat_rollups.cli.progress import Bars, say
+from heat_rollups.errors import UserError
+
+if TYPE_CHECKING:
+    from heat_rollups.pipeline.ingest import IngestOptions
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.raw import RawStep
+
+
+def run(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files of readings; - is standard input.")],
+    measurement: MeasurementOption = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option("--column", metavar="OURS=THEIRS", help="The file's name for time, the key or a field."),
+    ] = None,
+    key: Annotated[str | None, typer.Option(metavar="ID", help="The meter of a file without a key column.")] = None,
+    units: Annotated[
+        list[str] | None, typer.Option("--unit", metavar="FIELD=UNIT", help="The file's unit, such as energy_kwh=MWh.")
+    ] = None,
+    sheet: SheetOption = None,
+    where: WhereOption = None,
+    date_order: DateOrderOption = None,
+    decimal: DecimalOption = None,
+    skip_early: Annotated[bool, typer.Option("--skip-early", help="Set aside readings from before `start`.")] = False,
+    trust_counters: Annotated[
+        bool, typer.Option("--trust-counters", help="Take a counter in although it keeps falling.")
+    ] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back what these files delivered.")] = False,
+) -> None:
+    """Take in readings, and bring everything they touch up to date."""
+    from heat_rollups.pipeline.catch_up import catch_up
+    from heat_rollups.pipeline.housekeeping import collect_garbage
+    from heat_rollups.pipeline.ingest import IngestOptions
+    from heat_rollups.pipeline.project import Project
+
+    project = Project.open()
+    options = IngestOptions(
+        measurement,
+        dict(split_pairs(columns, "--column", "OURS=THEIRS")),
+        key,
+        dict(split_pairs(units, "--unit", "FIELD=UNIT")),
+        build_read_options(sheet, where, date_order, decimal),
+        skip_early,
+        trust_counters,
+    )
+    with Bars() as bars:
+        changed = _undo(project, files, measurement) if undo else _take(project, files, options, bars)
+        steps = [step for step in project.graph.assets() if set(changed) & set(step.ancestors())]
+        errors = catch_up(steps, watch=bars.watch)
+    collect_garbage(project)
+    if errors:
+        failed = "".join(f"\n  {name}: {error}" for name, error in errors.items())
+        raise UserError(f"the readings are stored, but not everything could be built from them:{failed}")
+
+
+def _take(project: "Project", files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:
+    from heat_rollups.pipeline.catch_up import catch_up
+    from heat_rollups.pipeline.ingest import receive, take
+
+    read = bars.count("reading files", len(files))
+    received = []
+    for path in files:
+        received.append(receive(project, path, options))
+        read(1)
+    landing = bars.count("landing readings", sum(file.delivery.readings.num_rows for file in received))
+    results = take(received, close_day=True, advance=landing)
+    received.clear()
+    for taken in results:
+        say(taken)
+        for path, rows in taken.set_aside.items():
+            say(f"{rows:,} rows that could not be used are in {path.relative_to(project.root)}, each with its reason.")
+        for name in taken.seen_before:
+            say(f"{name} has been taken in before, so it overrules no later correction; --undo takes one back.")
+        if taken.raw.pulled:
+            days = project.calendar.cover("day", taken.span)
+            for error in catch_up([taken.raw], within=days, watch=bars.watch).values():
+                say(f"Their days wait until the source can be read: {error}")
+    return [taken.raw for taken in results]
+
+
+def _undo(project: "Project", files: list[Path], measurement: str | None) -> list["RawStep"]:
+    from heat_rollups.pipeline.ingest import undo
+
+    changed = []
+    for path in files:
+        for raw, removed in undo(project, path, measurement).items():
+            say(f"{raw.measurement}: took back {path.name}; {removed:,} readings were only in it, and are gone")
+            changed.append(raw)
+    return changed

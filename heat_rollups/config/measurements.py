@@ -1,0 +1,159 @@
+"""The [measurements.*] tables."""
+
+from collections import Counter as Tally
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, field_validator, model_validator
+
+from heat_rollups.config.fields import Duration, Model, Name, duration, format_duration, parse_duration
+from heat_rollups.config.influxdb import InfluxSourceConfig, InfluxTarget
+
+ARRIVAL_FIELD = "ingest_ts"
+_RESERVED_FIELDS = ("time", "key", "delivery", ARRIVAL_FIELD)
+_HOUR = parse_duration("1h")
+
+Method = Literal["mean", "sum", "min", "max", "count", "first", "last"]
+
+
+class SimulatorConfig(Model):
+    type: Literal["simulator"]
+    model: Literal["heat", "soil", "gps"] = "heat"
+    meters: PositiveInt | None = None
+    seed: int = 1
+    faults: bool = True
+    every: Duration | None = None
+
+
+class Validity(Model):
+    """Which of a field's values count as missing."""
+
+    valid: tuple[float, float] | None = None
+    missing: tuple[float, ...] = ()
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _allow_one_value(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int | float) else given
+
+    @field_validator("valid")
+    @classmethod
+    def _check_order(cls, valid: tuple[float, float] | None) -> tuple[float, float] | None:
+        if valid and valid[0] > valid[1]:
+            raise ValueError(f"write the lowest value first: [{valid[1]:g}, {valid[0]:g}]")
+        return valid
+
+
+class Counter(Validity):
+    field: str
+    unit: str = ""
+    max_rate: PositiveFloat = 20_000
+    rollover: PositiveFloat | None = None
+
+
+class Gauge(Validity):
+    field: str
+    count: Name | None = None
+
+
+class WindowedField(Validity):
+    fn: Method | None = None
+
+
+class _Measurement(Model):
+    key: str = Field(min_length=1)
+    offset: Duration = duration("5m")
+    lookback: Duration | None = None
+    source: Annotated[InfluxSourceConfig | SimulatorConfig, Field(discriminator="type")] | None = None
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _check_field_names(self) -> Self:
+        if not self.field_names:
+            raise ValueError("it has no fields; add `counters` or `gauges`, or `fields` with a `window`")
+        if self.key == "time":
+            raise ValueError("`key` names the column that tells meters apart; it cannot be `time`")
+        for name in self.field_names:
+            if name in (*_RESERVED_FIELDS, self.key):
+                raise ValueError(f"a field cannot be named `{name}`; rename it, and map it with `ingest --column`")
+        return self
+
+
+class CascadeMeasurement(_Measurement):
+    """Counters and gauges, rolled up into hours and then days."""
+
+    daily_offset: Duration = duration("45m")
+    max_gap: Duration = duration("90m")
+    counters: dict[Name, Counter] = Field(default_factory=dict)
+    gauges: dict[Name, Gauge] = Field(default_factory=dict)
+    publish: dict[Literal["hourly", "daily"], InfluxTarget] = Field(default_factory=dict)
+
+    @property
+    def every(self) -> int:
+        return _HOUR
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        fields = [counter.field for counter in self.counters.values()] + [gauge.field for gauge in self.gauges.values()]
+        return tuple(dict.fromkeys(fields))
+
+    @model_validator(mode="after")
+    def _check_offsets_and_names(self) -> Self:
+        if self.offset >= _HOUR:
+            raise ValueError("`offset` must be under 1h; readings that come later than it are repaired in any case")
+        if not self.offset <= self.daily_offset < 24 * _HOUR:
+            raise ValueError(f"`daily_offset` must be from `offset` ({format_duration(self.offset)}) to under 24h")
+        counts = [gauge.count or f"{name}_count" for name, gauge in self.gauges.items()]
+        for name, uses in Tally([*self.counters, *self.gauges, *counts, "reading_count", "final", self.key]).items():
+            if uses > 1:
+                raise ValueError(f"`{name}` names two things; give each counter, gauge and `count` its own name")
+        return self
+
+
+class WindowedMeasurement(_Measurement):
+    """Fields reduced over windows of an hour or less."""
+
+    fields: dict[str, WindowedField]
+    every: Duration = duration("1h")
+    window: Duration
+    fn: Method = "mean"
+    publish: InfluxTarget | None = None
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _allow_plain_names(cls, given: Any) -> Any:
+        return {str(name): {} for name in given} if isinstance(given, list) else given
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        return tuple(self.fields)
+
+    @model_validator(mode="after")
+    def _check_cadence(self) -> Self:
+        every, window, offset = (format_duration(value) for value in (self.every, self.window, self.offset))
+        if not self.window or _HOUR % self.window:
+            raise ValueError(f"`window` is {window}, but it must divide an hour, as 30s, 1m, 5m, 15m and 1h do")
+        if not self.every or (_HOUR % self.every and (self.every % _HOUR or 24 * _HOUR % self.every)):
+            raise ValueError(f"`every` is {every}, but it must divide an hour, or be whole hours that divide a day")
+        if self.every % self.window:
+            raise ValueError(f"`every` ({every}) must be a whole number of windows ({window})")
+        if self.offset >= self.every:
+            raise ValueError(
+                f"`offset` ({offset}) must be shorter than `every` ({every}); lengthen `every`, or shorten `offset`"
+            )
+        return self
+
+
+def _kind(given: Any) -> str:
+    if isinstance(given, dict):
+        windowed = given.keys() & {"fields", "window", "fn"} and not given.keys() & {"counters", "gauges"}
+        return "<windowed>" if windowed else "<cascade>"
+    return "<windowed>" if isinstance(given, WindowedMeasurement) else "<cascade>"
+
+
+Measurement = Annotated[
+    Annotated[CascadeMeasurement, Tag("<cascade>")] | Annotated[WindowedMeasurement, Tag("<windowed>")],
+    Discriminator(_kind),
+]

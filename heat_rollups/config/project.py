@@ -1,0 +1,82 @@
+"""The whole of heat_rollups.toml, and loading it."""
+
+import tomllib
+from datetime import date, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from heat_rollups.config.fields import Model, Name
+from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
+from heat_rollups.config.measurements import Measurement
+from heat_rollups.errors import UserError
+
+CONFIG_FILE = "heat_rollups.toml"
+
+
+class StoreConfig(Model):
+    files: str = "data"
+    manifest_env: str | None = None
+
+
+class Config(Model):
+    timezone: str = "UTC"
+    start: date | None = Field(None, ge=date(1990, 1, 1))
+    measurements: dict[Name, Measurement] = Field(min_length=1)
+    influxdb: InfluxConnection | None = None
+    store: StoreConfig = StoreConfig()
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_zone(cls, name: str) -> str:
+        try:
+            zone = ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            by_city = {known.rpartition("/")[2].lower(): known for known in sorted(available_timezones())}
+            close = get_close_matches(name.rpartition("/")[2].lower(), by_city, n=1)
+            example = by_city[close[0]] if close else "Europe/Copenhagen"
+            raise ValueError(f'{name!r} is not a time zone; use its IANA name, such as "{example}"') from None
+        if len({datetime(2026, month, 1, tzinfo=zone).timestamp() % 3600 for month in (1, 7)}) > 1:
+            raise ValueError(f"{name} moves its clocks by a part of an hour; use a zone with whole hours, such as UTC")
+        return name
+
+    @model_validator(mode="after")
+    def _check_connection(self) -> Self:
+        for name, measurement in self.measurements.items():
+            if not self.influxdb and (measurement.publish or isinstance(measurement.source, InfluxSourceConfig)):
+                raise ValueError(f"measurement `{name}` uses InfluxDB; add an [influxdb] table with its `url`")
+        return self
+
+
+def parse_config(text: str) -> Config:
+    try:
+        return Config.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{CONFIG_FILE} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise UserError("\n".join(map(_explain, error.errors()))) from None
+
+
+def load_config(root: Path) -> Config:
+    path = root / CONFIG_FILE
+    if not path.is_file():
+        raise UserError(f"{root} has no {CONFIG_FILE}; change to a project, or make one with `heat-rollups init DIR`")
+    try:
+        return parse_config(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{CONFIG_FILE} is not UTF-8; save it as UTF-8") from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(str(part) for part in error["loc"] if not str(part).startswith(("<", "[")))
+    if error["type"] == "missing":
+        problem = "this key is required; add it"
+    elif error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    else:
+        problem = error["msg"][0].lower() + error["msg"][1:]
+    return ": ".join(filter(None, (CONFIG_FILE, key, problem)))

@@ -1,0 +1,106 @@
+"""Which value of a reading counts, when it has been delivered more than once.
+
+A *log* is readings with a `delivery` column: one row for each delivery of a reading. Later deliveries have numbers
+of larger size, and those pulled from a source are negative.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.core import aggregates
+from heat_rollups.core.spans import HOUR
+from heat_rollups.core.tables import concat, key_codes, keyed_table, narrowed, values
+
+_IDENTITY = ("time", "key", "delivery")
+
+
+@dataclass(frozen=True)
+class Merged:
+    """Both tables are ordered by hour, key and time."""
+
+    current: pa.Table  # one row a reading, numbered with its first delivery
+    log: pa.Table | None  # None when it would be the same as `current`
+    corrected: int  # stored readings that now have another value
+
+
+def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) -> Merged:
+    """Add a delivery to a log. The later delivery wins, field by field; a missing value replaces nothing."""
+    incoming = incoming.append_column("delivery", pa.array(np.full(incoming.num_rows, delivery)))
+    both = concat([stored, incoming])
+    codes, names = key_codes(both)
+    time = values(both, "time")
+    group = narrowed((time - first_hour) // HOUR * len(names) + codes)
+    order = np.argsort(group, kind="stable")
+    distinct = _strictly_rising(time.take(order), group.take(order))
+    if not distinct:
+        order = np.lexsort((np.abs(values(both, "delivery")), time, group))
+    columns = {name: values(both, name).take(order) for name in both.column_names if name != "key"}
+    log = _Log(columns | {"key": codes.take(order)}, names)
+    if distinct:
+        return Merged(log.table(), None, 0)
+
+    fresh = order >= stored.num_rows
+    if delivery < 0:
+        log, fresh = log.without_echoes(fresh)
+    corrected = log.count_corrected(fresh)
+    log = log.folded("time", "key", "delivery")
+    current = log.folded("time", "key")
+    return Merged(current.table(), log.table() if len(log) > len(current) else None, corrected)
+
+
+@dataclass(frozen=True)
+class _Log:
+    columns: dict[str, np.ndarray]
+    names: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.columns["time"])
+
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in self.columns if name not in _IDENTITY]
+
+    def table(self) -> pa.Table:
+        rest = {name: self.columns[name] for name in (*self.fields, "delivery")}
+        return keyed_table(self.columns["time"], self.columns["key"], self.names, rest)
+
+    def where(self, keep: np.ndarray) -> "_Log":
+        return _Log({name: column[keep] for name, column in self.columns.items()}, self.names)
+
+    def starts(self, *by: str) -> np.ndarray:
+        return aggregates.group_starts(*(self.columns[name] for name in by))
+
+    def folded(self, *by: str) -> "_Log":
+        starts = self.starts(*by)
+        if len(starts) == len(self) + 1:
+            return self
+        identity = {name: self.columns[name][starts[:-1]] for name in _IDENTITY}
+        return _Log(identity | {name: aggregates.last(self.columns[name], starts) for name in self.fields}, self.names)
+
+    def without_echoes(self, fresh: np.ndarray) -> tuple["_Log", np.ndarray]:
+        """Drop what the source only says again, so that re-reading it cannot undo a correction from a file."""
+        starts = self.starts("time", "key")
+        sizes = np.diff(starts)
+        pulled = ~fresh & (self.columns["delivery"] < 0)
+        echo = fresh & np.repeat(aggregates.count_true(pulled, starts) > 0, sizes)
+        columns = dict(self.columns)
+        for name in self.fields:
+            said = np.repeat(aggregates.last(np.where(pulled, columns[name], np.nan), starts), sizes)
+            columns[name] = np.where(fresh & (columns[name] == said), np.nan, columns[name])
+            echo &= np.isnan(columns[name])
+        return _Log(columns, self.names).where(~echo), fresh[~echo]
+
+    def count_corrected(self, fresh: np.ndarray) -> int:
+        starts = self.starts("time", "key")
+        changed = np.zeros(len(starts) - 1, bool)
+        for name in self.fields:
+            after = aggregates.last(self.columns[name], starts)
+            before = aggregates.last(np.where(fresh, np.nan, self.columns[name]), starts)
+            changed |= ~np.isnan(after) & (after != before)
+        return int((changed & ~aggregates.every(fresh, starts)).sum())
+
+
+def _strictly_rising(time: np.ndarray, group: np.ndarray) -> bool:
+    return bool(((time[1:] > time[:-1]) | (group[1:] != group[:-1])).all())

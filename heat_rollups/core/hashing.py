@@ -1,0 +1,61 @@
+"""Hashes of what rows say, whatever their order, their chunks or their dictionaries."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from heat_rollups.core.threads import map_threaded
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+_PIECE_ROWS = 1 << 16  # so that the passes over a piece stay in the processor's cache
+
+
+class RowHasher:
+    """Remembers the hashes of the dictionaries it has met, since the pieces of a table share them."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[pa.Array, np.ndarray]] = {}
+
+    def stretches(self, table: pa.Table, row_edges: np.ndarray) -> list[str]:
+        """One hash for the rows between each two edges."""
+        totals = np.zeros(table.num_rows + 1, np.uint64)
+        row = 1
+        for piece in table.to_batches(_PIECE_ROWS):
+            totals[row : row + piece.num_rows] = self._rows(piece)
+            row += piece.num_rows
+        return [f"{total:016x}" for total in np.diff(np.cumsum(totals, out=totals)[row_edges]).tolist()]
+
+    def whole(self, table: pa.Table) -> str:
+        totals = map_threaded(lambda piece: int(self._rows(piece).sum()), table.to_batches(_PIECE_ROWS))
+        return f"{sum(totals) % 2**64:016x}"
+
+    def _rows(self, piece: pa.RecordBatch) -> np.ndarray:
+        names = sorted(piece.schema.names)
+        hashes = np.full(piece.num_rows, xxh3_64_intdigest("\0".join(names).encode()), np.uint64)
+        for name in names:
+            hashes ^= self._bits(name, piece[name])
+            hashes ^= hashes >> _HALF
+            hashes *= _ODD
+        hashes ^= hashes >> _HALF
+        hashes *= _ODD
+        return hashes
+
+    def _bits(self, name: str, column: pa.Array) -> np.ndarray:
+        if pa.types.is_floating(column.type):
+            numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            missing = np.isnan(numbers)
+            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64)
+        if not column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+            return column.to_numpy(zero_copy_only=False).astype(np.int64, copy=False).view(np.uint64)
+        encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
+        known = self._latest.get(name)
+        if not known or not known[0].equals(encoded.dictionary):
+            entries = (
+                entry if isinstance(entry, bytes) else str(entry).encode() for entry in encoded.dictionary.tolist()
+            )
+            known = encoded.dictionary, np.array([*map(xxh3_64_intdigest, entries), 0], np.uint64)
+            self._latest[name] = known
+        indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        return known[1].take(indices.to_numpy())

@@ -1,0 +1,175 @@
+"""Building a step. A schedule, a sensor, a backfill and the command line all come through here."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from heat_rollups.core.spans import ALWAYS, DAY, Span, join_spans, subtract_spans
+from heat_rollups.core.tables import row_edges, values
+from heat_rollups.pipeline import failures
+from heat_rollups.pipeline.gate import NotReady, Wait, frozen, pending, ready, waits
+from heat_rollups.pipeline.plan import Plan, plan_batch
+from heat_rollups.pipeline.pull import pull
+from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.restatements import log_restatements
+from heat_rollups.pipeline.step import Batch, Output, Step, as_summaries
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
+
+Advance = Callable[[Span], None]
+
+_NOTHING = Span(0, 0)
+_HOURLY_CARRIES_KEPT = 2 * DAY
+_CORRUPT_FILES_PASSED = 20
+
+
+def build(step: Step, span: Span, *, force: bool = False, advance: Advance = lambda span: None) -> None:
+    """Bring the partitions of `span` up to date, and any of the step's others that this changes.
+
+    `force` re-reads and recomputes them, stale or not, under today's settings. Partitions that the gate holds back
+    raise NotReady, after the rest have been built. `advance` is told of each span that is done.
+    """
+    project, store = step.project, step.project.store
+    span = project.calendar.cover(step.grain, span)
+    forced = span if force else _NOTHING
+    if isinstance(step, RawStep):
+        if step.pulled:
+            pull(step, span, advance)
+        held = waits(store, step, span)
+    else:
+        internal = [source for source in step.inputs if source.internal]
+        for source in internal:
+            # Later readings revise earlier rows, so all of them are taken into account before a row is written.
+            onward = Span(span.start, project.lifetime().end)
+            _build_spans(source, [forced, *pending(store, source, onward)], forced, advance)
+        revised = store.spans(step.name, ALWAYS, IS_STALE) if internal else []
+        left = _build_spans(step, [forced, *pending(store, step, span), *revised], forced, advance)
+        held = [wait for part in left if not part.clip(span).empty for wait in _explain(step, part.clip(span))]
+    if held:
+        raise NotReady(step, held)
+
+
+def _explain(step: Step, span: Span) -> list[Wait]:
+    store = step.project.store
+    earlier = Span(step.project.lifetime().start, span.end)
+    return (
+        waits(store, step, span, foresee=True)
+        or waits(store, step, earlier if step.needs_history else span)
+        or [Wait(step, old, "built under other settings; run a backfill") for old in frozen(store, step, span)]
+    )
+
+
+def _build_spans(step: Step, spans: Sequence[Span], forced: Span, advance: Advance) -> list[Span]:
+    """Returns what the gate held back."""
+    store = step.project.store
+    spans = join_spans(spans)
+    unrepeatable = subtract_spans(frozen(store, step, ALWAYS), [forced])
+    todo = subtract_spans(ready(store, step, spans), unrepeatable)
+    held = subtract_spans(spans, todo)
+    corrupt_files = 0
+    while todo:
+        try:
+            outcome = _build_next(step, todo[0], forced)
+        except CorruptFile as error:
+            # Reading it has marked its users, so that a lost carry is replayed and a lost internal input is rebuilt.
+            corrupt_files += 1
+            if corrupt_files > _CORRUPT_FILES_PASSED or not _mend(step, error):
+                raise
+            continue
+        if outcome is None:
+            first = Span(todo[0].start, step.project.calendar.ceil(step.grain, todo[0].start + 1))
+            held.append(first)
+            todo = ready(store, step, subtract_spans(todo, [first]))
+            continue
+        done, following = outcome
+        advance(done)
+        todo = subtract_spans([*todo, following], [done])
+    return join_spans(held)
+
+
+def _mend(step: Step, error: CorruptFile) -> bool:
+    owner = error.name.partition("/")[0]
+    for source in step.inputs:
+        if source.internal and source.name == owner:
+            _build_spans(source, step.project.store.spans(owner, ALWAYS, IS_STALE), _NOTHING, lambda span: None)
+            return True
+    return owner == step.name
+
+
+def _build_next(step: Step, wanted: Span, forced: Span) -> tuple[Span, Span] | None:
+    """Build one batch. Returns its span, and the partition after it if the changed carry has made that stale."""
+    attempted = wanted
+
+    def work(edit: Edit) -> tuple[Span, Span] | None:
+        nonlocal attempted
+        plan = plan_batch(edit, step, wanted, forced)
+        if plan is None or not step.can_repeat(step.settings_for(plan.drafts[0].settings)):
+            return None
+        attempted = plan.span
+        return plan.span, _run_batch(edit, step, plan, not plan.span.clip(forced).empty)
+
+    try:
+        outcome = step.project.store.change(work)
+    except Exception as error:
+        failures.record(step, attempted, error)
+        raise
+    if outcome:
+        failures.record(step, attempted, None)
+    return outcome
+
+
+def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
+    drafts, stored = plan.drafts, plan.stored
+    carry_file = plan.checkpoint.carry_file if plan.checkpoint else None
+    batch = Batch(
+        edit,
+        edges=np.array([draft.start for draft in drafts] + [drafts[-1].end]),
+        through=drafts[-1].through,
+        settings=step.settings_for(drafts[0].settings),
+        carry=edit.read_file(carry_file) if carry_file else None,
+        stored=list(stored.values()),
+        forced=forced,
+    )
+    output = step.compute(batch)
+    rows = row_edges(output.rows, batch.edges)
+    if rows[0]:
+        drafts[0] = drafts[0]._replace(reach=int(values(output.rows[: rows[0]], "time").min()))
+        rows[0] = 0
+    summaries = as_summaries(step.summarise(output.rows, rows), len(drafts))
+    drafts = [draft._replace(summary=summary) for draft, summary in zip(drafts, summaries, strict=True)]
+    following = _NOTHING
+    if step.stateful:
+        drafts[-1], following = _keep_carry(edit, step, drafts[-1], stored.get(drafts[-1].start), output)
+        _thin_carries(edit, step, batch.span)
+    changed = edit.write(drafts, output.rows, rows, stored)
+    step.mark_dependants(edit, changed, stored)
+    if step.restates:
+        log_restatements(step, batch, output.rows, [new for new in changed if new.start in stored])
+    if drafts[0].settings == step.settings_hash and step.project.store.note(f"settings/{step.settings_hash}") is None:
+        edit.set_note(f"settings/{step.settings_hash}", step.settings_json)
+    return following
+
+
+def _keep_carry(
+    edit: Edit, step: Step, last: Partition, old: Partition | None, output: Output
+) -> tuple[Partition, Span]:
+    """Store the carry with the batch's last partition. If it is new, the partition after it is stale."""
+    assert output.carry is not None
+    digest = edit.hasher.whole(output.carry)
+    same = old is not None and old.carry_hash == digest
+    file = old.carry_file if old and same and old.carry_file else edit.write_file(step.name, output.carry)
+    following = None if same else edit.first(step.name, Span(last.end, last.end + 1))
+    if following:
+        edit.mark_stale(step.name, [following.span], Stale.CARRY)
+    return last._replace(carry_file=file, carry_hash=digest), following.span if following else _NOTHING
+
+
+def _thin_carries(edit: Edit, step: Step, span: Span) -> None:
+    """Of older carries one a day is kept: late readings are rare there, and replaying a day is cheap."""
+    calendar = step.project.calendar
+    ageing = Span(span.start - _HOURLY_CARRIES_KEPT - DAY, min(span.start, span.end - _HOURLY_CARRIES_KEPT))
+    kept = edit.partitions(step.name, ageing, HAS_CARRY)
+    for _, of_day in groupby(kept, lambda partition: calendar.floor("day", partition.start)):
+        edit.put(partition._replace(carry_file=None, carry_hash=None) for partition in list(of_day)[:-1])

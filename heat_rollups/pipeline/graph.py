@@ -1,0 +1,57 @@
+"""The project's steps, made from its configuration."""
+
+from typing import TypeVar
+
+from heat_rollups.config.influxdb import InfluxTarget
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.devices import load_devices
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.pipeline.steps.windows import WindowsStep
+
+Kind = TypeVar("Kind", bound=Step)
+
+
+class Graph:
+    def __init__(self, project: Project) -> None:
+        measurements = project.config.measurements
+        self.devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
+        self.steps: dict[str, Step] = {}  # inputs come before their dependants
+        for name, config in measurements.items():
+            raw = self._add(RawStep(project, name))
+            if isinstance(config, CascadeMeasurement):
+                scan = self._add(ScanStep(raw, config, self.devices[name]))
+                hourly = self._add(HourlyStep(scan, config), config.publish.get("hourly"))
+                self._add(DailyStep(hourly, config), config.publish.get("daily"))
+            else:
+                self._add(WindowsStep(raw, config), config.publish)
+
+    def assets(self, measurement: str | None = None) -> list[Step]:
+        """The steps that users see."""
+        return [step for step in self.of_kind(Step, measurement) if not step.internal]
+
+    def of_kind(self, kind: type[Kind], measurement: str | None = None) -> list[Kind]:
+        steps = (step for step in self.steps.values() if measurement in (None, step.measurement))
+        return [step for step in steps if isinstance(step, kind)]
+
+    def only(self, kind: type[Kind], measurement: str | None = None) -> Kind:
+        """The one step of a kind. Where several measurements have one, the user must name the measurement."""
+        found = self.of_kind(kind, measurement)
+        if len(found) == 1:
+            return found[0]
+        choices = ", ".join(step.measurement for step in self.of_kind(kind))
+        if not choices:
+            raise UserError("no measurement in this project has `counters` or `gauges`, so it has no hours and days")
+        problem = f"there is no such measurement as `{measurement}`" if measurement else "several measurements fit"
+        raise UserError(f"{problem}; choose with --measurement among {choices}")
+
+    def _add(self, step: Kind, target: InfluxTarget | None = None) -> Kind:
+        if step.name in self.steps:
+            raise UserError(f"two assets would be named `{step.name}`; rename a measurement or a metric")
+        self.steps[step.name] = step
+        # PUBLISH: where `target` is set, add the step that publishes `step` here.
+        return step

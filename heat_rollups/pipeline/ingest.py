@@ -1,0 +1,161 @@
+"""Taking in files of readings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
+from heat_rollups.connectors.files.content import open_content
+from heat_rollups.connectors.files.options import ReadOptions
+from heat_rollups.connectors.files.readings import FileReadings, Layout, read_readings
+from heat_rollups.connectors.files.write import write_table
+from heat_rollups.core.plausibility import doubt_counter
+from heat_rollups.core.spans import Span
+from heat_rollups.core.tables import concat
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.push import Delivery, earliest_allowed, push, take_back
+from heat_rollups.pipeline.raw import RawStep
+
+SET_ASIDE_FOLDER = "set_aside"
+
+
+@dataclass(frozen=True)
+class IngestOptions:
+    measurement: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    key: str | None = None
+    units: Mapping[str, str] = field(default_factory=dict)
+    read: ReadOptions = field(default_factory=ReadOptions)
+    skip_early: bool = False
+    trust_counters: bool = False
+
+
+class Received(NamedTuple):
+    """A file that has been read and checked, but not landed."""
+
+    raw: RawStep
+    delivery: Delivery
+    set_aside: pa.Table
+
+
+class Taken(NamedTuple):
+    raw: RawStep
+    span: Span
+    new: int
+    corrected: int
+    repeated: int
+    set_aside: dict[Path, int]  # the files that keep unusable rows, and how many each has
+    seen_before: list[str]
+
+    def __str__(self) -> str:
+        counts = f"{self.corrected:,} corrected, {self.repeated:,} repeated, {sum(self.set_aside.values()):,} set aside"
+        return f"{self.raw.measurement}: took {self.new:,} new readings; {counts}"
+
+
+def receive(project: Project, path: Path, options: IngestOptions) -> Received:
+    """Read and check a file. With several measurements and none named, it goes to the one whose columns it has."""
+    candidates = project.graph.of_kind(RawStep, options.measurement) or [
+        project.graph.only(RawStep, options.measurement)
+    ]
+    fitting, refusals = [], []
+    for raw in candidates:
+        try:
+            fitting.append((raw, read_readings(path, _layout(raw, options), options.read, now=project.clock())))
+        except UserError as error:
+            if len(candidates) == 1 or str(path) == "-":
+                raise
+            refusals.append(f"\n  as {raw.measurement}: {error}")
+    if not fitting:
+        raise UserError(f"{path} fits no measurement:{''.join(refusals)}")
+    if len(fitting) > 1:
+        names = " and ".join(raw.measurement for raw, _ in fitting)
+        raise UserError(f"{path} fits both {names}; choose with `heat-rollups ingest --measurement`")
+    [(raw, found)] = fitting
+    if not options.trust_counters:
+        _check_counters(raw, path, found.readings)
+    readings, set_aside = _without_early(raw, found) if options.skip_early else (found.readings, found.set_aside)
+    return Received(raw, Delivery(readings, path.name, found.digest), set_aside)
+
+
+def take(
+    files: Sequence[Received], *, close_day: bool, advance: Callable[[int], None] = lambda readings: None
+) -> list[Taken]:
+    """Land the files, those of one measurement all or none, and keep the rows that could not be used."""
+    results = []
+    for raw in dict.fromkeys(file.raw for file in files):
+        own = [file for file in files if file.raw is raw]
+        pushed = push(raw, [file.delivery for file in own], close_day=close_day, advance=advance)
+        kept = {_keep(file): file.set_aside.num_rows for file in own if file.set_aside.num_rows}
+        new, corrected = pushed.landed
+        repeated = sum(file.delivery.readings.num_rows for file in own) - new - corrected
+        results.append(Taken(raw, pushed.span, new, corrected, repeated, kept, pushed.seen_before))
+    return results
+
+
+def undo(project: Project, path: Path, measurement: str | None) -> dict[RawStep, int]:
+    """Take a file back, and say how many readings went with it. The file itself need not exist any more."""
+    digest = open_content(path).digest if path.is_file() and path.stat().st_size else None
+    results = {raw: take_back(raw, path.name, digest) for raw in project.graph.of_kind(RawStep, measurement)}
+    if not any(landed is not None for landed in results.values()):
+        raise UserError(
+            f"no file with the content or the name of {path} has been taken in, or it was taken back already"
+        )
+    return {raw: -landed.added for raw, landed in results.items() if landed is not None}
+
+
+def _counters(raw: RawStep) -> dict[str, str]:
+    counters = raw.config.counters.values() if isinstance(raw.config, CascadeMeasurement) else ()
+    return {counter.field: counter.unit for counter in counters}
+
+
+def _layout(raw: RawStep, options: IngestOptions) -> Layout:
+    return Layout(
+        measurement=raw.measurement,
+        key_column=raw.config.key,
+        fields=raw.columns,
+        optional_fields=(ARRIVAL_FIELD,),
+        counters=_counters(raw),
+        zone=raw.project.calendar.zone,
+        columns=options.columns,
+        key=options.key,
+        units=options.units,
+    )
+
+
+def _check_counters(raw: RawStep, path: Path, readings: pa.Table) -> None:
+    for name in _counters(raw):
+        if doubt := doubt_counter(readings, name) if name in readings.column_names else None:
+            examples = ", ".join(f"{value:.12g}" for value in doubt.examples)
+            stacked = "pick one register with --where COLUMN=VALUE, or give each its own key"
+            mend = {
+                "interval values": "it keeps falling, as interval values do, or two registers under one key. A counter "
+                f"is a running total: map that column with --column {name}=COLUMN, or add up interval values with "
+                f"`heat-rollups rollup --value-rollup sum`, or {stacked}",
+                "stacked registers": f"it looks like two registers under one key: {stacked}",
+            }[doubt.kind]
+            raise UserError(
+                f"{path}: {name} of {doubt.key} goes {examples}, so {mend}. If it really is one register, "
+                "run `heat-rollups ingest --trust-counters`. Nothing was changed"
+            )
+
+
+def _without_early(raw: RawStep, found: FileReadings) -> tuple[pa.Table, pa.Table]:
+    is_early = pc.less(found.readings["time"], earliest_allowed(raw))
+    early = found.readings.filter(is_early)
+    early = early.set_column(0, "time", early["time"].cast(pa.timestamp("ns", raw.project.config.timezone)))
+    as_text = {raw.config.key if name == "key" else name: early[name].cast(pa.string()) for name in early.column_names}
+    rows = pa.table(as_text | {"reason": pa.repeat("before the project's start", early.num_rows)})
+    return found.readings.filter(pc.invert(is_early)), concat([found.set_aside, rows])
+
+
+def _keep(file: Received) -> Path:
+    folder = file.raw.project.root / SET_ASIDE_FOLDER
+    folder.mkdir(exist_ok=True)
+    path = folder / f"{Path(file.delivery.name).stem[:100].strip('-') or 'input'}.{file.delivery.digest[:8]}.csv"
+    write_table(file.set_aside, path)
+    return path

@@ -1,0 +1,171 @@
+"""Landing: the one way readings enter or leave the raw tier."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.core.deliveries import merge
+from heat_rollups.core.hour_index import HourIndex
+from heat_rollups.core.spans import HOUR, Span, join_spans
+from heat_rollups.core.tables import NO_ROWS, concat, row_edges, values
+from heat_rollups.core.threads import map_threaded
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project import ZONE_NOTE
+from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.step import as_summaries
+from heat_rollups.store.edit import FILE_ROWS, Edit
+from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import Partition, Stale
+from heat_rollups.store.view import View
+
+
+class Landed(NamedTuple):
+    added: int = 0  # negative when readings were taken out
+    corrected: int = 0
+
+
+Deliveries = Sequence[tuple[int, pa.Table]]
+
+
+def land(
+    edit: Edit,
+    raw: RawStep,
+    spans: Sequence[Span],
+    deliveries: Deliveries,
+    *,
+    stamp: Callable[[Partition], Partition] = lambda partition: partition,
+    sift: Callable[[pa.Table], pa.Table] | None = None,
+    advance: Callable[[int], None] = lambda readings: None,
+) -> Landed:
+    """Merge numbered deliveries into the hours of `spans`, which hold all their readings.
+
+    `stamp` sets how far each of those hours is known. `sift` takes rows out of the stored logs first.
+    """
+    spans = join_spans(spans)
+    hours = np.concatenate([np.arange(*span, HOUR) for span in spans] or [np.empty(0, np.int64)])
+    stored, logs = (
+        {partition.start: partition for span in spans for partition in edit.partitions(name, span)}
+        for name in (raw.name, raw.log_name)
+    )
+    drafts = [stamp(stored.get(hour) or Partition(raw.name, hour, hour + HOUR, hour)) for hour in hours.tolist()]
+    routes = [(number, HourIndex(readings, hours)) for number, readings in deliveries]
+    incoming = sum((route.counts for _, route in routes), np.zeros(len(hours), np.int64))
+    held = np.array([draft.rows for draft in drafts], np.int64)
+    corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
+    touched = (incoming > 0) | ((held > 0) & (sift is not None)) | (corrupt & raw.pulled)
+
+    def land_hours(chosen: np.ndarray) -> tuple[list[Partition], Landed]:
+        some = [drafts[index] for index in chosen]
+        pieces = [(number, route.take(chosen[0], chosen[-1] + 1)) for number, route in routes]
+        result = _rewrite(edit, raw, some, stored, logs, pieces, sift)
+        advance(int(incoming[chosen].sum()))
+        return result
+
+    results = map_threaded(land_hours, _file_groups(np.flatnonzero(touched), incoming + held))
+    changed = [partition for some, _ in results for partition in some]
+    for draft in (drafts[index] for index in np.flatnonzero(~touched)):
+        old = stored.get(draft.start)
+        if old is None or old.through != draft.through:
+            changed.append(draft._replace(told=False))
+            edit.put(changed[-1:])
+        elif draft != old:
+            edit.put([draft])
+    raw.mark_dependants(edit, changed, stored)
+    if edit.note(ZONE_NOTE) is None:
+        edit.set_note(ZONE_NOTE, raw.project.config.timezone)
+    return Landed(sum(landed.added for _, landed in results), sum(landed.corrected for _, landed in results))
+
+
+def read_logs(view: View, hours: Sequence[Partition], logs: dict[int, Partition]) -> pa.Table:
+    """Every delivery of these raw hours. An hour in which no reading came twice is its own log."""
+    return view.read([log if (log := logs.get(hour.start)) and log.rows else hour for hour in hours])
+
+
+def _rewrite(
+    edit: Edit,
+    raw: RawStep,
+    drafts: list[Partition],
+    stored: dict[int, Partition],
+    logs: dict[int, Partition],
+    deliveries: Deliveries,
+    sift: Callable[[pa.Table], pa.Table] | None,
+) -> tuple[list[Partition], Landed]:
+    log, lost = _salvage(edit, drafts, logs)
+    if sift and log.num_rows:
+        log = sift(log)
+    corrected = 0
+    for number, readings in deliveries or [(0, NO_ROWS)]:
+        absent = [name for name in raw.columns if name not in readings.column_names]
+        for name in absent:
+            readings = readings.append_column(name, pa.array(values(readings, name)))
+        merged = merge(log, readings, number, drafts[0].start)
+        log = merged.current if merged.log is None else merged.log
+        corrected += merged.corrected
+
+    edges = np.array([draft.start for draft in drafts] + [drafts[-1].end])
+    rows = row_edges(merged.current, edges)
+    for draft, count in zip(drafts, np.diff(rows), strict=True):
+        if draft.start in lost and count < draft.rows:
+            raise UserError(
+                f"{lost[draft.start]}. It held {draft.rows:,} readings of {raw.project.show_span(draft.span)}, and "
+                f"only {count:,} are at hand; ingest all that hour's files together, or restore it from a backup"
+            )
+    summaries = as_summaries(raw.summarise(merged.current, rows), len(drafts))
+    records = [
+        draft._replace(summary=text, stale=_still_stale(draft)) for draft, text in zip(drafts, summaries, strict=True)
+    ]
+    changed = edit.write(records, merged.current, rows, stored)
+    if merged.log is not None or any(draft.start in logs for draft in drafts):
+        _write_logs(edit, raw, drafts, logs, log, edges, np.diff(rows))
+    return changed, Landed(merged.current.num_rows - sum(draft.rows for draft in drafts), corrected)
+
+
+def _still_stale(draft: Partition) -> str | None:
+    return None if draft.stale == Stale.CORRUPT else draft.stale
+
+
+def _write_logs(
+    edit: Edit,
+    raw: RawStep,
+    drafts: list[Partition],
+    logs: dict[int, Partition],
+    log: pa.Table,
+    edges: np.ndarray,
+    readings: np.ndarray,
+) -> None:
+    sizes = np.diff(row_edges(log, edges))
+    repeated = sizes > readings
+    records = [Partition(raw.log_name, draft.start, draft.end, draft.end) for draft in drafts]
+    edit.write(records, log.filter(np.repeat(repeated, sizes)), np.append(0, np.cumsum(sizes * repeated)), logs)
+
+
+def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> tuple[pa.Table, dict[int, CorruptFile]]:
+    """The logs that can be read, and the hours for which nothing can."""
+    try:
+        return read_logs(edit, hours, logs), {}
+    except CorruptFile:
+        pass
+    tables = []
+    lost: dict[int, CorruptFile] = {}
+    for hour in hours:
+        for known in (logs, {}):
+            try:
+                tables.append(read_logs(edit, [hour], known))
+                lost.pop(hour.start, None)
+                break
+            except CorruptFile as error:
+                lost[hour.start] = error
+    return concat(tables), lost
+
+
+def _file_groups(touched: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    groups: list[np.ndarray] = []
+    totals = np.cumsum(rows[touched])
+    first = 0
+    while first < len(touched):
+        end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[touched[first]] + FILE_ROWS, "right")))
+        groups.append(touched[first:end])
+        first = end
+    return groups

@@ -1,0 +1,81 @@
+"""A project folder, opened: its configuration, calendar, store and steps."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from heat_rollups.config.project import CONFIG_FILE, Config, load_config
+from heat_rollups.core.spans import HOUR, Span
+from heat_rollups.core.windows import Calendar
+from heat_rollups.errors import UserError
+from heat_rollups.store.store import Store
+from heat_rollups.store.view import View
+
+if TYPE_CHECKING:
+    from heat_rollups.pipeline.graph import Graph
+
+ZONE_NOTE = "timezone"
+START_NOTE = "start"
+
+
+@dataclass
+class Project:
+    root: Path
+    config: Config
+    clock: Callable[[], int] = time.time_ns
+
+    @classmethod
+    def open(cls, root: Path | str = ".", clock: Callable[[], int] = time.time_ns) -> "Project":
+        root = Path(root).resolve()
+        return cls(root, load_config(root), clock)
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(ZoneInfo(self.config.timezone))
+
+    @cached_property
+    def store(self) -> Store:
+        files, variable = self.config.store.files, self.config.store.manifest_env
+        if variable and not os.environ.get(variable):
+            raise UserError(f"set the environment variable {variable} to the manifest's URL, as [store] asks")
+        store = Store.open(files if "://" in files else self.root / files, os.environ[variable] if variable else None)
+        zone = store.note(ZONE_NOTE, self.config.timezone)
+        if zone != self.config.timezone:
+            raise UserError(
+                f"the stored hours and days follow {zone}, but {CONFIG_FILE} says {self.config.timezone}; "
+                f'put back timezone = "{zone}", or make a new project for the other zone'
+            )
+        return store
+
+    @cached_property
+    def graph(self) -> "Graph":
+        from heat_rollups.pipeline.graph import Graph
+
+        return Graph(self)
+
+    def start(self, view: View | None = None) -> int | None:
+        """The first day's midnight: as configured, or else that of the earliest data. None before there is any."""
+        if self.config.start:
+            return self.calendar.midnight(self.config.start)
+        return (view or self.store).note(START_NOTE)
+
+    def lifetime(self) -> Span:
+        """From the start to the end of today."""
+        end = self.calendar.ceil("day", self.clock() + 1)
+        start = self.start()
+        return Span(end if start is None else min(start, end), end)
+
+    def show(self, instant: int) -> str:
+        return f"{self.calendar.local(instant):%Y-%m-%d %H:%M}"
+
+    def show_span(self, span: Span) -> str:
+        """In a message: the day or the hour, or the first and the last of them."""
+        first, last = self.show(span.start), self.show(span.end - HOUR)
+        if span == self.calendar.cover("day", span):
+            first, last = first[:10], last[:10]
+        return first if first == last else f"{first} to {last}"

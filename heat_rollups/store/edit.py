@@ -1,0 +1,166 @@
+"""Changing the store: files first, then one transaction that holds only if nothing that was read has changed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sql
+
+from heat_rollups.core.hashing import RowHasher
+from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, join_spans
+from heat_rollups.core.threads import map_threaded
+from heat_rollups.store.files import Files
+from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions, state
+from heat_rollups.store.view import Condition, View, overlapping, row_ranges
+
+FILE_ROWS = 250_000
+
+
+class Conflict(Exception):
+    """Another writer changed something that this edit had read."""
+
+
+class Edit(View):
+    """Reads see what is committed, not this edit's own writes. Several threads may share one."""
+
+    def __init__(self, manifest: Manifest, files: Files) -> None:
+        super().__init__(manifest, files)
+        self.base: int = self._rows(sql.select(state.c.revision))[0][0]
+        self.hasher = RowHasher()
+        self._spans_read: dict[str, list[Span]] = defaultdict(list)
+        self._notes_read: set[str] = set()
+        self._notes_found: set[str] = set()
+        self._partitions: dict[tuple[str, int], Partition] = {}
+        self._marks: list[tuple[str, Span, Stale]] = []
+        self._notes: dict[str, Any] = {}
+        self._written: list[str] = []
+
+    def note(self, name: str, default: Any = None) -> Any:
+        self._notes_read.add(name)
+        document = super().note(name)
+        if document is None:
+            return default
+        self._notes_found.add(name)
+        return document
+
+    def set_note(self, name: str, document: Any) -> None:
+        """None removes the note."""
+        self._notes[name] = document
+
+    def put(self, records: Iterable[Partition]) -> None:
+        self._partitions.update({(record.step, record.start): record for record in records})
+
+    def mark_stale(self, step: str, spans: Iterable[Span], reason: Stale) -> None:
+        self._marks.extend((step, span, reason) for span in join_spans(spans))
+
+    def write_file(self, step: str, table: pa.Table) -> str:
+        name = self.files.write(step, table)
+        self._written.append(name)
+        return name
+
+    def write(
+        self,
+        drafts: Sequence[Partition],
+        table: pa.Table,
+        row_edges: np.ndarray,
+        stored: dict[int, Partition],
+    ) -> list[Partition]:
+        """Put draft i with the rows `row_edges[i]:row_edges[i + 1]`, and return those that differ from `stored`.
+
+        Rows that are already stored are not written again.
+        """
+        hashes = self.hasher.stretches(table, row_edges)
+        records, unwritten, changed = [], [], []
+        for draft, digest, first, end in zip(drafts, hashes, row_edges.tolist(), row_edges[1:].tolist(), strict=False):
+            old = stored.get(draft.start)
+            record = draft._replace(hash=digest, rows=end - first)
+            same = old is not None and (old.hash, old.rows) == (digest, record.rows)
+            if old and same and old.through == record.through:
+                record = record._replace(told=old.told)
+            else:
+                changed.append(record)
+            if old and same and old.stale != Stale.CORRUPT:
+                records.append(record._replace(file=old.file, first_row=old.first_row, revision=old.revision))
+            elif record.rows:
+                unwritten.append(record._replace(first_row=first))
+            else:
+                records.append(record)
+        for written in map_threaded(lambda run: self._write_run(run, table), _file_runs(unwritten)):
+            records += written
+        self.put(record for record in records if record != stored.get(record.start))
+        return changed
+
+    def commit(self) -> None:
+        if not (self._partitions or self._marks or self._notes):
+            return
+        with self.manifest.connect() as connection:
+            revision = next_revision(connection)
+            if revision != self.base + 1:
+                self._check_reads(connection)
+            self._written = []  # from here on the commit may hold even if it seems to fail
+            if self._partitions:
+                same = (partitions.c.step == sql.bindparam("s"), partitions.c.start == sql.bindparam("t"))
+                connection.execute(partitions.delete().where(*same), [{"s": s, "t": t} for s, t in self._partitions])
+                records = [record._asdict() | {"revision": revision} for record in self._partitions.values()]
+                connection.execute(partitions.insert(), records)
+            for step, span, reason in self._marks:
+                stale = sql.func.coalesce(partitions.c.stale, reason.value)
+                connection.execute(
+                    partitions.update().where(*overlapping(step, span)).values(stale=stale, revision=revision)
+                )
+            for name, document in self._notes.items():
+                connection.execute(notes.delete().where(notes.c.name == name))
+                if document is not None:
+                    connection.execute(notes.insert().values(name=name, json=json.dumps(document), revision=revision))
+
+    def discard(self) -> None:
+        """Remove the files of an edit that will not be committed."""
+        for name in self._written:
+            self.files.delete(name)
+
+    def _choose(self, step: str, span: Span) -> tuple[Condition, ...]:
+        self._spans_read[step].append(span)
+        return super()._choose(step, span)
+
+    def checkpoint(self, step: str, instant: int) -> Partition | None:
+        # What lies before the checkpoint does not matter to the caller, so it is not recorded as read.
+        found = View(self.manifest, self.files).checkpoint(step, instant)
+        self._spans_read[step].append(Span(found.start if found else ALWAYS.start, instant))
+        return found
+
+    def _check_reads(self, connection: sql.Connection) -> None:
+        touched: dict[str, list[Span]] = defaultdict(list)
+        query = sql.select(partitions.c.step, partitions.c.start, partitions.c.end)
+        for step, start, end in connection.execute(query.where(partitions.c.revision > self.base)):
+            touched[step].append(Span(start, end))
+        newer_notes = set(connection.scalars(sql.select(notes.c.name).where(notes.c.revision > self.base)))
+        kept_notes = set(connection.scalars(sql.select(notes.c.name).where(notes.c.name.in_(self._notes_read))))
+        if (
+            newer_notes & self._notes_read
+            or self._notes_found - kept_notes
+            or any(intersect_spans(spans, self._spans_read[step]) for step, spans in touched.items())
+        ):
+            raise Conflict
+
+    def _write_run(self, run: list[Partition], table: pa.Table) -> list[Partition]:
+        rows = pa.concat_tables(table.slice(first, end - first) for first, end in row_ranges(run))
+        name = self.write_file(run[0].step, rows)
+        first_rows = np.cumsum([0] + [record.rows for record in run]).tolist()
+        return [record._replace(file=name, first_row=first) for record, first in zip(run, first_rows, strict=False)]
+
+
+def _file_runs(records: Sequence[Partition]) -> Iterator[list[Partition]]:
+    """Partitions grouped into files of up to FILE_ROWS rows; a larger partition gets a file of its own."""
+    run: list[Partition] = []
+    rows = 0
+    for record in records:
+        if run and rows + record.rows > FILE_ROWS:
+            yield run
+            run, rows = [], 0
+        run.append(record)
+        rows += record.rows
+    if run:
+        yield run

@@ -1,0 +1,118 @@
+"""Parquet files that are written once and never changed, on a disk or in object storage."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from heat_rollups.errors import UserError
+
+
+class CorruptFile(UserError):
+    def __init__(self, name: str, path: str, cause: object) -> None:
+        super().__init__(f"the stored file {path} is corrupt or missing ({str(cause).strip()})")
+        self.name = name
+
+
+class Files:
+    def __init__(self, location: Path | str) -> None:
+        """`location` is a folder, or a URI that pyarrow knows, such as s3://bucket/prefix."""
+        self._local = isinstance(location, Path)
+        self._system, self._root = pafs.FileSystem.from_uri(location)
+
+    def path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    def write(self, folder: str, table: pa.Table) -> str:
+        """Store the table durably, and return the name of its file."""
+        name = f"{folder}/{uuid4().hex}.parquet"
+        try:
+            if self._local:
+                _write_durably(Path(self.path(name)), _encode(table))
+            else:
+                with self._system.open_output_stream(self.path(name)) as out:
+                    out.write(_encode(table))
+        except OSError as error:
+            raise UserError(f"cannot write {self.path(name)}: {error.strerror or error}; nothing is lost") from error
+        return name
+
+    def read_bytes(self, name: str) -> pa.Buffer:
+        try:
+            with self._system.open_input_file(self.path(name)) as file:
+                return file.read_buffer()
+        except FileNotFoundError as error:
+            raise CorruptFile(name, self.path(name), "no such file") from error
+
+    def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """The file's rows in one chunk. Of `columns`, those that it has."""
+        content = self.read_bytes(name)
+        try:
+            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+            return file.read(columns, use_threads=False).combine_chunks()
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise CorruptFile(name, self.path(name), error) from error
+
+    def names(self) -> set[str]:
+        """The store's own files, finished or not."""
+        found = self._system.get_file_info(pafs.FileSelector(self._root, recursive=True, allow_not_found=True))
+        names = (info.path.removeprefix(f"{self._root}/") for info in found if info.is_file)
+        return {name for name in names if _OWN_NAME.fullmatch(name)}
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._system.delete_file(self.path(name))
+
+
+_OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}\.(parquet|partial)")
+
+
+def _encode(table: pa.Table) -> pa.Buffer:
+    # Columns declared free of nulls have no definition levels to decode.
+    schema = pa.schema(
+        field.with_nullable(table[field.name].null_count > 0 or field.type == pa.null()) for field in table.schema
+    )
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        pa.Table.from_arrays(table.columns, schema=schema),
+        sink,
+        row_group_size=max(table.num_rows, 1),
+        compression="lz4",
+        use_dictionary=[field.name for field in schema if pa.types.is_dictionary(field.type)],
+        column_encoding={field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()},
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    return sink.getvalue()
+
+
+def _write_durably(path: Path, content: pa.Buffer) -> None:
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _sync_folder(path.parent.parent)
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as out:
+            out.write(content)
+            out.flush()
+            os.fsync(out.fileno())
+        partial.rename(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,130 @@
+"""The SQL manifest: which rows of which file are each partition's current ones."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy.exc import DBAPIError
+
+from heat_rollups.core.spans import Span
+from heat_rollups.errors import UserError
+
+FORMAT = 1
+_WAIT_FOR_WRITER_S = 300
+
+
+class Stale(StrEnum):
+    INPUT = "its input changed"
+    CARRY = "an earlier partition changed"
+    SOURCE = "the source changed"
+    CORRUPT = "its file is corrupt"
+
+
+class Partition(NamedTuple):
+    step: str
+    start: int
+    end: int
+    through: int  # readings are known up to here; `end` once the partition is complete
+    hash: str = ""
+    file: str | None = None
+    first_row: int = 0
+    rows: int = 0
+    summary: str = "{}"  # JSON of the figures shown for it
+    settings: str = ""  # hash of the settings that built it
+    fingerprint: str | None = None  # the source's, when it was last read
+    reach: int | None = None  # the earliest time that its rows revise, if that is before `start`
+    carry_file: str | None = None  # the state at `end`; only some partitions keep one
+    carry_hash: str | None = None
+    stale: str | None = None
+    told: bool = False  # whether Dagster knows of these rows
+    revision: int = 0
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end)
+
+    @property
+    def complete(self) -> bool:
+        return self.through >= self.end
+
+
+_SQL_TYPES: dict[Any, Any] = {int: sql.BigInteger, int | None: sql.BigInteger, bool: sql.Boolean}
+_schema = sql.MetaData()
+
+state = sql.Table(
+    "heat_rollups_state",
+    _schema,
+    sql.Column("format", sql.Integer, primary_key=True, autoincrement=False),
+    sql.Column("revision", sql.BigInteger, nullable=False),
+)
+partitions = sql.Table(
+    "heat_rollups_partitions",
+    _schema,
+    *(
+        sql.Column(name, _SQL_TYPES.get(kind, sql.Text), primary_key=name in ("step", "start"))
+        for name, kind in Partition.__annotations__.items()
+    ),
+    sqlite_with_rowid=False,
+)
+notes = sql.Table(
+    "heat_rollups_notes",
+    _schema,
+    sql.Column("name", sql.Text, primary_key=True),
+    sql.Column("json", sql.Text, nullable=False),
+    sql.Column("revision", sql.BigInteger, nullable=False, index=True),
+)
+
+IS_STALE = partitions.c.stale.is_not(None)
+IS_COMPLETE = partitions.c.through >= partitions.c.end
+IS_OPEN = partitions.c.through < partitions.c.end
+IS_UNTOLD = ~partitions.c.told
+HAS_CARRY = partitions.c.carry_file.is_not(None)
+
+sql.Index("heat_rollups_by_revision", partitions.c.revision)
+# Few partitions meet these conditions, so finding them costs the same however long the history is.
+for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY}.items():
+    sql.Index(
+        f"heat_rollups_{_name}", partitions.c.step, partitions.c.start, sqlite_where=_rare, postgresql_where=_rare
+    )
+
+
+class Manifest:
+    def __init__(self, url: sql.URL) -> None:
+        embedded = url.get_backend_name() == "sqlite"
+        self.url = url
+        self._engine = sql.create_engine(
+            url, connect_args={"timeout": _WAIT_FOR_WRITER_S} if embedded else {}, pool_pre_ping=not embedded
+        )
+        with self.connect() as connection:
+            if not sql.inspect(connection).has_table(state.name):
+                _create(connection, embedded)
+            found = connection.scalar(sql.select(state.c.format))
+        if found != FORMAT:
+            raise UserError(
+                f"this store has format {found}, and this heat-rollups reads format {FORMAT}; upgrade heat-rollups"
+            )
+
+    @contextmanager
+    def connect(self) -> Iterator[sql.Connection]:
+        """A connection whose writes are committed together at the end, or not at all."""
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except DBAPIError as error:
+            raise UserError(f"the manifest {self.url.render_as_string()} cannot be used: {error.orig}") from error
+
+
+def _create(connection: sql.Connection, embedded: bool) -> None:
+    # The lock lets several processes open a new store at once.
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "SELECT pg_advisory_xact_lock(1751474548)")
+    _schema.create_all(connection)
+    if connection.scalar(sql.select(state.c.format)) is None:
+        connection.execute(state.insert().values(format=FORMAT, revision=0))
+
+
+def next_revision(connection: sql.Connection) -> int:
+    """Number this transaction. It is every writer's first statement, so writers take turns."""
+    connection.execute(state.update().values(revision=state.c.revision + 1))
+    return connection.execute(sql.select(state.c.revision)).scalar_one()

@@ -1,0 +1,79 @@
+"""The store as its users hold it."""
+
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+
+from heat_rollups.errors import UserError
+from heat_rollups.store.edit import Conflict, Edit
+from heat_rollups.store.files import Files
+from heat_rollups.store.manifest import Manifest, Partition, partitions
+from heat_rollups.store.view import View
+
+Result = TypeVar("Result")
+
+MANIFEST_FILE = "manifest.sqlite"
+_TRIES = 200
+
+
+class Store(View):
+    @classmethod
+    def open(cls, files: Path | str, manifest_url: str | None = None) -> "Store":
+        """Without a URL, the manifest is a SQLite file beside the data."""
+        if manifest_url:
+            try:
+                url = sql.make_url(manifest_url)
+            except (sql.exc.ArgumentError, ValueError):
+                raise UserError("the manifest's URL must look like postgresql://user:password@host/database") from None
+            if url.drivername in ("postgres", "postgresql"):
+                url = url.set(drivername="postgresql+psycopg2")
+            return cls(Manifest(url), Files(files))
+        if not isinstance(files, Path):
+            raise UserError("files in object storage need a PostgreSQL manifest; set `manifest_env` under [store]")
+        files.mkdir(parents=True, exist_ok=True)
+        path = files / MANIFEST_FILE
+        if not path.exists():
+            if any(files.glob("*/*.parquet")):
+                raise UserError(f"{path} is missing, though {files} holds data; restore it from a backup")
+            # The journal mode stays with the file. If another process is setting it just now, that will do.
+            with closing(sqlite3.connect(path)) as connection, suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA journal_mode=WAL")
+        return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(files))
+
+    def change(self, work: Callable[[Edit], Result]) -> Result:
+        """Run `work` and commit its edit, starting afresh whenever another writer has changed what it read."""
+        for attempt in range(_TRIES):
+            edit = Edit(self.manifest, self.files)
+            try:
+                result = work(edit)
+                edit.commit()
+                return result
+            except Conflict:
+                time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
+            finally:
+                edit.discard()
+        raise UserError("other writers keep changing the same partitions; try again when they have finished")
+
+    def set_note(self, name: str, document: Any) -> None:
+        self.change(lambda edit: edit.set_note(name, document))
+
+    def mark_told(self, told: Sequence[Partition]) -> None:
+        """Record that Dagster knows of these partitions, unless their rows have changed since."""
+        if told:
+            names = ("step", "start", "hash", "through")
+            unchanged = [partitions.c[name] == sql.bindparam(f"old_{name}") for name in names]
+            with self.manifest.connect() as connection:
+                connection.execute(
+                    partitions.update().where(*unchanged).values(told=True),
+                    [{f"old_{name}": getattr(partition, name) for name in names} for partition in told],
+                )
+
+    def files_in_use(self) -> set[str]:
+        pairs = self._rows(sql.select(partitions.c.file, partitions.c.carry_file).distinct())
+        return {name for pair in pairs for name in pair if name}
