@@ -6,7 +6,15 @@ import numpy as np
 
 from heat_rollups.core.compiled import compiled
 from heat_rollups.core.counters.limits import find_ruling
-from heat_rollups.core.counters.records import AFTER_ORDINARY, AFTER_SILENCE, OPENS_RUN, SETTLED, Record, offsets_of
+from heat_rollups.core.counters.records import (
+    AFTER_ORDINARY,
+    AFTER_SILENCE,
+    OPENS_RUN,
+    POINT,
+    SETTLED,
+    Record,
+    offsets_of,
+)
 from heat_rollups.core.counters.verdicts import CHANGES, LOOKAHEAD, is_ordinary
 
 # Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
@@ -24,6 +32,10 @@ class Groups(NamedTuple):
     start: np.ndarray
     end: np.ndarray
 
+    def of_meters(self, meters: slice) -> "Groups":
+        of = self.of[meters.start : meters.stop + 1]
+        return Groups(of - of[0], self.start[of[0] : of[-1]], self.end[of[0] : of[-1]])
+
     def readings_by_meter(self) -> np.ndarray:
         return np.diff(offsets_of(self.end - self.start)[self.of])
 
@@ -33,6 +45,28 @@ def batches(sizes: np.ndarray) -> list[slice]:
     ends = np.cumsum(sizes)
     edges = [0, *(np.flatnonzero(np.diff(ends // _BATCH_READINGS)) + 1).tolist(), len(sizes)]
     return [slice(edges[i], edges[i + 1]) for i in range(len(edges) - 1)]
+
+
+def gather_points(
+    time: np.ndarray,
+    value: np.ndarray,
+    groups: Groups,
+    carried: np.ndarray,
+    carried_of: np.ndarray,
+    states: np.ndarray,
+    limits: np.ndarray,
+    rulings: np.ndarray,
+    origin: int,
+    window: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The points, each meter's offset into them, and the row that each new one came from.
+
+    Readings are passed over only where that leaves the register known at each edge of origin + k * window.
+    """
+    most = (groups.end - groups.start).sum() + carried_of[-1] - carried_of[0] + len(states)
+    points, points_of, rows = np.empty(most, POINT), np.empty(len(states) + 1, np.int64), np.empty(most, np.int64)
+    _gather(time, value, *groups, carried, carried_of, states, limits, rulings, origin, window, points, points_of, rows)
+    return points[: points_of[-1]], points_of, rows
 
 
 @compiled
@@ -53,11 +87,11 @@ def _ordinary_until(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
 @compiled
 def only_lengthens_run(marks: int, next_marks: int) -> bool:
     """Whether a point can give way to the next: both repeat a value, and both or neither follow a silence."""
-    return (marks | next_marks) & (OPENS_RUN | AFTER_ORDINARY) == 0 and marks == next_marks
+    return marks == next_marks and not marks & OPENS_RUN
 
 
 @compiled
-def gather_points(
+def _gather(
     time: np.ndarray,
     value: np.ndarray,
     groups_of: np.ndarray,
@@ -74,10 +108,6 @@ def gather_points(
     points_of: np.ndarray,
     source_row: np.ndarray,
 ) -> None:
-    """Fill `points`, meter m's at points_of[m]:points_of[m + 1], and note the row that each new one came from.
-
-    Readings are passed over only where that leaves the register known at each edge of origin + k * window.
-    """
     n = 0
     for m in range(len(states)):
         limits = all_limits[m]

@@ -93,8 +93,10 @@ def _judge(
         retired = limits.retired_at != NEVER
         doubt_from = NEVER
         settled = True
-        i = np.int64(0)
-        while i < count:
+        unjudged = 0
+        for i in range(count):
+            if i < unjudged:
+                continue
             if settled and i + LOOKAHEAD > count:
                 settled = False
                 states[m] = state
@@ -131,8 +133,8 @@ def _judge(
             elif previous.verdict or np.isnan(previous.value):  # ignored readings in a row are one event
                 opening.event = GLITCH
 
-            i += max(ignored, 1)
-            for p in range(run.point, runs[i].point):
+            unjudged = i + max(ignored, 1)
+            for p in range(run.point, runs[unjudged].point):
                 point = points[p]
                 point.level = state.level
                 if settled:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from heat_rollups.core.compiled import compiled
-from heat_rollups.core.counters.gather import batches, gather_points
+from heat_rollups.core.counters.gather import Groups, batches, gather_points
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
@@ -26,25 +26,21 @@ def counted_rises(
     """
     time, value, starts = read_only(time, np.int64), read_only(value, np.float64), np.asarray(starts, np.int64)
     edges = np.union1d(starts, np.arange(starts[0], starts[-1], _GROUP_READINGS))
-    groups_of = np.searchsorted(edges, starts)
-    most_points = np.diff(starts) + 1
+    groups = Groups(np.searchsorted(edges, starts), edges[:-1], edges[1:])
+    carried, rulings = read_only(np.empty(0, POINT), POINT), np.empty(0, RULING)
     rises = np.zeros(len(time))
 
     def count(series: slice) -> None:
         size = series.stop - series.start
         states, limits = fresh_states(size), common_limits(replace(rules, max_gap=NEVER), size)
-        nothing_carried = read_only(np.empty(0, POINT), POINT), np.zeros(size + 1, np.int64)
-        rulings = np.empty(0, RULING)
-        points, points_of = np.empty(most_points[series].sum(), POINT), np.empty(size + 1, np.int64)
-        source_row = np.empty(len(points), np.int64)
-        gather_points(
-            *(time, value, groups_of[series.start : series.stop + 1], edges[:-1], edges[1:], *nothing_carried),
-            *(states, limits, rulings, 0, NEVER, points, points_of, source_row),
+        carried_of = np.zeros(size + 1, np.int64)
+        points, points_of, source_row = gather_points(
+            time, value, groups.of_meters(series), carried, carried_of, states, limits, rulings, 0, NEVER
         )
         judge_points(points, points_of, states, limits, rulings, 0)
         _spread(points, points_of, source_row, value, rises)
 
-    map_threaded(count, batches(most_points))
+    map_threaded(count, batches(np.diff(starts) + 1))
     return rises
 
 

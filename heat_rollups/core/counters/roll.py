@@ -11,7 +11,7 @@ from heat_rollups.core.counters.hours import FIGURES, fill_hours
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import limits_by_meter
-from heat_rollups.core.counters.records import POINT, offsets_of, read_only
+from heat_rollups.core.counters.records import offsets_of, read_only
 from heat_rollups.core.counters.revisions import find_first_changes
 from heat_rollups.core.spans import HOUR
 from heat_rollups.core.threads import map_threaded
@@ -35,31 +35,25 @@ def roll_counter(
     time, value = read_only(readings.time, np.int64), read_only(readings.value, np.float64)
     limits, rulings = limits_by_meter(rules, keys, through)
     carried_states, carried, carried_of = unpack_carry(carry, keys)
-    most_points = groups.readings_by_meter() + np.diff(carried_of) + 1
+    work = groups.readings_by_meter() + np.diff(carried_of) + 1
     origin = int(hour_origin) % HOUR
 
     def roll(meters: slice) -> tuple[pa.Table, pa.Table]:
-        edges = slice(meters.start, meters.stop + 1)
-        states = carried_states[meters].copy()
-        points, points_of = np.empty(most_points[meters].sum(), POINT), np.empty(len(states) + 1, np.int64)
-        gather_points(
-            *(time, value, groups.of[edges], groups.start, groups.end, carried, carried_of[edges]),
-            *(states, limits[meters], rulings, origin, HOUR, points, points_of, np.empty(len(points), np.int64)),
+        states, known_of = carried_states[meters].copy(), carried_of[meters.start : meters.stop + 1]
+        points, points_of, _ = gather_points(
+            time, value, groups.of_meters(meters), carried, known_of, states, limits[meters], rulings, origin, HOUR
         )
-        points = points[: points_of[-1]]
         judge_points(points, points_of, states, limits[meters], rulings, origin)
 
         changed_from = np.empty(len(states), np.int64)
-        find_first_changes(
-            points, points_of, states, carried, carried_of[edges], carried_states[meters], origin, changed_from
-        )
+        find_first_changes(points, points_of, states, carried, known_of, carried_states[meters], origin, changed_from)
         first_hour = changed_from - (changed_from - origin) % HOUR
         rows = _make_rows(points, points_of, states, limits[meters], first_hour, keys, meters)
 
         keep_needed_points(points, points_of, states, origin)
         return rows, pack_carry(keys[meters], states, points[: points_of[-1]].copy(), points_of)
 
-    rows, carries = zip(*map_threaded(roll, batches(most_points)), strict=True)
+    rows, carries = zip(*map_threaded(roll, batches(work)), strict=True)
     return pa.concat_tables(rows), pa.concat_tables(carries)
 
 

@@ -116,7 +116,7 @@ def glitch_length(
     `credible`: the first of them is a rise that could be real use. `onward`: it counts on.
     """
     level, value = state.level, runs[i].value
-    upward = value > level
+    upward, before = value > level, draw_before(state)
     departure = way_back = 0.0
     for j in range(i + 1, min(i + FEW + 1, end)):
         off, back = runs[j - 1].value, runs[j].value
@@ -127,15 +127,8 @@ def glitch_length(
         if 2 * way_back < departure and (credible or onward or not upward):
             continue
         time, after = runs[j].first, draw_after(runs, j, end, limits)[0]
-        if not could_reach(
-            level,
-            back - level,
-            time - state.changed_at,
-            time - state.read_at,
-            draw_before(state),
-            after,
-            limits.max_rate,
-        ):
+        since_change, since_reading = time - state.changed_at, time - state.read_at
+        if not could_reach(level, back - level, since_change, since_reading, before, after, limits.max_rate):
             continue
         if credible:  # the lower values may be a dip instead: drop whichever are fewer
             dipped = 0
@@ -201,7 +194,8 @@ def is_catch_up(rise: float, time: int, state: Record) -> bool:
     rate, largest = draw_before(state)
     standing = time - state.changed_at
     return (
-        rise > 1.5 * largest > 0
+        state.rise2 > 0
+        and rise > 1.5 * largest
         and standing > 1.5 * max(state.took1, state.took2, state.took3)
         and rise > rate * standing / HOUR / 3
     )

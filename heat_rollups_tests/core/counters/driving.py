@@ -16,7 +16,7 @@ DEFAULT_RULES = CounterRules()
 def series(values, every=HOUR, at=0):
     """Evenly spaced readings: "" is no reading, and other text a missing value."""
     kept = [(i, np.nan if isinstance(value, str) else value) for i, value in enumerate(values) if value != ""]
-    return np.array([START + at + i * every for i, _ in kept]), np.array([value for _, value in kept], float)
+    return np.array([START + at + i * every for i, _ in kept], np.int64), np.array([value for _, value in kept], float)
 
 
 def readings_between(fleet, start, end, group_by=HOUR):
