@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {"rollup": "heat_rollups.core.rollup.table"}
 
 __all__ = list(_HOMES)
 

@@ -7,7 +7,7 @@ import typer
 
 from heat_rollups.errors import UserError
 
-COMMANDS: list[str] = ["init", "ingest", "export", "rollup"]
+COMMANDS: list[str] = ["init", "ingest", "export", "rollup", "lateness", "alerts"]
 
 
 def build_app() -> typer.Typer:

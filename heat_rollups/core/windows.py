@@ -4,6 +4,7 @@ A *wall* time is what the local clock shows, counted like an instant: nanosecond
 """
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -54,7 +55,7 @@ class Windows:
         return edges[start : (start if span.empty else np.searchsorted(edges, span.end)) + 1]
 
     def edges_around(self, instants: Instants) -> Instants:
-        """Edges that include the start of each instant's window, at a cost that ignores the gaps between them.
+        """Edges that include both ends of each instant's window, at a cost that ignores the gaps between them.
 
         `instants` are sorted, and there is at least one.
         """
@@ -62,7 +63,9 @@ class Windows:
         if self.interval.months or (span.end - span.start) // self.interval.length < len(instants):
             return self.edges(span)
         numbers = self._number(wall_times(instants, self.zone))
-        return self._place(np.union1d(numbers, numbers + 1))
+        # Where the clock goes back, the window ends at an edge that it has shown before.
+        later = self._number(wall_times(instants + self.interval.length, self.zone))
+        return self._place(np.unique(np.concatenate([numbers, numbers + 1, later])))
 
     def _number(self, walls: Instants) -> Instants:
         """How many intervals after the origin the last edge at or before each wall time lies."""
@@ -141,8 +144,10 @@ def clock_offsets(zone: tzinfo, span: Span) -> tuple[list[int], list[int]]:
     """The instants from which each of the zone's UTC offsets holds during `span`, and those offsets."""
     starts, offsets = [span.start], [_offset_at(zone, span.start // SECOND)]
     if zone.utcoffset(None) is None:
+        # dateutil's zones cannot be hashed, so their changes cannot be remembered.
+        find_changes = _clock_changes if isinstance(zone, Hashable) else _clock_changes.__wrapped__
         for block in range(span.start // _BLOCK, span.end // _BLOCK + 1):
-            for instant, offset in _clock_changes(zone, block):
+            for instant, offset in find_changes(zone, block):
                 if span.start < instant < span.end:
                     starts.append(instant)
                     offsets.append(offset)

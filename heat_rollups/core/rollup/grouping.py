@@ -1,0 +1,147 @@
+"""Sorting a table's rows into groups: one for each key and interval that has rows."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from heat_rollups.core.aggregates import Integers, group_starts
+from heat_rollups.core.rollup.choices import WEEK
+from heat_rollups.core.rollup.dates import Dates
+from heat_rollups.core.rollup.ordering import is_sorted, stable_order
+from heat_rollups.core.spans import DAY, HOUR, Span
+from heat_rollups.core.windows import Interval, Windows, wall_times
+
+_FIRST_MONDAY = 4 * DAY
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where the user wants intervals to start. `week_start` counts from Monday."""
+
+    interval: Interval
+    rounded: bool
+    week_start: int
+    stamped_end: bool
+
+    @property
+    def below_a_day(self) -> bool:
+        return 0 < self.interval.length < DAY
+
+    @property
+    def round_origin(self) -> int:
+        return _FIRST_MONDAY + self.week_start * DAY if self.interval == WEEK else 0
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows that have a date, in order. `numbers` are their places in the table: None for all of it as it stands."""
+
+    numbers: Integers | None
+    ticks: Integers
+    keys: Integers | None = None
+
+    def reorder(self, order: Integers | None) -> "Rows":
+        if order is None:
+            return self
+        return Rows(self.places(order), self.ticks[order], None if self.keys is None else self.keys[order])
+
+    def places(self, positions: Integers) -> Integers:
+        """Where in the table the rows at these positions are."""
+        return positions if self.numbers is None else self.numbers[positions]
+
+    def pick(self, values: NDArray[Any]) -> NDArray[Any]:
+        """One value for each row of the table, in this order."""
+        return values if self.numbers is None else values[self.numbers]
+
+    def of(self, column: pd.Series) -> pd.Series:
+        """As `pick`, for a column of any type."""
+        if self.numbers is None:
+            return column
+        return pd.Series(column.array.take(self.numbers), dtype=column.dtype, name=column.name, copy=False)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Group `i` is `rows` from `starts[i]` to `starts[i + 1]`, in the interval from `opens[i]` to `closes[i]`."""
+
+    rows: Rows
+    starts: Integers
+    opens: Integers
+    closes: Integers
+
+    @property
+    def first_rows(self) -> Integers:
+        """Where in the table each group's earliest row is."""
+        return self.rows.places(self.starts[:-1])
+
+
+def sort_rows(dates: Dates) -> Rows:
+    """The rows that have a readable date, by date. Rows with the same date stay in the table's order."""
+    rows = Rows(None, dates.ticks)
+    if is_sorted(rows.ticks) and dates.readable(np.append(rows.ticks[:1], rows.ticks[-1:])).all():
+        return rows
+    readable = dates.readable(rows.ticks)
+    if not readable.all():
+        rows = rows.reorder(np.flatnonzero(readable))
+    return rows.reorder(stable_order(rows.ticks))
+
+
+def group_rows(rows: Rows, dates: Dates, grid: Grid, keys: Integers | None) -> Groups:
+    """Groups by key, then by interval. `rows` are sorted by date, and `keys` number every row of the table."""
+    if keys is not None:
+        rows = replace(rows, keys=rows.pick(keys))
+    if not len(rows.ticks):
+        return Groups(rows, np.zeros(1, dtype=np.int64), rows.ticks, rows.ticks)
+    if dates.offsets is not None:
+        return _group_on_own_clocks(rows, dates, rows.pick(dates.offsets), grid)
+    groups = _group_on_one_clock(rows, dates, grid)
+    if rows.keys is None:
+        return groups
+    order = stable_order(rows.keys)
+    intervals = np.repeat(np.arange(len(groups.opens)), np.diff(groups.starts))
+    rows, intervals = rows.reorder(order), intervals if order is None else intervals[order]
+    starts = group_starts(intervals, np.asarray(rows.keys))
+    chosen = intervals[starts[:-1]]
+    return Groups(rows, starts, groups.opens[chosen], groups.closes[chosen])
+
+
+def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
+    first, last = (int(tick) * dates.tick for tick in rows.ticks[[0, -1]])
+    if grid.rounded:
+        windows = Windows(grid.interval, dates.zone, grid.round_origin)
+    elif grid.below_a_day:
+        windows = Windows(grid.interval, UTC, first)
+    else:
+        windows = Windows(grid.interval, dates.zone, int(wall_times(np.array([first]), dates.zone)[0]))
+    if grid.interval.months or (last - first) // grid.interval.length < len(rows.ticks):
+        edges = windows.edges(Span(first - grid.stamped_end, last + 1))
+    else:
+        edges = windows.edges_around(rows.ticks * dates.tick - grid.stamped_end)
+    if not grid.rounded:
+        # The first date may be in the second showing of an autumn hour, where `windows` takes the first.
+        edges[np.searchsorted(edges, first, side="right") - 1] = first
+    # The edges are turned into the column's unit, since there are usually far fewer of them than rows.
+    bounds = np.searchsorted(rows.ticks, -((-edges - grid.stamped_end) // dates.tick))
+    filled = np.flatnonzero(bounds[1:] > bounds[:-1])
+    return Groups(rows, np.append(bounds[filled], len(rows.ticks)), edges[filled], edges[filled + 1])
+
+
+def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:
+    """Each row falls in the interval that its own clock shows, given the UTC offset that it was written with."""
+    instants = rows.ticks * dates.tick
+    clock = np.zeros_like(offsets) if grid.below_a_day and not grid.rounded else offsets
+    walls = instants + clock
+    windows = Windows(grid.interval, UTC, grid.round_origin if grid.rounded else int(walls[0]))
+    walls -= grid.stamped_end
+    edges = windows.edges_around(np.sort(walls))
+    position = np.searchsorted(edges, walls, side="right")
+    opens, closes = edges[position - 1] - clock, edges[position] - clock
+    # As on one clock, the two showings of an autumn hour are apart only in intervals of up to an hour.
+    columns = [opens if 0 < grid.interval.length <= HOUR else position, *([] if rows.keys is None else [rows.keys])]
+    order = np.lexsort(columns)
+    starts = group_starts(*(column[order] for column in columns))
+    return Groups(rows.reorder(order), starts, opens[order[starts[:-1]]], closes[order[starts[1:] - 1]])

@@ -1,0 +1,9 @@
+"""What a rollup has to say besides its result. Unless logging is set up otherwise, it goes to standard error."""
+
+import logging
+
+note = logging.getLogger("heat_rollups.rollup").warning
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
