@@ -37,7 +37,7 @@ class TierColumns(Model):
             names += [f"{counter}_{part}" for part in ("sum", "estimated", "open", "close")] + [self.coverage(counter)]
         for gauge, columns in self.gauges.items():
             names += [f"{gauge}_{part}" for part in ("mean", "min", "max")] + [columns.count]
-        return [*names, "reading_count", "final"]
+        return [*names, "reading_count", "final", *(f"{counter}_peak" for counter in self.counters)]
 
 
 _COUNTER_MERGES = {
