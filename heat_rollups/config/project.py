@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
+from heat_rollups.config.alerts import Alerts
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.measurements import Measurement
@@ -29,6 +30,7 @@ class Config(Model):
     measurements: dict[Name, Measurement] = Field(min_length=1)
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
+    alerts: Alerts = Alerts()
 
     @field_validator("timezone")
     @classmethod

@@ -1,12 +1,14 @@
 """How late readings arrive, and the offset that follows from it. Lateness is in seconds, as `ingest_ts` is."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from heat_rollups.core.spans import DAY, MINUTE, SECOND
+from heat_rollups.core.spans import DAY, MINUTE, SECOND, Span
 
 ALARM_PERCENT = 80
 """The alarm sounds when p99 passes this much of the offset."""
@@ -16,7 +18,6 @@ HISTOGRAM_EDGES_S = (0, 2, 5, 10, 15, 30, 45, 60, 90, 120, 180, 300, 420, 600, 7
 
 _LEAST_MARGIN_S = 45
 _BACKLOG_S = 15 * 60  # a shorter backlog is under 1% of a day, so it cannot carry p99 away
-_SKEW_SAMPLE = 200_000
 
 Floats = NDArray[np.float64]
 
@@ -40,24 +41,36 @@ class Profile:
         return self.p999_s > max(2 * self.p99_s, self.recommended / SECOND)
 
 
-@dataclass(frozen=True)
-class Screened:
-    """Lateness with what would distort it set aside."""
+class Tally(NamedTuple):
+    """How many readings had each lateness. To the millisecond there are few, however many the readings."""
 
     lateness_s: Floats
-    imported: int
+    counts: NDArray[np.int64]
+
+
+class Distortions(NamedTuple):
+    imports: list[Span]  # when they arrived
     skewed_meters: list[int]
 
 
-def profile(lateness_s: Floats) -> Profile | None:
+def tally(lateness_s: Floats) -> Tally:
+    return Tally(*np.unique(lateness_s, return_counts=True))
+
+
+def merge(tallies: Sequence[Tally]) -> Tally:
+    distinct, places = np.unique(np.concatenate([part.lateness_s for part in tallies]), return_inverse=True)
+    return Tally(distinct, np.bincount(places, np.concatenate([part.counts for part in tallies])).astype(np.int64))
+
+
+def profile(tallied: Tally) -> Profile | None:
     """None if there is nothing to measure. A reading from the future counts as on time."""
-    if not len(lateness_s):
+    if not len(tallied.counts):
         return None
-    ordered = np.sort(lateness_s)
-    ranks = [-(-len(ordered) * per_mille // 1000) - 1 for per_mille in (500, 990, 999)]
-    p50, p99, p999 = (max(0.0, float(ordered[rank])) for rank in ranks)
-    bounds = [0, *np.searchsorted(ordered, HISTOGRAM_EDGES_S[1:]), len(ordered)]
-    return Profile(len(ordered), p50, p99, p999, tuple(np.diff(bounds).tolist()))
+    lateness_s, so_far = np.maximum(tallied.lateness_s, 0), np.cumsum(tallied.counts)
+    ranks = [-(-so_far[-1] * per_mille // 1000) for per_mille in (500, 990, 999)]
+    p50, p99, p999 = lateness_s[np.searchsorted(so_far, ranks)].tolist()
+    histogram, _ = np.histogram(lateness_s, [*HISTOGRAM_EDGES_S, np.inf], weights=tallied.counts)
+    return Profile(int(so_far[-1]), p50, p99, p999, tuple(histogram.tolist()))
 
 
 def recommend_offset(p99_s: float) -> int:
@@ -83,46 +96,73 @@ def lateness_of(times: NDArray[np.int64], ingest_ts: Floats) -> Floats:
     return np.round(lateness, 3, out=lateness)
 
 
-def screen(times: NDArray[np.int64], meters: NDArray[np.integer], lateness_s: Floats) -> Screened:
-    """Set aside one-off imports of history and meters whose clocks are wrong. `lateness_s` holds no NaN."""
-    imported = _imported(times, lateness_s)
-    if imported.any():
-        meters, lateness_s = meters[~imported], lateness_s[~imported]
-    skewed = _skewed_meters(meters, lateness_s)
-    if skewed:
-        lateness_s = lateness_s[~np.isin(meters, skewed)]
-    return Screened(lateness_s, int(np.count_nonzero(imported)), skewed)
+def find_distortions(times: NDArray[np.int64], meters: NDArray[np.integer], lateness_s: Floats) -> Distortions:
+    """One-off imports of history, and meters whose clocks are wrong. A random sample will do; it holds no NaN."""
+    imports = _imports(times, lateness_s)
+    live = ~arrived_during(imports, times, lateness_s)
+    return Distortions(imports, _skewed_meters(meters[live], lateness_s[live]))
 
 
-def _imported(times: NDArray[np.int64], lateness_s: Floats) -> NDArray[np.bool_]:
-    """Which readings came in a rush of old ones that does not recur.
+def arrived_during(spans: Sequence[Span], times: NDArray[np.int64], lateness_s: Floats) -> NDArray[np.bool_]:
+    found = np.zeros(len(times), bool)
+    if spans:
+        arrived = _arrivals(times, lateness_s)
+        for span in spans:
+            found |= (arrived >= span.start) & (arrived < span.end)
+    return found
+
+
+def without_stalls(newest_s: Floats, lags_s: Floats) -> Floats:
+    """Samples of freshness lag, less those from a long stall that does not recur: that is an outage.
+
+    `newest_s` is the newest reading that each sample saw, in order of sampling.
+    """
+    if not len(lags_s):
+        return lags_s
+    _, stall, sizes = np.unique(newest_s, return_inverse=True, return_counts=True)
+    worst = np.zeros(len(sizes))
+    np.maximum.at(worst, stall, lags_s)
+    added = np.maximum(worst - np.min(lags_s), 0)
+    outages = _one_off(added, int(np.ptp(newest_s + lags_s) * SECOND)) & (added > _BACKLOG_S)
+    return lags_s[~outages[stall]]
+
+
+def _arrivals(times: NDArray[np.int64], lateness_s: Floats) -> Floats:
+    """Nudged, so that rounding cannot move an arrival on the minute into the minute before."""
+    return times + (lateness_s + 0.001) * SECOND
+
+
+def _one_off(sizes: NDArray[np.number], duration: int) -> NDArray[np.bool_]:
+    """Which events are rare: counting those of a third the size or more, two in all or one in three days."""
+    alike = len(sizes) - np.searchsorted(np.sort(sizes), sizes / 3)
+    return alike <= max(2, duration / (3 * DAY))
+
+
+def _imports(times: NDArray[np.int64], lateness_s: Floats) -> list[Span]:
+    """When old readings came in a rush that does not recur.
 
     Batches recur, and a congested link delivers no faster than readings are taken: both are real lateness.
     """
-    imported = np.zeros(len(times), bool)
     old = lateness_s > _BACKLOG_S
     if not old.any():
-        return imported
-    arrived = times // MINUTE + ((times % MINUTE / SECOND + lateness_s) // 60).astype(np.int64)
-    old_times, old_arrived = times[old], arrived[old]
-    minutes, counts = np.unique(old_arrived, return_counts=True)
-    duration = int(times.max() - times.min())
-    trickle = np.median(counts) if len(minutes) > duration / MINUTE / 2 else 0
-    rushed = counts > 5 * trickle
-    minutes, counts = minutes[rushed], counts[rushed]
+        return []
+    old_times, arrived = times[old], (_arrivals(times[old], lateness_s[old]) // MINUTE).astype(np.int64)
+    minutes, counts = np.unique(arrived, return_counts=True)
+    duration = int(np.ptp(times))
+    trickle = np.median(counts) if len(minutes) > max(5, duration / MINUTE / 2) else 0
+    minutes, counts = minutes[counts > 5 * trickle], counts[counts > 5 * trickle]
     if not len(minutes):
-        return imported
+        return []
     firsts = np.flatnonzero(np.diff(minutes, prepend=minutes[0] - 10) > 5)
     lasts = np.append(firsts[1:], len(minutes)) - 1
     sizes = np.add.reduceat(counts, firsts)
-    as_large = len(sizes) - np.searchsorted(np.sort(sizes), sizes / 3)
-    one_off = (as_large <= max(2, duration / (3 * DAY))) & (sizes > max(2, len(times) / 2000))
-    for first, last in zip(minutes[firsts[one_off]], minutes[lasts[one_off]], strict=True):
-        taken = old_times[(old_arrived >= first) & (old_arrived <= last)]
-        if np.ptp(taken) >= 3 * (last - first) * MINUTE:
-            # An import that runs up to the present ends with readings that are hardly old, a little later.
-            imported |= (arrived >= first) & (arrived <= last + 1 + (last - first) // 3)
-    return imported
+    rare = _one_off(sizes, duration) & (sizes > max(2, len(times) / 2000))
+    return [
+        # An import that runs up to the present ends with readings that are hardly old, a little later.
+        Span(first * MINUTE, (last + 2 + (last - first) // 3) * MINUTE)
+        for first, last in zip(minutes[firsts[rare]].tolist(), minutes[lasts[rare]].tolist(), strict=True)
+        if np.ptp(old_times[(arrived >= first) & (arrived <= last)]) >= 3 * (last - first) * MINUTE
+    ]
 
 
 def _skewed_meters(meters: NDArray[np.integer], lateness_s: Floats) -> list[int]:
@@ -130,9 +170,6 @@ def _skewed_meters(meters: NDArray[np.integer], lateness_s: Floats) -> list[int]
 
     A meter on a slow link varies more than the rest, or has a quarter of the fleet for company.
     """
-    if len(meters) > _SKEW_SAMPLE:
-        sample = np.random.default_rng(0).integers(len(meters), size=_SKEW_SAMPLE)
-        meters, lateness_s = meters[sample], lateness_s[sample]
     if not len(meters):
         return []
     ordered = lateness_s[np.lexsort((lateness_s, meters))]

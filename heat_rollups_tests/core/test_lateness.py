@@ -29,15 +29,15 @@ def test_the_alarm_sounds_past_80_percent_of_the_offset(p99_s, status):
 @pytest.mark.parametrize("count", [1, 2, 100, 1000, 12345])
 def test_quantiles_are_exact(count):
     values = np.random.default_rng(count).lognormal(3, 2, count)
-    profile = lateness.profile(values)
+    profile = lateness.profile(lateness.merge([lateness.tally(part) for part in np.array_split(values, 3)]))
     expected = np.quantile(values, [0.5, 0.99, 0.999], method="inverted_cdf")
     assert [profile.p50_s, profile.p99_s, profile.p999_s] == expected.tolist()
     assert profile.histogram == tuple(np.histogram(values, [*lateness.HISTOGRAM_EDGES_S, np.inf])[0])
 
 
 def test_a_tail_is_heavy_when_p999_is_far_past_p99_and_the_margin():
-    assert lateness.profile(np.repeat([600.0, 2400.0], [995, 5])).heavy_tail
-    assert not lateness.profile(np.repeat([1.0, 9.0], [995, 5])).heavy_tail
+    assert lateness.profile(lateness.tally(np.repeat([600.0, 2400.0], [995, 5]))).heavy_tail
+    assert not lateness.profile(lateness.tally(np.repeat([1.0, 9.0], [995, 5]))).heavy_tail
 
 
 def test_ingest_ts_that_is_not_unix_seconds_gives_no_lateness():
@@ -57,18 +57,21 @@ class Fleet:
     def deliver(self, which, at):
         self.late[which] = (at - self.taken)[which]
 
-    def screen(self):
-        return lateness.screen(self.taken * SECOND, self.meters, self.late)
+    def distortions(self):
+        return lateness.find_distortions(self.taken * SECOND, self.meters, self.late)
 
     def p99_s(self):
-        return lateness.profile(self.screen().lateness_s).p99_s
+        imports, skewed = self.distortions()
+        aside = lateness.arrived_during(imports, self.taken * SECOND, self.late) | np.isin(self.meters, skewed)
+        profile = lateness.profile(lateness.tally(self.late[~aside]))
+        return profile and profile.p99_s
 
 
 @pytest.mark.parametrize("skew_s", [-7200, -60, 300, 3600, 86400 * 3])
 def test_a_meter_with_a_wrong_clock_is_set_aside(skew_s):
     fleet = Fleet()
     fleet.late[fleet.meters == 3] += skew_s
-    assert fleet.screen().skewed_meters == [3]
+    assert fleet.distortions().skewed_meters == [3]
     assert fleet.p99_s() == 30
 
 
@@ -104,15 +107,14 @@ def test_an_import_is_found_beside_a_wrong_clock():
 def test_imported_history_alone_gives_no_profile():
     fleet = Fleet()
     fleet.deliver(fleet.hours >= 0, NOW + 900 * HOUR_S)
-    assert fleet.screen().imported == len(fleet.taken)
-    assert lateness.profile(fleet.screen().lateness_s) is None
+    assert fleet.p99_s() is None
 
 
 @pytest.mark.parametrize(("days", "batch_h"), [(1, 1), (1, 6), (7, 24)])
 def test_batches_that_recur_are_real_lateness(days, batch_h):
     fleet = Fleet(days)
     fleet.deliver(fleet.hours >= 0, NOW + (fleet.hours // batch_h + 1) * batch_h * HOUR_S)
-    assert fleet.screen().imported == 0
+    assert fleet.distortions().imports == []
     assert fleet.p99_s() > 0.98 * batch_h * HOUR_S
 
 
@@ -121,3 +123,12 @@ def test_a_congested_link_is_real_lateness(hours):
     fleet = Fleet()
     fleet.late[fleet.hours < hours] += 1800
     assert fleet.p99_s() > 1800
+
+
+def test_one_outage_is_left_out_of_freshness_lag_but_hourly_batches_are_not():
+    sampled = np.arange(1440) * 60.0
+    newest = sampled - 20
+    newest[600:780] = newest[600]
+    assert lateness.without_stalls(newest, sampled - newest).max() == 20
+    newest = sampled // HOUR_S * HOUR_S
+    assert len(lateness.without_stalls(newest, sampled - newest)) == 1440

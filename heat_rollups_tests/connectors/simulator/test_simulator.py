@@ -119,8 +119,8 @@ def test_a_day_on_the_farm_asks_for_the_template_offsets(model, p99_s, offset, s
     readings = fleet(model, seed=seed).read(FIRST_DAY).to_pandas()
     times = readings.time.to_numpy()
     late = lateness.lateness_of(times, readings.ingest_ts.to_numpy())
-    screened = lateness.screen(times, readings.key.cat.codes.to_numpy(), late)
-    profile = lateness.profile(screened.lateness_s)
+    assert lateness.find_distortions(times, readings.key.cat.codes.to_numpy(), late) == ([], [])
+    profile = lateness.profile(lateness.tally(late))
     assert (profile.p99_s, profile.recommended, profile.count) == (p99_s, offset, len(readings))
 
 
