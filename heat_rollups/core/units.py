@@ -21,9 +21,13 @@ def is_unit(name: str) -> bool:
     return _spelling(name) in _SIZES
 
 
+def same_unit(one: str, other: str) -> bool:
+    return _spelling(one) == _spelling(other)
+
+
 def factor(source: str, target: str) -> Fraction:
     """How many `target` units one `source` unit is. Letter case does not matter: there are no milli-units here."""
-    if _spelling(source) == _spelling(target):
+    if same_unit(source, target):
         return Fraction(1)
     for name in (source, target):
         if not is_unit(name):

@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.columns import find_column, list_names
+from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal
-from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.text import Column, is_text, normalise, split_distinct, to_mask, unwrap
 from heat_rollups.errors import UserError
 
 HEAD_ROWS = 500
@@ -81,6 +82,8 @@ def as_text(column: Column) -> Column:
         column = pc.if_else(pc.is_nan(column), None, column)
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
         return pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(Z|[+-]\d+)?$", r"\1")
     try:
         return unwrap(column.cast(pa.string()))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
@@ -90,7 +93,8 @@ def as_text(column: Column) -> Column:
 def drop_empty_rows(table: pa.Table) -> pa.Table:
     """Also drops the header where it stands again, as in exports joined end to end."""
     rows = None
-    for name in table.column_names:
+    # Typed columns first: one without nulls settles it at no cost.
+    for name in sorted(table.column_names, key=lambda name: is_text(table[name].type)):
         column = table[name] if rows is None else table[name].take(rows)
         if is_text(column.type):
             empty = pc.is_in(unwrap(column.cast(pa.string())).fill_null(""), pa.array(["", name]))
@@ -110,8 +114,8 @@ def pick_rows(table: pa.Table, where: Sequence[tuple[str, str]]) -> pa.Table:
         wanted.setdefault(find_column(table.column_names, name), []).append(value.strip())
     for name, values in wanted.items():
         distinct, positions = split_distinct(table[name] if is_text(table[name].type) else as_text(table[name]))
-        distinct = unwrap(distinct)
-        keep = to_mask(pc.is_in(distinct, pa.array(values)))[positions]
+        distinct = normalise(unguard_formulas(unwrap(distinct)))
+        keep = to_mask(pc.is_in(distinct, normalise(pa.array(values))))[positions]
         if table.num_rows and not keep.any():
             found = list_names(distinct.take(np.unique(positions)).to_pylist())
             raise UserError(f"No row has {name}={' or '.join(values)}. That column holds {found}.")

@@ -14,6 +14,7 @@ from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.errors import UserError
 
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines or line protocol, plain or in gzip"
+_COMMENTS = re.compile(rb"\A((#|//|```|CREATE DATABASE ).*\s+)+")
 _LINE_PROTOCOL = re.compile(rb'(\\.|[^\s,;"])+(,(\\.|[^\s,=])+=(\\.|[^\s,])+)* (\\.|[^\s,;=])+=[-+\d."tTfF]')
 _INFLUX_CSV = re.compile(rb"^(,result)?,table,|^name,(tags,)?time,|\b_(field|measurement)\b")
 
@@ -35,13 +36,14 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
 
     content = as_utf8(content)
     opening = content.read(0, 2**16).removeprefix(b"\xef\xbb\xbf").lstrip()
-    if b"\0" in opening[:1024] or re.match(rb"%PDF|<[?!a-zA-Z][^,;\t]*[>\s]", opening):
+    if b"\0" in opening[:16] or re.match(rb"%PDF|<[?!a-zA-Z][^,;\t]*[>\s]", opening):
         raise UserError(f"This is not a format that can be read. Save it as {_FORMATS}.")
+    opening = _COMMENTS.sub(b"", opening)
     if re.match(rb'\{\s*["}]|\[\s*[{\]]', opening):
         from heat_rollups.connectors.files.json_lines import open_json
 
         return open_json(content)
-    first = next((line for line in opening.splitlines() if line.strip() and not re.match(rb"#|CREATE DATA", line)), b"")
+    first = opening.partition(b"\n")[0]
     if _LINE_PROTOCOL.match(first.strip()):
         from heat_rollups.connectors.files.line_protocol import open_line_protocol
 

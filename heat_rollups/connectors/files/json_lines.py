@@ -1,5 +1,6 @@
 """JSON Lines, and a JSON array of objects. A nested object's members become columns like `readings.energy`."""
 
+import json
 from typing import Any
 
 import orjson
@@ -58,7 +59,7 @@ def _read_records(data: bytes) -> tuple[list[dict[str, Any]], list[str]]:
     for line in data.splitlines():
         if isinstance(record := _load(line.strip().rstrip(b",")), dict):
             records.append(record)
-        elif line.strip():
+        elif line.strip() and not line.startswith((b"#", b"//", b"```")):
             malformed.append(line.decode())
     return records, malformed
 
@@ -67,16 +68,14 @@ def _load(text: bytes) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
-        import json  # it also takes the NaN that Python writes
-
         try:
-            return json.loads(text)
+            return json.loads(text)  # it also takes the NaN that Python writes
         except (ValueError, RecursionError):
             return None
 
 
 def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 8) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict) and depth:
             flat |= _flatten(value, f"{prefix}{name}.", depth - 1)

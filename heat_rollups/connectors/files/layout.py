@@ -1,5 +1,6 @@
 """Which of a file's columns hold a measurement's time, key and fields."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from heat_rollups.connectors.files.columns import (
     list_names,
     match_column,
 )
-from heat_rollups.core.units import factor
+from heat_rollups.core.units import factor, is_unit, same_unit
 from heat_rollups.errors import UserError
 
 
@@ -85,7 +86,7 @@ def locate_columns(head: pa.Table, layout: Layout) -> FileColumns:
             f"It names its meters in column {key!r}, and --key is for files that do not. "
             f"Leave it out, or pick one meter with --where '{key}={layout.key}'."
         )
-    return FileColumns(find_time_columns(head, time, "--column time=NAME"), key, fields, _check_units(layout))
+    return FileColumns(find_time_columns(head, time, "--column time=NAME"), key, fields, _check_units(layout, fields))
 
 
 def _by_our_name(given: Mapping[str, str], ours: tuple[str, ...], flag: str) -> dict[str, str]:
@@ -98,7 +99,7 @@ def _by_our_name(given: Mapping[str, str], ours: tuple[str, ...], flag: str) -> 
     return named
 
 
-def _check_units(layout: Layout) -> dict[str, str]:
+def _check_units(layout: Layout, fields: Mapping[str, str]) -> dict[str, str]:
     if layout.units and not layout.counters:
         raise UserError(f"--unit converts counters, and {layout.measurement} has none.")
     units = _by_our_name(layout.units, tuple(layout.counters), "--unit")
@@ -106,4 +107,12 @@ def _check_units(layout: Layout) -> dict[str, str]:
         if not layout.counters[counter]:
             raise UserError(f"{counter} has no unit to convert {unit} to. Set its `unit` in heat_rollups.toml.")
         factor(unit, layout.counters[counter])
+    for counter, unit in layout.counters.items():
+        if counter in fields and counter not in units and fields[counter] != counter and is_unit(unit):
+            named = [word for word in re.split(r"[\W_]+", fields[counter]) if len(word) > 1 and is_unit(word)]
+            if named and not any(same_unit(word, unit) for word in named):
+                raise UserError(
+                    f"Column {fields[counter]!r} seems to be in {named[0]}, and {counter} is in {unit}. "
+                    f"Say what the file's unit is, as in --unit {counter}={named[0]}."
+                )
     return units

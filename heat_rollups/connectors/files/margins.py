@@ -111,7 +111,7 @@ def _extent(row: Row) -> int:
 
 
 def _is_comment(row: Row) -> bool:
-    return bool(row) and row[0].startswith("#") and len(_cells(row)) == 1
+    return bool(row) and row[0].startswith(("#", "//", "```")) and len(_cells(row)) == 1
 
 
 def _has_date(row: Row) -> bool:

@@ -1,11 +1,17 @@
 """Parquet files."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Rows, Wish
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
+from heat_rollups.core.parsing.text import is_text
+from heat_rollups.core.parsing.times import in_nanoseconds
 from heat_rollups.core.tables import KEY_TYPE
+from heat_rollups.core.threads import map_threaded
+
+_PART_ROWS = 1_000_000
 
 
 def open_parquet(content: Content) -> Cells:
@@ -16,10 +22,24 @@ def open_parquet(content: Content) -> Cells:
     check_size(metadata.num_rows * metadata.num_columns * 8, MAX_FILE_BYTES)
 
     def read(wish: Wish | None) -> Rows:
-        keys = [name for name, kind in wish.types.items() if kind == KEY_TYPE] if wish else []
-        text_keys = [name for name in keys if file.schema_arrow.field(name).type in (pa.string(), pa.large_string())]
-        reader = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=text_keys)
-        return Rows(reader.read(list(wish.types) if wish else None).replace_schema_metadata())
+        types = wish.types if wish else {}
+        schema = file.schema_arrow
+        keys = [name for name, kind in types.items() if kind == KEY_TYPE and is_text(schema.field(name).type)]
+
+        def read_part(groups: np.ndarray) -> pa.Table:
+            part = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=keys)
+            table = part.read_row_groups(groups.tolist(), list(types) or None, use_threads=len(parts) == 1)
+            return _in_nanoseconds(table) if wish else table
+
+        count = max(1, min(metadata.num_row_groups, metadata.num_rows // _PART_ROWS))
+        parts = np.array_split(np.arange(metadata.num_row_groups), count)
+        return Rows(pa.concat_tables(map_threaded(read_part, parts)).replace_schema_metadata())
 
     first = next(file.iter_batches(HEAD_ROWS, row_groups=[0]), None) if metadata.num_rows else None
     return Cells(file.schema_arrow.empty_table() if first is None else pa.table(first), read)
+
+
+def _in_nanoseconds(table: pa.Table) -> pa.Table:
+    """Done a part at a time, so that the whole column is never held twice."""
+    columns = [in_nanoseconds(column) if pa.types.is_timestamp(column.type) else column for column in table.columns]
+    return pa.table(columns, names=table.column_names)

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Cells, Wish, as_text, drop_empty_rows, pick_rows
 from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns, list_names
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
-from heat_rollups.connectors.files.formulas import unguard_formulas
+from heat_rollups.connectors.files.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
-from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches, to_mask
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches
 from heat_rollups.core.spans import ALWAYS, MINUTE, SECOND
 from heat_rollups.core.tables import KEY_TYPE
 from heat_rollups.core.threads import map_threaded
@@ -51,18 +50,21 @@ def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPT
         columns = locate_columns(cells.head, layout)
         table, malformed = cells.read(_wish(cells, columns, layout, options))
         check_shape(table.num_rows, table.num_columns)
+        all_rows = table.num_rows
         table = pick_rows(drop_empty_rows(table), options.where)
 
-        keys = _read_keys(table, columns.key, layout)
+        keys = read_keys(table[columns.key], columns.key) if columns.key else repeat_key(layout.key or "", len(table))
         fields = {field: _read_field(table, field, columns, cells, layout, options) for field in columns.fields}
         counter = next((fields[field] for field in layout.counters if field in fields), None)
         times, problems = _read_times(join_time_columns(table, columns.time), keys, counter, layout, options, now)
         readings = pa.table({"time": times, "key": keys, **fields})
-        problems = _flag_missing_keys(problems, keys)
-        rows = np.flatnonzero(problems)
+        problems[find_missing_keys(keys)] = _NO_KEY
+        rows = np.flatnonzero(problems > 0)
         set_aside = _set_aside(table, rows, problems[rows], malformed)
         if len(rows):
             readings = readings.filter(problems == 0)
+        if readings.num_rows < all_rows:
+            readings = readings.set_column(1, "key", drop_unused_names(readings["key"]))
         if not readings.num_rows:
             _explain_no_readings(table, problems, malformed, columns)
         return FileReadings(readings, set_aside, content.digest)
@@ -77,7 +79,8 @@ def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptio
         types[name] = pa.string() if field in layout.optional_fields and holds_dates(head[name]) else pa.float64()
     picked = [find_column(head.column_names, name) for name, _ in options.where]
     types |= dict.fromkeys([columns.key, *picked] if columns.key else picked, KEY_TYPE)
-    return Wish(types, options.decimal or cells.clues.seen or cells.clues.usual)
+    in_file_order = {name: types[name] for name in head.column_names if name in types}
+    return Wish(in_file_order, options.decimal or cells.clues.seen or cells.clues.usual)
 
 
 def _time_type(sample: Column) -> pa.DataType:
@@ -90,32 +93,6 @@ def _time_type(sample: Column) -> pa.DataType:
                 continue
             return kind
     return KEY_TYPE
-
-
-def _read_keys(table: pa.Table, name: str | None, layout: Layout) -> pa.ChunkedArray:
-    if name is None:
-        zeros = np.zeros(table.num_rows, np.int32)
-        return pa.chunked_array([pa.DictionaryArray.from_arrays(zeros, [(layout.key or "").strip()])])
-    column = table[name]
-    encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).unify_dictionaries()
-    if not encoded.num_chunks:
-        return pa.chunked_array([], KEY_TYPE)
-    written = encoded.chunk(0).dictionary
-    names = unguard_formulas(as_text(written)).fill_null("")
-    if (rounded := matches(names, r"\d[.,]\d+E\+\d\d")).any():
-        raise UserError(
-            f"The key {names.filter(rounded)[0]} has been rounded by a spreadsheet, so meters may be mixed up. "
-            f"Export the file again, with column {name!r} as text."
-        )
-    if matches(names, r"(\d+[.,]0+)?").all():  # whole numbers that have been floats on their way here
-        names = pc.replace_substring_regex(names, r"[.,]0+$", "")
-    if encoded.type == KEY_TYPE and not encoded.null_count and names.equals(written):
-        return encoded
-    merged = pa.concat_arrays([names, pa.array([""] if encoded.null_count else [], pa.string())]).dictionary_encode()
-    renumbered = (merged.indices.take(chunk.indices.cast(pa.int32()).fill_null(len(names))) for chunk in encoded.chunks)
-    return pa.chunked_array(
-        [pa.DictionaryArray.from_arrays(part, merged.dictionary, safe=False) for part in renumbered]
-    )
 
 
 def _read_field(
@@ -131,13 +108,13 @@ def _read_field(
     else:
         parts = map_threaded(parse_numbers, chunks_of(column))
     if field not in layout.optional_fields and len(column) and all(np.isnan(part).all() for part in parts):
-        _check_empty_field(table, field, columns, layout)
+        _check_empty_field(table, field, columns, layout, cells.head.column_names)
     if field in columns.units:
         parts = map_threaded(lambda part: convert(part, columns.units[field], layout.counters[field]), parts)
     return pa.chunked_array(parts, pa.float64())
 
 
-def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout: Layout) -> None:
+def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout: Layout, names: list[str]) -> None:
     """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
     name = columns.fields[field]
     values = _filled_values(table[name])
@@ -145,7 +122,8 @@ def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout
     if values or not any(_filled_values(table[other]) for other in others):
         raise UserError(
             f"Column {name!r} has no number for {field}{f', only {list_names(values, 3)}' if values else ''}. "
-            f"Name the right column with --column {field}=NAME."
+            f"Its cells must hold bare numbers, without units. Or name the right column with --column {field}=NAME; "
+            f"the columns are {list_names(names)}."
         )
 
 
@@ -159,23 +137,14 @@ def _read_times(
 ) -> tuple[Column, np.ndarray]:
     """Instants, and per row 0 or the position of its reason in `_REASONS`."""
     latest = now + CLOCK_SKEW
-    if pa.types.is_timestamp(column.type) and column.type.tz and len(column) and not column.null_count:
-        unit = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}[column.type.unit]
-        counts = column.cast(pa.int64())
-        extremes = pc.min_max(counts).as_py()
-        if extremes["min"] * unit >= ALWAYS.start and extremes["max"] * unit <= latest:
-            return counts if unit == 1 else pc.multiply(counts, unit), np.zeros(len(column), np.uint8)
+    if getattr(column.type, "tz", None) and column.type.unit == "ns" and not column.null_count:
+        counts = column.cast(pa.int64())  # the usual large file needs no copy
+        parts = [np.asarray(chunk) for chunk in chunks_of(counts) if len(chunk)]
+        if all(map_threaded(lambda part: ALWAYS.start <= part.min() and part.max() <= latest, parts)):
+            return counts, np.zeros(len(column), np.uint8)
     times = parse_times(column, layout.zone, options.date_order, keys, counter)
     times.problems[times.ns > latest] = _FUTURE
     return pa.array(times.ns), times.problems
-
-
-def _flag_missing_keys(problems: np.ndarray, keys: pa.ChunkedArray) -> np.ndarray:
-    blank = keys.chunk(0).dictionary.index("").as_py() if keys.num_chunks else -1
-    if blank >= 0:
-        missing = to_mask(pc.equal(pa.chunked_array([chunk.indices for chunk in keys.chunks]), blank))
-        problems[missing & (problems == 0)] = _NO_KEY
-    return problems
 
 
 def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malformed: Sequence[str]) -> pa.Table:

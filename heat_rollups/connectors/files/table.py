@@ -15,13 +15,15 @@ from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.connectors.files.margins import unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
-from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.text import Column, is_text, matches, normalise, to_mask, unwrap
+from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 
 __all__ = ["find_column", "find_time_columns", "join_time_columns", "read_table"]
 
-# Leading zeros, or more digits than a float keeps: as a number it would no longer be the same.
-_IDENTIFIER = r"0\d+|\d{16,}"
+# Leading zeros, more digits than a float keeps, or marked as text: as a number it would no longer be the same.
+_IDENTIFIER = r'\s*(0\d+|\d{16,}|=".*")\s*'
+_NUMBER_LIKE = r"[-+−–(']* ?[\pN.,'’\pZ]*\pN[.,]?([eE][+-]?\d+)?[-)]?"
 
 
 def read_table(path: Path, options: ReadOptions = DEFAULT_OPTIONS, *, text_columns: Collection[str] = ()) -> pa.Table:
@@ -36,48 +38,48 @@ def read_table(path: Path, options: ReadOptions = DEFAULT_OPTIONS, *, text_colum
         table, malformed = cells.read(None)
         if malformed:
             raise UserError(
-                f"{len(malformed):,} of its rows do not fit its {table.num_columns} columns, first "
-                f"{malformed[0][:200]!r}. Mend them; a value that holds the delimiter needs quotes around it."
+                f"{len(malformed):,} of its rows cannot be split into its {table.num_columns} columns, first "
+                f"{malformed[0][:200]!r}. Mend them. In CSV, a value that holds the delimiter needs quotes around it."
             )
         check_shape(table.num_rows, table.num_columns)
         table = pick_rows(drop_empty_rows(table), options.where)
         keep_text = {match_column(table.column_names, name) for name in text_columns}
-        columns = {}
-        for position, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+
+        def type_column(name: str) -> Column:
             if name in keep_text:
-                column = _tidy_text(as_text(column))
-            elif is_text(column.type):
-                column = _type_column(column, name, cells, options)
-            if name != unnamed(position) or column.null_count < len(column):
-                columns[name] = column
-        return pa.table(columns)
+                return _tidy_text(as_text(table[name]))
+            return (
+                _type_text(table[name].cast(pa.string()), name, cells, options)
+                if is_text(table[name].type)
+                else table[name]
+            )
+
+        columns = zip(table.column_names, map_threaded(type_column, table.column_names), strict=True)
+        return pa.table(
+            {
+                name: column
+                for position, (name, column) in enumerate(columns)
+                if name != unnamed(position) or column.null_count < len(column)
+            }
+        )
 
 
 def _tidy_text(text: Column) -> Column:
-    return pc.if_else(pc.equal(text, ""), None, unguard_formulas(text))
+    text = normalise(unguard_formulas(text))
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _type_column(column: Column, name: str, cells: Cells, options: ReadOptions) -> Column:
-    sample = unwrap(column.drop_null().slice(0, 1000).cast(pa.string()))
-    if matches(sample, r".*\d[-/:]\d.*").sum() * 2 > len(sample):  # times: not worth hashing
-        return _tidy_text(unwrap(column.cast(pa.string())))
-    distinct, positions = split_distinct(column)
-    text = unwrap(distinct)
-    blank = to_mask(pc.is_in(text, pa.array(NO_NUMBER)))
-    numeric = matches(text, r"[^\pL]*\d[^\pL]*([eE][+-]\d+|e\d+)?")
-    words = ~blank & ~numeric
-    rows = np.bincount(positions, minlength=len(text))
-    wrapped = pc.any(pc.starts_with(distinct, '="')).as_py()
-    if not numeric.any() or rows[words].sum() > 20 * rows[numeric].sum() or wrapped:
-        return _tidy_text(text).take(positions)
-    if matches(text, _IDENTIFIER).any():
-        return _tidy_text(text).take(positions)
-
-    numbers = parse_numbers(pc.if_else(numeric, text, ""), options.decimal, cells.clues, name)
-    typed = pa.array(numbers, mask=np.isnan(numbers))
-    if (np.isnan(numbers) & ~blank).any():
-        plain = matches(text, r"[^.,]*") & matches(text, r"[^ '’]*") | np.isnan(numbers)
-        return pc.if_else(plain, _tidy_text(text), write_unambiguously(typed)).take(positions)
-    if matches(text, r"[+-]?\d+")[~blank].all():
-        typed = typed.cast(pa.int64(), safe=False)
-    return typed.take(positions)
+def _type_text(written: Column, name: str, cells: Cells, options: ReadOptions) -> Column:
+    text = unwrap(written)
+    blank = to_mask(pc.is_in(text.fill_null(""), pa.array(NO_NUMBER)))
+    filled = text.filter(~blank) if blank.any() else text
+    sample = filled.take(np.linspace(0, len(filled) - 1, min(len(filled), 1000), dtype=int))
+    if 20 * matches(sample, _NUMBER_LIKE).sum() <= len(sample) or matches(written, _IDENTIFIER).any():
+        return _tidy_text(text)
+    numbers = parse_numbers(text, options.decimal, cells.clues, name)
+    missing = np.isnan(numbers)
+    typed = pa.array(numbers, mask=missing)
+    if (missing & ~blank).any():
+        return pc.if_else(missing | matches(text, r"[-+\d]*"), _tidy_text(text), write_unambiguously(typed))
+    whole = ((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**53) | missing).all()
+    return typed.cast(pa.int64()) if whole else typed

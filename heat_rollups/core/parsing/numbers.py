@@ -34,9 +34,10 @@ def parse_numbers(
     if nothing does, `UserError` is raised, citing the column's `name`.
     """
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if is_text(kind) or pa.types.is_decimal(kind):
-        distinct, positions = split_distinct(column)
-        return _parse_text(distinct, decimal if is_text(kind) else ".", clues or DecimalClues(), name)[positions]
+    if pa.types.is_decimal(kind):  # by way of text, which gives the nearest float
+        return parse_numbers(column.cast(pa.string()), ".")
+    if is_text(kind):
+        return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.full(len(column), np.nan)
     return _finite(np.asarray(column.cast(pa.float64(), safe=False)))
@@ -64,12 +65,27 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
     return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
 
 
-def _parse_text(text: pa.Array, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
-    if (decimal or clues.seen or clues.usual) == ".":
-        try:
-            return _finite(np.asarray(pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())))
-        except pa.ArrowInvalid:
-            pass
+def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
+    """Most values are plain numbers with the expected mark; only the others are looked at closely."""
+    mark = decimal or clues.seen or clues.usual
+    plain = matches(text, rf"-?\d+(?:[{mark}]\d+)?")
+    others, positions = split_distinct(text.filter(~plain))
+    if not decimal and _fits(_tidy(others))[_OTHER[mark]][matches(others, ".*[.,].*")].any():
+        distinct, positions = split_distinct(text)  # the mark is in doubt, so every value has a say
+        return _parse_distinct(distinct, None, clues, name)[positions]
+    if not len(others):
+        return _cast(text, mark)
+    numbers = np.empty(len(text))
+    numbers[plain] = _cast(text.filter(plain), mark)
+    numbers[~plain] = _parse_distinct(others, mark, clues, name)[positions]
+    return numbers
+
+
+def _cast(plain: Column, mark: str) -> np.ndarray:
+    return _finite(np.asarray((pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast(pa.float64())))
+
+
+def _parse_distinct(text: pa.Array, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
     text = _tidy(text)
     fits = _fits(text)
     doubtful = matches(text, AMBIGUOUS)
@@ -79,12 +95,13 @@ def _parse_text(text: pa.Array, decimal: str | None, clues: DecimalClues, name: 
     numbers = np.full(len(text), np.nan)
     for mark, rows in fits.items():
         plain = pc.replace_substring_regex(text.filter(rows), f"[{_OTHER[mark]}{_SPACES}]", "")
-        numbers[rows] = np.asarray(pc.replace_substring(plain, ",", ".").cast(pa.float64()))
-    return _finite(numbers)
+        numbers[rows] = _cast(plain, mark)
+    return numbers
 
 
 def _tidy(text: pa.Array) -> pa.Array:
     text = pc.replace_substring_regex(unwrap(text), "^'", "")
+    text = pc.if_else(pc.match_substring_regex(text, "[０-９]"), pc.utf8_normalize(text, "NFKC"), text)
     text = pc.replace_substring_regex(text, r"^[−–-] ?", "-")
     return pc.replace_substring_regex(text, r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2")
 
@@ -94,7 +111,8 @@ def _fits(text: pa.Array) -> dict[str, np.ndarray]:
     fits = {}
     for mark, other in _OTHER.items():
         grouped = rf"[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}"
-        fits[mark] = matches(text, rf"[+-]?((\d+|{grouped})([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
+        ungrouped = rf"(\d+([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?"
+        fits[mark] = matches(text, rf"[+-]?({ungrouped}|({grouped})([{mark}]\d*)?)")
     return fits
 
 

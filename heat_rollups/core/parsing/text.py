@@ -1,5 +1,6 @@
 """Small vectorised steps on columns of text."""
 
+import unicodedata
 from typing import TypeAlias
 
 import numpy as np
@@ -35,10 +36,19 @@ def split_distinct(column: Column) -> tuple[pa.Array, np.ndarray]:
 
 def unwrap(text: Column) -> Column:
     """Without surrounding space, or the ="..." that keeps a spreadsheet from changing a value."""
-    text = pc.utf8_trim(text, " \t\r\n\u00a0\u202f\u200b\ufeff")
+    text = pc.utf8_trim(text, " \t\r\n\u00a0\u202f\u200b\ufeff\0")
     if pc.any(pc.starts_with(text, '="')).as_py():
         return pc.replace_substring_regex(text, r'^="(.*)"$', r"\1")
     return text
+
+
+def normalise(text: Column) -> Column:
+    """Names that look the same are the same, however their accents and spaces were typed."""
+    if pc.all(pc.string_is_ascii(text)).as_py() is not False:
+        return text
+    distinct, positions = split_distinct(text)
+    names = [unicodedata.normalize("NFC", name).replace("\u00a0", " ") for name in distinct.to_pylist()]
+    return pa.array(names, pa.string()).take(positions)
 
 
 def matches(text: Column, pattern: str) -> np.ndarray:

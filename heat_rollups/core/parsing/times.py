@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from heat_rollups.core.parsing.local_time import RowValues, localise
 from heat_rollups.core.parsing.spellings import DATE_ORDERS, read_text
 from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
-from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
 from heat_rollups.core.spans import ALWAYS, SECOND
 from heat_rollups.errors import UserError
 
@@ -87,6 +87,17 @@ def parse_times(
     return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets)
 
 
+def in_nanoseconds(timestamps: Column) -> Column:
+    """Times that nanoseconds cannot count, such as a database's 0001-01-01 and 9999-12-31, become null."""
+    unit = _NANOSECONDS[timestamps.type.unit]
+    low, high = ALWAYS.start // unit, ALWAYS.end // unit
+    counts = timestamps.cast(pa.int64())
+    parts = (np.asarray(chunk.drop_null()) for chunk in chunks_of(counts))
+    if any(len(part) and (part.min() < low or part.max() > high) for part in parts):
+        counts = pc.if_else(pc.and_(pc.greater_equal(counts, low), pc.less_equal(counts, high)), counts, None)
+    return (counts if unit == 1 else pc.multiply(counts, unit)).cast(pa.timestamp("ns", timestamps.type.tz))
+
+
 def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
     """The stamps and which are missing. Text is read once per distinct value, so it comes with rows' positions."""
     kind = column.type
@@ -100,10 +111,7 @@ def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.nda
     if pa.types.is_date(kind):
         column = column.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(column.type):
-        unit = _NANOSECONDS[column.type.unit]
-        counts = np.asarray(column.cast(pa.int64()).fill_null(0))
-        clock = counts * unit
-        clock[missing | (counts < ALWAYS.start // unit) | (counts > ALWAYS.end // unit)] = UNREAD
+        clock = np.array(in_nanoseconds(column).cast(pa.int64()).fill_null(UNREAD))
         offset = np.broadcast_to(np.int32(EPOCH if column.type.tz else NO_OFFSET), len(clock))
         return Stamps(clock, offset), missing, None
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):

@@ -1,0 +1,62 @@
+"""A file's key column as a dictionary that all its chunks share."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.connectors.files.cells import as_text
+from heat_rollups.connectors.files.formulas import unguard_formulas
+from heat_rollups.core.parsing.text import matches, normalise, to_mask
+from heat_rollups.core.tables import KEY_TYPE
+from heat_rollups.errors import UserError
+
+
+def repeat_key(key: str, count: int) -> pa.ChunkedArray:
+    names = normalise(pa.array([key.strip()]))
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), names, safe=False)])
+
+
+def read_keys(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Trimmed text, with "" for a missing key."""
+    if not len(column):
+        return pa.chunked_array([], KEY_TYPE)
+    encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).unify_dictionaries()
+    written = encoded.chunk(0).dictionary
+    names = normalise(unguard_formulas(as_text(written)).fill_null(""))
+    if (rounded := matches(names, r"\d[.,]\d+E\+\d\d")).any():
+        raise UserError(
+            f"The key {names.filter(rounded)[0]} has been rounded by a spreadsheet, so meters may be mixed up. "
+            f"Export the file again, with column {name!r} as text."
+        )
+    if matches(names, r"(\d+[.,]0+)?").all():  # whole numbers that have been floats on their way here
+        names = pc.replace_substring_regex(names, r"[.,]0+$", "")
+    if encoded.type == KEY_TYPE and not encoded.null_count and names.equals(written):
+        return encoded
+    merged = pa.concat_arrays([names, pa.array([""] if encoded.null_count else [], pa.string())]).dictionary_encode()
+    return _renumber(_indices(encoded).fill_null(len(names)), merged.indices, merged.dictionary)
+
+
+def find_missing_keys(keys: pa.ChunkedArray) -> np.ndarray:
+    """Row numbers."""
+    blank = keys.chunk(0).dictionary.index("").as_py() if keys.num_chunks else -1
+    return np.flatnonzero(to_mask(pc.equal(_indices(keys), blank))) if blank >= 0 else np.zeros(0, np.intp)
+
+
+def drop_unused_names(keys: pa.ChunkedArray) -> pa.ChunkedArray:
+    if not len(keys):
+        return pa.chunked_array([], KEY_TYPE)
+    names = keys.chunk(0).dictionary
+    used = np.zeros(len(names), bool)
+    used[np.asarray(_indices(keys).unique())] = True
+    if used.all():
+        return keys
+    return _renumber(_indices(keys), pa.array(np.cumsum(used) - 1, pa.int32()), names.filter(used))
+
+
+def _indices(keys: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk.indices.cast(pa.int32()) for chunk in keys.chunks])
+
+
+def _renumber(indices: pa.ChunkedArray, numbers: pa.Array, names: pa.Array) -> pa.ChunkedArray:
+    chunks = [pa.DictionaryArray.from_arrays(numbers.take(chunk), names, safe=False) for chunk in indices.chunks]
+    return pa.chunked_array(chunks)
