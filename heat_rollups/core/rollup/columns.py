@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from heat_rollups.core.rollup.choices import choose_method
+from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import as_floats
 from heat_rollups.errors import UserError
 
 Names = str | Sequence[Hashable] | None
 
 _SAMPLE_ROWS = 1000
+_NUMBER_WITH_UNIT = r"[$€£] ?-?[\d.,]+|-?[\d.,]+(?: [^\d\s]{1,5}3?|[%°€].?|(?i:[km]?wh?|m[3³]))"
 
 
 class Output(NamedTuple):
@@ -103,8 +105,11 @@ def _holds_amounts(column: pd.Series) -> bool:
     if column.dtype.kind in "iuf":
         return True
     sample = column.iloc[:: len(column) // _SAMPLE_ROWS + 1].dropna()
-    if pd.api.types.is_string_dtype(sample) and sample.astype("str").str.isdigit().all():
+    text = sample.astype("str")
+    if pd.api.types.is_string_dtype(sample) and text.str.isdigit().all():
         return False
+    if 2 * text.str.fullmatch(_NUMBER_WITH_UNIT).sum() > len(sample):
+        note(f"{column.name!r} is not rolled up: values like {text.iloc[0][:60]!r} are text. Remove their unit.")
     return bool(2 * np.isfinite(as_floats(sample, ".")).sum() > len(sample))
 
 

@@ -1,6 +1,7 @@
 """Sorting a table's rows into groups: one for each key and interval that has rows."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC
 from typing import Any
 
@@ -11,11 +12,15 @@ from numpy.typing import NDArray
 from heat_rollups.core.aggregates import Integers, group_starts
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
-from heat_rollups.core.rollup.ordering import is_sorted, stable_order
+from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
 from heat_rollups.core.spans import DAY, HOUR, Span
 from heat_rollups.core.windows import Interval, Windows, wall_times
 
 _FIRST_MONDAY = 4 * DAY
+
+
+class _Unsorted(Exception):
+    """Rows that were taken to be in order of date are not."""
 
 
 @dataclass(frozen=True)
@@ -79,31 +84,32 @@ class Groups:
         return self.rows.places(self.starts[:-1])
 
 
-def sort_rows(dates: Dates) -> Rows:
-    """The rows that have a readable date, by date. Rows with the same date stay in the table's order."""
-    rows = Rows(None, dates.ticks)
-    if is_sorted(rows.ticks) and dates.readable(np.append(rows.ticks[:1], rows.ticks[-1:])).all():
-        return rows
+def group_rows(dates: Dates, grid: Grid, keys: Integers | None) -> Groups:
+    """The rows that have a readable date, by key and then by date. Ties stay in the table's order."""
+    rows = Rows(None, dates.ticks, keys)
+    ends = np.append(rows.ticks[:1], rows.ticks[-1:])
+    # Most tables are in order already, and finding that out while grouping saves a pass over the dates.
+    if dates.offsets is None and len(ends) and ends[0] <= ends[1] and dates.readable(ends).all():
+        with suppress(_Unsorted):
+            return _split_by_key(_group_on_one_clock(rows, dates, grid))
+
     readable = dates.readable(rows.ticks)
     if not readable.all():
         rows = rows.reorder(np.flatnonzero(readable))
-    return rows.reorder(stable_order(rows.ticks))
-
-
-def group_rows(rows: Rows, dates: Dates, grid: Grid, keys: Integers | None) -> Groups:
-    """Groups by key, then by interval. `rows` are sorted by date, and `keys` number every row of the table."""
-    if keys is not None:
-        rows = replace(rows, keys=rows.pick(keys))
+    rows = rows.reorder(stable_order(rows.ticks))
     if not len(rows.ticks):
         return Groups(rows, np.zeros(1, dtype=np.int64), rows.ticks, rows.ticks)
     if dates.offsets is not None:
         return _group_on_own_clocks(rows, dates, rows.pick(dates.offsets), grid)
-    groups = _group_on_one_clock(rows, dates, grid)
-    if rows.keys is None:
+    return _split_by_key(_group_on_one_clock(rows, dates, grid))
+
+
+def _split_by_key(groups: Groups) -> Groups:
+    if groups.rows.keys is None:
         return groups
-    order = stable_order(rows.keys)
+    order = stable_order(groups.rows.keys)
     intervals = np.repeat(np.arange(len(groups.opens)), np.diff(groups.starts))
-    rows, intervals = rows.reorder(order), intervals if order is None else intervals[order]
+    rows, intervals = groups.rows.reorder(order), intervals if order is None else intervals[order]
     starts = group_starts(intervals, np.asarray(rows.keys))
     chosen = intervals[starts[:-1]]
     return Groups(rows, starts, groups.opens[chosen], groups.closes[chosen])
@@ -119,13 +125,17 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
         windows = Windows(grid.interval, dates.zone, int(wall_times(np.array([first]), dates.zone)[0]))
     if grid.interval.months or (last - first) // grid.interval.length < len(rows.ticks):
         edges = windows.edges(Span(first - grid.stamped_end, last + 1))
-    else:
+    elif is_sorted(rows.ticks):
         edges = windows.edges_around(rows.ticks * dates.tick - grid.stamped_end)
+    else:
+        raise _Unsorted
     if not grid.rounded:
         # The first date may be in the second showing of an autumn hour, where `windows` takes the first.
         edges[np.searchsorted(edges, first, side="right") - 1] = first
     # The edges are turned into the column's unit, since there are usually far fewer of them than rows.
-    bounds = np.searchsorted(rows.ticks, -((-edges - grid.stamped_end) // dates.tick))
+    bounds = locate_if_sorted(rows.ticks, -((-edges - grid.stamped_end) // dates.tick))
+    if bounds is None:
+        raise _Unsorted
     filled = np.flatnonzero(bounds[1:] > bounds[:-1])
     return Groups(rows, np.append(bounds[filled], len(rows.ticks)), edges[filled], edges[filled + 1])
 

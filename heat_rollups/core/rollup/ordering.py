@@ -29,5 +29,22 @@ def stable_order(values: Integers) -> Integers | None:
 
 
 def is_sorted(values: Integers) -> bool:
-    pieces = [values[start : start + _PIECE_ROWS + 1] for start in range(0, len(values), _PIECE_ROWS)]
-    return not any(map_threaded(lambda piece: (piece[1:] < piece[:-1]).any(), pieces))
+    return locate_if_sorted(values, values[:0]) is not None
+
+
+def locate_if_sorted(values: Integers, edges: Integers) -> Integers | None:
+    """`np.searchsorted(values, edges)` for rising edges, or None if the values turn out not to be sorted.
+
+    Checking a piece brings it into the processor's cache, which makes the search in it nearly free.
+    """
+    starts = range(0, max(len(values), 1), _PIECE_ROWS)
+    cuts = [0, *np.searchsorted(edges, values[_PIECE_ROWS::_PIECE_ROWS], side="right"), len(edges)]
+
+    def locate(number: int) -> Integers | None:
+        piece = values[starts[number] : starts[number] + _PIECE_ROWS + 1]
+        if (piece[1:] < piece[:-1]).any():
+            return None
+        return starts[number] + np.searchsorted(piece, edges[cuts[number] : cuts[number + 1]])
+
+    found = [rows for rows in map_threaded(locate, range(len(starts))) if rows is not None]
+    return np.concatenate(found) if len(found) == len(starts) else None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from heat_rollups.core.aggregates import Integers
 from heat_rollups.core.threads import map_threaded
 
-PIECE_ROWS = 2**17  # Small enough to stay in the processor's cache from one pass over it to the next.
+PIECE_ROWS = 2**18  # Small enough to stay in the processor's cache from one pass over it to the next.
 
 
 def reduce_in_pieces(

@@ -10,7 +10,7 @@ import pandas as pd
 from heat_rollups.core.rollup.choices import WEEKDAYS, choose, choose_interval, choose_method
 from heat_rollups.core.rollup.columns import Names, Output, find_column, find_columns, find_date_column, plan_outputs
 from heat_rollups.core.rollup.dates import Dates, find_zone, read_dates
-from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows, sort_rows
+from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows
 from heat_rollups.core.rollup.notes import counted, note
 from heat_rollups.core.rollup.number_methods import reduce_numbers
 from heat_rollups.core.rollup.numbers import keep_valid, read_numbers
@@ -80,9 +80,8 @@ def rollup(
 
     keys = frame.groupby(key_columns, dropna=False).ngroup().to_numpy(np.int64) if key_columns else None
     dates = read_dates(frame[date_column], find_zone(timezone), persist_ts, grid.stamped_end, date_order, keys)
-    rows = sort_rows(dates)
-    _account_for_skipped(frame[date_column], dates, rows)
-    groups = group_rows(rows, dates, grid, keys)
+    groups = group_rows(dates, grid, keys)
+    _account_for_skipped(frame[date_column], dates, groups.rows)
     _check_series_are_apart(frame, groups.rows, outputs, fixed)
 
     needing_numbers = [source for _, source, method in outputs if method and method not in OF_VALUES]

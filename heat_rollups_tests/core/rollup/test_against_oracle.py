@@ -34,6 +34,7 @@ def random_rows(interval, values, keyed):
 @pytest.mark.parametrize("interval", oracle.MINUTES)
 def test_every_interval_and_method_matches_the_oracle(interval, round_time, setting, monkeypatch):
     monkeypatch.setattr("heat_rollups.core.rollup.pieces.PIECE_ROWS", 40)
+    monkeypatch.setattr("heat_rollups.core.rollup.ordering._PIECE_ROWS", 30)
     zone, keyed, values = SETTINGS[setting]
     rows = random_rows(interval, values, keyed)
     frame = pd.DataFrame(rows, columns=["time", "key", "value"])

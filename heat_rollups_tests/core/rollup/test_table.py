@@ -71,6 +71,12 @@ def test_identifiers_are_not_averaged_by_default(frame):
     assert result.loc[0, ["meter_id", "serial", "state"]].tolist() == [8, "008", 2]
 
 
+@pytest.mark.parametrize("cell", ["12.5 kWh", "12,5kWh", "$12", "70°C"])
+def test_a_column_with_units_in_its_cells_is_not_passed_over_in_silence(frame, caplog, cell):
+    rollup(frame.assign(v2=cell))
+    assert f"'v2' is not rolled up: values like '{cell}' are text" in caplog.text
+
+
 def test_the_input_is_left_alone_and_not_shared(frame):
     frame = frame.sort_values("time")
     before = frame.copy()
