@@ -177,7 +177,8 @@ class _Body:
     def _check_quotes(self, table: pa.Table) -> pa.Table:
         """Refuses a cell that holds whole rows, and removes the quotes that Arrow leaves after `, `."""
         mark = re.escape(self.delimiter).replace("\\\t", "\t")
-        whole_row = rf"[\r\n]([^\r\n{mark}]*{mark}){{{min(max(len(self.names) - 1, 1), 100)}}}"
+        cell_and_mark = rf"[^\r\n{mark}]*{mark}"
+        whole_row = rf"[\r\n](({cell_and_mark}){{{min(max(len(self.names) - 1, 2), 100)}}}|{cell_and_mark}.*\n$)"
         columns = []
         for column in table.columns:
             for cell in islice(column.filter(pc.match_substring_regex(column, whole_row)), 1):

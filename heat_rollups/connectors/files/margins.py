@@ -12,6 +12,7 @@ Row = Sequence[str]
 
 MARGIN_ROWS = 100
 _DATE = re.compile(rf"{DATE}|^\d{{10}}(\d{{3}})*$")
+_TIME = re.compile(r"\d:\d\d|^\d{10}(\d{3})*$")
 _NUMBER = re.compile(r"[-+(]?\d[\d.,:' ]*\)?")
 _SUMMARY = re.compile(
     r"(grand )?(totals?|totaal|totalt|sum|summe|summa|gesamt|i alt|average|mean|mittelwert|min|max|count)\b[ :\w]*",
@@ -46,10 +47,9 @@ def find_header(rows: Sequence[Row]) -> int | None:
 def name_columns(header: Row, width: int) -> list[str]:
     """Trimmed names, each different from the others."""
     check_shape(0, width)
-    if any(_DATE.search(cell) for cell in header[:2]) and not any(map(is_time_name, header)):
-        first = next(cell for cell in header[:2] if _DATE.search(cell))
-        if _DATE.match(first.strip()):
-            raise UserError(f"The first row holds data ({first}). Add a row of column names above it.")
+    dates = [cell for cell in header[:2] if _DATE.match(cell.strip())]
+    if dates and not any(map(is_time_name, header)):
+        raise UserError(f"The first row holds data ({dates[0]}). Add a row of column names above it.")
     names: dict[str, None] = {}
     for position in range(width):
         name = " ".join(header[position].strip("\ufeff").split()) if position < len(header) else ""
@@ -66,26 +66,24 @@ def unnamed(position: int) -> str:
 
 def count_unit_rows(rows: Sequence[Row]) -> int:
     """How many of the rows below the header hold units or a rule, where the others have dates."""
-    for position, row in enumerate(rows[:4]):
-        if _has_value(row):
-            return position if _has_date(row) else 0
-    return 0
+    if _find_date_column(rows[:MARGIN_ROWS]) is None:
+        return 0
+    return next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
 
 
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row]) -> int:
     """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows."""
-    dated = 2 * sum(map(_has_date, head)) >= sum(map(_has_value, head)) > 0
     extent = max(map(_extent, head), default=0)
-    date_columns = Counter(position for row in head for position, cell in enumerate(row) if _DATE.match(cell.strip()))
-    date_column = date_columns.most_common(1)[0][0] if dated and date_columns else None
+    date_column = _find_date_column(head)
+    dated = date_column is not None
 
     def is_note(row: Row, set_off: bool) -> bool:
         cells = _cells(row)
         if not cells or _is_comment(row):
             return True
-        if date_column is not None and date_column < len(row) and _DATE.match(row[date_column].strip()):
+        if date_column is not None and date_column < len(row) and _is_date(row[date_column]):
             return False
-        if _SUMMARY.fullmatch(cells[0]) and (dated or set_off or re.match("(grand )?total", cells[0], re.I)):
+        if _SUMMARY.fullmatch(cells[0]) and (dated or re.match("(grand )?total", cells[0], re.I)):
             return True
         if dated and set_off and not (_has_value(row) and _extent(row) == extent > 2):
             return True
@@ -100,6 +98,17 @@ def count_footer_rows(head: Sequence[Row], tail: Sequence[Row]) -> int:
     while first_empty and is_note(tail[first_empty - 1], set_off=False):
         first_empty -= 1
     return len(tail) - first_empty
+
+
+def _find_date_column(rows: Sequence[Row]) -> int | None:
+    """Where a series of readings has its times. None for other tables, such as a list with installation dates."""
+    timed = (row for row in rows if row and (_is_date(row[0]) or any(map(_TIME.search, row))))
+    columns = Counter(position for row in timed for position, cell in enumerate(row) if _is_date(cell))
+    return next((column for column, count in columns.most_common(1) if 2 * count >= sum(map(_has_value, rows))), None)
+
+
+def _is_date(cell: str) -> bool:
+    return bool(_DATE.match(cell.strip()) or _DATE.match(cell.partition(" ")[2]))  # perhaps after a weekday
 
 
 def _cells(row: Row) -> list[str]:

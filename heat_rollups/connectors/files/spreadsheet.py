@@ -1,8 +1,11 @@
 """Workbooks. Cells become text, so that a sheet is read by the same rules as its CSV."""
 
+import re
 import zipfile
+import zlib
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, cell_text, text_table
 from heat_rollups.connectors.files.columns import list_names, match_column
@@ -17,28 +20,41 @@ from heat_rollups.connectors.files.margins import (
 from heat_rollups.errors import UserError
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked; a full sheet of readings is a quarter of that
+MAX_SHEET_CELLS = 50_000_000
 
 
 def open_spreadsheet(content: Content, sheet: str | None) -> Cells:
     try:
         with content.open() as file:
             if content.read(0, 2) == b"PK":
-                unpacked = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                check_size(unpacked, min(MAX_WORKBOOK_BYTES, unpacked_limit(content.size)))
+                _check_archive(zipfile.ZipFile(file), content.size)
             check_size(content.size, MAX_WORKBOOK_BYTES)
             file.seek(0)
             values = _read_sheet(CalamineWorkbook.from_filelike(file), sheet)
     except PasswordError as error:
         raise UserError("The workbook has a password. Save it without one.") from error
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise UserError(f"This is not a sound workbook ({error}). Unpack it if it is a zip archive.") from error
     rows = [[cell_text(value) for value in row] for row in values]
     header = find_header(rows[: MARGIN_ROWS + HEAD_ROWS])
     if header is None:
         raise UserError("The sheet is empty.")
-    body = rows[header + 1 + count_unit_rows(rows[header + 1 : header + 5]) :]
+    body = rows[header + 1 + count_unit_rows(rows[header + 1 : header + MARGIN_ROWS]) :]
     del body[len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:]) :]
     return Cells.of(text_table(name_columns(rows[header], len(rows[header])), [row for row in body if any(row)]))
+
+
+def _check_archive(archive: zipfile.ZipFile, size: int) -> None:
+    check_size(sum(member.file_size for member in archive.infolist()), min(MAX_WORKBOOK_BYTES, unpacked_limit(size)))
+    # A sheet is loaded as one rectangle, so a stray value in a far corner would use up all memory.
+    for name in archive.namelist():
+        with archive.open(name) as member:
+            corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
+        if corner and xl_cell_to_rowcol(f"{corner[1].decode()}1")[1] * int(corner[2]) > MAX_SHEET_CELLS:
+            raise UserError(
+                f"A sheet reaches to cell {(corner[1] + corner[2]).decode()}, past the limit of {MAX_SHEET_CELLS:,} "
+                "cells. Delete the unused rows and columns, or save it as CSV."
+            )
 
 
 def _read_sheet(workbook: CalamineWorkbook, wanted: str | None) -> list[list]:
@@ -48,9 +64,9 @@ def _read_sheet(workbook: CalamineWorkbook, wanted: str | None) -> list[list]:
         name = match_column(names, wanted)
         if name is None:
             raise UserError(f"There is no sheet {wanted!r}. The sheets are {list_names(names)}.")
-        return workbook.get_sheet_by_name(name).to_python()
-    shown = (workbook.get_sheet_by_name(sheet.name) for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible)
-    filled = [sheet for sheet in shown if sheet.height]
+        return workbook.get_sheet_by_name(name, load_merged_cells=False).to_python()
+    shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    filled = [sheet for name in shown if (sheet := workbook.get_sheet_by_name(name, load_merged_cells=False)).height]
     tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled  # a note is not data
     if len(tables) > 1:
         raise UserError(f"Several sheets hold data: {list_names([sheet.name for sheet in tables])}. Pass --sheet NAME.")

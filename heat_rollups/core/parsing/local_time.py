@@ -74,10 +74,15 @@ def _oldest_first(rows: np.ndarray, clock: np.ndarray, keys_of: RowValues, risin
     """`rows` by key, and within a key in the order in which they were probably taken."""
     rows = rows[np.argsort(keys_of(rows), kind="stable")]
     keys = keys_of(rows)
-    same_key = keys[1:] == keys[:-1]
-    steps = np.diff(clock[rows])[same_key]
-    forward, backward = int((steps > 0).sum()), int((steps < 0).sum())
-    series = len(rows) - int(same_key.sum())
-    if min(forward, backward) > series + (forward + backward) / 5:  # shuffled: only the values can tell
-        return rows[np.lexsort((rising_of(rows), clock[rows], keys))]
-    return rows[::-1] if backward > forward else rows
+    new_key = np.r_[True, keys[1:] != keys[:-1]]
+    series = np.cumsum(new_key) - 1
+    steps = np.where(new_key, 0, np.sign(np.diff(clock[rows], prepend=0)))
+    forward, backward = np.bincount(series, steps > 0), np.bincount(series, steps < 0)
+    # The change of clocks is one step against the direction. Many more mean shuffled rows: only values can tell.
+    shuffled = np.minimum(forward, backward) > 1 + (forward + backward) / 5
+    trend = np.where(forward == backward, steps.sum(), forward - backward)
+    places = np.where(trend[series] < 0, -rows, rows)
+    if not shuffled.any():
+        return rows[np.lexsort((places, series))]
+    by_value = shuffled[series]
+    return rows[np.lexsort((places, np.where(by_value, rising_of(rows), 0), clock[rows] * by_value, series))]

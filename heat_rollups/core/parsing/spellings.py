@@ -146,7 +146,8 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | 
     first, middle, last = (_integers(part[name]) for name in ("first", "middle", "last"))
     first_named, middle_named = _named_months(part["first"]), _named_months(part["middle"])
     last_digits = np.asarray(pc.binary_length(part["last"]))
-    year_first = (first > 31) & (last_digits <= 2)
+    full_year_first = np.asarray(pc.binary_length(part["first"])) == 4
+    year_first = ((first > 31) | full_year_first) & (first > 0) & (last_digits <= 2)
     open_order = (first > 0) & (middle > 0) & ~year_first & np.isin(last_digits, (2, 4))
     if open_order.any() and not date_order:
         columns = (first[open_order], middle[open_order], last[open_order])
@@ -159,11 +160,11 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | 
     month_first = (first_named > 0) | (open_order & (date_order == "month-first"))
 
     year = np.where(year_first, first, np.where(np.isin(last_digits, (2, 4)), last, 100))
-    year = np.where(year < 100, year + np.where(year < 70, 2000, 1900), year)
+    year = np.where((year < 100) & ~(year_first & full_year_first), year + np.where(year < 70, 2000, 1900), year)
     month = np.where(month_first, first + first_named, middle + middle_named)
     dates = midnights(year, month, np.where(year_first, last, np.where(month_first, middle, first)))
-    swapped = open_order & (month > 12) & (np.minimum(first, middle) <= 12)
-    if 2 * swapped.sum() > len(dates) or (swapped.any() and len(np.unique(month[swapped])) > 1):
+    swapped = open_order & (month > 12) & (month <= 31) & (np.minimum(first, middle) <= 12)
+    if swapped.sum() > (open_order & (np.maximum(first, middle) > 12) & (dates != UNREAD)).sum():
         raise UserError(f"'{written.filter(swapped)[0]}' is not a {date_order} date. Check --date-order.")
     return dates
 

@@ -111,7 +111,7 @@ def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.nda
     if pa.types.is_date(kind):
         column = column.cast(pa.timestamp("ms"))
     if pa.types.is_timestamp(column.type):
-        clock = np.array(in_nanoseconds(column).cast(pa.int64()).fill_null(UNREAD))
+        clock = np.require(np.asarray(in_nanoseconds(column).cast(pa.int64()).fill_null(UNREAD)), requirements="W")
         offset = np.broadcast_to(np.int32(EPOCH if column.type.tz else NO_OFFSET), len(clock))
         return Stamps(clock, offset), missing, None
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
