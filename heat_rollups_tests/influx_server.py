@@ -134,6 +134,24 @@ class Influx:
     def bucket_id(self, bucket):
         return self.client.call("GET", "/api/v2/buckets", {"name": bucket})["buckets"][0]["id"]
 
+    @contextmanager
+    def reader(self, buckets):
+        """The environment of credentials that may read these buckets, and do nothing else."""
+        if self.client.major == 2:
+            org = self.client.call("GET", "/api/v2/orgs", {"org": self.connection.org})["orgs"][0]["id"]
+            places = [{"type": "buckets", "id": self.bucket_id(bucket), "orgID": org} for bucket in buckets]
+            grant = {"orgID": org, "permissions": [{"action": "read", "resource": place} for place in places]}
+            made = self.client.call("POST", "/api/v2/authorizations", body=grant)
+            yield {"INFLUXDB_TOKEN": made["token"]}
+            self.client.call("DELETE", f"/api/v2/authorizations/{made['id']}")
+        else:
+            user, password = self.name("reader"), secrets.token_hex(12)
+            self.client.query(None, f"CREATE USER {user} WITH PASSWORD '{password}'")
+            for bucket in buckets:
+                self.client.query(None, f"GRANT READ ON {identifier(bucket)} TO {user}")
+            yield {"INFLUXDB_USERNAME": user, "INFLUXDB_PASSWORD": password}
+            self.client.query(None, f"DROP USER {user}")
+
     def write(self, bucket, *lines):
         self.client.write(bucket, lines)
 

@@ -53,5 +53,8 @@ class Graph:
         if step.name in self.steps:
             raise UserError(f"two assets would be named `{step.name}`; rename a measurement or a metric")
         self.steps[step.name] = step
-        # PUBLISH: where `target` is set, add the step that publishes `step` here.
+        if target:
+            from heat_rollups.pipeline.publish import PublishStep
+
+            self._add(PublishStep(step, target))
         return step

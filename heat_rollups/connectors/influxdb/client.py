@@ -76,6 +76,10 @@ class InfluxClient:
     def query(self, bucket: str | None, statement: str) -> list[Series]:
         return self.query_with(bucket, statement, decode_series)
 
+    def execute(self, bucket: str, statement: str) -> None:
+        """A statement without a result, to which 2.x answers with nothing at all."""
+        self.query_with(bucket, statement, lambda body: body and decode_series(body))
+
     def query_numbers(self, bucket: str, statement: str, width: int) -> Numbers:
         return self.query_with(bucket, statement, lambda body: decode_numbers(body, width))
 
@@ -94,6 +98,14 @@ class InfluxClient:
         """Returns once the server has taken every line. After a failure, some of them may have been written."""
         for start in range(0, len(lines), LINES_PER_WRITE):
             self._write_batch(bucket, lines[start : start + LINES_PER_WRITE])
+
+    def require_write_access(self, bucket: str) -> None:
+        """Writes nothing: the server weighs the credentials before it finds that the request has no points."""
+        try:
+            self._write_batch(bucket, [""] * 2)
+        except RefusedError as refusal:
+            if refusal.status != 400:
+                raise
 
     def _write_batch(self, bucket: str, lines: Sequence[str]) -> None:
         def confirm(response: BaseHTTPResponse) -> None:

@@ -36,7 +36,9 @@ class InfluxSource:
         self.key_tag = key_tag
         self.fields = list(fields)
         self._columns = list(dict.fromkeys([*fields, *optional_fields]))
-        self._label = f"measurement {measurement!r} in bucket {bucket!r}"
+
+    def __str__(self) -> str:
+        return f"measurement {self.measurement!r} in bucket {self.bucket!r}"
 
     def read(self, span: Span) -> pa.Table:
         answer = self._select(field_list(self._columns), len(self._columns), f"WHERE {during(span)} GROUP BY *")
@@ -88,14 +90,14 @@ class InfluxSource:
         if not measurements:
             return False
         if self.measurement not in measurements:
-            raise UserError(f"InfluxDB has no {self._label}. It has: {list_names(measurements)}.")
+            raise UserError(f"InfluxDB has no {self}. It has: {list_names(measurements)}.")
         tags = catalog.tag_names(self.client, self.bucket, self.measurement)
         if self.key_tag not in tags:
-            raise UserError(f"{self._label} has no tag {self.key_tag!r}. Set key to one of: {list_names(tags)}.")
+            raise UserError(f"{self} has no tag {self.key_tag!r}. Set key to one of: {list_names(tags)}.")
         fields = catalog.field_types(self.client, self.bucket, self.measurement)
         missing = [name for name in self.fields if name not in fields]
         if missing and (every_field or missing == self.fields):
-            raise UserError(f"{self._label} has no field {list_names(missing)}. It has: {list_names(fields)}.")
+            raise UserError(f"{self} has no field {list_names(missing)}. It has: {list_names(fields)}.")
         return True
 
     def _select(self, columns: str, width: int, clauses: str) -> Numbers:
@@ -108,8 +110,8 @@ class InfluxSource:
             if self.key_tag not in tags:
                 self.check_names()
                 raise UserError(
-                    f"{self._label} has a point at {_utc(answer.times[sum(answer.lengths[:chunk])])} without the tag "
-                    f"{self.key_tag!r} ({_describe(tags)}), so its meter is unknown. Delete it or write it with the tag."
+                    f"{self} has a point at {_utc(answer.times[sum(answer.lengths[:chunk])])} without the tag "
+                    f"{self.key_tag!r} ({_describe(tags)}), so its meter is unknown. Delete that point."
                 )
         return [tags[self.key_tag] for tags in answer.tags]
 
@@ -127,7 +129,7 @@ class InfluxSource:
                 rows = order[(np.cumsum(opens) == clashes[0] + 1) & ~np.isnan(values)]
                 first, second = np.searchsorted(np.cumsum(answer.lengths), rows[:2], side="right")
                 raise UserError(
-                    f"two series of {self._label} both hold {name!r} for one meter at {_utc(answer.times[rows[0]])}: "
+                    f"two series of {self} both hold {name!r} for one meter at {_utc(answer.times[rows[0]])}: "
                     f"{_describe(answer.tags[first])} and {_describe(answer.tags[second])}. "
                     "Delete the wrong one, or set key to a tag that tells them apart."
                 )

@@ -1,0 +1,82 @@
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from heat_rollups.errors import UserError
+
+if TYPE_CHECKING:
+    from heat_rollups.connectors.influxdb.source import InfluxSource
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.publish import PublishStep
+
+
+def run(
+    create: Annotated[
+        bool, typer.Option("--create-buckets", help="Create missing output buckets without asking.")
+    ] = False,
+) -> None:
+    """Check the configuration against the InfluxDB server."""
+    from heat_rollups.connectors.influxdb import catalog
+    from heat_rollups.connectors.influxdb.client import InfluxClient
+    from heat_rollups.connectors.influxdb.source import InfluxSource
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.publish import PublishStep
+    from heat_rollups.pipeline.raw import RawStep
+
+    project = Project.open()
+    graph, connection = project.graph, project.config.influxdb
+    if connection is None:
+        print("ok       the configuration is valid; it names no InfluxDB server")
+        return
+    client = InfluxClient(connection.model_copy(update={"retries": 0}))
+    catalog.databases(client)
+    print(f"ok       InfluxDB {client.version} at {connection.url}")
+    sources = [raw.source for raw in graph.of_kind(RawStep) if raw.pulled]
+    checks = [partial(_check_source, project, source) for source in sources if isinstance(source, InfluxSource)]
+    checks += [partial(_check_target, step, create) for step in graph.of_kind(PublishStep)]
+    if problems := sum(not _passes(check) for check in checks):
+        raise UserError(f"{problems} of {len(checks)} checks found a problem")
+
+
+def _passes(check: Callable[[], str]) -> bool:
+    try:
+        print(f"ok       {check()}", flush=True)
+    except UserError as error:
+        print(f"problem  {error}", flush=True)
+        return False
+    return True
+
+
+def _check_source(project: "Project", source: "InfluxSource") -> str:
+    earliest = source.earliest() if source.check_names(every_field=True) else None
+    held = "it has no readings yet" if earliest is None else f"readings from {project.show(earliest)}"
+    return f"reads {source}: {held}, kept {_how_long(source.retention())}"
+
+
+def _check_target(step: "PublishStep", create: bool) -> str:
+    from heat_rollups.connectors.influxdb import catalog
+
+    client, bucket = step.sink.client, step.sink.bucket
+    created = False
+    if not catalog.find_policy(client, bucket):
+        question = f"There is no bucket {bucket!r} to publish to. Create it, keeping its points for ever?"
+        if not (create or (sys.stdin.isatty() and typer.confirm(question, err=True))):
+            raise UserError(
+                f"InfluxDB has no bucket {bucket!r} to publish to that these credentials can read. It has: "
+                f"{catalog.list_names(catalog.buckets(client))}. `heat-rollups check --create-buckets` creates it."
+            )
+        catalog.create_bucket(client, bucket)
+        created = True
+    client.require_write_access(bucket)
+    step.require_free()
+    kept = f"{'created, ' if created else ''}kept {_how_long(catalog.retention(client, bucket))}"
+    return f"publishes {step.inputs[0].name} to {step.sink}: {kept}"
+
+
+def _how_long(retention: int | None) -> str:
+    from heat_rollups.config.fields import format_duration
+
+    return f"for {format_duration(retention)}" if retention else "for ever"
