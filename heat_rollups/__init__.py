@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-_HOMES: dict[str, str] = {"rollup": "heat_rollups.core.rollup.table"}
+_HOMES: dict[str, str] = {
+    "metric": "heat_rollups.pipeline.metrics.declare",
+    "rollup": "heat_rollups.core.rollup.table",
+    "read": "heat_rollups.pipeline.frames",
+}
 
 __all__ = list(_HOMES)
 

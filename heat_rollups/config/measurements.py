@@ -51,8 +51,16 @@ class Counter(Validity):
 
 
 class Gauge(Validity):
-    field: str
+    field: str = ""
+    difference: tuple[Name, Name] | None = None  # in place of a field: one gauge minus another
     count: Name | None = None
+    weight: Name = "count"  # or "time", or a counter's name
+
+    @model_validator(mode="after")
+    def _check_origin(self) -> Self:
+        if bool(self.field) == bool(self.difference):
+            raise ValueError('give it either a `field`, or the `difference` of two other gauges, as in ["a", "b"]')
+        return self
 
 
 class WindowedField(Validity):
@@ -97,7 +105,7 @@ class CascadeMeasurement(_Measurement):
     @property
     def field_names(self) -> tuple[str, ...]:
         fields = [counter.field for counter in self.counters.values()] + [gauge.field for gauge in self.gauges.values()]
-        return tuple(dict.fromkeys(fields))
+        return tuple(dict.fromkeys(filter(None, fields)))
 
     @model_validator(mode="after")
     def _check_offsets_and_names(self) -> Self:
@@ -109,6 +117,18 @@ class CascadeMeasurement(_Measurement):
         for name, uses in Tally([*self.counters, *self.gauges, *counts, "reading_count", "final", self.key]).items():
             if uses > 1:
                 raise ValueError(f"`{name}` names two things; give each counter, gauge and `count` its own name")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gauges(self) -> Self:
+        weights = ["count", "time", *self.counters]
+        measured = [name for name, gauge in self.gauges.items() if gauge.field]
+        for name, gauge in self.gauges.items():
+            if weights.count(gauge.weight) != 1 and "weight" in gauge.model_fields_set:
+                choices = ", ".join(weight for weight in weights if weights.count(weight) == 1)
+                raise ValueError(f"gauge `{name}` cannot be weighted by `{gauge.weight}`; choose among {choices}")
+            if not set(gauge.difference or ()) <= set(measured):
+                raise ValueError(f"the `difference` of `{name}` must name two of the gauges {', '.join(measured)}")
         return self
 
 

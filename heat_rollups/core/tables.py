@@ -56,6 +56,13 @@ def keyed_table(time: np.ndarray, codes: np.ndarray, names: pa.Array, columns: M
     return pa.table({"time": time.astype(np.int64, copy=False), "key": key, **columns})
 
 
+def with_columns(table: pa.Table | pa.RecordBatch, columns: Mapping[str, np.ndarray]) -> Any:
+    """The same kind of table, with those of these columns that it has replaced."""
+    for name in columns.keys() & set(table.schema.names):
+        table = table.set_column(table.schema.get_field_index(name), name, pa.array(columns[name]))
+    return table
+
+
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
     """The tables end to end, without copying. A column that some lack is null there, which `values` reads as NaN."""
     return pa.concat_tables(tables, promote_options="permissive") if tables else NO_ROWS

@@ -14,6 +14,7 @@ from heat_rollups.core.tables import key_codes, keyed_table, narrowed, values
 
 class GaugeColumns(Model):
     count: str
+    weight: str = "count"
 
 
 class TierColumns(Model):
@@ -23,7 +24,8 @@ class TierColumns(Model):
     @classmethod
     def of(cls, measurement: CascadeMeasurement) -> Self:
         gauges = {
-            name: GaugeColumns(count=gauge.count or f"{name}_count") for name, gauge in measurement.gauges.items()
+            name: GaugeColumns(count=gauge.count or f"{name}_count", weight=gauge.weight)
+            for name, gauge in measurement.gauges.items()
         }
         return cls(counters=tuple(measurement.counters), gauges=gauges)
 
@@ -38,6 +40,11 @@ class TierColumns(Model):
         for gauge, columns in self.gauges.items():
             names += [f"{gauge}_{part}" for part in ("mean", "min", "max")] + [columns.count]
         return [*names, "reading_count", "final", *(f"{counter}_peak" for counter in self.counters)]
+
+    def stored(self) -> list[str]:
+        """All that the merge needs."""
+        weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
+        return [*self.shown(), *(f"{counter}_step" for counter in self.counters), *weights, "event_count"]
 
 
 _COUNTER_MERGES = {
@@ -76,7 +83,15 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
         covered = aggregates.total(column(columns.coverage(counter)) * seconds, starts)
         merged[columns.coverage(counter)] = covered / (np.diff(edges) // SECOND)[window[leading]]
     for gauge, named in columns.gauges.items():
-        merged[f"{gauge}_mean"] = aggregates.weighted_mean(column(f"{gauge}_mean"), column(named.count), starts)
+        means = column(f"{gauge}_mean")
+        merged[f"{gauge}_mean"] = aggregates.weighted_mean(means, column(named.count), starts)
+        if named.weight != "count":
+            # Counts stand in where nothing has weight, and where a row was built before the gauge was weighted.
+            weights = column(f"{gauge}_weight")
+            known = aggregates.every(~np.isnan(weights), starts)
+            weight = merged[f"{gauge}_weight"] = np.where(known, aggregates.total(weights, starts), np.nan)
+            weighted = aggregates.weighted_mean(means, weights, starts)
+            merged[f"{gauge}_mean"] = np.where(weight > 0, weighted, merged[f"{gauge}_mean"])
         merged[f"{gauge}_min"] = aggregates.minimum(column(f"{gauge}_min"), starts)
         merged[f"{gauge}_max"] = aggregates.maximum(column(f"{gauge}_max"), starts)
         merged[named.count] = count(named.count)

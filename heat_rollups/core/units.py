@@ -25,6 +25,11 @@ def same_unit(one: str, other: str) -> bool:
     return _spelling(one) == _spelling(other)
 
 
+def convertible(source: str, target: str) -> bool:
+    quantities = {_SIZES.get(_spelling(name), (_spelling(name), 1))[0] for name in (source, target)}
+    return len(quantities) == 1
+
+
 def factor(source: str, target: str) -> Fraction:
     """How many `target` units one `source` unit is. Letter case does not matter: there are no milli-units here."""
     if same_unit(source, target):

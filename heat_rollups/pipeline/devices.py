@@ -1,6 +1,7 @@
 """The optional devices.csv: a row for each meter, with any attributes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,21 +45,7 @@ class Devices:
 def load_devices(root: Path, key_columns: dict[str, str]) -> dict[str, Devices]:
     """For each measurement, the rows that have a value in its key column."""
     devices = dict.fromkeys(key_columns, Devices([], pa.table({})))
-    path = root / DEVICES_FILE
-    if not path.is_file() or not path.stat().st_size:
-        return devices
-    from heat_rollups.connectors.files.columns import match_column
-    from heat_rollups.connectors.files.table import read_table
-
-    table = read_table(path, text_columns=[*key_columns.values(), "key"])
-    found = {
-        measurement: column
-        for measurement, key in key_columns.items()
-        if (column := match_column(table.column_names, key) or match_column(table.column_names, "key"))
-    }
-    if not found:
-        wanted = " or ".join(dict.fromkeys(key_columns.values()))
-        raise UserError(f"{DEVICES_FILE} needs a column {wanted}; it has {', '.join(table.column_names)}")
+    table, found = read_keyed_table(root / DEVICES_FILE, key_columns, ("active_from", "active_to"))
     for measurement, column in found.items():
         rows = table.filter(pc.is_valid(table[column]))
         keys = rows[column].to_pylist()
@@ -67,3 +54,24 @@ def load_devices(root: Path, key_columns: dict[str, str]) -> dict[str, Devices]:
                 raise UserError(f"{DEVICES_FILE} has {uses} rows for {key}; keep one")
         devices[measurement] = Devices(keys, rows)
     return devices
+
+
+def read_keyed_table(
+    path: Path, key_columns: dict[str, str], text_columns: Sequence[str]
+) -> tuple[pa.Table, dict[str, str]]:
+    """An optional file with rows about meters, and for each measurement that has one, its key column there."""
+    if not path.is_file() or not path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"):
+        return pa.table({}), {}
+    from heat_rollups.connectors.files.columns import match_column
+    from heat_rollups.connectors.files.table import read_table
+
+    table = read_table(path, text_columns=[*key_columns.values(), "key", *text_columns])
+    found = {
+        measurement: column
+        for measurement, key in key_columns.items()
+        if (column := match_column(table.column_names, key) or match_column(table.column_names, "key"))
+    }
+    if not found:
+        wanted = " or ".join(dict.fromkeys(key_columns.values()))
+        raise UserError(f"{path.name} needs a column {wanted}; it has {', '.join(table.column_names)}")
+    return table, found

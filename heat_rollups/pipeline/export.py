@@ -7,10 +7,14 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.rounding import convert_counter, round_counter
 from heat_rollups.core.spans import ALWAYS, Span
 from heat_rollups.core.tables import concat, texts, values, with_keys
+from heat_rollups.core.units import convertible, factor
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import restatements
+from heat_rollups.pipeline.metrics.assemble import FaultyMetric
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
@@ -30,23 +34,41 @@ def day_span(project: Project, first: date | None, last: date | None) -> Span:
 
 
 def export(
-    project: Project, what: str, span: Span = ALWAYS, keys: Sequence[str] = (), measurement: str | None = None
+    project: Project,
+    what: str,
+    span: Span = ALWAYS,
+    keys: Sequence[str] = (),
+    measurement: str | None = None,
+    *,
+    unit: str | None = None,
+    decimals: int | None = None,
 ) -> pa.Table:
+    """`decimals` rounds only the tiers' counters, which must still add up; writing the table rounds the rest."""
     graph = project.graph
+    if what == "monthly":
+        from heat_rollups.pipeline.statement import statement
+
+        return statement(graph.only(DailyStep, measurement), span, keys, unit=unit, decimals=decimals)
+    if what in ("hourly", "daily"):
+        tier = graph.only(HourlyStep, measurement) if what == "hourly" else graph.only(DailyStep, measurement)
+        return presented(tier, tier_rows(tier, span, keys, unit, decimals), tier.columns)
+    if unit:
+        raise UserError(f"--unit converts hourly, daily and monthly figures; leave it out for `{what}`")
     if what == "events":
         return events(graph.only(HourlyStep, measurement), span, keys)
     if what == "restatements":
         return restated(graph.only(DailyStep, measurement), span, keys)
-    if what in ("hourly", "daily"):
-        return rows(graph.only(HourlyStep if what == "hourly" else DailyStep, measurement), span, keys)
     named = {
         step.measurement if isinstance(step, WindowsStep) else step.name: step
         for step in graph.assets()
         if step.columns
     }
     if what not in named:
-        tiers = ["hourly", "daily", "events", "restatements"] if graph.of_kind(DailyStep) else []
-        raise UserError(f"there is nothing named `{what}` to export; choose among {', '.join([*tiers, *named])}")
+        tiers = ["hourly", "daily", "monthly", "events", "restatements"] if graph.of_kind(DailyStep) else []
+        faults = "".join(f"\n{step.description}" for step in graph.of_kind(FaultyMetric))
+        raise UserError(
+            f"there is nothing named `{what}` to export; choose among {', '.join([*tiers, *named])}{faults}"
+        )
     return rows(named[what], span, keys)
 
 
@@ -54,6 +76,31 @@ def stored(step: Step, span: Span, keys: Sequence[str], columns: Sequence[str], 
     """The step's current rows, or those stored under another `name` beside it."""
     pieces = step.project.store.scan(name or step.name, span, ["time", "key", *columns])
     return concat([with_keys(piece, keys) if keys else piece for piece in pieces])
+
+
+def tier_rows(
+    tier: HourlyStep | DailyStep,
+    span: Span,
+    keys: Sequence[str],
+    unit: str | None,
+    decimals: int | None,
+    name: str | None = None,
+) -> pa.Table:
+    """As `stored`, with the counters that `unit` can measure converted to it, and all of them rounded."""
+    counters = tier.config.counters
+    converted = [name for name, counter in counters.items() if unit and convertible(counter.unit, unit)]
+    if unit and not converted:
+        known = [counter.unit for counter in counters.values() if counter.unit]
+        if not known:
+            raise UserError(f"--unit needs a counter with a `unit`; give it one in {CONFIG_FILE}")
+        factor(known[0], unit)  # raises, and says why
+    table = stored(tier, span, keys, tier.tier.stored(), name)
+    for counter in counters:
+        if unit and counter in converted:
+            table = convert_counter(table, counter, counters[counter].unit, unit)
+        if decimals is not None:
+            table = round_counter(table, counter, decimals)
+    return table
 
 
 def rows(step: Step, span: Span = ALWAYS, keys: Sequence[str] = ()) -> pa.Table:

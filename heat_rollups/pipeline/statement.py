@@ -6,33 +6,59 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.spans import ALWAYS, Span, join_spans
-from heat_rollups.core.tables import values
+from heat_rollups.core.tables import align, spread, values
 from heat_rollups.core.tiers import merge_windows
-from heat_rollups.pipeline.export import presented, stored
+from heat_rollups.pipeline.export import presented, tier_rows
 from heat_rollups.pipeline.gate import pending
+from heat_rollups.pipeline.invoices import closed_months, difference, invoiced_name
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.store.manifest import IS_STALE
 from heat_rollups.store.view import View
 
 
-def statement(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> pa.Table:
+def statement(
+    daily: DailyStep,
+    span: Span = ALWAYS,
+    keys: Sequence[str] = (),
+    *,
+    unit: str | None = None,
+    decimals: int | None = None,
+) -> pa.Table:
     """The whole months that `span` touches, with the daily tier's columns.
 
-    After those come each counter's `_step`, `meter_events` and `status`. Close minus open plus step is the sum.
+    After those come each counter's `_step` (close minus open plus step is the sum), `meter_events`, `status`, and
+    each counter's `_invoiced` and `_difference`, which are NaN until the month is closed.
     """
-    calendar, store = daily.project.calendar, daily.project.store
+    calendar, store, counters = daily.project.calendar, daily.project.store, daily.tier.counters
     first, last = store.first(daily.name), store.last(daily.name)
     built = calendar.cover("month", Span(first.start, last.end)) if first and last else Span(0, 0)
     span = calendar.cover("month", built.clip(span))
-    steps = [f"{counter}_step" for counter in daily.tier.counters]
-    unsettled = [calendar.edges("month", days)[:-1] for days in unsettled_days(store, daily, span)]
-    days = stored(daily, span, keys, [*daily.columns, *steps, "event_count"])
-    months = merge_windows(days, daily.tier, calendar.edges("day", span), calendar.edges("month", span))
-    final = values(months, "final") & ~np.isin(values(months, "time"), np.concatenate([[0], *unsettled]))
-    months = months.drop_columns("final").append_column("final", pa.array(final))
-    months = months.append_column("meter_events", months["event_count"])
-    months = months.append_column("status", pa.array(np.where(final, "final", "provisional"), pa.string()))
-    return presented(daily, months, [*daily.columns, *steps, "meter_events", "status"])
+
+    def months(name: str) -> pa.Table:
+        days = tier_rows(daily, span, keys, unit, decimals, name)
+        return merge_windows(days, daily.tier, calendar.edges("day", span), calendar.edges("month", span))
+
+    # In this order, a repair or a close that lands in between cannot make old figures look final or invoiced.
+    unsettled = [start for days in unsettled_days(store, daily, span) for start in calendar.edges("month", days)[:-1]]
+    closed = [month.start for month in closed_months(store, daily, span)]
+    current, invoiced = months(daily.name), months(invoiced_name(daily))
+
+    # A meter whose readings have all been taken back since keeps its row, to be credited.
+    pairs, (places, invoiced_places) = align(current, invoiced)
+    size, time = pairs.num_rows, values(pairs, "time")
+    columns = {}
+    for name in current.column_names[2:]:
+        column = values(current, name)
+        columns[name] = spread(column, places, size, np.nan if column.dtype == float else column.dtype.type(0))
+    columns["final"] = spread(values(current, "final"), places, size, True) & ~np.isin(time, unsettled)
+    shown = {name: columns[name] for name in (*daily.columns, *(f"{counter}_step" for counter in counters))}
+    shown["meter_events"] = columns["event_count"]
+    shown["status"] = np.where(columns["final"], "final", "provisional")
+    for counter in counters:
+        billed = np.nan_to_num(spread(values(invoiced, f"{counter}_sum"), invoiced_places, size))
+        for part, figure in (("invoiced", billed), ("difference", difference(columns[f"{counter}_sum"], billed))):
+            shown[f"{counter}_{part}"] = np.where(np.isin(time, closed), figure, np.nan)
+    return presented(daily, pa.table({"time": time, "key": pairs["key"], **shown}), list(shown))
 
 
 def unsettled_days(view: View, daily: DailyStep, span: Span) -> list[Span]:

@@ -8,6 +8,7 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.spans import HOUR, Span, subtract_spans
 from heat_rollups.core.tables import align, spread, texts, values
 from heat_rollups.core.tiers import COUNTER_PARTS, TierColumns, merge_windows
+from heat_rollups.pipeline.invoices import alert_moved_months
 from heat_rollups.pipeline.step import Batch, Figures, Output, Step, sum_partitions
 from heat_rollups.pipeline.steps.scan import ScanStep
 
@@ -62,7 +63,9 @@ class DailyStep(_Tier):
 
     def compute(self, batch: Batch) -> Output:
         hours = self.project.calendar.edges("hour", batch.span)
-        return Output(merge_windows(batch.read(self.inputs[0]), batch.settings, hours, batch.edges))
+        days = merge_windows(batch.read(self.inputs[0]), batch.settings, hours, batch.edges)
+        alert_moved_months(self, batch, days, {name: counter.unit for name, counter in self.config.counters.items()})
+        return Output(days)
 
 
 def settle_hours(seen: pa.Table, tier: TierColumns, span: Span, *, after_a_hole: bool = False) -> pa.Table:
@@ -100,6 +103,10 @@ def settle_hours(seen: pa.Table, tier: TierColumns, span: Span, *, after_a_hole:
         spoken_of |= spoken
         final &= settled | ~spoken
     final &= spoken_of
+    for gauge, named in tier.gauges.items():
+        if named.weight != "count":
+            weight = 1.0 if named.weight == "time" else np.nan_to_num(columns[f"{named.weight}_sum"])
+            columns[f"{gauge}_weight"] = np.where(columns[named.count] > 0, weight, 0.0)
     if after_a_hole and tier.counters:
         final &= time != span.start
     rows = pa.table({"time": time, "key": pairs["key"], **columns, "event_count": event_count, "final": final})

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from heat_rollups.cli.options import MeasurementOption
+
+_METERS_NAMED = 20
+
+
+def run(
+    month: Annotated[str, typer.Argument(help="The month, as YYYY-MM.")], measurement: MeasurementOption = None
+) -> None:
+    """Freeze a month's figures as invoiced. Later changes show as differences."""
+    import pyarrow.compute as pc
+
+    from heat_rollups.cli.progress import say
+    from heat_rollups.pipeline.closing import close_month, parse_month
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.steps.cascade import DailyStep
+
+    project = Project.open()
+    daily = project.graph.only(DailyStep, measurement)
+    rows = close_month(daily, parse_month(project, month))
+    totals = [f"{rows.num_rows:,} meter{'s' * (rows.num_rows != 1)}"]
+    for name, counter in daily.config.counters.items():
+        totals.append(f"{pc.sum(rows[f'{name}_invoiced']).as_py():,.10g} {counter.unit or name}")
+    say(f"Closed {month}: {', '.join(totals)}.")
+    if keys := rows.filter(pc.invert(rows["final"]))[daily.key_column].to_pylist():
+        more = f" and {len(keys) - _METERS_NAMED:,} more" if len(keys) > _METERS_NAMED else ""
+        say(
+            f"Provisional: {', '.join(keys[:_METERS_NAMED])}{more}. Each has not reported past the month's end, or has "
+            "a step in doubt. What changes later shows as a difference in `heat-rollups export monthly`."
+        )

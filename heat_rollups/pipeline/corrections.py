@@ -1,0 +1,58 @@
+"""Adopting corrections.csv and the active periods of devices.csv. The scan reads the copy that the store keeps."""
+
+import logging
+from collections.abc import Sequence
+
+from xxhash import xxh3_64_hexdigest
+
+from heat_rollups.core.corrections import Correction, changed_spans
+from heat_rollups.pipeline.devices import DEVICES_FILE
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import HAS_CARRY, Stale
+
+CORRECTIONS_FILE = "corrections.csv"
+_ADOPTED_NOTE = "corrections"
+
+_log = logging.getLogger(__name__)
+
+
+def adopt_corrections(project: Project) -> None:
+    """Store what the files say now, and mark stale what that changes. A bad line raises, and changes nothing."""
+    scans = project.graph.of_kind(ScanStep)
+    if not scans or _fingerprint(project) == project.store.note(_ADOPTED_NOTE):
+        return
+    from heat_rollups.pipeline.correction_files import read_corrections
+
+    def work(edit: Edit) -> dict[ScanStep, set[Correction]]:
+        # Taken before the files are read, so that one saved meanwhile is read again next time.
+        edit.set_note(_ADOPTED_NOTE, _fingerprint(project))
+        written, added = read_corrections(project), {}
+        for scan in scans:
+            old, new = scan.corrections(edit), written[scan.measurement]
+            if spans := changed_spans(old, new):
+                edit.set_note(scan.corrections_note, new or None)
+                edit.mark_stale(scan.name, spans, Stale.INPUT)
+            added[scan] = set(new) - set(old)
+        return added
+
+    for scan, added in project.store.change(work).items():
+        _point_out_strangers(scan, [correction.key for correction in added if correction.kind != "inactive"])
+
+
+def _fingerprint(project: Project) -> str | None:
+    """Of the files and of the names that they refer to. None without either file."""
+    paths = [project.root / name for name in (CORRECTIONS_FILE, DEVICES_FILE)]
+    contents = [xxh3_64_hexdigest(path.read_bytes()) if path.is_file() else None for path in paths]
+    return xxh3_64_hexdigest(repr((contents, project.config.measurements)).encode()) if any(contents) else None
+
+
+def _point_out_strangers(scan: ScanStep, keys: Sequence[str]) -> None:
+    """A mistyped key is no error, since a correction may be written before its meter's readings come."""
+    store = scan.project.store
+    latest = store.last(scan.name, scan.project.lifetime(), HAS_CARRY)
+    if keys and latest and latest.carry_file:
+        known = set(store.read_file(latest.carry_file, ["key"])["key"].to_pylist())
+        for key in sorted(set(keys) - known) if known else ():
+            _log.warning("%s names %s, which has had no readings so far; check its spelling", CORRECTIONS_FILE, key)
