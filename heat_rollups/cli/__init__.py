@@ -7,7 +7,24 @@ import typer
 
 from heat_rollups.errors import UserError
 
-COMMANDS: list[str] = ["init", "ingest", "export", "rollup", "lateness", "alerts"]
+COMMANDS: list[str] = [
+    "demo",
+    "init",
+    "ingest",
+    "backfill",
+    "serve",
+    "repair",
+    "status",
+    "export",
+    "close",
+    "verify",
+    "backup",
+    "rollup",
+    "lateness",
+    "alerts",
+    "check",
+    "compare",
+]
 
 
 def build_app() -> typer.Typer:

@@ -12,8 +12,7 @@ from heat_rollups.cli.file_options import (
     split_pairs,
 )
 from heat_rollups.cli.options import MeasurementOption
-from heat_rollups.cli.progress import Bars, say
-from heat_rollups.errors import UserError
+from heat_rollups.cli.progress import Bars, raise_failures, say
 
 if TYPE_CHECKING:
     from heat_rollups.pipeline.ingest import IngestOptions
@@ -63,9 +62,7 @@ def run(
         steps = [step for step in project.graph.assets() if set(changed) & set(step.ancestors())]
         errors = catch_up(steps, watch=bars.watch)
     collect_garbage(project)
-    if errors:
-        failed = "".join(f"\n  {name}: {error}" for name, error in errors.items())
-        raise UserError(f"the readings are stored, but not everything could be built from them:{failed}")
+    raise_failures("the readings are stored, but not everything could be built from them", errors)
 
 
 def _take(project: "Project", files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:

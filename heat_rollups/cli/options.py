@@ -26,3 +26,4 @@ MeasurementOption = Annotated[
 OutputOption = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .csv, .parquet or .xlsx file.")
 ]
+PortOption = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The web UI's port.")]

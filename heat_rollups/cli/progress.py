@@ -1,10 +1,11 @@
 """Messages and progress bars, on standard error."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from heat_rollups.core.spans import Span, intersect_spans
+from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
     from heat_rollups.pipeline.step import Step
@@ -12,6 +13,11 @@ if TYPE_CHECKING:
 
 def say(message: object) -> None:
     print(message, file=sys.stderr)
+
+
+def raise_failures(headline: str, failures: Mapping[Any, object]) -> None:
+    if failures:
+        raise UserError(headline + ":" + "".join(f"\n  {name}: {why}" for name, why in failures.items()))
 
 
 class Bars:

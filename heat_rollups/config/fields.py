@@ -11,7 +11,9 @@ _NANOSECONDS = 1_000_000_000
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, defer_build=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_default=True, defer_build=True, ser_json_inf_nan="constants"
+    )
 
     @model_validator(mode="before")
     @classmethod

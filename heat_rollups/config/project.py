@@ -13,7 +13,9 @@ from pydantic_core import ErrorDetails
 from heat_rollups.config.alerts import Alerts
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
+from heat_rollups.config.lateness import LatenessConfig
 from heat_rollups.config.measurements import Measurement
+from heat_rollups.config.metrics import BuiltInMetric
 from heat_rollups.errors import UserError
 
 CONFIG_FILE = "heat_rollups.toml"
@@ -28,9 +30,11 @@ class Config(Model):
     timezone: str = "UTC"
     start: date | None = Field(None, ge=date(1990, 1, 1))
     measurements: dict[Name, Measurement] = Field(min_length=1)
+    metrics: dict[Name, BuiltInMetric] = Field(default_factory=dict)
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
     alerts: Alerts = Alerts()
+    lateness: LatenessConfig = LatenessConfig()
 
     @field_validator("timezone")
     @classmethod
@@ -60,7 +64,7 @@ def parse_config(text: str) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{CONFIG_FILE} is not valid TOML: {error}") from None
     except ValidationError as error:
-        raise UserError("\n".join(map(_explain, error.errors()))) from None
+        raise UserError("\n".join(f"{CONFIG_FILE}: {describe_invalid(each)}" for each in error.errors())) from None
 
 
 def load_config(root: Path) -> Config:
@@ -73,7 +77,7 @@ def load_config(root: Path) -> Config:
         raise UserError(f"{CONFIG_FILE} is not UTF-8; save it as UTF-8") from None
 
 
-def _explain(error: ErrorDetails) -> str:
+def describe_invalid(error: ErrorDetails) -> str:
     key = ".".join(str(part) for part in error["loc"] if not str(part).startswith(("<", "[")))
     if error["type"] == "missing":
         problem = "this key is required; add it"
@@ -81,4 +85,4 @@ def _explain(error: ErrorDetails) -> str:
         problem = str(error["ctx"]["error"])
     else:
         problem = error["msg"][0].lower() + error["msg"][1:]
-    return ": ".join(filter(None, (CONFIG_FILE, key, problem)))
+    return ": ".join(filter(None, (key, problem)))

@@ -145,6 +145,7 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         _thin_carries(edit, step, batch.span)
     changed = edit.write(drafts, output.rows, rows, stored)
     step.mark_dependants(edit, changed, stored)
+    step.join_inputs(edit)
     if step.restates:
         log_restatements(step, batch, output.rows, [new for new in changed if new.start in stored])
     if drafts[0].settings == step.settings_hash and step.project.store.note(f"settings/{step.settings_hash}") is None:

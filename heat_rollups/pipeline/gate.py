@@ -72,16 +72,17 @@ def ready(view: View, step: Step, spans: Sequence[Span], *, foresee: bool = Fals
 
 
 def pending(view: View, step: Step, span: Span) -> list[Span]:
-    """The partitions in `span` that are missing or stale."""
+    """The partitions in `span` that are missing or stale, or whose settings the step adopts."""
     missing = subtract_spans([span], view.spans(step.name, span))
-    return join_spans(missing + view.spans(step.name, span, IS_STALE))
+    adopted = view.spans(step.name, span, partitions.c.settings.in_(hashes)) if (hashes := step.adopted()) else []
+    return join_spans(missing + view.spans(step.name, span, IS_STALE) + adopted)
 
 
 def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
     """The complete partitions that other settings built. Only a backfill brings them to today's."""
     if isinstance(step, RawStep):
         return []
-    found = view.spans(step.name, span, partitions.c.settings != step.settings_hash, ~IS_OPEN)
+    found = view.spans(step.name, span, partitions.c.settings.not_in([step.settings_hash, *step.adopted()]), ~IS_OPEN)
     return join_spans(
         found + [old for source in step.inputs if source.internal for old in outdated(view, source, span)]
     )
@@ -92,6 +93,19 @@ def frozen(view: View, step: Step, span: Span) -> list[Span]:
     older = view.partitions(step.name, span, IS_STALE, partitions.c.settings != step.settings_hash)
     lost = {digest for digest in {part.settings for part in older} if not step.can_repeat(step.settings_for(digest))}
     return join_spans(partition.span for partition in older if partition.settings in lost)
+
+
+def expected(step: Step, now: int) -> Span:
+    """The whole partitions that could be complete by `now`. Without a source, they end where the readings do."""
+    project = step.project
+    start, end = project.lifetime().start, now
+    for raw in (step, *step.ancestors()):
+        if isinstance(raw, RawStep) and not raw.pulled:
+            latest = project.store.last(raw.name, ALWAYS, ~IS_OPEN)
+            end = min(end, latest.end if latest else start)
+        elif isinstance(raw, RawStep):
+            end = min(end, raw.horizon(now))
+    return Span(start, max(start, project.calendar.floor(step.grain, end)))
 
 
 def wanted(step: Step, horizon: int) -> list[Span]:

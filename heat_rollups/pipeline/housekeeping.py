@@ -1,11 +1,25 @@
-"""Removing files that no partition uses any more."""
+"""The daily chores: searching the sources for old changes, and removing files that nothing uses."""
 
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.pull import sweep
+from heat_rollups.pipeline.raw import RawStep
 
 # Longer than any reader holds on to an old manifest, and than any writer takes from its first file to its commit.
 GRACE = 6 * HOUR
 _NOTE = "garbage"
+
+
+def sweep_history(raw: RawStep) -> list[Span]:
+    """Mark the hours that have changed at the source, back to `lookback`."""
+    now = raw.project.clock()
+    changed = sweep(raw, Span(now - raw.lookback(), now))
+    raw.project.store.set_note(f"swept/{raw.name}", now)
+    return changed
+
+
+def needs_sweep(raw: RawStep) -> bool:
+    return raw.pulled and raw.project.clock() - raw.project.store.note(f"swept/{raw.name}", 0) >= DAY
 
 
 def collect_garbage(project: Project) -> int:

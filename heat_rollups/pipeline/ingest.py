@@ -18,7 +18,7 @@ from heat_rollups.core.spans import Span
 from heat_rollups.core.tables import concat
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, earliest_allowed, push, take_back
+from heat_rollups.pipeline.push import Delivery, check_start, earliest_allowed, push, take_back
 from heat_rollups.pipeline.raw import RawStep
 
 SET_ASIDE_FOLDER = "set_aside"
@@ -79,7 +79,9 @@ def receive(project: Project, path: Path, options: IngestOptions) -> Received:
     if not options.trust_counters:
         _check_counters(raw, path, found.readings)
     readings, set_aside = _without_early(raw, found) if options.skip_early else (found.readings, found.set_aside)
-    return Received(raw, Delivery(readings, path.name, found.digest), set_aside)
+    delivery = Delivery(readings, path.name, found.digest)
+    check_start(raw, delivery)
+    return Received(raw, delivery, set_aside)
 
 
 def take(

@@ -78,7 +78,13 @@ def land(
     return Landed(sum(landed.added for _, landed in results), sum(landed.corrected for _, landed in results))
 
 
-def read_logs(view: View, hours: Sequence[Partition], logs: dict[int, Partition]) -> pa.Table:
+def stored_log(raw: RawStep, span: Span) -> pa.Table:
+    store = raw.project.store
+    logs = {log.start: log for log in store.partitions(raw.log_name, span)}
+    return _read_logs(store, store.partitions(raw.name, span), logs)
+
+
+def _read_logs(view: View, hours: Sequence[Partition], logs: dict[int, Partition]) -> pa.Table:
     """Every delivery of these raw hours. An hour in which no reading came twice is its own log."""
     return view.read([log if (log := logs.get(hour.start)) and log.rows else hour for hour in hours])
 
@@ -144,7 +150,7 @@ def _write_logs(
 def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> tuple[pa.Table, dict[int, CorruptFile]]:
     """The logs that can be read, and the hours for which nothing can."""
     try:
-        return read_logs(edit, hours, logs), {}
+        return _read_logs(edit, hours, logs), {}
     except CorruptFile:
         pass
     tables = []
@@ -152,7 +158,7 @@ def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> 
     for hour in hours:
         for known in (logs, {}):
             try:
-                tables.append(read_logs(edit, [hour], known))
+                tables.append(_read_logs(edit, [hour], known))
                 lost.pop(hour.start, None)
                 break
             except CorruptFile as error:

@@ -37,7 +37,7 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
         following = edit.first(step.name, Span(end - 1, start + _LONGEST_BATCH), HAS_CARRY)
         end = following.end if following else end
     end = min(end, calendar.ceil("day", start + _LONGEST_BATCH))
-    end = _affordable_end(step, Span(start, end))
+    end = affordable_end(step, Span(start, end))
     open_spans = ready(edit, step, [Span(start, end)])
     if not open_spans or open_spans[0].start != start:
         return None
@@ -48,11 +48,12 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
         {} if step.needs_complete else {part.start: part.through for part in edit.partitions(step.inputs[0].name, span)}
     )
     edges = calendar.edges(step.grain, span).tolist()
+    adopted = step.adopted()
     drafts: list[Partition] = []
     for first, last in pairwise(edges):
         old = stored.get(first)
         repair = old is not None and old.complete and not forced.start <= first < forced.end
-        settings = old.settings if old and repair else step.settings_hash
+        settings = old.settings if old and repair and old.settings not in adopted else step.settings_hash
         draft = Partition(step.name, first, last, known.get(first, last), settings=settings)
         # An open partition will be built again, so the carry is kept from just before it.
         if drafts and (draft.settings, draft.complete) != (drafts[0].settings, drafts[0].complete):
@@ -72,7 +73,7 @@ def _resume_point(edit: Edit, step: Step, wanted: int) -> tuple[int, Partition |
     return unbroken, checkpoint if unbroken == start else None
 
 
-def _affordable_end(step: Step, span: Span) -> int:
+def affordable_end(step: Step, span: Span) -> int:
     """Where `batch_rows` runs out: at a midnight if one is in reach, and after one partition at least."""
     calendar = step.project.calendar
     inputs = step.project.store.partitions(step.inputs[0].name, span)

@@ -40,7 +40,7 @@ def push(
     close_day: bool = False,
     advance: Callable[[int], None] = lambda readings: None,
 ) -> Pushed:
-    """Land the deliveries, in their order, all or none.
+    """Land deliveries that have passed `check_start`, in their order, all or none.
 
     Without a source, hours before the latest reading become complete; with `close_day`, the rest of its day too,
     if that has ended.
@@ -50,8 +50,6 @@ def push(
     if not deliveries:
         return Pushed(Landed(), Span(0, 0), [])
     extents = [_extent(delivery.readings) for delivery in deliveries]
-    for delivery, extent in zip(deliveries, extents, strict=True):
-        _check_start(raw, delivery, extent)
     spans = [calendar.cover("hour", extent) for extent in extents]
     latest = max(extent.end for extent in extents) - 1
     day_end = calendar.ceil("day", latest + 1)
@@ -140,9 +138,9 @@ def earliest_allowed(raw: RawStep) -> int:
     return project.calendar.floor("day", project.clock() - LONGEST_HISTORY_YEARS * 366 * DAY - HOUR)
 
 
-def _check_start(raw: RawStep, delivery: Delivery, extent: Span) -> None:
+def check_start(raw: RawStep, delivery: Delivery) -> None:
     project, limit = raw.project, earliest_allowed(raw)
-    if extent.start < limit:
+    if delivery.readings.num_rows and (extent := _extent(delivery.readings)).start < limit:
         early = pc.sum(pc.less(delivery.readings["time"], limit)).as_py()
         what = f"start = {project.config.start}" if project.config.start else f"the last {LONGEST_HISTORY_YEARS} years"
         raise UserError(

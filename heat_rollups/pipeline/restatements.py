@@ -27,7 +27,7 @@ def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence
         return
     starts = [day.start for day in days]
     before, after = (table.filter(np.isin(values(table, "time"), starts)) for table in (previous, rows))
-    entries = _differences(before, after, [name for name in step.columns if name != "final"])
+    entries = differences(before, after, [name for name in step.columns if name != "final"])
     entries = entries.append_column("restated_at", pa.array(np.full(entries.num_rows, step.project.clock())))
 
     edit, name = batch.edit, log_name(step)
@@ -41,7 +41,7 @@ def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence
     edit.write(drafts, log, row_edges(log, np.array([*starts, days[-1].end])), stored)
 
 
-def _differences(before: pa.Table, after: pa.Table, columns: Sequence[str]) -> pa.Table:
+def differences(before: pa.Table, after: pa.Table, columns: Sequence[str]) -> pa.Table:
     pairs, (old_places, new_places) = align(before, after)
     size = pairs.num_rows
     old = np.column_stack([spread(values(before, name), old_places, size) for name in columns])

@@ -62,6 +62,7 @@ class Step:
     needs_history = False  # a stateful step that waits for every earlier partition, instead of starting afresh
     needs_complete = True  # waits until its inputs' partitions are complete
     restates = False  # changes to its rows go into the restatement log
+    publishes = False  # computing it writes to a server, so it is never done just to check
     batch_rows = 1_000_000
 
     def __init__(
@@ -84,7 +85,7 @@ class Step:
         self.inputs = tuple(inputs)
         self.settings = settings or Model()
         self.offset: int = max(step.offset for step in inputs) if offset is None else offset
-        self.columns = tuple(columns)
+        self._columns = tuple(columns)
         self.dependants: list[Step] = []
         for step in inputs:
             step.dependants.append(self)
@@ -104,6 +105,10 @@ class Step:
         """Whether it can still compute under these earlier settings. If not, a repair waits for a backfill."""
         return True
 
+    def adopted(self) -> list[str]:
+        """The hashes of earlier settings whose partitions are brought to today's without waiting for a backfill."""
+        return []
+
     def horizon(self, now: int) -> int:
         """Up to where its schedule has come."""
         if not self.needs_complete:
@@ -117,8 +122,19 @@ class Step:
 
     def mark_dependants(self, edit: Edit, changed: Sequence[Partition], stored: dict[int, Partition]) -> None:
         spans = [self.affected(partition, stored.get(partition.start)) for partition in changed]
-        for step in self.dependants:
-            edit.mark_stale(step.name, spans, Stale.INPUT)
+        # A metric that is out of the graph just now, for a typing error say, must still find its rows stale later.
+        for name in {*(step.name for step in self.dependants), *edit.note(f"dependants/{self.name}", [])}:
+            edit.mark_stale(name, spans, Stale.INPUT)
+
+    def join_inputs(self, edit: Edit) -> None:
+        """Have its inputs mark it stale from now on, whatever graph they are built in."""
+        for note in (f"dependants/{step.name}" for step in self.inputs):
+            if self.name not in (known := edit.note(note, [])):
+                edit.set_note(note, [*known, self.name])
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._columns
 
     @property
     def key_column(self) -> str:
@@ -130,7 +146,7 @@ class Step:
 
     @cached_property
     def settings_hash(self) -> str:
-        return xxh3_64_hexdigest(self.settings_json.encode())
+        return hash_settings(self.settings)
 
     def settings_for(self, digest: str) -> Any:
         if digest == self.settings_hash:
@@ -139,6 +155,10 @@ class Step:
 
     def ancestors(self) -> list["Step"]:
         return list(dict.fromkeys(found for step in self.inputs for found in (step, *step.ancestors())))
+
+
+def hash_settings(settings: Model) -> str:
+    return xxh3_64_hexdigest(settings.model_dump_json(exclude_defaults=True).encode())
 
 
 def count_meters(rows: pa.Table, row_edges: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from heat_rollups.core.hashing import RowHasher
 from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions, state
+from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions
 from heat_rollups.store.view import Condition, View, overlapping, row_ranges
 
 FILE_ROWS = 250_000
@@ -28,7 +28,7 @@ class Edit(View):
 
     def __init__(self, manifest: Manifest, files: Files) -> None:
         super().__init__(manifest, files)
-        self.base: int = self._rows(sql.select(state.c.revision))[0][0]
+        self.base = self.revision()
         self.hasher = RowHasher()
         self._spans_read: dict[str, list[Span]] = defaultdict(list)
         self._notes_read: set[str] = set()

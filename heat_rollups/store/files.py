@@ -21,8 +21,9 @@ class CorruptFile(UserError):
 
 
 class Files:
-    def __init__(self, location: Path | str) -> None:
-        """`location` is a folder, or a URI that pyarrow knows, such as s3://bucket/prefix."""
+    def __init__(self, location: Path | str, under: "Files | None" = None) -> None:
+        """`location` is a folder, or a URI such as s3://bucket/prefix. Files that it lacks are read from `under`."""
+        self._under = under
         self._local = isinstance(location, Path)
         self._system, self._root = pafs.FileSystem.from_uri(location)
 
@@ -32,21 +33,26 @@ class Files:
     def write(self, folder: str, table: pa.Table) -> str:
         """Store the table durably, and return the name of its file."""
         name = f"{folder}/{uuid4().hex}.parquet"
+        self.put(name, _encode(table))
+        return name
+
+    def put(self, name: str, content: pa.Buffer) -> None:
         try:
             if self._local:
-                _write_durably(Path(self.path(name)), _encode(table))
+                _write_durably(Path(self.path(name)), content)
             else:
                 with self._system.open_output_stream(self.path(name)) as out:
-                    out.write(_encode(table))
+                    out.write(content)
         except OSError as error:
             raise UserError(f"cannot write {self.path(name)}: {error.strerror or error}; nothing is lost") from error
-        return name
 
     def read_bytes(self, name: str) -> pa.Buffer:
         try:
             with self._system.open_input_file(self.path(name)) as file:
                 return file.read_buffer()
         except FileNotFoundError as error:
+            if self._under:
+                return self._under.read_bytes(name)
             raise CorruptFile(name, self.path(name), "no such file") from error
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:

@@ -92,7 +92,7 @@ for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY}.ite
 
 class Manifest:
     def __init__(self, url: sql.URL) -> None:
-        embedded = url.get_backend_name() == "sqlite"
+        self._embedded = embedded = url.get_backend_name() == "sqlite"
         self.url = url
         self._engine = sql.create_engine(
             url, connect_args={"timeout": _WAIT_FOR_WRITER_S} if embedded else {}, pool_pre_ping=not embedded
@@ -114,6 +114,18 @@ class Manifest:
                 yield connection
         except DBAPIError as error:
             raise UserError(f"the manifest {self.url.render_as_string()} cannot be used: {error.orig}") from error
+
+    def copy_to(self, empty: "Manifest") -> None:
+        """Copy what one moment's commits have left, while writers carry on."""
+        with self.connect() as source, empty.connect() as target:
+            source.exec_driver_sql("BEGIN" if self._embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            target.execute(state.delete())
+            for table in _schema.sorted_tables:
+                for rows in source.execute(table.select()).mappings().partitions(20_000):
+                    target.execute(table.insert(), [dict(row) for row in rows])
+
+    def close(self) -> None:
+        self._engine.dispose()
 
 
 def _create(connection: sql.Connection, embedded: bool) -> None:

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
+from heat_rollups.core.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, partitions
-from heat_rollups.store.view import View
+from heat_rollups.store.view import View, overlapping
 
 Result = TypeVar("Result")
 
@@ -46,6 +47,12 @@ class Store(View):
                 connection.execute("PRAGMA journal_mode=WAL")
         return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(files))
 
+    def branch(self, folder: Path) -> "Store":
+        """A store that starts as this one is now, and keeps its own changes in `folder`."""
+        manifest = Store.open(folder).manifest
+        self.manifest.copy_to(manifest)
+        return Store(manifest, Files(folder, under=self.files))
+
     def change(self, work: Callable[[Edit], Result]) -> Result:
         """Run `work` and commit its edit, starting afresh whenever another writer has changed what it read."""
         for attempt in range(_TRIES):
@@ -73,6 +80,14 @@ class Store(View):
                     partitions.update().where(*unchanged).values(told=True),
                     [{f"old_{name}": getattr(partition, name) for name in names} for partition in told],
                 )
+
+    def mark_untold(self, step: str, spans: Sequence[Span]) -> None:
+        with self.manifest.connect() as connection:
+            for span in spans:
+                connection.execute(partitions.update().where(*overlapping(step, span)).values(told=False))
+
+    def step_names(self) -> list[str]:
+        return sorted(name for (name,) in self._rows(sql.select(partitions.c.step).distinct()))
 
     def files_in_use(self) -> set[str]:
         pairs = self._rows(sql.select(partitions.c.file, partitions.c.carry_file).distinct())

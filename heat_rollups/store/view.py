@@ -12,7 +12,7 @@ from heat_rollups.core.spans import ALWAYS, Span, join_spans
 from heat_rollups.core.tables import concat
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.store.files import CorruptFile, Files
-from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions
+from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
 
 Condition = sql.ColumnElement[bool]
 
@@ -43,10 +43,19 @@ class View:
         return join_spans(map(Span._make, self._rows(sql.select(start, end).where(*chosen))))
 
     def first(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> Partition | None:
-        return self._one(partitions.c.start.asc(), *self._choose(step, span), *conditions)
+        query = partitions.select().where(*self._choose(step, span), *conditions).order_by(partitions.c.start)
+        return next(map(Partition._make, self._rows(query.limit(1))), None)
 
     def last(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> Partition | None:
-        return self._one(partitions.c.start.desc(), *self._choose(step, span), *conditions)
+        return next(iter(self.newest(step, span, *conditions, limit=1)), None)
+
+    def newest(self, step: str, span: Span, *conditions: Condition, limit: int) -> list[Partition]:
+        query = partitions.select().where(*self._choose(step, span), *conditions).order_by(partitions.c.start.desc())
+        return list(map(Partition._make, self._rows(query.limit(limit))))
+
+    def revision(self) -> int:
+        """The number of the latest commit."""
+        return self._rows(sql.select(state.c.revision))[0][0]
 
     def checkpoint(self, step: str, instant: int) -> Partition | None:
         """The latest partition that ends by `instant` and has kept its carry."""
@@ -108,10 +117,6 @@ class View:
 
     def _choose(self, step: str, span: Span) -> tuple[Condition, ...]:
         return overlapping(step, span)
-
-    def _one(self, order: sql.UnaryExpression[Any], *conditions: Condition) -> Partition | None:
-        found = self._rows(partitions.select().where(*conditions).order_by(order).limit(1))
-        return Partition._make(found[0]) if found else None
 
     def _rows(self, query: sql.Executable) -> Sequence[Any]:
         with self.manifest.connect() as connection:

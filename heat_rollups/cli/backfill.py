@@ -1,0 +1,72 @@
+import sys
+from datetime import date
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from heat_rollups.cli.options import FIRST_DAY, LAST_DAY, KeysOption
+from heat_rollups.cli.progress import Bars, raise_failures, say
+from heat_rollups.core.spans import Span
+from heat_rollups.errors import UserError
+
+if TYPE_CHECKING:
+    from heat_rollups.pipeline.project import Project
+
+
+def run(
+    first: Annotated[date, FIRST_DAY],
+    last: Annotated[date, LAST_DAY],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Also drop stored readings that have been deleted at the source.")
+    ] = False,
+    keys: KeysOption = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="With --replace, do not ask.")] = False,
+) -> None:
+    """Re-read and recompute days in every tier, as Dagster runs, under today's settings."""
+    from heat_rollups.defs.backfill import backfill
+    from heat_rollups.pipeline.export import day_span
+    from heat_rollups.pipeline.gate import expected
+    from heat_rollups.pipeline.housekeeping import collect_garbage
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.pull import find_start
+    from heat_rollups.pipeline.raw import RawStep
+
+    if keys and not replace:
+        raise UserError("--key only limits what --replace drops; a backfill itself builds every meter")
+    project = Project.open()
+    asked, raws = day_span(project, first, last), project.graph.of_kind(RawStep)
+    for raw in raws:
+        find_start(raw)
+    known = [span for raw in raws if not (span := expected(raw, project.clock())).empty]
+    if not known:
+        raise UserError("there are no readings yet; take some in with `heat-rollups ingest FILE`")
+    whole = Span(min(known).start, max(span.end for span in known))
+    span = asked.clip(whole)
+    if span.empty:
+        raise UserError(f"those days are outside the project's readings, which cover {project.show_span(whole)}")
+    if span != asked:
+        say(f"The project's readings cover {project.show_span(whole)}, so the backfill keeps to that.")
+    if replace:
+        _replace(project, span, keys or [], yes)
+    with Bars() as bars:
+        errors = backfill(project, span, bars.watch)
+    collect_garbage(project)
+    raise_failures("the backfill is not complete", errors)
+    say(f"Built {project.show_span(span)} in every tier.")
+
+
+def _replace(project: "Project", span: Span, keys: list[str], yes: bool) -> None:
+    from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.replace import count_deleted, drop_deleted
+
+    counts = {raw: count_deleted(raw, span, keys) for raw in project.graph.of_kind(RawStep) if raw.pulled}
+    if not counts:
+        raise UserError("--replace compares with a source, and there is none; `ingest --undo FILE` takes a file back")
+    for raw, count in counts.items():
+        say(f"{raw.measurement}: {count:,} stored readings are no longer at the source, and would be dropped.")
+    if any(counts.values()) and not yes:
+        print("Drop them? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("nothing was dropped; answer y, or pass --yes")
+    for raw in (raw for raw, count in counts.items() if count):
+        drop_deleted(raw, span, keys)

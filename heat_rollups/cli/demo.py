@@ -1,0 +1,64 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from heat_rollups.cli.options import PortOption
+from heat_rollups.cli.progress import Bars, raise_failures, say
+from heat_rollups.core.spans import Span
+
+if TYPE_CHECKING:
+    from heat_rollups.pipeline.project import Project
+
+
+def run(
+    days: Annotated[int, typer.Option(min=1, max=366, metavar="N", help="How many whole days to simulate.")] = 2,
+    ui: Annotated[bool, typer.Option(help="Open the Dagster UI afterwards, with live hours.")] = True,
+    template: Annotated[str, typer.Option(metavar="NAME", help="heat or farm.")] = "heat",
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Where its project goes. An earlier demo there is replaced.")
+    ] = Path("heat-rollups-demo"),
+    port: PortOption = 3000,
+) -> None:
+    """Simulate a fleet with faults, roll it up with Dagster, verify it, and open the UI."""
+    import time
+    import webbrowser
+
+    from heat_rollups.defs.backfill import backfill
+    from heat_rollups.defs.serve import serve
+    from heat_rollups.pipeline.demo import make_demo
+    from heat_rollups.pipeline.verify import verify
+
+    project, span = make_demo(folder, template, days, time.time_ns())
+    say(f"Simulating {project.show_span(span)} in {project.root} ...")
+    with Bars() as bars:
+        raise_failures("the demo's runs failed", backfill(project, span, bars.watch))
+        raise_failures("the demo does not verify", dict(enumerate(verify(project, span, watch=bars.watch), 1)))
+    for step in project.graph.assets():
+        stored = project.store.partitions(step.name, span)
+        print(f"{step.name:<24}{sum(part.rows for part in stored):>12,} rows in {len(stored):>3} partitions, verified")
+    if template == "heat":
+        _print_totals(project, span)
+    say(f"\nTry `heat-rollups export {'daily' if template == 'heat' else 'gps_position'}` in {project.root}")
+
+    def show(url: str) -> None:
+        say(f"The UI is at {url}/asset-groups. The fleet keeps sending; Ctrl-C stops it.")
+        webbrowser.open(f"{url}/asset-groups")
+
+    if ui:
+        serve(project, port, show)
+
+
+def _print_totals(project: "Project", span: Span) -> None:
+    from collections import Counter
+
+    from heat_rollups.pipeline.demo import energy_totals
+    from heat_rollups.pipeline.export import export
+
+    kinds = Counter(export(project, "events", span)["kind"].to_pylist())
+    print("\nMeter events:", ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()) or "none")
+    truth, ours, estimated, increase = energy_totals(project, span)
+    print(f"\n{'':<24}{'kWh':>16}{'off by':>14}\n{'The truth':<24}{truth:>16,.1f}")
+    for label, total in (("heat-rollups", ours), ("Per-hour increase()", increase)):
+        print(f"{label:<24}{total:>16,.1f}{total / truth - 1:>+14,.3%}")
+    print(f"\nOf ours, {estimated:,.1f} kWh bridge outages and are marked as estimated.", flush=True)

@@ -1,0 +1,29 @@
+from heat_rollups.cli.progress import Bars, raise_failures, say
+from heat_rollups.errors import UserError
+
+
+def run() -> None:
+    """Do once, without Dagster, what the sensors do: take in the inbox, sweep the sources, build what is due."""
+    from heat_rollups.pipeline.catch_up import catch_up
+    from heat_rollups.pipeline.housekeeping import collect_garbage, sweep_history
+    from heat_rollups.pipeline.inbox import empty_inbox
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.pull import find_start
+    from heat_rollups.pipeline.raw import RawStep
+
+    project = Project.open()
+    taken, rejected = empty_inbox(project)
+    for each in taken:
+        say(each)
+    errors = {f"inbox/rejected/{name}": reason for name, reason in rejected.items()}
+    for raw in (raw for raw in project.graph.of_kind(RawStep) if raw.pulled):
+        try:
+            find_start(raw)
+            sweep_history(raw)
+        except UserError as error:
+            errors[raw.name] = str(error)
+    with Bars() as bars:
+        failed = catch_up(project.graph.assets(), watch=bars.watch)
+    collect_garbage(project)
+    raise_failures("not everything could be repaired", {**errors, **failed})
+    say("Everything that was due is built.")

@@ -1,0 +1,12 @@
+from heat_rollups.cli.options import PortOption
+from heat_rollups.cli.progress import say
+
+
+def run(port: PortOption = 3000) -> None:
+    """Run the web UI and the daemon on loopback, with schedules and sensors on."""
+    from heat_rollups.defs.serve import serve
+    from heat_rollups.pipeline.project import Project
+
+    project = Project.open()
+    say(f"Starting Dagster with {len(project.graph.assets())} assets...")
+    serve(project, port, lambda url: say(f"The UI is at {url}. Ctrl-C stops it."))

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+import typer
+
+from heat_rollups.cli.options import FromOption, ToOption
+from heat_rollups.cli.progress import Bars
+from heat_rollups.errors import UserError
+
+
+def run(
+    first: FromOption = None,
+    last: ToOption = None,
+    source: Annotated[bool, typer.Option("--source", help="Also compare raw with the source.")] = False,
+) -> None:
+    """Check every file, recompute from raw, and compare with every tier."""
+    from heat_rollups.pipeline.export import day_span
+    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.verify import verify
+
+    project = Project.open()
+    span = day_span(project, first, last)
+    with Bars() as bars:
+        problems = verify(project, span, source=source, watch=bars.watch)
+    if problems:
+        print(*problems, sep="\n")
+        raise UserError(
+            "the store does not verify. `heat-rollups repair` rebuilds what is corrupt or stale where its inputs "
+            "exist, and `heat-rollups backfill` whatever else differs"
+        )
+    for step in project.graph.assets():
+        if not step.publishes:
+            stored = project.store.partitions(step.name, span)
+            print(f"{step.name}: {sum(part.rows for part in stored):,} rows in {len(stored):,} partitions verified")

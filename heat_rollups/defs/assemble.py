@@ -1,0 +1,56 @@
+"""The one builder of a project's Dagster definitions."""
+
+import dagster as dg
+
+from heat_rollups.core.spans import HOUR
+from heat_rollups.defs.assets import make_asset
+from heat_rollups.defs.inbox import make_inbox_sensor
+from heat_rollups.defs.lateness import monitoring_definitions
+from heat_rollups.defs.partitions import Partitions
+from heat_rollups.defs.repair import make_job, make_repair_sensor
+from heat_rollups.defs.schedules import make_refresh, make_schedule
+from heat_rollups.defs.upkeep import make_status_sensor, make_sweep_sensor
+from heat_rollups.pipeline.catch_up import Watch, unwatched
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.windows import WindowsStep
+
+
+def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definitions:
+    graph, keys = project.graph, Partitions(project)
+    chains = _scheduled_chains(project)
+    schedules = [make_schedule(name, steps, keys) for name, steps in chains.items()]
+    for windows in graph.of_kind(WindowsStep):
+        raw = graph.only(RawStep, windows.measurement)
+        if raw.config.every < HOUR:
+            schedules.append(make_refresh(raw, chains[windows.name]))
+
+    scheduled = {step for steps in chains.values() for step in steps}
+    jobs = {step: make_job(step) for step in graph.assets()}
+    sensors = [
+        make_repair_sensor(step, keys, job, scheduled=step in scheduled)
+        for step, job in jobs.items()
+        if not isinstance(step, RawStep) or step.pulled
+    ]
+    sensors += [make_inbox_sensor(project), make_status_sensor(project, keys), make_sweep_sensor(project, keys)]
+    tiers = dg.Definitions(
+        assets=[make_asset(step, keys, watch) for step in graph.assets()],
+        jobs=list(jobs.values()),
+        schedules=schedules,
+        sensors=sensors,
+        executor=dg.in_process_executor,
+    )
+    return dg.Definitions.merge(tiers, monitoring_definitions(project))
+
+
+def _scheduled_chains(project: Project) -> dict[str, list[Step]]:
+    """By tier, the steps that one scheduled run builds: raw with the hours, the tier, and its publishing."""
+    chains = {}
+    for tier in project.graph.assets():
+        if isinstance(tier, HourlyStep | DailyStep | WindowsStep):
+            raw = project.graph.only(RawStep, tier.measurement)
+            landing: list[Step] = [raw] if tier.grain == "hour" else []
+            chains[tier.name] = [*landing, tier, *(step for step in tier.dependants if step.publishes)]
+    return chains

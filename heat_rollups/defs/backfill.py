@@ -1,0 +1,64 @@
+"""A backfill from the command line: range runs of each asset in turn, recorded in the project's Dagster instance."""
+
+import os
+import socket
+
+import dagster as dg
+
+from heat_rollups.core.spans import Span
+from heat_rollups.defs.assemble import build_definitions
+from heat_rollups.defs.partitions import Partitions
+from heat_rollups.defs.repair import job_name
+from heat_rollups.defs.runs import HOST_TAG
+from heat_rollups.defs.upkeep import recognise
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
+from heat_rollups.pipeline.corrections import adopt_corrections
+from heat_rollups.pipeline.gate import expected
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.raw import RawStep
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    """This makes the project the working directory, since the paths in its dagster.yaml are relative."""
+    if not (project.root / "dagster.yaml").is_file():
+        raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
+    os.chdir(project.root)
+    return dg.DagsterInstance.from_config(str(project.root))
+
+
+def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str, str]:
+    """Re-read and recompute every partition of `span` that has ended. Returns what went wrong, by asset."""
+    adopt_corrections(project)
+    definitions, keys = build_definitions(project, watch), Partitions(project)
+    errors: dict[str, str] = {}
+    with open_instance(project) as instance:
+        recognise(instance, project)
+        for step in project.graph.assets():
+            if any(source.name in errors for source in step.ancestors()):
+                continue
+            asked = span.clip(expected(step, project.clock()))
+            for run in keys.runs(step, asked):
+                result = definitions.resolve_job_def(job_name(step)).execute_in_process(
+                    instance=instance,
+                    tags=keys.tags(step, run) | {HOST_TAG: socket.gethostname()},
+                    run_config=_QUIET,
+                    raise_on_error=False,
+                )
+                if not result.success:
+                    errors.setdefault(step.name, _reason(result))
+    # The new rows can change the days on either side.
+    derived = [step for step in project.graph.assets() if not isinstance(step, RawStep) and step.name not in errors]
+    return {name: str(error) for name, error in catch_up(derived).items()} | errors
+
+
+def _reason(result: dg.ExecuteInProcessResult) -> str:
+    for event in result.get_step_failure_events():
+        failure = event.step_failure_data
+        if failure.user_failure_data and failure.user_failure_data.description:
+            return failure.user_failure_data.description
+        if failure.error:
+            return (failure.error.cause or failure.error).to_string()
+    return f"run {result.run_id} failed"

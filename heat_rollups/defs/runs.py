@@ -1,0 +1,109 @@
+"""What Dagster's runs are doing: which are under way, which have died, and which are old enough to forget."""
+
+import socket
+import time
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import psutil
+
+from heat_rollups.core.spans import Span, join_spans
+from heat_rollups.defs.partitions import Partitions
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline import failures
+from heat_rollups.pipeline.gate import pending
+from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.step import Step
+
+REPAIR_TAG = "heat_rollups/only_if_due"
+NOT_BEFORE_TAG = ".dagster/not_before"  # the UI hides tags with this prefix
+HOST_TAG = "heat_rollups/host"  # on runs that a command starts; the others are on the daemon's machine
+
+RUNS_KEPT = timedelta(days=14)
+_LONGEST_START_S = 300
+_Status = dg.DagsterRunStatus
+_LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
+_UNFINISHED = [_Status.QUEUED, *_LAUNCHED]
+
+
+def unfinished_runs(instance: dg.DagsterInstance, job_name: str | None = None) -> list[dg.DagsterRun]:
+    return list(instance.get_runs(dg.RunsFilter(job_name=job_name, statuses=_UNFINISHED)))
+
+
+def may_start(instance: dg.DagsterInstance, job_name: str, *, pause_s: float) -> bool:
+    """Whether the job's last run ended at least that long ago."""
+    latest = instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=1)
+    return all(
+        run.dagster_run.is_finished and time.time() - run.update_timestamp.timestamp() >= pause_s for run in latest
+    )
+
+
+def in_flight(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> dict[Step, list[Span]]:
+    """For each step, the span of each unfinished run that builds it."""
+    found = defaultdict(list)
+    for run in unfinished_runs(instance):
+        for step, span in _work_of(instance, run, project, keys):
+            found[step].append(span)
+    return found
+
+
+def fail_dead_runs(instance: dg.DagsterInstance, project: Project, keys: Partitions, *, restarted: bool = False) -> int:
+    """Dagster leaves a run whose process was killed as started for ever, which would hold up its partitions.
+
+    `restarted` says that nothing can be launching runs just now.
+    """
+    dead = [
+        record.dagster_run
+        for record in instance.get_run_records(dg.RunsFilter(statuses=_LAUNCHED))
+        if record.dagster_run.tags.get(HOST_TAG, socket.gethostname()) == socket.gethostname()
+        and not _is_alive(instance, record, restarted)
+    ]
+    for run in dead:
+        latest = instance.get_run_by_id(run.run_id)
+        if latest and not latest.is_finished:
+            instance.report_run_failed(latest, "Its process is gone. What it had not committed will be built again.")
+            # A partition that kills its process each time, as by using up the memory, is backed off from too.
+            for step, span in [] if restarted else _work_of(instance, run, project, keys):
+                for unbuilt in pending(project.store, step, span):
+                    failures.record(step, unbuilt, UserError("the run's process died"))
+    return len(dead)
+
+
+def forget_old_runs(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> int:
+    """Deleting a run deletes its materializations, so those partitions are reported once more, without a run."""
+    finished = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+    cutoff = datetime.fromtimestamp(project.clock() / 1e9, UTC) - RUNS_KEPT
+    run_ids = instance.get_run_ids(dg.RunsFilter(statuses=finished, updated_before=cutoff))
+    for run_id in run_ids:
+        reported = defaultdict(list)
+        for record in instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records:
+            step = project.graph.steps.get(record.asset_key.to_user_string()) if record.asset_key else None
+            if step and record.partition_key:
+                reported[step.name].append(keys.span(step, record.partition_key, record.partition_key))
+        instance.delete_run(run_id)
+        for name, spans in reported.items():
+            project.store.mark_untold(name, join_spans(spans))
+    return len(run_ids)
+
+
+def _work_of(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project, keys: Partitions
+) -> list[tuple[Step, Span]]:
+    assets = run.asset_selection
+    if assets is None and run.execution_plan_snapshot_id:
+        assets = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection
+    steps = (project.graph.steps.get(asset.to_user_string()) for asset in assets or ())
+    return [(step, span) for step in steps if step and (span := keys.span_of_run(step, run.tags))]
+
+
+def _is_alive(instance: dg.DagsterInstance, record: dg.RunRecord, restarted: bool) -> bool:
+    starts = instance.all_logs(record.dagster_run.run_id, of_type=dg.DagsterEventType.RUN_START)
+    if not starts:
+        return not restarted and time.time() - record.update_timestamp.timestamp() < _LONGEST_START_S
+    try:
+        process = psutil.Process(starts[-1].get_dagster_event().pid)
+        # A process that is younger than the run has only inherited its number.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < starts[-1].timestamp + 5
+    except psutil.NoSuchProcess:
+        return False

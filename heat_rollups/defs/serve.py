@@ -1,0 +1,112 @@
+"""Running Dagster's web UI and daemon for a project, until told to stop."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
+
+import psutil
+from filelock import FileLock, Timeout
+
+from heat_rollups.defs.backfill import open_instance
+from heat_rollups.defs.partitions import Partitions
+from heat_rollups.defs.runs import fail_dead_runs
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project import Project
+
+HOST = "127.0.0.1"
+_WATCHED = ("heat_rollups.toml", "devices.csv", "*.py", "metrics/*.py")
+_POLL_S = 1
+_TIME_TO_STOP_S = 15
+
+
+def serve(project: Project, port: int, on_ready: Callable[[str], None]) -> None:
+    """Returns after SIGTERM or SIGINT, with every process that it started ended."""
+    stopping = threading.Event()
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: stopping.set())
+    try:
+        with FileLock(project.root / ".dagster" / "serve.lock", blocking=False):
+            _check_port(port)
+            _fail_leftover_runs(project)
+            _supervise(project, port, stopping, on_ready)
+            _fail_leftover_runs(project)
+    except Timeout:
+        raise UserError(f"`heat-rollups serve` is running already in {project.root}") from None
+
+
+def _supervise(project: Project, port: int, stopping: threading.Event, on_ready: Callable[[str], None]) -> None:
+    loaded = _definitions_version(project)
+    command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-h", HOST, "-p", str(port)]
+    dagster = psutil.Popen(
+        [*command, "--log-level", "warning"],
+        cwd=project.root,
+        env=os.environ | {"DAGSTER_HOME": str(project.root), "PYTHONWARNINGS": "ignore"},
+        stdin=subprocess.DEVNULL,
+        stdout=sys.stderr,
+    )
+    family, ready = {dagster}, False
+    try:
+        while not stopping.wait(_POLL_S):
+            if dagster.poll() is not None:
+                raise UserError(f"Dagster stopped by itself, with exit code {dagster.returncode}; its log is above")
+            with suppress(psutil.NoSuchProcess):
+                family = {member for member in family if member.is_running()} | set(dagster.children(recursive=True))
+            if not ready and (ready := _ask(port, "{ version }")):
+                on_ready(f"http://{HOST}:{port}")
+            version = _definitions_version(project)
+            if ready and version != loaded and _ask(port, "mutation { reloadWorkspace { __typename } }"):
+                loaded = version
+    finally:
+        _stop(dagster, family)
+
+
+def _stop(dagster: psutil.Popen, family: set[psutil.Process]) -> None:
+    """A run that is cut short loses nothing, so none is waited for."""
+    with suppress(psutil.NoSuchProcess):
+        family = family | set(dagster.children(recursive=True))
+        dagster.send_signal(signal.SIGINT)
+    psutil.wait_procs([dagster], _TIME_TO_STOP_S)
+    for end in (psutil.Process.terminate, psutil.Process.kill):
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                end(member)
+        psutil.wait_procs(family, 2)
+
+
+def _definitions_version(project: Project) -> object:
+    files = {}
+    for path in (path for pattern in _WATCHED for path in project.root.glob(pattern)):
+        with suppress(FileNotFoundError):
+            files[path] = path.stat().st_mtime_ns
+    return files, project.start()
+
+
+def _ask(port: int, query: str) -> bool:
+    """Whether the web server answers this GraphQL request."""
+    connection = HTTPConnection(HOST, port, timeout=60)
+    try:
+        connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise UserError(f"cannot listen on port {port} ({error.strerror}); choose another with --port") from None
+
+
+def _fail_leftover_runs(project: Project) -> None:
+    with open_instance(project) as instance:
+        fail_dead_runs(instance, project, Partitions(project), restarted=True)
