@@ -6,6 +6,7 @@ from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.devices import load_devices
+from heat_rollups.pipeline.metrics.assemble import metric_steps
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
@@ -29,6 +30,8 @@ class Graph:
                 self._add(DailyStep(hourly, config), config.publish.get("daily"))
             else:
                 self._add(WindowsStep(raw, config), config.publish)
+        for step, target in metric_steps(project, self.steps, self.devices):
+            self._add(step, target)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
         """The steps that users see."""
