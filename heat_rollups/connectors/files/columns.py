@@ -75,7 +75,18 @@ def find_time_columns(table: pa.Table, wanted: str | None = None, flag: str = "-
 
 
 def join_time_columns(table: pa.Table, names: Sequence[str]) -> Column:
-    """The columns from `find_time_columns` as one, ready for `parse_times`."""
+    """The columns from `find_time_columns` as one, ready for `parse_times`. A name with UTC in it gives the zone."""
+    times = _join(table, names)
+    if not any(re.search(r"(?<![a-z])utc(?![a-z]| ?[-+]\s?\d)", name, re.I) for name in names):
+        return times
+    if is_text(times.type):
+        return pc.replace_substring_regex(
+            unwrap(times.cast(pa.string())), r"([T ][\d:]+:[\d.,]+( ?[aApP][mM])?)$", r"\1Z"
+        )
+    return times.cast(pa.timestamp(times.type.unit, "UTC")) if pa.types.is_timestamp(times.type) else times
+
+
+def _join(table: pa.Table, names: Sequence[str]) -> Column:
     if len(names) == 1:
         return table[names[0]]
     date, clock = (unwrap(table[name].cast(pa.string())).fill_null("") for name in names)

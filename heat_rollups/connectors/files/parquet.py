@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Rows, Wish
+from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Rows, Wish, as_text
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.times import in_nanoseconds
@@ -29,7 +29,7 @@ def open_parquet(content: Content) -> Cells:
         def read_part(groups: np.ndarray) -> pa.Table:
             part = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=keys)
             table = part.read_row_groups(groups.tolist(), list(types) or None, use_threads=len(parts) == 1)
-            return _in_nanoseconds(table) if wish else table
+            return _simplify(table, for_readings=bool(wish))
 
         count = max(1, min(metadata.num_row_groups, metadata.num_rows // _PART_ROWS))
         parts = np.array_split(np.arange(metadata.num_row_groups), count)
@@ -39,7 +39,13 @@ def open_parquet(content: Content) -> Cells:
     return Cells(file.schema_arrow.empty_table() if first is None else pa.table(first), read)
 
 
-def _in_nanoseconds(table: pa.Table) -> pa.Table:
-    """Done a part at a time, so that the whole column is never held twice."""
-    columns = [in_nanoseconds(column) if pa.types.is_timestamp(column.type) else column for column in table.columns]
+def _simplify(table: pa.Table, *, for_readings: bool) -> pa.Table:
+    """Done a part at a time, so that a whole column is never held twice."""
+    columns = []
+    for column in table.columns:
+        if for_readings and pa.types.is_timestamp(column.type):
+            column = in_nanoseconds(column)
+        elif pa.types.is_nested(column.type) or pa.types.is_string_view(column.type):
+            column = as_text(column)
+        columns.append(column)
     return pa.table(columns, names=table.column_names)

@@ -69,6 +69,7 @@ SAVINGS = {
     "index column": "".join(f"{n or ''},{line}\n" for n, line in enumerate(CLEAN.splitlines())),
     "date and time apart": "Date," + HEADER + BODY.replace("2026-01-13 ", "13/01/2026,"),
     "another name for time": CLEAN.replace("time", "Timestamp"),
+    "UTC in the header": CLEAN.replace("time", "Time (UTC)").replace("12:00", "11:00").replace("13:00", "12:00"),
     "mixed offsets": CLEAN.replace("12:00,007", "11:00Z,007").replace("13:00", "17:30+05:30"),
     "epoch": CLEAN.replace("2026-01-13 12:00", "1768302000").replace("2026-01-13 13:00", "1768305600"),
     "JSON Lines": "".join(json.dumps(record) + "\n" for record in RECORDS),

@@ -58,7 +58,7 @@ def test_a_hand_typed_list_loses_no_row(save, text, rows):
 def test_where_takes_any_value_of_a_column_and_every_column(save):
     path = save("k,unit,x\na,kWh,1\nb,kWh,2\nc,kWh,3\na,m³,4\n")
     assert read_table(path, ReadOptions(where=(("K", "a"), ("k", "b"), ("unit", "kWh"))))["x"].to_pylist() == [1, 2]
-    with pytest.raises(UserError, match="No row has unit=m3. That column holds 'kWh', 'm³'"):
+    with pytest.raises(UserError, match=r"No row has unit=m3\. That column holds 'kWh', 'm³'"):
         read_table(path, ReadOptions(where=(("unit", "m3"),)))
 
 

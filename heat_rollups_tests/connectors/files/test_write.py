@@ -46,7 +46,7 @@ def test_csv_times_have_an_offset_only_if_zoned(capsys, zone, text):
 
 
 def test_csv_floats_round_trip_without_exponents(capsys):
-    numbers = (np.pi * 10.0 ** np.arange(-11, 20)).tolist() + [1e-7, 1e10, 123456789012.0]
+    numbers = [*np.pi * 10.0 ** np.arange(-11, 20), 1e-7, 1e10, 123456789012.0]
     lines = lines_of(capsys, numbers)
     assert [float(line) for line in lines] == numbers
     assert "e" not in "".join(lines)
