@@ -115,7 +115,7 @@ def pick_rows(table: pa.Table, where: Sequence[tuple[str, str]]) -> pa.Table:
     for name, values in wanted.items():
         distinct, positions = split_distinct(table[name] if is_text(table[name].type) else as_text(table[name]))
         distinct = normalise(unguard_formulas(unwrap(distinct)))
-        keep = to_mask(pc.is_in(distinct, normalise(pa.array(values))))[positions]
+        keep = to_mask(pc.is_in(pc.utf8_lower(distinct), pc.utf8_lower(normalise(pa.array(values)))))[positions]
         if table.num_rows and not keep.any():
             found = list_names(distinct.take(np.unique(positions)).to_pylist())
             raise UserError(f"No row has {name}={' or '.join(values)}. That column holds {found}.")

@@ -29,9 +29,11 @@ def find_header(rows: Sequence[Row]) -> int | None:
     extents = Counter(_extent(row) for row in body)
     extent = max(extents, key=lambda width: (extents[width], width))
 
-    def likeness(row: Row) -> tuple[bool, bool, bool, int]:
+    def likeness(row: Row) -> tuple[bool, bool, bool, int, bool]:
         wide = len(_cells(row)) >= max(min(2, extent), (extent + 1) // 2)
-        return wide, not _has_value(row), any(map(is_time_name, row)), min(_extent(row), extent)
+        # Group names above a header leave gaps or repeat. Only an index column, the first, goes without a name.
+        each_named = len(set(_cells(row))) >= _extent(row) - (not row[0].strip())
+        return wide, not _has_value(row), any(map(is_time_name, row)), min(_extent(row), extent), each_named
 
     # A header stands above the data, so the search ends with the first long stretch of it.
     candidates = []

@@ -36,6 +36,7 @@ def test_three_digits_after_a_comma_are_decimals_between_semicolons(save):
         ("id,area,max_rate\nS1,north,5\nS2,,\nS 3\n", [["S1", "north", 5], ["S2", None, None], ["S 3", None, None]]),
         ("id,area\nS1,north\n\nMax,south\n", [["S1", "north"], ["Max", "south"]]),
         ("Devices\n\nid,area\nS1,north\n", [["S1", "north"]]),
+        ("Meter,,Limits\nid,area,max_rate\nS1,north,5\n", [["S1", "north", 5]]),
         ("id\nS1\nS2\n", [["S1"], ["S2"]]),
         ('id,note\nS1,"two\nlines"\nS2,5" pipe\n', [["S1", "two\nlines"], ["S2", '5" pipe']]),
         ('id,address\nS1,"Main St 1\nFloor 2, left"\n', [["S1", "Main St 1\nFloor 2, left"]]),
@@ -57,7 +58,7 @@ def test_a_hand_typed_list_loses_no_row(save, text, rows):
 
 def test_where_takes_any_value_of_a_column_and_every_column(save):
     path = save("k,unit,x\na,kWh,1\nb,kWh,2\nc,kWh,3\na,m³,4\n")
-    assert read_table(path, ReadOptions(where=(("K", "a"), ("k", "b"), ("unit", "kWh"))))["x"].to_pylist() == [1, 2]
+    assert read_table(path, ReadOptions(where=(("K", "a"), ("k", "b"), ("unit", "KWH"))))["x"].to_pylist() == [1, 2]
     with pytest.raises(UserError, match=r"No row has unit=m3\. That column holds 'kWh', 'm³'"):
         read_table(path, ReadOptions(where=(("unit", "m3"),)))
 
