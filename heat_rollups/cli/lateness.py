@@ -83,4 +83,4 @@ def _apply(project: "Project", findings: list["Finding"]) -> None:
         for key, duration in settings.items():
             old = getattr(project.config.measurements[name], key)
             say(f"{name}: {key} {format_duration(old)} -> {format_duration(duration)}")
-    say(f"Updated {CONFIG_FILE}. Restart `heat-rollups serve` if it is running.")
+    say(f"Updated {CONFIG_FILE}.")

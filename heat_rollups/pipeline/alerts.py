@@ -24,6 +24,14 @@ _log = logging.getLogger(__name__)
 
 def alert(project: Project, incident: str, title: str, text: str) -> bool:
     """Send an alert, unless this incident is open already. Returns whether it was new. A failed send does not raise."""
+    new = open_incident(project, incident, title, text)
+    if new:
+        deliver(project)
+    return new
+
+
+def open_incident(project: Project, incident: str, title: str, text: str) -> bool:
+    """Like `alert`, but leaves the sending to the next `deliver`."""
 
     def work(edit: Edit) -> bool:
         if edit.note(_PREFIX + incident, {}).get("open"):
@@ -32,10 +40,7 @@ def alert(project: Project, incident: str, title: str, text: str) -> bool:
         edit.set_note(_PREFIX + incident, record)
         return True
 
-    new = project.store.change(work)
-    if new:
-        deliver(project)
-    return new
+    return project.store.change(work)
 
 
 def resolve(project: Project, incident: str) -> None:
