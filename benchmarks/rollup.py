@@ -64,7 +64,26 @@ def compare(label: str, frame: pd.DataFrame, interval: str, method: str) -> None
     theirs, expected = best_time(partial(resample, frame, interval, method), repeats)
     np.testing.assert_array_equal(result["time"], expected.index)
     np.testing.assert_allclose(result["value"], expected, rtol=1e-12)
-    print(f"{label:16} {method:14} {ours * 1000:7.0f} ms   pandas {theirs * 1000:7.0f} ms   {theirs / ours:5.1f}x")
+    report(label, method, ours, "resample", theirs)
+
+
+def report(label: str, method: str, ours: float, peer: str, theirs: float) -> None:
+    print(f"{label:16} {method:14} {ours * 1000:7.0f} ms   {peer:16} {theirs * 1000:7.0f} ms   {theirs / ours:5.1f}x")
+
+
+def compare_by_key(frame: pd.DataFrame) -> None:
+    """500 meters that each read once a minute."""
+    meter, minute = np.arange(len(frame)) % 500, np.arange(len(frame)) // 500
+    fleet = frame.assign(time=pd.to_datetime(minute, unit="m"), meter=pd.Series(meter).astype("str"))
+    ours, result = best_time(partial(rollup, fleet, "1h", by="meter"), 3)
+    peers = {
+        "groupby.resample": lambda: fleet.groupby("meter").resample("h", on="time")["value"].mean(),
+        "groupby(Grouper)": lambda: fleet.groupby(["meter", pd.Grouper(key="time", freq="h")])["value"].mean(),
+    }
+    for name, work in peers.items():
+        theirs, expected = best_time(work, 3)
+        np.testing.assert_allclose(result["value"], expected.sort_index(level=["time", "meter"]), rtol=1e-12)
+        report("500 keys, 1h", "average", ours, name, theirs)
 
 
 def time_command(frame: pd.DataFrame) -> float:
@@ -86,6 +105,7 @@ def main() -> None:
     for label, frame in frames.items():
         for method in PANDAS_METHODS:
             compare(label, frame, options.interval, method)
+    compare_by_key(frames["sorted"])
 
     counter = frames["sorted"].assign(value=lambda frame: (frame["value"].cumsum() / 1000).round(1))
     for method in ("median", "concat", "concat_unique", "increase"):

@@ -24,6 +24,12 @@ def group_starts(*columns: NDArray[Any]) -> Integers:
     return np.flatnonzero(changes)
 
 
+def distinct(values: Integers) -> Integers:
+    """As `np.unique`, but many times faster for long runs that are each sorted already."""
+    values = np.sort(values, kind="stable")
+    return values[group_starts(values)[:-1]]
+
+
 def count(values: Floats, starts: Integers) -> Integers:
     """How many values are not missing."""
     return np.diff(starts) - count_true(np.isnan(values), starts)

@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
+from heat_rollups.core.aggregates import distinct
 from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
 
 Instants = NDArray[np.int64]
@@ -65,7 +66,7 @@ class Windows:
         numbers = self._number(wall_times(instants, self.zone))
         # Where the clock goes back, the window ends at an edge that it has shown before.
         later = self._number(wall_times(instants + self.interval.length, self.zone))
-        return self._place(np.unique(np.concatenate([numbers, numbers + 1, later])))
+        return self._place(distinct(np.concatenate([numbers, numbers + 1, later])))
 
     def _number(self, walls: Instants) -> Instants:
         """How many intervals after the origin the last edge at or before each wall time lies."""
@@ -86,6 +87,8 @@ class Windows:
         """The instants of the edges with these rising numbers."""
         walls = self._wall(numbers)
         starts, offsets = clock_offsets(self.zone, Span(int(walls[0]) - DAY, int(walls[-1]) + DAY))
+        if len(offsets) == 1:
+            return walls - offsets[0]
         repeats = 0 < self.interval.length <= HOUR
         pieces = []
         reached = int(walls[0])
@@ -157,6 +160,8 @@ def clock_offsets(zone: tzinfo, span: Span) -> tuple[list[int], list[int]]:
 def wall_times(instants: Instants, zone: tzinfo) -> Instants:
     """What the zone's clock shows at each instant. There is at least one."""
     starts, offsets = clock_offsets(zone, Span(int(instants.min()), int(instants.max()) + 1))
+    if len(offsets) == 1:
+        return instants + offsets[0]
     return instants + np.array(offsets)[np.searchsorted(starts, instants, side="right") - 1]
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from heat_rollups.core.rollup.choices import choose_method
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import as_floats
+from heat_rollups.core.rollup.value_methods import OF_VALUES
 from heat_rollups.errors import UserError
 
 Names = str | Sequence[Hashable] | None
@@ -74,6 +75,8 @@ def plan_outputs(
         listed = [name for name in free if name not in listed]
     elif not listed and not special:
         listed = [name for name in free if _holds_amounts(frame[name])]
+        if not listed and method in OF_VALUES:
+            listed = free
         if not listed and len(frame):
             raise UserError(f"No column holds numbers. Choose from {_listed(frame.columns)} with --value-column.")
 

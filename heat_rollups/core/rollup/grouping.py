@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from heat_rollups.core.aggregates import Integers, group_starts
+from heat_rollups.core.aggregates import Integers, distinct, group_starts
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
 from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
+from heat_rollups.core.rollup.pieces import reduce_in_pieces
 from heat_rollups.core.spans import DAY, HOUR, Span
+from heat_rollups.core.threads import map_threaded
 from heat_rollups.core.windows import Interval, Windows, wall_times
 
 _FIRST_MONDAY = 4 * DAY
@@ -52,7 +54,10 @@ class Rows:
     def reorder(self, order: Integers | None) -> "Rows":
         if order is None:
             return self
-        return Rows(self.places(order), self.ticks[order], None if self.keys is None else self.keys[order])
+        numbers, ticks, keys = map_threaded(
+            lambda values: None if values is None else values[order], [self.numbers, self.ticks, self.keys]
+        )
+        return Rows(order if numbers is None else numbers, np.asarray(ticks), keys)
 
     def places(self, positions: Integers) -> Integers:
         """Where in the table the rows at these positions are."""
@@ -84,14 +89,17 @@ class Groups:
         return self.rows.places(self.starts[:-1])
 
 
-def group_rows(dates: Dates, grid: Grid, keys: Integers | None) -> Groups:
-    """The rows that have a readable date, by key and then by date. Ties stay in the table's order."""
+def group_rows(dates: Dates, grid: Grid, keys: Integers | None, whole_series: bool) -> Groups:
+    """The rows that have a readable date. Within a group they are in order of date, and ties in the table's order.
+
+    With `whole_series`, the groups of a key follow one another, which takes longer.
+    """
     rows = Rows(None, dates.ticks, keys)
     ends = np.append(rows.ticks[:1], rows.ticks[-1:])
     # Most tables are in order already, and finding that out while grouping saves a pass over the dates.
     if dates.offsets is None and len(ends) and ends[0] <= ends[1] and dates.readable(ends).all():
         with suppress(_Unsorted):
-            return _split_by_key(_group_on_one_clock(rows, dates, grid))
+            return _split_by_key(_group_on_one_clock(rows, dates, grid), whole_series)
 
     readable = dates.readable(rows.ticks)
     if not readable.all():
@@ -101,18 +109,34 @@ def group_rows(dates: Dates, grid: Grid, keys: Integers | None) -> Groups:
         return Groups(rows, np.zeros(1, dtype=np.int64), rows.ticks, rows.ticks)
     if dates.offsets is not None:
         return _group_on_own_clocks(rows, dates, rows.pick(dates.offsets), grid)
-    return _split_by_key(_group_on_one_clock(rows, dates, grid))
+    return _split_by_key(_group_on_one_clock(rows, dates, grid), whole_series)
 
 
-def _split_by_key(groups: Groups) -> Groups:
-    if groups.rows.keys is None:
+def _split_by_key(groups: Groups, whole_series: bool) -> Groups:
+    keys = groups.rows.keys
+    if keys is None:
         return groups
-    order = stable_order(groups.rows.keys)
-    intervals = np.repeat(np.arange(len(groups.opens)), np.diff(groups.starts))
-    rows, intervals = groups.rows.reorder(order), intervals if order is None else intervals[order]
-    starts = group_starts(intervals, np.asarray(rows.keys))
-    chosen = intervals[starts[:-1]]
-    return Groups(rows, starts, groups.opens[chosen], groups.closes[chosen])
+    order = stable_order(keys) if whole_series else _order_within(groups.starts, keys)
+    rows = groups.rows.reorder(order)
+    if whole_series and order is not None:
+        starts = group_starts(np.asarray(rows.keys), np.searchsorted(groups.starts, order, side="right"))
+    else:
+        starts = distinct(np.append(group_starts(np.asarray(rows.keys)), groups.starts))
+    first_rows = starts[:-1] if order is None else order[starts[:-1]]
+    intervals = np.searchsorted(groups.starts, first_rows, side="right") - 1
+    return Groups(rows, starts, groups.opens[intervals], groups.closes[intervals])
+
+
+def _order_within(starts: Integers, keys: Integers) -> Integers:
+    """Sorts each interval's rows by key. Rows only move a short way, which keeps the work in the cache."""
+
+    def moves(piece: Integers, bounds: Integers) -> Integers:
+        order = stable_order(piece + np.repeat(np.arange(len(bounds) - 1) * (piece.max() + 1), np.diff(bounds)))
+        return np.zeros_like(piece) if order is None else order - np.arange(len(piece))
+
+    order = reduce_in_pieces(moves, keys, starts)
+    order += np.arange(len(keys))
+    return order
 
 
 def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
@@ -133,11 +157,11 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
         # The first date may be in the second showing of an autumn hour, where `windows` takes the first.
         edges[np.searchsorted(edges, first, side="right") - 1] = first
     # The edges are turned into the column's unit, since there are usually far fewer of them than rows.
-    bounds = locate_if_sorted(rows.ticks, -((-edges - grid.stamped_end) // dates.tick))
+    bounds = locate_if_sorted(rows.ticks, (edges + (dates.tick - 1 + grid.stamped_end)) // dates.tick)
     if bounds is None:
         raise _Unsorted
     filled = np.flatnonzero(bounds[1:] > bounds[:-1])
-    return Groups(rows, np.append(bounds[filled], len(rows.ticks)), edges[filled], edges[filled + 1])
+    return Groups(rows, np.append(bounds[filled], len(rows.ticks)), edges[filled], edges[1:][filled])
 
 
 def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:

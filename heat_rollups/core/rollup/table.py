@@ -80,7 +80,7 @@ def rollup(
 
     keys = frame.groupby(key_columns, dropna=False).ngroup().to_numpy(np.int64) if key_columns else None
     dates = read_dates(frame[date_column], find_zone(timezone), persist_ts, grid.stamped_end, date_order, keys)
-    groups = group_rows(dates, grid, keys)
+    groups = group_rows(dates, grid, keys, whole_series=any(output.method == "increase" for output in outputs))
     _account_for_skipped(frame[date_column], dates, groups.rows)
     _check_series_are_apart(frame, groups.rows, outputs, fixed)
 

@@ -63,7 +63,8 @@ def test_shuffled_meters_each_get_their_register_read_at_the_intervals_ends(inte
     frame = pd.concat(
         pd.DataFrame({"time": pd.to_datetime(minutes, unit="m"), "key": key, "energy": energy})
         for key, (minutes, energy) in meters.items()
-    ).sample(frac=1, random_state=3)
+    )
+    frame = frame.sample(frac=1, random_state=3)
 
     result = rollup(frame, interval, value_rollup="increase", by="key", stamped=stamped)
 

@@ -77,6 +77,12 @@ def test_a_column_with_units_in_its_cells_is_not_passed_over_in_silence(frame, c
     assert f"'v2' is not rolled up: values like '{cell}' are text" in caplog.text
 
 
+def test_a_table_without_numbers_can_be_counted_but_not_averaged(frame):
+    assert rollup(frame[["time", "site"]], "day", value_rollup="count")["site"].tolist() == [2]
+    with pytest.raises(UserError, match="No column holds numbers"):
+        rollup(frame[["time", "site"]])
+
+
 def test_the_input_is_left_alone_and_not_shared(frame):
     frame = frame.sort_values("time")
     before = frame.copy()
