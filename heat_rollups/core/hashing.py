@@ -1,4 +1,7 @@
-"""Hashes of what rows say, whatever their order, their chunks or their dictionaries."""
+"""Hashes of what rows say, whatever their order, their chunks or their dictionaries.
+
+A missing value counts as a column that is not there, so a partition's hash does not depend on the rest of its batch.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +12,8 @@ from heat_rollups.core.threads import map_threaded
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+_NAN = np.float64(np.nan).view(np.uint64)
+_NO_INTEGER = np.iinfo(np.int64).min
 _PIECE_ROWS = 1 << 16  # so that the passes over a piece stay in the processor's cache
 
 
@@ -32,23 +37,26 @@ class RowHasher:
         return f"{sum(totals) % 2**64:016x}"
 
     def _rows(self, piece: pa.RecordBatch) -> np.ndarray:
-        names = sorted(piece.schema.names)
-        hashes = np.full(piece.num_rows, xxh3_64_intdigest("\0".join(names).encode()), np.uint64)
-        for name in names:
-            hashes ^= self._bits(name, piece[name])
+        hashes = np.full(piece.num_rows, _ODD)
+        for name in piece.schema.names:
+            bits = self._bits(name, piece[name])
+            bits ^= bits >> _HALF
+            bits *= np.uint64(xxh3_64_intdigest(name.encode()) | 1)
+            hashes += bits
+        for _ in range(2):
             hashes ^= hashes >> _HALF
             hashes *= _ODD
-        hashes ^= hashes >> _HALF
-        hashes *= _ODD
         return hashes
 
     def _bits(self, name: str, column: pa.Array) -> np.ndarray:
+        """A new array, with 0 for a missing value."""
         if pa.types.is_floating(column.type):
             numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
             missing = np.isnan(numbers)
-            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64)
-        if not column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
-            return column.to_numpy(zero_copy_only=False).astype(np.int64, copy=False).view(np.uint64)
+            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64) ^ _NAN
+        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+            whole = column.cast(pa.int64(), safe=False).fill_null(_NO_INTEGER) if column.null_count else column
+            return (whole.to_numpy(zero_copy_only=False).astype(np.int64, copy=False) ^ _NO_INTEGER).view(np.uint64)
         encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
