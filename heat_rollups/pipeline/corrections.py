@@ -10,7 +10,7 @@ from heat_rollups.pipeline.devices import DEVICES_FILE
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import HAS_CARRY, Stale
+from heat_rollups.store.manifest import HAS_CARRY
 
 CORRECTIONS_FILE = "corrections.csv"
 _ADOPTED_NOTE = "corrections"
@@ -33,7 +33,7 @@ def adopt_corrections(project: Project) -> None:
             old, new = scan.corrections(edit), written[scan.measurement]
             if spans := changed_spans(old, new):
                 edit.set_note(scan.corrections_note, new or None)
-                edit.mark_stale(scan.name, spans, Stale.INPUT)
+                scan.inputs[0].invalidate(edit, spans)  # the scan, and metrics of raw readings
             added[scan] = set(new) - set(old)
         return added
 

@@ -59,6 +59,7 @@ class Step:
     grain: Literal["hour", "day"] = "hour"
     internal = False  # built along with its dependant, and no asset of its own
     stateful = False  # passes a carry from each partition to the next
+    carry_by_meter = False  # a meter's rows in the carry, and its output, change only when it has input
     needs_history = False  # a stateful step that waits for every earlier partition, instead of starting afresh
     needs_complete = True  # waits until its inputs' partitions are complete
     restates = False  # changes to its rows go into the restatement log
@@ -109,6 +110,10 @@ class Step:
         """The hashes of earlier settings whose partitions are brought to today's without waiting for a backfill."""
         return []
 
+    def woken(self, edit: Edit, instant: int) -> set[str]:
+        """The exceptions to `carry_by_meter`: meters whose state may change from `instant` on, even in silence."""
+        return set()
+
     def horizon(self, now: int) -> int:
         """Up to where its schedule has come."""
         if not self.needs_complete:
@@ -121,7 +126,10 @@ class Step:
         return Span(min([new.start, *reaches]), new.end)
 
     def mark_dependants(self, edit: Edit, changed: Sequence[Partition], stored: dict[int, Partition]) -> None:
-        spans = [self.affected(partition, stored.get(partition.start)) for partition in changed]
+        self.invalidate(edit, [self.affected(partition, stored.get(partition.start)) for partition in changed])
+
+    def invalidate(self, edit: Edit, spans: Sequence[Span]) -> None:
+        """Mark stale what has been built from it in these spans."""
         # A metric that is out of the graph just now, for a typing error say, must still find its rows stale later.
         for name in {*(step.name for step in self.dependants), *edit.note(f"dependants/{self.name}", [])}:
             edit.mark_stale(name, spans, Stale.INPUT)

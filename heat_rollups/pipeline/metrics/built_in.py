@@ -18,7 +18,9 @@ def define_built_in(config: RunningTotal | ExponentialFilter, measurements: Mapp
         for alias, column in offered(measurement).items()
     }
     if config.of not in choices:
-        wanted = "a daily column that adds up" if isinstance(config, RunningTotal) else "a gauge or a windowed field"
+        wanted = (
+            "a daily column that adds up" if isinstance(config, RunningTotal) else "a gauge's field or a windowed field"
+        )
         named = ", ".join(dict.fromkeys(".".join(choice) for choice in choices.values())) or "none"
         raise UserError(f'`of` is "{config.of}", but must be {wanted}; this project has {named}')
     measurement, column = choices[config.of]
@@ -61,4 +63,5 @@ def _additive(measurement: Measurement) -> dict[str, str]:
 def _momentary(measurement: Measurement) -> dict[str, str]:
     if not isinstance(measurement, CascadeMeasurement):
         return {field: field for field in measurement.fields}
-    return {alias: gauge.field for name, gauge in measurement.gauges.items() for alias in (name, gauge.field)}
+    fields = {name: gauge.field for name, gauge in measurement.gauges.items() if gauge.field}
+    return fields | {field: field for field in fields.values()}

@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from heat_rollups.core.corrections import correct_readings
 from heat_rollups.core.spans import Span
-from heat_rollups.core.tables import NO_ROWS, key_codes, row_edges, values, with_keys
+from heat_rollups.core.tables import NO_ROWS, concat, key_codes, row_edges, values, with_keys
 from heat_rollups.core.tiers import TierColumns
 from heat_rollups.core.validity import valid_only
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.metrics.discover import describe_error
 from heat_rollups.pipeline.metrics.results import as_rows
 from heat_rollups.pipeline.metrics.state import NO_STATE, pack, unpack
+from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.view import View
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class Caller:
         settings, span = self.settings, Span(int(edges[0]), int(edges[-1]))
         table = view.read(view.partitions(settings.source, span), ["time", "key", *settings.columns])
         table = table if settings.keys is None else with_keys(table, settings.keys)
+        table = self._corrected(view, table)
         frame, rows = self._as_frame(table), row_edges(table, edges)
         calls = [(0, len(edges) - 1)] if self.many else pairwise(range(len(edges)))
         return [
@@ -66,6 +69,14 @@ class Caller:
             return as_rows(result, step.key_column, edges, step.project.show, many=self.many)
         except UserError as error:
             raise UserError(f"{step.place} {failed}: {error}") from None
+
+    def _corrected(self, view: View, table: pa.Table) -> pa.Table:
+        """Raw readings are stored as they came, so what the operator has voided is taken out here, as for the tiers."""
+        scans = (step for step in self.step.inputs[0].dependants if isinstance(step, ScanStep))
+        corrections = [correction for scan in scans for correction in scan.corrections(view)]
+        if not corrections:
+            return table
+        return concat([pa.table(correct_readings(piece, corrections)) for piece in table.to_batches() if len(piece)])
 
     def _as_frame(self, table: pa.Table) -> pd.DataFrame:
         codes, names = key_codes(table)

@@ -3,6 +3,7 @@ import pytest
 from heat_rollups.core.spans import DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import build
+from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import due, outdated
 from heat_rollups.pipeline.scaffold import write_project
 from heat_rollups_tests.pipeline.metrics.helping import (
@@ -101,6 +102,15 @@ def test_a_changed_setting_marks_only_its_own_partitions_and_leaves_no_step(tmp_
     assert outdated(project.store, project.graph.steps["smooth"]) == []
 
 
+def test_voided_readings_leave_the_filter(tmp_path):
+    project = project_with(tmp_path, FILTER)
+    deliver(project, noons("a", range(3), [40, 190, 80]))
+    (tmp_path / "corrections.csv").write_text("substation_id,kind,time,until\na,void,2026-01-06,2026-01-06\n")
+    adopt_corrections(project)
+    build_all(project)
+    assert series(project, "smooth", "a") == [40, 50]
+
+
 def test_where_follows_devices_csv_without_a_backfill(tmp_path):
     devices = tmp_path / "devices.csv"
     devices.write_text("substation_id;District\na;North \nb;south\n")
@@ -136,7 +146,7 @@ def test_where_takes_lists_numbers_and_several_attributes(tmp_path):
         ),
         (NORTH, "substation_id,district\na,nord\n", "picks no meter: `district` in devices.csv is 'nord'"),
         (TOTAL.replace("reading_count", "temp_mean"), "", "adds up; this project has substation.energy_sum,"),
-        (FILTER.replace("supply_temp_c", "energy_kwh"), "", "a gauge or a windowed field"),
+        (FILTER.replace("supply_temp_c", "energy_kwh"), "", "a gauge's field or a windowed field"),
         (TOTAL.replace("metrics.total", "metrics.daily"), "", "rename the metric"),
         (TOTAL + 'publish = { bucket = "b", measurement = "m" }', "", "needs an [influxdb] table"),
     ],

@@ -2,11 +2,12 @@ import pandas as pd
 import pytest
 
 from heat_rollups import metric
-from heat_rollups.core.spans import DAY, HOUR, Span
+from heat_rollups.core.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.gate import outdated
 from heat_rollups.pipeline.metrics.state import pack, unpack
+from heat_rollups.pipeline.verify import verify
 from heat_rollups_tests.pipeline.metrics.helping import (
     START,
     TOTAL,
@@ -86,6 +87,7 @@ def test_the_frame_is_the_functions_own_and_any_columns_can_come_back(tmp_path):
     assert table["hot"].to_pylist() == [False, True, False, False]
     assert table["label"].to_pylist() == [None, "hot", None, None]
     assert table["until"][0].as_py() == "2026-01-06T00:00:00+00:00"
+    assert verify(project, ALWAYS) == []  # although it cuts its batches elsewhere
 
 
 def test_a_raised_version_waits_for_a_backfill_and_old_columns_go_with_it(tmp_path):
