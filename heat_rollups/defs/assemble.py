@@ -1,5 +1,7 @@
 """The one builder of a project's Dagster definitions."""
 
+import warnings
+
 import dagster as dg
 
 from heat_rollups.core.spans import HOUR
@@ -19,6 +21,9 @@ from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
 def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definitions:
+    # Dagster's minor version is pinned, so its notes on young features are nothing that users can act on.
+    for notice in (dg.BetaWarning, dg.PreviewWarning):
+        warnings.filterwarnings("ignore", category=notice)
     graph, keys = project.graph, Partitions(project)
     chains = _scheduled_chains(project)
     schedules = [make_schedule(name, steps, keys) for name, steps in chains.items()]

@@ -8,6 +8,7 @@ import dagster as dg
 import orjson
 
 from heat_rollups.core.spans import ALWAYS, SECOND, Span, subtract_spans
+from heat_rollups.defs.checks import Review, check_outputs, check_specs
 from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
 from heat_rollups.defs.runs import NOT_BEFORE_TAG, REPAIR_TAG
 from heat_rollups.errors import UserError
@@ -31,8 +32,9 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
         kinds={"influxdb" if step.publishes else "parquet"},
+        check_specs=check_specs(step, keys),
     )
-    def build_partitions(context: dg.AssetExecutionContext) -> Iterator[dg.AssetMaterialization | dg.MaterializeResult]:
+    def build_partitions(context: dg.AssetExecutionContext) -> Iterator[Any]:
         store, span = step.project.store, keys.span(step, *context.partition_key_range)
         # Whatever a person starts re-reads and recomputes; automation builds only what is missing or stale.
         force = REPAIR_TAG not in context.run.tags or context.run.parent_run_id is not None
@@ -50,13 +52,18 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
             )
         if failure:
             reported += _built_despite(step, built, failure)
-        yield from (materialization(step, keys, part) for part in reported)
+        review = Review(step, keys, reported)
+        yield from (materialization(step, keys, part, review) for part in reported)
+        yield from review.evaluations(context.instance)
         store.mark_told(reported)
         if failure:
             raise dg.Failure(str(failure), allow_retries=False)
+        review = Review(step, keys, built)
         for part in built:
-            context.add_asset_metadata(metadata(step, part), partition_key=keys.key(step, part.start))
+            context.add_asset_metadata(metadata(part, review), partition_key=keys.key(step, part.start))
         yield dg.MaterializeResult()
+        yield from review.evaluations(context.instance)
+        yield from check_outputs(context)
         store.mark_told(built)
 
     return build_partitions
@@ -67,14 +74,14 @@ def wait_for_offset(step: Step, run: dg.DagsterRun) -> None:
     time.sleep(min(60, max(0, (int(run.tags.get(NOT_BEFORE_TAG, 0)) - step.project.clock()) / SECOND)))
 
 
-def materialization(step: Step, keys: Partitions, partition: Partition) -> dg.AssetMaterialization:
+def materialization(step: Step, keys: Partitions, partition: Partition, review: Review) -> dg.AssetMaterialization:
     return dg.AssetMaterialization(
-        step.name, partition=keys.key(step, partition.start), metadata=metadata(step, partition)
+        step.name, partition=keys.key(step, partition.start), metadata=metadata(partition, review)
     )
 
 
-def metadata(step: Step, partition: Partition) -> dict[str, Any]:
-    return orjson.loads(partition.summary) or {"rows": 0}
+def metadata(partition: Partition, review: Review) -> dict[str, Any]:
+    return review.pictures(partition) | (orjson.loads(partition.summary) or {"rows": 0})
 
 
 def _try_build(step: Step, span: Span, force: bool, watch: Watch) -> UserError | None:

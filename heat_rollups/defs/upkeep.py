@@ -7,6 +7,7 @@ import dagster as dg
 
 from heat_rollups.core.spans import ALWAYS, Span
 from heat_rollups.defs.assets import materialization
+from heat_rollups.defs.checks import Review
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.runs import fail_dead_runs, forget_old_runs, in_flight, may_start
 from heat_rollups.errors import UserError
@@ -44,8 +45,10 @@ def tell_dagster(instance: dg.DagsterInstance, project: Project, keys: Partition
         step = steps.pop(0)
         ended = Span(project.lifetime().start, project.calendar.floor(step.grain, project.clock()))
         untold = store.newest(step.name, ended, IS_UNTOLD, IS_COMPLETE, ~IS_STALE, limit=_TOLD_AT_A_TIME)
+        review = Review(step, keys, untold)
         for partition in untold:
-            instance.report_runless_asset_event(materialization(step, keys, partition))
+            instance.report_runless_asset_event(materialization(step, keys, partition, review))
+        review.report(instance)
         store.mark_told(untold)
         told += len(untold)
         if untold:

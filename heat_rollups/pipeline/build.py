@@ -1,27 +1,26 @@
 """Building a step. A schedule, a sensor, a backfill and the command line all come through here."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
 
 import numpy as np
 
-from heat_rollups.core.spans import ALWAYS, DAY, Span, join_spans, subtract_spans
+from heat_rollups.core.spans import ALWAYS, Span, join_spans, subtract_spans
 from heat_rollups.core.tables import row_edges, values
 from heat_rollups.pipeline import failures
+from heat_rollups.pipeline.carries import keep_carry, thin_carries
 from heat_rollups.pipeline.gate import NotReady, Wait, frozen, pending, ready, waits
 from heat_rollups.pipeline.plan import Plan, plan_batch
 from heat_rollups.pipeline.pull import pull
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.restatements import log_restatements
-from heat_rollups.pipeline.step import Batch, Output, Step, as_summaries
+from heat_rollups.pipeline.step import Batch, Step, as_summaries
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
-from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
+from heat_rollups.store.manifest import IS_STALE
 
 Advance = Callable[[Span], None]
 
 _NOTHING = Span(0, 0)
-_HOURLY_CARRIES_KEPT = 2 * DAY
 _CORRUPT_FILES_PASSED = 20
 
 
@@ -141,8 +140,9 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
     drafts = [draft._replace(summary=summary) for draft, summary in zip(drafts, summaries, strict=True)]
     following = _NOTHING
     if step.stateful:
-        drafts[-1], following = _keep_carry(edit, step, drafts[-1], stored.get(drafts[-1].start), output)
-        _thin_carries(edit, step, batch.span)
+        assert output.carry is not None
+        drafts[-1], following = keep_carry(edit, step, drafts[-1], stored.get(drafts[-1].start), output.carry)
+        thin_carries(edit, step, batch.span)
     changed = edit.write(drafts, output.rows, rows, stored)
     step.mark_dependants(edit, changed, stored)
     step.join_inputs(edit)
@@ -151,26 +151,3 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
     if drafts[0].settings == step.settings_hash and step.project.store.note(f"settings/{step.settings_hash}") is None:
         edit.set_note(f"settings/{step.settings_hash}", step.settings_json)
     return following
-
-
-def _keep_carry(
-    edit: Edit, step: Step, last: Partition, old: Partition | None, output: Output
-) -> tuple[Partition, Span]:
-    """Store the carry with the batch's last partition. If it is new, the partition after it is stale."""
-    assert output.carry is not None
-    digest = edit.hasher.whole(output.carry)
-    same = old is not None and old.carry_hash == digest
-    file = old.carry_file if old and same and old.carry_file else edit.write_file(step.name, output.carry)
-    following = None if same else edit.first(step.name, Span(last.end, last.end + 1))
-    if following:
-        edit.mark_stale(step.name, [following.span], Stale.CARRY)
-    return last._replace(carry_file=file, carry_hash=digest), following.span if following else _NOTHING
-
-
-def _thin_carries(edit: Edit, step: Step, span: Span) -> None:
-    """Of older carries one a day is kept: late readings are rare there, and replaying a day is cheap."""
-    calendar = step.project.calendar
-    ageing = Span(span.start - _HOURLY_CARRIES_KEPT - DAY, min(span.start, span.end - _HOURLY_CARRIES_KEPT))
-    kept = edit.partitions(step.name, ageing, HAS_CARRY)
-    for _, of_day in groupby(kept, lambda partition: calendar.floor("day", partition.start)):
-        edit.put(partition._replace(carry_file=None, carry_hash=None) for partition in list(of_day)[:-1])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from heat_rollups.core.spans import ALWAYS, HOUR, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.checks import unfit_days
 from heat_rollups.pipeline.failures import failing
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
@@ -43,7 +44,7 @@ def waits(view: View, step: Step, span: Span, *, foresee: bool = False) -> list[
     """
     if isinstance(step, RawStep):
         return [] if step.pulled else _unfinished(view, step, span, complete=True)
-    found: list[Wait] = []
+    found = _unfit(view, step, span) if step.publishes else []
     for source in step.inputs:
         if foresee and source.internal:
             found += [wait for raw in source.inputs for wait in _unfinished(view, raw, span, step.needs_complete)]
@@ -90,6 +91,8 @@ def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
 
 def frozen(view: View, step: Step, span: Span) -> list[Span]:
     """The stale partitions whose settings the step cannot repeat, so that even a repair waits for a backfill."""
+    if isinstance(step, RawStep):
+        return []
     older = view.partitions(step.name, span, IS_STALE, partitions.c.settings != step.settings_hash)
     lost = {digest for digest in {part.settings for part in older} if not step.can_repeat(step.settings_for(digest))}
     return join_spans(partition.span for partition in older if partition.settings in lost)
@@ -144,6 +147,13 @@ def _holes_in_history(view: View, step: Step, end: int) -> list[Span]:
     unbuilt = subtract_spans([history], view.spans(step.name, history))
     blocked = (wait.span for span in unbuilt for wait in waits(view, step, span))
     return join_spans(step.project.calendar.cover(step.grain, span) for span in blocked)
+
+
+def _unfit(view: View, publisher: Step, span: Span) -> list[Wait]:
+    """Publishing checks each batch and records the days that fail, so only those are checked again here."""
+    source = publisher.inputs[0]
+    failed = intersect_spans((each.span for each in failing(publisher, view)), [span])
+    return [Wait(source, day, why) for days in failed for day, why in unfit_days(source, days)]
 
 
 def _unfinished(view: View, step: Step, span: Span, complete: bool) -> list[Wait]:

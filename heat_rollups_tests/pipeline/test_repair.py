@@ -75,6 +75,7 @@ def test_a_restatement_says_what_changed_and_whether_it_was_final(tmp_path):
     assert logged == [
         (5, "energy_sum", 240, 243, True),
         (5, "energy_close", 1240, 1243, True),
+        (5, "energy_peak", 10, 13, True),
         (6, "energy_sum", 240, 237, True),
         (6, "energy_open", 1240, 1243, True),
     ]

@@ -26,6 +26,7 @@ from heat_rollups.core.weighting import mean_by, standing_times
 from heat_rollups.pipeline.devices import Devices
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Batch, Output, Step
+from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.view import View
 
@@ -53,6 +54,7 @@ class ScanSettings(Model):
 class ScanStep(Step):
     internal = True
     stateful = True
+    carry_by_meter = True
     needs_complete = False
     batch_rows = 6_500_000
 
@@ -81,6 +83,9 @@ class ScanStep(Step):
             batch.through,
             self.corrections(batch.edit),
         )
+
+    def woken(self, edit: Edit, instant: int) -> set[str]:
+        return {each.key for each in self.corrections(edit) if max(each.start, each.end) >= instant}
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         # A meter gets rows for the hours between its readings too.
