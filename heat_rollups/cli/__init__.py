@@ -16,6 +16,7 @@ COMMANDS: list[str] = [
     "repair",
     "status",
     "export",
+    "report",
     "close",
     "verify",
     "backup",

@@ -21,7 +21,10 @@ from heat_rollups.connectors.influxdb.sink import Fields, InfluxSink, Point, Poi
 from heat_rollups.core.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.core.tables import KEY_TYPE, concat, values
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline import failures
+from heat_rollups.pipeline.checks import unfit_days
 from heat_rollups.pipeline.step import Batch, Output, Step
+from heat_rollups.store.edit import Conflict
 
 Digests = dict[tuple[int, str], int]
 
@@ -64,6 +67,7 @@ class PublishStep(Step):
         untouched = previous.filter(values(previous, "time") < span.start)
         if span.empty:
             return Output(untouched)
+        self._withhold_unfit(span)
         wanted = self._points(batch.read(self.inputs[0]), span)
         found = self.sink.read(span)
         intents = self.project.store.notes(self._intent_notes)
@@ -97,6 +101,12 @@ class PublishStep(Step):
             instant = self.sink.latest(unknown)
             if instant is not None and instant < self.claimed().start:
                 self._refuse(instant)
+
+    def _withhold_unfit(self, span: Span) -> None:
+        if unfit := unfit_days(self.inputs[0], span):
+            for day, why in unfit:
+                failures.record(self, day, UserError(f"not published, since {why}"))
+            raise Conflict  # the batch is planned again, and now the gate holds those days back
 
     def _claim(self, checked: Span) -> None:
         if self.scope.start < self.claimed().start:

@@ -1,0 +1,140 @@
+"""The daily tier's checks and pictures, reported for each partition, by a run or without one."""
+
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sql
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+
+from heat_rollups.core.spans import DAY
+from heat_rollups.defs.partitions import Partitions
+from heat_rollups.pipeline.checks import Check, CheckedDay, check_days, checks_of
+from heat_rollups.pipeline.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.report.load_curve import load_curve
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Partition
+
+_CONCERNS_SHOWN = 20
+_STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
+
+_FORGET_RUNLESS = sql.text(
+    "DELETE FROM asset_check_executions WHERE asset_key = :asset AND run_id = '' AND \"partition\" IN :keys"
+).bindparams(sql.bindparam("keys", expanding=True))
+
+
+def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(
+            check.name, asset=step.name, description=check.description, partitions_def=keys.by_grain[step.grain]
+        )
+        for check in checks_of(step)
+    ]
+
+
+def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
+    """Dagster wants an output for each check of a run that succeeds."""
+    for name, spec in context.assets_def.check_specs_by_output_name.items():
+        if spec.key in context.selected_asset_check_keys:
+            yield dg.Output(None, name)
+
+
+class Review:
+    """What Dagster is told of some partitions besides their figures. For a step without checks that is nothing."""
+
+    def __init__(self, step: Step, keys: Partitions, partitions: Sequence[Partition]) -> None:
+        self._step, self._keys = step, keys
+        checked = check_days(step, [partition.span for partition in partitions])
+        self._days = {keys.key(step, each.day.start): each for each in checked}
+
+    def pictures(self, partition: Partition) -> dict[str, Any]:
+        checked = self._days.get(self._keys.key(self._step, partition.start)) if self._days else None
+        if not checked or not isinstance(self._step, DailyStep):
+            return {}
+        pictures: dict[str, Any] = {}
+        if curve := load_curve(self._step, checked):
+            image = b64encode(curve.encode()).decode()
+            pictures["load_curve"] = dg.MetadataValue.md(f"![The fleet's load](data:image/svg+xml;base64,{image})")
+        return pictures | _concerns(self._step, checked)
+
+    def report(self, instance: dg.DagsterInstance) -> None:
+        """Without a run, after the materializations."""
+        if not self._days:
+            return
+        # Dagster keeps one result for each check, partition and run, and takes all that have no run for one run.
+        with instance.event_log_storage.index_connection() as connection:  # type: ignore[attr-defined]
+            connection.execute(
+                _FORGET_RUNLESS, {"asset": dg.AssetKey(self._step.name).to_string(), "keys": list(self._days)}
+            )
+        for evaluation in self.evaluations(instance):
+            instance.report_runless_asset_event(evaluation)
+
+    def evaluations(self, instance: dg.DagsterInstance) -> Iterator[dg.AssetCheckEvaluation]:
+        """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range.
+
+        Alerts follow a check's latest result, so each check's results end with one that says how it stands.
+        """
+        if not self._days:
+            return
+        targets = self._targets(instance)
+        for check, (day, trouble) in self._step.project.store.change(self._note_standing).items():
+            # Those that disagree come first, so that the alert sensor has little time to see one of them as the latest.
+            agrees = {key: each.verdicts[check].passed != bool(trouble) for key, each in self._days.items()}
+            order = sorted(self._days, key=lambda key: (agrees[key], key == day))
+            for key in order:
+                passed, text, figures = self._days[key].verdicts[check]
+                where = {"partition": key, "target_materialization_data": targets.get(key), "metadata": figures}
+                yield self._evaluation(check, passed, f"{key}: {text}", **where)
+            if not agrees[order[-1]] or (trouble and order[-1] != day):
+                text = f"{day}: {trouble}" if trouble else "No recent day fails it. Each partition has its own result."
+                instance.report_runless_asset_event(self._evaluation(check, not trouble, text))
+
+    def _note_standing(self, edit: Edit) -> dict[Check, tuple[str, str]]:
+        """For each check, the day that keeps its incident open and what is wrong with it, or two empty texts.
+
+        That is any day which cannot be published. A warning is about the newest day alone, and only while it is news.
+        """
+        step, standing = self._step, {}
+        newest = step.project.store.last(step.name)
+        recent = newest and newest.end > step.project.clock() - _STILL_NEWS
+        news = self._keys.key(step, newest.start) if newest and recent else None
+        for check in checks_of(step):
+            note = f"checks/{step.name}/{check.name}"
+            verdicts = {key: day.verdicts[check] for key, day in self._days.items()}
+            before = edit.note(note, {})
+            troubles = before | {key: "" if verdict.passed else verdict.text for key, verdict in verdicts.items()}
+            troubles = {key: text for key, text in troubles.items() if text and (check.withholds or key == news)}
+            if troubles != before:
+                edit.set_note(note, troubles or None)
+            standing[check] = max(troubles.items(), default=("", ""))
+        return standing
+
+    def _evaluation(self, check: Check, passed: bool, text: str, **more: Any) -> dg.AssetCheckEvaluation:
+        severity = dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN
+        asset = dg.AssetKey(self._step.name)
+        return dg.AssetCheckEvaluation(asset, check.name, passed, severity=severity, description=text, **more)
+
+    def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
+        """The UI shows a partition's result only if it names that partition's latest materialization."""
+        chosen = dg.AssetRecordsFilter(dg.AssetKey(self._step.name), asset_partitions=list(self._days))
+        return {
+            record.partition_key: AssetCheckEvaluationTargetMaterializationData(
+                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+            )
+            for record in reversed(instance.fetch_materializations(chosen, limit=len(self._days)).records)
+        }
+
+
+def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:
+    """As a table, not as Markdown, so that a meter's name stays text."""
+    shown: dict[str, Any] = {"meters_needing_attention": len(checked.concerns)}
+    records = [
+        dg.TableRecord({"meter": key, "why": why} | ({"coverage": f"{coverage:.0%}"} if daily.tier.counters else {}))
+        for key, coverage, why in checked.concerns[:_CONCERNS_SHOWN]
+    ]
+    if records:
+        schema = dg.TableSchema([dg.TableColumn(name) for name in records[0].data])
+        shown["needs_attention"] = dg.MetadataValue.table(records, schema)
+    return shown
