@@ -13,6 +13,7 @@ from heat_rollups.core.windows import Calendar
 BLUE, AMBER, RUST, PALE_RUST = "#4a80b5", "#e9a93a", "#b5482f", "#f3d9d1"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 34, 26
 _LABEL_WIDTH = 84
+_NARROWEST_BAR = 10  # narrower windows run together
 
 
 class Series(NamedTuple):
@@ -48,6 +49,9 @@ def time_chart(
             parts.append(f'<path d="{_path(x, y(each.high))}" fill="none" stroke="{each.colour}" stroke-width="1.5"/>')
         else:
             parts.append(f'<path d="{_path(x, y(each.high), y(each.low))}" fill="{each.colour}"/>')
+    if len(x) * _NARROWEST_BAR <= width and all(each.low is not None for each in series):
+        gaps = "".join(f"M{at:.1f} {_TOP}V{floor}" for at in x[1:-1])
+        parts.append(f'<path d="{gaps}" stroke="#fff"/>')
     right = width - _RIGHT
     for each in reversed(series):
         right -= round(6.4 * len(each.label))

@@ -13,7 +13,7 @@ from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.report import labels
 from heat_rollups.report.charts import PALE_RUST, RUST, Series, time_chart, usage_series
 
-_LONGEST_IN_HOURS = 8 * DAY
+_LONGEST_IN_HOURS = 15 * DAY
 
 
 def fleet_charts(daily: DailyStep, span: Span) -> Iterator[tuple[str, str]]:

@@ -100,7 +100,7 @@ def _sections(daily: DailyStep, span: Span, data: dict[str, Any]) -> Iterator[st
     about += " Closing minus opening, plus the steps of resets and swaps, is what was used." * bool(counters)
     yield table("statement", about, tables.statement_table(daily, span))
     if counters:
-        about = "Where a register did something else than count up, the gravest kinds first."
+        about = "Where a register did not simply count up. Suspect and held steps, which are undecided, come first."
         yield table("events", about, tables.events_table(daily, events), events.num_rows)
         about = "Days whose figures changed after they were first built. Those that had been final come first."
         yield table("restatements", about, tables.restatements_table(daily, restated), restated.num_rows)
@@ -109,7 +109,7 @@ def _sections(daily: DailyStep, span: Span, data: dict[str, Any]) -> Iterator[st
 def _counter_tiles(daily: DailyStep, fleet: FleetDays) -> Iterator[str]:
     for name, counter in daily.config.counters.items():
         total, estimated = (float(np.nansum(fleet[f"{name}_{part}"])) for part in ("sum", "estimated"))
-        figure = f"{total:,.{labels.decimals(daily) if total < 10_000 else 0}f}"
+        figure = f"{total:,.{labels.decimals(daily) if total < 1000 else 0}f}"
         label = labels.with_unit(labels.words(name), counter.unit)
         yield _tile("statement", label, figure, f"{estimated / total if total else 0:.2%} of it estimated")
 

@@ -87,7 +87,7 @@ def statement_table(daily: DailyStep, span: Span) -> list[Column]:
     for name in daily.tier.gauges:
         columns.append(Column(labels.with_unit(*labels.gauge(daily, name)), values(rows, f"{name}_mean"), "number", 1))
     if daily.tier.counters:
-        columns.append(Column("Coverage, %", values(rows, "coverage") * 100, "number", 1))
+        columns.append(Column("Month covered, %", values(rows, "coverage") * 100, "number", 1))
         columns.append(Column("Events", values(rows, "meter_events"), "number"))
     return [*columns, Column("Status", rows["status"].to_pylist())]
 
