@@ -31,6 +31,7 @@ from heat_rollups.core.counters.verdicts import (
     SLIVER,
     is_catch_up,
     is_ordinary,
+    judge_registers,
     judge_step,
 )
 from heat_rollups.core.spans import HOUR
@@ -116,8 +117,7 @@ def _judge(
                 if in_doubt and i + FEW >= count:
                     doubt_from = min(doubt_from, state.read_at)
                 if kind == SWAP and ruled == SWAP:
-                    on_old, on_new = rulings[ruling].old_close - state.level, run.value - rulings[ruling].new_open
-                    used = (on_old if on_old > 0 else 0.0) + (on_new if on_new > 0 else 0.0)
+                    kind, used = judge_registers(runs, i, end, state, limits, rulings[ruling])
 
             previous = points[run.point - 1]
             opening.verdict, opening.event, opening.counted = 0, NO_EVENT, 0.0

@@ -186,6 +186,22 @@ def judge_step(
 
 
 @compiled
+def judge_registers(
+    runs: np.ndarray, i: int, end: int, state: Record, limits: Record, ruling: Record
+) -> tuple[int, float]:
+    """The kind and energy of a step ruled a swap. Mistyped, or put on the wrong step, registers would count wildly."""
+    run = runs[i]
+    on_old, on_new = ruling.old_close - state.level, run.value - ruling.new_open
+    used = (on_old if on_old > 0 else 0.0) + (on_new if on_new > 0 else 0.0)
+    before, after = draw_before(state), draw_after(runs, i, end, limits)[0]
+    usual = max(before[1], after[1], max(before[0], after[0]) * (run.first - state.changed_at) / HOUR)
+    most, rise = SUSPECT_FACTOR * max(usual, SLIVER), run.value - state.level
+    if used <= most or usual == 0:
+        return SWAP, used
+    return SUSPECT, rise if 0 <= rise <= most else 0.0
+
+
+@compiled
 def is_catch_up(rise: float, time: int, state: Record) -> bool:
     """Whether a meter that was counting steadily stood still, then made up about what it would have used.
 
