@@ -63,9 +63,10 @@ def read_keyed_table(
     if not path.is_file() or not path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"):
         return pa.table({}), {}
     from heat_rollups.connectors.files.columns import match_column
+    from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_table
 
-    table = read_table(path, text_columns=[*key_columns.values(), "key", *text_columns])
+    table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
     found = {
         measurement: column
         for measurement, key in key_columns.items()

@@ -29,7 +29,7 @@ _BLOCK_BYTES = 2**22
 _BOM = b"\xef\xbb\xbf"
 
 
-def open_delimited(content: Content) -> Cells:
+def open_delimited(content: Content, dated: bool = True) -> Cells:
     """`content` is UTF-8."""
     start = len(_BOM) if content.read(0, 3) == _BOM else 0
     lines = content.read(start, _SAMPLE_BYTES).splitlines(keepends=True)
@@ -47,14 +47,14 @@ def open_delimited(content: Content) -> Cells:
     header = find_header(rows)
     if header is None:
         raise UserError("The file is empty.")
-    first = header + 1 + count_unit_rows(rows[header + 1 :])
+    first = header + 1 + (count_unit_rows(rows[header + 1 :]) if dated else 0)
     start, head = start + ends[first - 1], rows[first:]
 
     tail_start = max(start, content.size - _SAMPLE_BYTES)
     tail_lines = content.read(tail_start).splitlines(keepends=True)[tail_start > start :][-MARGIN_ROWS:]
     tail, tail_ends = _split(tail_lines, delimiter)
     end = content.size
-    if footer := count_footer_rows(head, tail):
+    if footer := count_footer_rows(head, tail, dated):
         end -= tail_ends[-1] - [0, *tail_ends][-footer - 1]
 
     width = len(rows[header])

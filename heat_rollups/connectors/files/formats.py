@@ -28,7 +28,7 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         from heat_rollups.connectors.files.spreadsheet import open_spreadsheet
 
-        return open_spreadsheet(content, options.sheet)
+        return open_spreadsheet(content, options.sheet, options.dated)
     if magic == b"PAR1":
         from heat_rollups.connectors.files.parquet import open_parquet
 
@@ -52,7 +52,7 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
         from heat_rollups.connectors.files.influx_csv import open_influx_csv
 
         return open_influx_csv(content, measurement)
-    return open_delimited(content)
+    return open_delimited(content, options.dated)
 
 
 @contextmanager

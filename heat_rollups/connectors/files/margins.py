@@ -73,10 +73,10 @@ def count_unit_rows(rows: Sequence[Row]) -> int:
     return next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
 
 
-def count_footer_rows(head: Sequence[Row], tail: Sequence[Row]) -> int:
+def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:
     """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows."""
     extent = max(map(_extent, head), default=0)
-    date_column = _find_date_column(head)
+    date_column = _find_date_column(head) if dated else None
     dated = date_column is not None
 
     def is_note(row: Row, set_off: bool) -> bool:

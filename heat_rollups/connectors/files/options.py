@@ -14,6 +14,8 @@ class ReadOptions:
     """(column, value) pairs. A row must match in every column named, with any of the values given for it."""
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
+    dated: bool = True
+    """Whether a first or last row that lacks the others' date may be taken for units or a note."""
 
 
 DEFAULT_OPTIONS = ReadOptions()

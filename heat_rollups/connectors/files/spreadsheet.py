@@ -23,7 +23,7 @@ MAX_WORKBOOK_BYTES = 2**30  # unpacked; a full sheet of readings is a quarter of
 MAX_SHEET_CELLS = 50_000_000
 
 
-def open_spreadsheet(content: Content, sheet: str | None) -> Cells:
+def open_spreadsheet(content: Content, sheet: str | None, dated: bool = True) -> Cells:
     try:
         with content.open() as file:
             if content.read(0, 2) == b"PK":
@@ -39,8 +39,8 @@ def open_spreadsheet(content: Content, sheet: str | None) -> Cells:
     header = find_header(rows[: MARGIN_ROWS + HEAD_ROWS])
     if header is None:
         raise UserError("The sheet is empty.")
-    body = rows[header + 1 + count_unit_rows(rows[header + 1 : header + MARGIN_ROWS]) :]
-    del body[len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:]) :]
+    body = rows[header + 1 + (count_unit_rows(rows[header + 1 : header + MARGIN_ROWS]) if dated else 0) :]
+    del body[len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:], dated) :]
     return Cells.of(text_table(name_columns(rows[header], len(rows[header])), [row for row in body if any(row)]))
 
 

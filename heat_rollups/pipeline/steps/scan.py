@@ -181,7 +181,7 @@ def _waiting_rulings(counter: str, rules: "CounterRules", kept: pa.Table, throug
 
     keys = pa.array(sorted({ruling.key for ruling in rules.rulings}))
     settled = dict(zip(keys.to_pylist(), unpack_carry(kept, keys)[0]["read_at"].tolist(), strict=True))
-    waiting = sorted((each.key, repr(each)) for each in rules.rulings if settled[each.key] < each.time < through)
+    waiting = sorted({(each.key, repr(each)) for each in rules.rulings if settled[each.key] < each.time < through})
     rows = [
         {"key": key, "state": text.encode(), "points": b"", "counter": f"{counter} ruling"} for key, text in waiting
     ]
