@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
 from heat_rollups.config.alerts import Alerts
+from heat_rollups.config.cluster import StoreConfig, WorkersConfig
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.lateness import LatenessConfig
@@ -21,11 +22,6 @@ from heat_rollups.errors import UserError
 CONFIG_FILE = "heat_rollups.toml"
 
 
-class StoreConfig(Model):
-    files: str = "data"
-    manifest_env: str | None = None
-
-
 class Config(Model):
     timezone: str = "UTC"
     start: date | None = Field(None, ge=date(1990, 1, 1))
@@ -33,6 +29,7 @@ class Config(Model):
     metrics: dict[Name, BuiltInMetric] = Field(default_factory=dict)
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
+    workers: WorkersConfig | None = None
     alerts: Alerts = Alerts()
     lateness: LatenessConfig = LatenessConfig()
 
@@ -55,6 +52,12 @@ class Config(Model):
         for name, measurement in self.measurements.items():
             if not self.influxdb and (measurement.publish or isinstance(measurement.source, InfluxSourceConfig)):
                 raise ValueError(f"measurement `{name}` uses InfluxDB; add an [influxdb] table with its `url`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.workers and not self.store.manifest_env:
+            raise ValueError("[workers] need a PostgreSQL manifest; set `manifest_env` under [store]")
         return self
 
 

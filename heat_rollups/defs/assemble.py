@@ -45,9 +45,18 @@ def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definiti
         jobs=list(jobs.values()),
         schedules=schedules,
         sensors=sensors,
-        executor=dg.in_process_executor,
+        executor=_executor(project),
     )
     return dg.Definitions.merge(tiers, monitoring_definitions(project))
+
+
+def _executor(project: Project) -> dg.ExecutorDefinition:
+    if not project.config.workers:
+        return dg.in_process_executor
+    project.workers()  # says what is missing before the import can fail
+    from heat_rollups.defs.executor import make_executor
+
+    return make_executor(project)
 
 
 def _scheduled_chains(project: Project) -> dict[str, list[Step]]:

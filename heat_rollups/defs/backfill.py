@@ -2,6 +2,8 @@
 
 import os
 import socket
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -10,6 +12,7 @@ from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.repair import job_name
 from heat_rollups.defs.runs import HOST_TAG
+from heat_rollups.defs.storage import open_storage
 from heat_rollups.defs.upkeep import recognise
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
@@ -17,6 +20,7 @@ from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import expected
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.step import Step
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -26,13 +30,13 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     if not (project.root / "dagster.yaml").is_file():
         raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
     os.chdir(project.root)
-    return dg.DagsterInstance.from_config(str(project.root))
+    return open_storage(project)
 
 
 def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str, str]:
     """Re-read and recompute every partition of `span` that has ended. Returns what went wrong, by asset."""
     adopt_corrections(project)
-    definitions, keys = build_definitions(project, watch), Partitions(project)
+    execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
     with open_instance(project) as instance:
         recognise(instance, project)
@@ -40,13 +44,8 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str
             if any(source.name in errors for source in step.ancestors()):
                 continue
             asked = span.clip(expected(step, project.clock()))
-            for run in keys.runs(step, asked):
-                result = definitions.resolve_job_def(job_name(step)).execute_in_process(
-                    instance=instance,
-                    tags=keys.tags(step, run) | {HOST_TAG: socket.gethostname()},
-                    run_config=_QUIET,
-                    raise_on_error=False,
-                )
+            runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in keys.runs(step, asked)}
+            for result in execute(instance, step, runs, _QUIET):
                 if not result.success:
                     errors.setdefault(step.name, _reason(result))
     # The new rows can change the days on either side.
@@ -54,7 +53,24 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str
     return {name: str(error) for name, error in catch_up(derived).items()} | errors
 
 
-def _reason(result: dg.ExecuteInProcessResult) -> str:
+def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[Any]]:
+    """What runs a step's ranges: the workers if there are any, or else this process."""
+    if project.config.workers:
+        project.workers()  # says what is missing before the import can fail
+        from heat_rollups.defs.spread import Spread
+
+        return Spread(project, watch).execute
+    definitions = build_definitions(project, watch)
+
+    def execute(instance: dg.DagsterInstance, step: Step, runs: dict[Span, Any], run_config: Any) -> Iterator[Any]:
+        job = definitions.resolve_job_def(job_name(step))
+        for tags in runs.values():
+            yield job.execute_in_process(run_config, instance, tags=tags, raise_on_error=False)
+
+    return execute
+
+
+def _reason(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
         if failure.user_failure_data and failure.user_failure_data.description:

@@ -19,9 +19,10 @@ from heat_rollups.pipeline.step import Step
 REPAIR_TAG = "heat_rollups/only_if_due"
 NOT_BEFORE_TAG = ".dagster/not_before"  # the UI hides tags with this prefix
 HOST_TAG = "heat_rollups/host"  # on runs that a command starts; the others are on the daemon's machine
+_ALIVE_TAG = ".dagster/alive_at"
 
 RUNS_KEPT = timedelta(days=14)
-_LONGEST_START_S = 300
+_LONGEST_SILENCE_S = 300
 _Status = dg.DagsterRunStatus
 _LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
 _UNFINISHED = [_Status.QUEUED, *_LAUNCHED]
@@ -56,18 +57,27 @@ def fail_dead_runs(instance: dg.DagsterInstance, project: Project, keys: Partiti
     dead = [
         record.dagster_run
         for record in instance.get_run_records(dg.RunsFilter(statuses=_LAUNCHED))
-        if record.dagster_run.tags.get(HOST_TAG, socket.gethostname()) == socket.gethostname()
-        and not _is_alive(instance, record, restarted)
+        if not _is_alive(instance, record, restarted)
     ]
     for run in dead:
         latest = instance.get_run_by_id(run.run_id)
         if latest and not latest.is_finished:
             instance.report_run_failed(latest, "Its process is gone. What it had not committed will be built again.")
-            # A partition that kills its process each time, as by using up the memory, is backed off from too.
-            for step, span in [] if restarted else _work_of(instance, run, project, keys):
-                for unbuilt in pending(project.store, step, span):
-                    failures.record(step, unbuilt, UserError("the run's process died"))
+            if not restarted:
+                back_off(instance, run, project, keys, "the run's process died")
     return len(dead)
+
+
+def back_off(instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project, keys: Partitions, why: str) -> None:
+    """Record a failure that a step could not, so that one which kills its process each time is not retried at once."""
+    for step, span in _work_of(instance, run, project, keys):
+        for unbuilt in pending(project.store, step, span):
+            failures.record(step, unbuilt, UserError(why))
+
+
+def give_sign_of_life(instance: dg.DagsterInstance, run_id: str) -> None:
+    """For the daemon, which cannot see a process on another machine."""
+    instance.add_run_tags(run_id, {_ALIVE_TAG: str(int(time.time()))})
 
 
 def forget_old_runs(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> int:
@@ -98,9 +108,12 @@ def _work_of(
 
 
 def _is_alive(instance: dg.DagsterInstance, record: dg.RunRecord, restarted: bool) -> bool:
+    tags = record.dagster_run.tags
+    if tags.get(HOST_TAG, socket.gethostname()) != socket.gethostname():
+        return _ALIVE_TAG not in tags or time.time() - int(tags[_ALIVE_TAG]) < _LONGEST_SILENCE_S
     starts = instance.all_logs(record.dagster_run.run_id, of_type=dg.DagsterEventType.RUN_START)
     if not starts:
-        return not restarted and time.time() - record.update_timestamp.timestamp() < _LONGEST_START_S
+        return not restarted and time.time() - record.update_timestamp.timestamp() < _LONGEST_SILENCE_S
     try:
         process = psutil.Process(starts[-1].get_dagster_event().pid)
         # A process that is younger than the run has only inherited its number.

@@ -21,7 +21,6 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project import Project
 
 HOST = "127.0.0.1"
-_WATCHED = ("heat_rollups.toml", "devices.csv", "*.py", "metrics/*.py")
 _POLL_S = 1
 _TIME_TO_STOP_S = 15
 
@@ -82,7 +81,7 @@ def _stop(dagster: psutil.Popen, family: set[psutil.Process]) -> None:
 
 def _definitions_version(project: Project) -> object:
     files = {}
-    for path in (path for pattern in _WATCHED for path in project.root.glob(pattern)):
+    for path in project.defining_files():
         with suppress(FileNotFoundError):
             files[path] = path.stat().st_mtime_ns
     return files, project.start()

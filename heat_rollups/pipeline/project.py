@@ -1,6 +1,5 @@
 """A project folder, opened: its configuration, calendar, store and steps."""
 
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
+from heat_rollups.config.cluster import WorkersConfig, require_extra
 from heat_rollups.config.project import CONFIG_FILE, Config, load_config
 from heat_rollups.core.spans import HOUR, Span
 from heat_rollups.core.windows import Calendar
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 ZONE_NOTE = "timezone"
 START_NOTE = "start"
+_DEFINING = (CONFIG_FILE, "devices.csv", "*.py", "metrics/**/*.py")
 
 
 @dataclass
@@ -40,10 +41,8 @@ class Project:
 
     @cached_property
     def store(self) -> Store:
-        files, variable = self.config.store.files, self.config.store.manifest_env
-        if variable and not os.environ.get(variable):
-            raise UserError(f"set the environment variable {variable} to the manifest's URL, as [store] asks")
-        store = Store.open(files if "://" in files else self.root / files, os.environ[variable] if variable else None)
+        files = self.config.store.files
+        store = Store.open(files if "://" in files else self.root / files, self.config.store.manifest_url())
         zone = store.note(ZONE_NOTE, self.config.timezone)
         if zone != self.config.timezone:
             raise UserError(
@@ -57,6 +56,16 @@ class Project:
         from heat_rollups.pipeline.graph import Graph
 
         return Graph(self)
+
+    def defining_files(self) -> list[Path]:
+        """Those that the steps are made from."""
+        return [path for pattern in _DEFINING for path in self.root.glob(pattern) if path.is_file()]
+
+    def workers(self) -> WorkersConfig:
+        if not self.config.workers:
+            raise UserError(f"this project has no workers; add a [workers] table with `broker_env` to {CONFIG_FILE}")
+        require_extra("[workers]", "dagster_celery", "dagster_postgres", "redis")
+        return self.config.workers
 
     def start(self, view: View | None = None) -> int | None:
         """The first day's midnight: as configured, or else that of the earliest data. None before there is any."""

@@ -25,7 +25,11 @@ class Files:
         """`location` is a folder, or a URI such as s3://bucket/prefix. Files that it lacks are read from `under`."""
         self._under = under
         self._local = isinstance(location, Path)
-        self._system, self._root = pafs.FileSystem.from_uri(location)
+        try:
+            self._system, root = pafs.FileSystem.from_uri(location)
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"`files` under [store] cannot be used: {error}") from None
+        self._root = root.rstrip("/")
 
     def path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -54,6 +58,8 @@ class Files:
             if self._under:
                 return self._under.read_bytes(name)
             raise CorruptFile(name, self.path(name), "no such file") from error
+        except OSError as error:
+            raise UserError(f"cannot read {self.path(name)}: {error.strerror or error}") from error
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """The file's rows in one chunk. Of `columns`, those that it has."""

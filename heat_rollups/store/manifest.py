@@ -13,6 +13,12 @@ from heat_rollups.errors import UserError
 
 FORMAT = 1
 _WAIT_FOR_WRITER_S = 300
+_SQLITE: dict[str, Any] = {"connect_args": {"timeout": _WAIT_FOR_WRITER_S}}
+_POSTGRES: dict[str, Any] = {
+    "connect_args": {"connect_timeout": 30, "keepalives_idle": 60, "keepalives_interval": 10},
+    "executemany_mode": "values_plus_batch",
+    "pool_pre_ping": True,
+}
 
 
 class Stale(StrEnum):
@@ -94,9 +100,7 @@ class Manifest:
     def __init__(self, url: sql.URL) -> None:
         self._embedded = embedded = url.get_backend_name() == "sqlite"
         self.url = url
-        self._engine = sql.create_engine(
-            url, connect_args={"timeout": _WAIT_FOR_WRITER_S} if embedded else {}, pool_pre_ping=not embedded
-        )
+        self._engine = sql.create_engine(url, **(_SQLITE if embedded else _POSTGRES))
         with self.connect() as connection:
             if not sql.inspect(connection).has_table(state.name):
                 _create(connection, embedded)
@@ -106,6 +110,9 @@ class Manifest:
                 f"this store has format {found}, and this heat-rollups reads format {FORMAT}; upgrade heat-rollups"
             )
 
+    def __str__(self) -> str:
+        return self.url.render_as_string(hide_password=True)
+
     @contextmanager
     def connect(self) -> Iterator[sql.Connection]:
         """A connection whose writes are committed together at the end, or not at all."""
@@ -113,14 +120,18 @@ class Manifest:
             with self._engine.begin() as connection:
                 yield connection
         except DBAPIError as error:
-            raise UserError(f"the manifest {self.url.render_as_string()} cannot be used: {error.orig}") from error
+            raise UserError(f"the manifest {self} cannot be used: {str(error.orig).strip()}") from error
 
     def copy_to(self, empty: "Manifest") -> None:
         """Copy what one moment's commits have left, while writers carry on."""
         with self.connect() as source, empty.connect() as target:
             source.exec_driver_sql("BEGIN" if self._embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-            target.execute(state.delete())
-            for table in _schema.sorted_tables:
+            take_turn(target)
+            if target.scalar(sql.select(partitions.c.step).limit(1)):
+                raise UserError(f"the manifest {empty} holds data already")
+            target.execute(notes.delete())
+            target.execute(state.update().values(revision=source.scalar(sql.select(state.c.revision))))
+            for table in (partitions, notes):
                 for rows in source.execute(table.select()).mappings().partitions(20_000):
                     target.execute(table.insert(), [dict(row) for row in rows])
 
@@ -136,7 +147,15 @@ def _create(connection: sql.Connection, embedded: bool) -> None:
         connection.execute(state.insert().values(format=FORMAT, revision=0))
 
 
+def take_turn(connection: sql.Connection, revisions: int = 0) -> None:
+    """Every writer's first statement. Others wait until its transaction ends, so none can deadlock."""
+    if connection.dialect.name == "postgresql":
+        # A machine that loses its power during its turn must not hold up the others.
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+    connection.execute(state.update().values(revision=state.c.revision + revisions))
+
+
 def next_revision(connection: sql.Connection) -> int:
-    """Number this transaction. It is every writer's first statement, so writers take turns."""
-    connection.execute(state.update().values(revision=state.c.revision + 1))
+    """Take a turn, and number this transaction."""
+    take_turn(connection, 1)
     return connection.execute(sql.select(state.c.revision)).scalar_one()

@@ -14,8 +14,9 @@ from heat_rollups.core.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import Manifest, Partition, partitions
-from heat_rollups.store.view import View, overlapping
+from heat_rollups.store.manifest import Manifest, Partition, partitions, take_turn
+from heat_rollups.store.pairing import pair
+from heat_rollups.store.view import OVERLAPS, View, overlap
 
 Result = TypeVar("Result")
 
@@ -28,13 +29,9 @@ class Store(View):
     def open(cls, files: Path | str, manifest_url: str | None = None) -> "Store":
         """Without a URL, the manifest is a SQLite file beside the data."""
         if manifest_url:
-            try:
-                url = sql.make_url(manifest_url)
-            except (sql.exc.ArgumentError, ValueError):
-                raise UserError("the manifest's URL must look like postgresql://user:password@host/database") from None
-            if url.drivername in ("postgres", "postgresql"):
-                url = url.set(drivername="postgresql+psycopg2")
-            return cls(Manifest(url), Files(files))
+            store = cls(Manifest(sql.make_url(manifest_url)), Files(files))
+            pair(store.manifest, store.files)
+            return store
         if not isinstance(files, Path):
             raise UserError("files in object storage need a PostgreSQL manifest; set `manifest_env` under [store]")
         files.mkdir(parents=True, exist_ok=True)
@@ -76,6 +73,7 @@ class Store(View):
             names = ("step", "start", "hash", "through")
             unchanged = [partitions.c[name] == sql.bindparam(f"old_{name}") for name in names]
             with self.manifest.connect() as connection:
+                take_turn(connection)
                 connection.execute(
                     partitions.update().where(*unchanged).values(told=True),
                     [{f"old_{name}": getattr(partition, name) for name in names} for partition in told],
@@ -83,8 +81,9 @@ class Store(View):
 
     def mark_untold(self, step: str, spans: Sequence[Span]) -> None:
         with self.manifest.connect() as connection:
+            take_turn(connection)
             for span in spans:
-                connection.execute(partitions.update().where(*overlapping(step, span)).values(told=False))
+                connection.execute(partitions.update().where(OVERLAPS).values(told=False), overlap(step, span))
 
     def step_names(self) -> list[str]:
         return sorted(name for (name,) in self._rows(sql.select(partitions.c.step).distinct()))

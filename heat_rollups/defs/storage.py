@@ -1,0 +1,32 @@
+"""Opening Dagster's storage, with errors that name a mend where it is on PostgreSQL."""
+
+import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+
+from heat_rollups.config.cluster import postgres_url, require_extra
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project import Project
+
+_MEND = "in dagster.yaml, write storage: {postgres: {postgres_url: {env: VARIABLE}}}"
+
+
+def open_storage(project: Project) -> dg.DagsterInstance:
+    reference = InstanceRef.from_dir(str(project.root))
+    storage = reference.storage_data
+    if not (storage and storage.module_name == "dagster_postgres"):
+        if project.config.workers:
+            raise UserError(f"[workers] need Dagster's storage on PostgreSQL; {_MEND}")
+        return dg.DagsterInstance.from_ref(reference)
+
+    require_extra("PostgreSQL storage in dagster.yaml", "dagster_postgres")
+    from dagster_postgres.utils import DagsterPostgresException
+
+    setting = storage.config_dict.get("postgres_url")
+    if not isinstance(setting, dict):
+        raise UserError(f"Dagster shows its storage settings in the UI and in process lists; {_MEND}")
+    postgres_url(setting["env"])
+    try:
+        return dg.DagsterInstance.from_ref(reference)
+    except DagsterPostgresException as error:
+        cause = getattr(error.__cause__, "orig", error)
+        raise UserError(f"the database in {setting['env']} cannot be used: {str(cause).strip()}") from None
