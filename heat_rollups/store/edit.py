@@ -14,9 +14,16 @@ from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions
-from heat_rollups.store.view import Condition, View, overlapping, row_ranges
+from heat_rollups.store.view import OVERLAPS, Condition, View, overlap, row_ranges
 
 FILE_ROWS = 250_000
+
+_DELETE = partitions.delete().where(partitions.c.step == sql.bindparam("of"), partitions.c.start == sql.bindparam("at"))
+_MARK_STALE = (
+    partitions.update()
+    .where(OVERLAPS)
+    .values(stale=sql.func.coalesce(partitions.c.stale, sql.bindparam("why")), revision=sql.bindparam("number"))
+)
 
 
 class Conflict(Exception):
@@ -102,15 +109,14 @@ class Edit(View):
                 self._check_reads(connection)
             self._written = []  # from here on the commit may hold even if it seems to fail
             if self._partitions:
-                same = (partitions.c.step == sql.bindparam("s"), partitions.c.start == sql.bindparam("t"))
-                connection.execute(partitions.delete().where(*same), [{"s": s, "t": t} for s, t in self._partitions])
+                connection.execute(_DELETE, [{"of": step, "at": start} for step, start in self._partitions])
                 records = [record._asdict() | {"revision": revision} for record in self._partitions.values()]
                 connection.execute(partitions.insert(), records)
-            for step, span, reason in self._marks:
-                stale = sql.func.coalesce(partitions.c.stale, reason.value)
-                connection.execute(
-                    partitions.update().where(*overlapping(step, span)).values(stale=stale, revision=revision)
-                )
+            if self._marks:
+                marks = [
+                    overlap(step, span) | {"why": why.value, "number": revision} for step, span, why in self._marks
+                ]
+                connection.execute(_MARK_STALE, marks)
             for name, document in self._notes.items():
                 connection.execute(notes.delete().where(notes.c.name == name))
                 if document is not None:
@@ -121,9 +127,11 @@ class Edit(View):
         for name in self._written:
             self.files.delete(name)
 
-    def _choose(self, step: str, span: Span) -> tuple[Condition, ...]:
+    def _select(
+        self, query: sql.Select, step: str, span: Span, conditions: tuple[Condition, ...], **more: int
+    ) -> Sequence[Any]:
         self._spans_read[step].append(span)
-        return super()._choose(step, span)
+        return super()._select(query, step, span, conditions, **more)
 
     def checkpoint(self, step: str, instant: int) -> Partition | None:
         # What lies before the checkpoint does not matter to the caller, so it is not recorded as read.

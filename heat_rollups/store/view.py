@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -17,6 +18,20 @@ from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, n
 Condition = sql.ColumnElement[bool]
 
 _LONGEST_PARTITION = 26 * 3600 * 10**9
+_start, _end = partitions.c.start, partitions.c.end
+
+OVERLAPS = sql.and_(
+    partitions.c.step == sql.bindparam("of"),
+    _end > sql.bindparam("after"),
+    _start < sql.bindparam("before"),
+    _start > sql.bindparam("lowest"),  # bounds the walk along the primary key
+)
+_IN_ORDER = partitions.select().order_by(_start)
+_OLDEST = _IN_ORDER.limit(1)
+_NEWEST = partitions.select().order_by(_start.desc()).limit(sql.bindparam("limit"))
+_SPANS: sql.Select = sql.select(_start, _end)
+_EXTENT: sql.Select = sql.select(sql.func.min(_start), sql.func.max(_end), sql.func.sum(_end - _start))
+_NOTE = sql.select(notes.c.json).where(notes.c.name == sql.bindparam("name"))
 
 
 class View:
@@ -27,31 +42,25 @@ class View:
         self.files = files
 
     def partitions(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> list[Partition]:
-        query = partitions.select().where(*self._choose(step, span), *conditions).order_by(partitions.c.start)
-        return list(map(Partition._make, self._rows(query)))
+        return list(map(Partition._make, self._select(_IN_ORDER, step, span, conditions)))
 
     def spans(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> list[Span]:
         """The time that such partitions cover."""
-        chosen = (*self._choose(step, span), *conditions)
-        start, end = partitions.c.start, partitions.c.end
-        totals = sql.select(sql.func.min(start), sql.func.max(end), sql.func.sum(end - start)).where(*chosen)
-        [(first, last, covered)] = self._rows(totals)
+        [(first, last, covered)] = self._select(_EXTENT, step, span, conditions)
         if first is None:
             return []
         if covered == last - first:
             return [Span(first, last)]
-        return join_spans(map(Span._make, self._rows(sql.select(start, end).where(*chosen))))
+        return join_spans(map(Span._make, self._select(_SPANS, step, span, conditions)))
 
     def first(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> Partition | None:
-        query = partitions.select().where(*self._choose(step, span), *conditions).order_by(partitions.c.start)
-        return next(map(Partition._make, self._rows(query.limit(1))), None)
+        return next(map(Partition._make, self._select(_OLDEST, step, span, conditions)), None)
 
     def last(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> Partition | None:
         return next(iter(self.newest(step, span, *conditions, limit=1)), None)
 
     def newest(self, step: str, span: Span, *conditions: Condition, limit: int) -> list[Partition]:
-        query = partitions.select().where(*self._choose(step, span), *conditions).order_by(partitions.c.start.desc())
-        return list(map(Partition._make, self._rows(query.limit(limit))))
+        return list(map(Partition._make, self._select(_NEWEST, step, span, conditions, limit=limit)))
 
     def revision(self) -> int:
         """The number of the latest commit."""
@@ -67,7 +76,7 @@ class View:
 
     def note(self, name: str, default: Any = None) -> Any:
         """A small JSON document kept under a name."""
-        found = self._rows(sql.select(notes.c.json).where(notes.c.name == name))
+        found = self._rows(_NOTE, {"name": name})
         return json.loads(found[0][0]) if found else default
 
     def notes(self, prefix: str) -> dict[str, Any]:
@@ -115,21 +124,26 @@ class View:
             connection.execute(update.where(partitions.c.file == name, unmarked).values(stale=Stale.CORRUPT.value))
             connection.execute(update.where(partitions.c.carry_file == name).values(carry_file=None))
 
-    def _choose(self, step: str, span: Span) -> tuple[Condition, ...]:
-        return overlapping(step, span)
+    def _select(
+        self, query: sql.Select, step: str, span: Span, conditions: tuple[Condition, ...], **more: int
+    ) -> Sequence[Any]:
+        return self._rows(_narrowed(query, conditions), overlap(step, span) | more)
 
-    def _rows(self, query: sql.Executable) -> Sequence[Any]:
+    def _rows(self, query: sql.Executable, parameters: dict[str, Any] | None = None) -> Sequence[Any]:
         with self.manifest.connect() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query, parameters).all()
 
 
-def overlapping(step: str, span: Span) -> tuple[Condition, ...]:
-    return (
-        partitions.c.step == step,
-        partitions.c.start < (ALWAYS.start if span.empty else span.end),
-        partitions.c.start > span.start - _LONGEST_PARTITION,  # bounds the walk along the primary key
-        partitions.c.end > span.start,
-    )
+def overlap(step: str, span: Span) -> dict[str, Any]:
+    """The parameters of OVERLAPS."""
+    end = ALWAYS.start if span.empty else span.end
+    return {"of": step, "after": span.start, "before": end, "lowest": span.start - _LONGEST_PARTITION}
+
+
+@lru_cache(maxsize=128)
+def _narrowed(query: sql.Select, conditions: tuple[Condition, ...]) -> sql.Select:
+    """Putting a statement together takes several times as long as running it."""
+    return query.where(OVERLAPS, *conditions)
 
 
 def row_ranges(run: Sequence[Partition]) -> Iterator[tuple[int, int]]:
