@@ -3,6 +3,8 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+python_logs:
+  python_log_level: INFO
 
 storage:
   sqlite:

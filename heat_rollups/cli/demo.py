@@ -26,6 +26,7 @@ def run(
 
     from heat_rollups.defs.backfill import backfill
     from heat_rollups.defs.serve import serve
+    from heat_rollups.pipeline.catch_up import catch_up
     from heat_rollups.pipeline.demo import make_demo
     from heat_rollups.pipeline.verify import verify
 
@@ -33,6 +34,7 @@ def run(
     say(f"Simulating {project.show_span(span)} in {project.root} ...")
     with Bars() as bars:
         raise_failures("the demo's runs failed", backfill(project, span, bars.watch))
+        raise_failures("today's hours failed", catch_up(project.graph.assets(), patient=True, watch=bars.watch))
         raise_failures("the demo does not verify", dict(enumerate(verify(project, span, watch=bars.watch), 1)))
     for step in project.graph.assets():
         stored = project.store.partitions(step.name, span)
@@ -61,4 +63,5 @@ def _print_totals(project: "Project", span: Span) -> None:
     print(f"\n{'':<24}{'kWh':>16}{'off by':>14}\n{'The truth':<24}{truth:>16,.1f}")
     for label, total in (("heat-rollups", ours), ("Per-hour increase()", increase)):
         print(f"{label:<24}{total:>16,.1f}{total / truth - 1:>+14,.3%}")
-    print(f"\nOf ours, {estimated:,.1f} kWh bridge outages and are marked as estimated.", flush=True)
+    print(f"\nOf ours, {estimated:,.1f} kWh bridge outages and are marked as estimated.")
+    print("What it lacks was used before a meter's first reading, after its latest, or during a swap.", flush=True)
