@@ -14,7 +14,6 @@ from heat_rollups.core.tables import concat, texts, values, with_keys
 from heat_rollups.core.units import convertible, factor
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import restatements
-from heat_rollups.pipeline.metrics.assemble import FaultyMetric
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
@@ -64,6 +63,8 @@ def export(
         if step.columns
     }
     if what not in named:
+        from heat_rollups.pipeline.metrics.assemble import FaultyMetric
+
         tiers = ["hourly", "daily", "monthly", "events", "restatements"] if graph.of_kind(DailyStep) else []
         faults = "".join(f"\n{step.description}" for step in graph.of_kind(FaultyMetric))
         raise UserError(

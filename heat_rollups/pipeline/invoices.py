@@ -65,8 +65,8 @@ def alert_moved_months(daily: Step, batch: Batch, rows: pa.Table, units: dict[st
         if digest != store.note(incident):
             title = f"{name} has moved since it was closed" if text else f"{name} is back at what was invoiced"
             alert(project, incident, title, f"{text}See `heat-rollups export monthly --from {name}-01 --to {name}-01`.")
-            store.set_note(incident, digest)
             resolve(project, incident)
+            store.set_note(incident, digest)
 
 
 def _describe_differences(current: pa.Table, invoiced: pa.Table, units: dict[str, str]) -> str:

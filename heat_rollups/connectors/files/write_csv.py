@@ -11,7 +11,7 @@ from heat_rollups.connectors.files.formulas import guard_formulas
 from heat_rollups.core.parsing.text import is_text, matches, split_distinct
 from heat_rollups.core.threads import map_threaded
 
-_BATCH_ROWS = 2**18
+_BATCH_ROWS = 2**15  # small enough for each batch to reuse the memory of the one before
 
 
 def write_csv(table: pa.Table, file: IO[bytes]) -> None:
