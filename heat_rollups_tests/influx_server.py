@@ -106,7 +106,7 @@ class Influx:
     """One test's view of the server. Its credentials are in the environment, so commands inherit them."""
 
     def __init__(self, server):
-        self.url = server.url
+        self.url, self.environment = server.url, server.environment
         self.connection = InfluxConnection(url=server.url, org=server.org, retries=0)
         self.client = InfluxClient(self.connection)
         self._prefix = f"test_{secrets.token_hex(4)}_"

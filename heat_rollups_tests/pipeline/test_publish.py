@@ -15,7 +15,7 @@ from heat_rollups.pipeline.publish import PublishStep
 from heat_rollups.pipeline.push import Delivery, push
 from heat_rollups_tests.influx_projects import START, Site
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
-from heat_rollups_tests.projects import build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import HEAT, build_all, deliver, make_project, readings
 
 TIMES = START + np.arange(49) * HOUR
 TWO_DAYS = Span(START, START + 2 * DAY)
@@ -232,3 +232,14 @@ def test_windows_are_published_with_their_own_fields(site):
         {"tracker": "t", "time": START, "lat": 2, "lon": 5},
         {"tracker": "t", "time": START + 30 * MINUTE, "lat": 3, "lon": 6},
     ]
+
+
+def test_a_metric_is_published_as_its_value(site):
+    metric = f"""
+    [metrics.total_samples]
+    type = "running_total"
+    of = "substation.reading_count"
+    publish = {{ bucket = "{site.daily}", measurement = "total" }}
+    """
+    deliver(make_project(site.folder, HEAT + metric + site.influx.settings()), meter())
+    assert site.influx.points(site.daily, "total")[1] == {"substation_id": "a", "time": START + DAY, "value": 48}
