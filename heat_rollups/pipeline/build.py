@@ -143,7 +143,7 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         assert output.carry is not None
         drafts[-1], following = keep_carry(edit, step, drafts[-1], stored.get(drafts[-1].start), output.carry)
         thin_carries(edit, step, batch.span)
-    changed = edit.write(drafts, output.rows, rows, stored)
+    changed = edit.write(drafts, output.rows, rows, stored, afresh=forced)
     step.mark_dependants(edit, changed, stored)
     step.join_inputs(edit)
     if step.restates:

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import sqlalchemy as sql
 from heat_rollups.core.hashing import RowHasher
 from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.core.threads import map_threaded
+from heat_rollups.errors import UserError
 from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions
 from heat_rollups.store.view import OVERLAPS, Condition, View, overlap, row_ranges
@@ -74,10 +76,12 @@ class Edit(View):
         table: pa.Table,
         row_edges: np.ndarray,
         stored: dict[int, Partition],
+        *,
+        afresh: bool = False,
     ) -> list[Partition]:
         """Put draft i with the rows `row_edges[i]:row_edges[i + 1]`, and return those that differ from `stored`.
 
-        Rows that are already stored are not written again.
+        Rows that are already stored are not written again, unless `afresh`.
         """
         hashes = self.hasher.stretches(table, row_edges)
         records, unwritten, changed = [], [], []
@@ -89,7 +93,7 @@ class Edit(View):
                 record = record._replace(told=old.told)
             else:
                 changed.append(record)
-            if old and same and old.stale != Stale.CORRUPT:
+            if old and same and old.stale != Stale.CORRUPT and not afresh:
                 records.append(record._replace(file=old.file, first_row=old.first_row, revision=old.revision))
             elif record.rows:
                 unwritten.append(record._replace(first_row=first))
@@ -105,8 +109,8 @@ class Edit(View):
             return
         with self.manifest.connect() as connection:
             revision = next_revision(connection)
-            if revision != self.base + 1:
-                self._check_reads(connection)
+            if revision != self.base + 1 and self._reads_changed(connection):
+                raise Conflict
             self._written = []  # from here on the commit may hold even if it seems to fail
             if self._partitions:
                 connection.execute(_DELETE, [{"of": step, "at": start} for step, start in self._partitions])
@@ -121,6 +125,12 @@ class Edit(View):
                 connection.execute(notes.delete().where(notes.c.name == name))
                 if document is not None:
                     connection.execute(notes.insert().values(name=name, json=json.dumps(document), revision=revision))
+
+    def overtaken(self) -> bool:
+        """Whether another writer has changed something that this edit has read."""
+        with suppress(UserError), self.manifest.connect() as connection:
+            return self._reads_changed(connection)
+        return False
 
     def discard(self) -> None:
         """Remove the files of an edit that will not be committed."""
@@ -139,19 +149,18 @@ class Edit(View):
         self._spans_read[step].append(Span(found.start if found else ALWAYS.start, instant))
         return found
 
-    def _check_reads(self, connection: sql.Connection) -> None:
+    def _reads_changed(self, connection: sql.Connection) -> bool:
         touched: dict[str, list[Span]] = defaultdict(list)
         query = sql.select(partitions.c.step, partitions.c.start, partitions.c.end)
         for step, start, end in connection.execute(query.where(partitions.c.revision > self.base)):
             touched[step].append(Span(start, end))
         newer_notes = set(connection.scalars(sql.select(notes.c.name).where(notes.c.revision > self.base)))
         kept_notes = set(connection.scalars(sql.select(notes.c.name).where(notes.c.name.in_(self._notes_read))))
-        if (
+        return bool(
             newer_notes & self._notes_read
             or self._notes_found - kept_notes
             or any(intersect_spans(spans, self._spans_read[step]) for step, spans in touched.items())
-        ):
-            raise Conflict
+        )
 
     def _write_run(self, run: list[Partition], table: pa.Table) -> list[Partition]:
         rows = pa.concat_tables(table.slice(first, end - first) for first, end in row_ranges(run))

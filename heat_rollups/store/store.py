@@ -58,7 +58,10 @@ class Store(View):
                 result = work(edit)
                 edit.commit()
                 return result
-            except Conflict:
+            except Exception as error:
+                # Reads from both sides of a rival's commit need not fit together, so any error may be a conflict.
+                if not (isinstance(error, Conflict) or edit.overtaken()):
+                    raise
                 time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
             finally:
                 edit.discard()

@@ -86,7 +86,7 @@ def test_three_writers_at_once_end_as_one_would(tmp_path):
 def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], capture_output=True, text=True)
+    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk], capture_output=True, text=True)
     if mount.returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"cannot mount a small disk: {mount.stderr}")
     yield disk
