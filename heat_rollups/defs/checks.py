@@ -1,6 +1,5 @@
 """The daily tier's checks and pictures, reported for each partition, by a run or without one."""
 
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from heat_rollups.report.load_curve import load_curve
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 
-_CONCERNS_SHOWN = 20
+_CONCERNS_SHOWN = 15
 _STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
 
 _FORGET_RUNLESS = sql.text(
@@ -55,8 +54,7 @@ class Review:
             return {}
         pictures: dict[str, Any] = {}
         if curve := load_curve(self._step, checked):
-            image = b64encode(curve.encode()).decode()
-            pictures["load_curve"] = dg.MetadataValue.md(f"![The fleet's load](data:image/svg+xml;base64,{image})")
+            pictures["load_curve"] = dg.MetadataValue.md(curve)
         return pictures | _concerns(self._step, checked)
 
     def report(self, instance: dg.DagsterInstance) -> None:
@@ -129,7 +127,7 @@ class Review:
 
 def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:
     """As a table, not as Markdown, so that a meter's name stays text."""
-    shown: dict[str, Any] = {"meters_needing_attention": len(checked.concerns)}
+    shown: dict[str, Any] = {"meters_to_look_at": len(checked.concerns)}
     records = [
         dg.TableRecord({"meter": key, "why": why} | ({"coverage": f"{coverage:.0%}"} if daily.tier.counters else {}))
         for key, coverage, why in checked.concerns[:_CONCERNS_SHOWN]

@@ -10,7 +10,7 @@ from heat_rollups.core.spans import HOUR, Span, join_spans
 from heat_rollups.core.tables import key_codes, shared_names, values
 from heat_rollups.pipeline.fleet_days import DAYS_REMEMBERED, FleetDays, sum_by_window
 from heat_rollups.pipeline.step import Step
-from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale
 
@@ -20,6 +20,13 @@ _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floa
 _DAYS_AT_A_TIME = 48
 _METERS_NAMED = 5
 _TRIES = 20
+# Glitches and rollovers are left out: the rules deal with those, and leave nothing to doubt.
+_DOUBTFUL_EVENTS = {
+    "suspect": "suspect step, to rule on",
+    "held": "reading held back",
+    "swap": "taken for a meter swap",
+    "reset": "register reset",
+}
 
 
 class Check(NamedTuple):
@@ -121,7 +128,7 @@ class _Inspection:
         self.daily, self.partitions, self.counters = daily, days, daily.tier.counters
         own = [f"{counter}_{part}" for counter in self.counters for part in ("sum", "estimated", "open", "close")]
         steps = [f"{counter}_step" for counter in self.counters]
-        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage", "event_count"])
+        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage"])
         read = [name for name in own if not name.endswith("_open")]
         rows = daily.project.store.read(hours, ["time", "key", "reading_count", *read])
         self.hours, self.time = rows, values(rows, "time")
@@ -142,7 +149,7 @@ class _Inspection:
         expected = self._widened(fleet.expected(), False)
         silent = expected & ~(self._grid("reading_count") > 0)
         coverage = np.nan_to_num(self._grid("coverage")) if self.counters else np.where(silent, 0.0, 1.0)
-        events, last_heard = np.nan_to_num(self._grid("event_count")), self._widened(fleet.last_heard, -1)
+        doubts, last_heard = self._doubts(), self._widened(fleet.last_heard, -1)
         hour_edges = calendar.edges("hour", Span(int(fleet.edges[0]) - HOUR, int(fleet.edges[-1])))
         load, estimated = (
             sum_by_window(self.hours, values(self.hours, f"{(*self.counters, '')[0]}_{part}"), hour_edges)
@@ -158,7 +165,7 @@ class _Inspection:
             }
             notes = [*unreconciled[day].items(), *negative[day].items()]
             notes += [(m, self._since(last_heard[day, m])) for m in np.flatnonzero(silent[day]).tolist()]
-            notes += [(m, _count(int(events[day, m]), "meter event")) for m in np.flatnonzero(events[day]).tolist()]
+            notes += doubts[day]
             patchy = np.flatnonzero(expected[day] & ~silent[day] & (coverage[day] < LEAST_COVERAGE))
             notes += [(m, "gaps between readings") for m in patchy[np.argsort(coverage[day, patchy], kind="stable")]]
             reasons = defaultdict(list)
@@ -199,6 +206,21 @@ class _Inspection:
                 text = f"{name} is {hourly[row]:.12g} at {self.daily.project.show(int(self.time[row]))}"
                 faults[int(self.day[row])].setdefault(int(self.meter[row]), text)
         return faults
+
+    def _doubts(self) -> dict[int, list[tuple[int, str]]]:
+        """By day, the meters that had a doubtful event and what it was, the gravest first."""
+        from heat_rollups.pipeline.export import events  # it needs the gate, which needs this module
+
+        span = Span(self.partitions[0].start, self.partitions[-1].end)
+        rows = events(self.daily.project.graph.only(HourlyStep, self.daily.measurement), span)
+        days = np.searchsorted(self.fleet.edges, values(rows, "time").astype(np.int64), "right") - 1
+        found = dict.fromkeys(zip(days.tolist(), rows.column(1).to_pylist(), rows["kind"].to_pylist(), strict=True))
+        places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
+        for wanted, why in _DOUBTFUL_EVENTS.items():
+            for day, key, kind in found:
+                if kind == wanted and key in places:
+                    doubts[day].append((places[key], why))
+        return doubts
 
     def _grid(self, column: str) -> np.ndarray:
         return self._widened(self.fleet[column], np.nan)

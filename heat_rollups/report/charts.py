@@ -12,6 +12,7 @@ from heat_rollups.core.windows import Calendar
 
 BLUE, AMBER, RUST, PALE_RUST = "#4a80b5", "#e9a93a", "#b5482f", "#f3d9d1"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 34, 26
+_SIZE = (1080, 230)
 _LABEL_WIDTH = 84
 _NARROWEST_BAR = 10  # narrower windows run together
 
@@ -23,11 +24,9 @@ class Series(NamedTuple):
     low: np.ndarray | None = None  # with it, the area between the two is filled; without, `high` is a line
 
 
-def time_chart(
-    calendar: Calendar, edges: np.ndarray, series: Sequence[Series], unit: str, size: tuple[int, int] = (1040, 250)
-) -> str:
-    """`unit` labels the vertical axis. It has its own background, to suit dark pages. There is at least one value."""
-    width, height = size
+def time_chart(calendar: Calendar, edges: np.ndarray, series: Sequence[Series], unit: str) -> str:
+    """`unit` labels the vertical axis. There is at least one value."""
+    width, height = _SIZE
     everything = np.concatenate([line for each in series for line in (each.high, each.low) if line is not None])
     ticks = _value_ticks(float(np.nanmin(everything)), float(np.nanmax(everything)))
     x = np.interp(edges, edges[[0, -1]], [_LEFT, width - _RIGHT])
@@ -36,7 +35,7 @@ def time_chart(
     def y(figures: np.ndarray) -> np.ndarray:
         return np.interp(figures, ticks[[0, -1]], [floor, _TOP])
 
-    parts = [f'<rect width="{width}" height="{height}" fill="#fff"/>', _text(8, 16, unit, "start")]
+    parts = [_text(8, 16, unit, "start")]
     decimals = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9))
     for tick, level in zip(ticks, y(ticks), strict=True):
         parts.append(f'<path d="M{_LEFT} {level:.1f}H{width - _RIGHT}" stroke="#e4e7eb"/>')

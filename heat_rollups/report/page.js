@@ -68,7 +68,7 @@ function sortKeys({ kind, cells }) {
 }
 
 function dayAxis() {
-  const labels = data.ticks.filter(([day]) => day / data.days.length < 0.92).map(([day, text]) => {
+  const labels = data.ticks.filter(([day]) => day / data.days.length < 0.89).map(([day, text]) => {
     const label = make("span", {}, text);
     label.style.left = `${(100 * day) / data.days.length}%`;
     return label;

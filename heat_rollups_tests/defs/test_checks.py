@@ -1,6 +1,6 @@
 """On a real instance with SQLite storage. The alerts go to a loopback webhook."""
 
-from base64 import b64decode
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import dagster as dg
@@ -84,11 +84,12 @@ def test_each_day_of_a_range_has_its_own_results_and_pictures(site, way):
     assert site.results("reconciles") == site.results("not_negative") == [PASSED] * 4
 
     shown = site.metadata(DAYS[1])
-    image = ElementTree.fromstring(b64decode(shown["load_curve"].value.partition("base64,")[2].rstrip(")")))
-    assert {"kWh per hour, whole fleet", "12:00", "estimated"} <= set(image.itertext())
+    image = ElementTree.fromstring(unquote(shown["load_curve"].value.partition("+xml,")[2].rstrip(">)")))
+    assert len(shown["load_curve"].value) < 960  # the UI shows up to 999 inline, and a fleet's peak is longer
+    assert {"Peak: 4.00 kWh per hour", "estimated"} <= set(image.itertext())
     [row] = shown["needs_attention"].records
     assert row.data == {"meter": "<b>=1+1</b>", "why": "silent; last reading on 2026-01-28", "coverage": "0%"}
-    assert site.metadata(DAYS[3])["meters_needing_attention"].value == 0
+    assert site.metadata(DAYS[3])["meters_to_look_at"].value == 0
 
 
 def test_a_day_that_is_built_outside_dagster_twice_shows_its_newer_result(site):

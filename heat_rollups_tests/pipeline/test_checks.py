@@ -101,6 +101,13 @@ def test_a_dead_meter_is_silent_until_it_is_retired(project):
     assert failures(project, SILENCE) == failures(project, COVERAGE) == {}
 
 
+def test_a_swap_needs_attention_and_a_glitch_only_for_the_gap_that_it_leaves(project):
+    spike = [("2026-01-29T10:00", 500_000), ("2026-01-29T11:00", -500_000)]
+    deliver(project, steady("glitched", jumps=spike), steady("swapped", jumps=spike[:1]))
+    concerns = [(day, each.key, each.why) for day, found in checked(project).items() for each in found.concerns]
+    assert concerns == [("01-29", "swapped", "taken for a meter swap"), ("01-29", "glitched", "gaps between readings")]
+
+
 def test_one_silent_meter_in_a_large_fleet_is_listed_but_fails_nothing(project):
     deliver(project, *(steady(f"m{i}") for i in range(60)), steady("dead", hours(last="2026-01-29")))
     assert failures(project, SILENCE) == failures(project, COVERAGE) == {}
