@@ -1,3 +1,4 @@
+import gc
 from typing import Annotated
 
 import typer
@@ -18,6 +19,7 @@ def run(
     output: OutputOption = None,
 ) -> None:
     """Write figures as CSV, Parquet or xlsx."""
+    gc.disable()  # most of a short export is imports, which the collector would go over again and again
     from heat_rollups.cli.progress import say
     from heat_rollups.connectors.files.write import check_ending, write_table
     from heat_rollups.pipeline.export import day_span, export
@@ -29,3 +31,5 @@ def run(
     write_table(table, output, decimals=decimals)
     if not table.num_rows:
         say("There are no such rows. `heat-rollups status` shows what has been built.")
+    gc.freeze()
+    gc.enable()
