@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import dagster as dg
 
@@ -22,7 +21,9 @@ from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+Tags = dict[str, str]
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:
@@ -45,16 +46,15 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str
                 continue
             asked = span.clip(expected(step, project.clock()))
             runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in keys.runs(step, asked)}
-            for result in execute(instance, step, runs, _QUIET):
-                if not result.success:
-                    errors.setdefault(step.name, _reason(result))
+            for why in filter(None, execute(instance, step, runs)):
+                errors.setdefault(step.name, why)
     # The new rows can change the days on either side.
     derived = [step for step in project.graph.assets() if not isinstance(step, RawStep) and step.name not in errors]
     return {name: str(error) for name, error in catch_up(derived).items()} | errors
 
 
-def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[Any]]:
-    """What runs a step's ranges: the workers if there are any, or else this process."""
+def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[str]]:
+    """What runs a step's ranges: the workers if there are any, or else this process. It yields each run's trouble."""
     if project.config.workers:
         project.workers()  # says what is missing before the import can fail
         from heat_rollups.defs.spread import Spread
@@ -62,15 +62,18 @@ def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[An
         return Spread(project, watch).execute
     definitions = build_definitions(project, watch)
 
-    def execute(instance: dg.DagsterInstance, step: Step, runs: dict[Span, Any], run_config: Any) -> Iterator[Any]:
+    def execute(instance: dg.DagsterInstance, step: Step, runs: dict[Span, Tags]) -> Iterator[str]:
         job = definitions.resolve_job_def(job_name(step))
         for tags in runs.values():
-            yield job.execute_in_process(run_config, instance, tags=tags, raise_on_error=False)
+            yield trouble(job.execute_in_process(QUIET, instance, tags=tags, raise_on_error=False))
 
     return execute
 
 
-def _reason(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
+def trouble(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
+    """Why a run failed; empty if it did not."""
+    if result.success:
+        return ""
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
         if failure.user_failure_data and failure.user_failure_data.description:

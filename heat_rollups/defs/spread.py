@@ -1,20 +1,26 @@
-"""A backfill's runs on the workers. This process only starts them and waits."""
+"""A backfill's runs on the workers. This machine only starts them and waits."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from multiprocessing.pool import ThreadPool
-from typing import Any
 
 import dagster as dg
 
 from heat_rollups.core.spans import Span
 from heat_rollups.defs.assemble import build_definitions
+from heat_rollups.defs.backfill import QUIET, Tags, open_instance, trouble
 from heat_rollups.defs.broker import Broker
 from heat_rollups.defs.repair import job_name
 from heat_rollups.pipeline.catch_up import Watch
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
+
+_MODULE = "heat_rollups.defs.spread"
 
 
 class Spread:
@@ -23,25 +29,41 @@ class Spread:
         with closing(Broker(project)) as broker:
             self._slots = broker.slots()
 
-    def execute(
-        self, instance: dg.DagsterInstance, step: Step, runs: dict[Span, dict[str, str]], run_config: dict[str, Any]
-    ) -> Iterator[dg.JobExecutionResult]:
-        """`runs` has each run's tags. Raw ranges are independent; any other starts from what the one before left."""
-        job = dg.build_reconstructable_job(__name__, load_job.__name__, (job_name(step),))
-        job.get_definition()  # once, before the threads want it
+    def execute(self, instance: dg.DagsterInstance, step: Step, runs: dict[Span, Tags]) -> Iterator[str]:
+        """Raw ranges are independent; any other starts from what the one before has left."""
         advance = self._watch(step, list(runs))
-
-        def execute(span: Span) -> dg.JobExecutionResult:
-            result = dg.execute_job(job, instance, run_config, runs[span])
-            for _ in range(1 + sum(source.internal for source in step.inputs)):
-                advance(span)
-            return result
-
-        # No more runs than slots, so that the live hour waits for one step at most. Ctrl-C leaves these threads behind.
-        with ThreadPool(self._slots if isinstance(step, RawStep) else 1) as pool:
-            yield from pool.imap(execute, runs)
+        # No more runs than slots, so that the live hour waits for one step at most.
+        with ThreadPool(self._slots) as pool:
+            if isinstance(step, RawStep) and len(runs) > 1:
+                troubles: Iterator[str] = pool.imap(partial(_run_apart, job_name(step)), runs.values())
+            else:
+                troubles = map(partial(_run, instance, job_name(step)), runs.values())
+            for span, why in zip(runs, troubles, strict=True):
+                for _ in range(1 + sum(source.internal for source in step.inputs)):
+                    advance(span)
+                yield why
 
 
 def load_job(name: str) -> dg.JobDefinition:
     """How a worker finds a job: in the project that it was started in."""
     return build_definitions(Project.open()).resolve_job_def(name)
+
+
+def _run(instance: dg.DagsterInstance, name: str, tags: Tags) -> str:
+    job = dg.build_reconstructable_job(_MODULE, load_job.__name__, (name,))
+    return trouble(dg.execute_job(job, instance, QUIET, tags))
+
+
+def _run_apart(name: str, tags: Tags) -> str:
+    """In a process of its own, since two runs in one process can deadlock on Dagster's logging."""
+    line = [sys.executable, "-m", _MODULE, name, json.dumps(tags)]
+    done = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        return f"a run's process ended with exit code {done.returncode}"
+    # The last line, since the project's own code may print.
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+if __name__ == "__main__":
+    with open_instance(Project.open()) as opened:
+        print(json.dumps(_run(opened, sys.argv[1], json.loads(sys.argv[2]))))
