@@ -1,5 +1,6 @@
 """The `heat-rollups` command. Each command is the function `run` of the module with its name."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -39,6 +40,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and manifest rows are many small objects that stay alive, so frequent collections only cost time.
+    gc.set_threshold(200_000)
     try:
         build_app()()
     except (UserError, OSError) as error:

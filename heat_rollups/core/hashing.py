@@ -57,13 +57,20 @@ class RowHasher:
         if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
             whole = column.cast(pa.int64(), safe=False).fill_null(_NO_INTEGER) if column.null_count else column
             return (whole.to_numpy(zero_copy_only=False).astype(np.int64, copy=False) ^ _NO_INTEGER).view(np.uint64)
+        if pa.types.is_large_binary(column.type) and not column.null_count:  # states, which are all distinct
+            return _hash_each(column)
         encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
-            entries = (
-                entry if isinstance(entry, bytes) else str(entry).encode() for entry in encoded.dictionary.tolist()
-            )
-            known = encoded.dictionary, np.array([*map(xxh3_64_intdigest, entries), 0], np.uint64)
+            known = encoded.dictionary, np.append(_hash_each(encoded.dictionary), np.uint64(0))
             self._latest[name] = known
         indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
         return known[1].take(indices.to_numpy())
+
+
+def _hash_each(entries: pa.Array) -> np.ndarray:
+    if entries.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()) and not entries.null_count:
+        texts = entries.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    else:
+        texts = [str(entry).encode() for entry in entries.tolist()]
+    return np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(entries))

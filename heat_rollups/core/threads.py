@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,3 +17,11 @@ def map_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         return [work(item) for item in items]
     with ThreadPoolExecutor(WORKERS) as pool:
         return list(pool.map(work, items))
+
+
+def start_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> dict[Item, Future[Result]]:
+    """Like `map_threaded`, without waiting."""
+    pool = ThreadPoolExecutor(WORKERS)
+    started = {item: pool.submit(work, item) for item in items}
+    pool.shutdown(wait=False)
+    return started

@@ -130,6 +130,7 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         carry=edit.read_file(carry_file) if carry_file else None,
         stored=list(stored.values()),
         forced=forced,
+        upcoming=plan.upcoming,
     )
     output = step.compute(batch)
     rows = row_edges(output.rows, batch.edges)

@@ -21,6 +21,7 @@ def keep_carry(
     edit: Edit, step: Step, last: Partition, old: Partition | None, carry: pa.Table
 ) -> tuple[Partition, Span]:
     """Store the carry with a batch's last partition. Returns that, and any partition that it makes stale."""
+    carry = carry.combine_chunks()
     digest = edit.hasher.whole(carry)
     if old and old.carry_hash == digest:
         return last._replace(carry_file=old.carry_file or edit.write_file(step.name, carry), carry_hash=digest), Span(

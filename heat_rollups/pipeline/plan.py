@@ -18,6 +18,7 @@ class Plan(NamedTuple):
     drafts: list[Partition]
     stored: dict[int, Partition]
     checkpoint: Partition | None
+    upcoming: Span
 
     @property
     def span(self) -> Span:
@@ -59,7 +60,9 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
         if drafts and (draft.settings, draft.complete) != (drafts[0].settings, drafts[0].complete):
             break
         drafts.append(draft)
-    return Plan(drafts, {start: old for start, old in stored.items() if start < drafts[-1].end}, checkpoint)
+    end = drafts[-1].end
+    upcoming = wanted.clip(Span(end, 2 * end - start))
+    return Plan(drafts, {start: old for start, old in stored.items() if start < end}, checkpoint, upcoming)
 
 
 def _resume_point(edit: Edit, step: Step, wanted: int) -> tuple[int, Partition | None]:

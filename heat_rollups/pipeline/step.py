@@ -39,13 +39,20 @@ class Batch:
     carry: pa.Table | None
     stored: list[Partition]
     forced: bool  # asked for by a backfill, stale or not
+    upcoming: Span  # what the next batch will probably be
 
     @property
     def span(self) -> Span:
         return Span(int(self.edges[0]), int(self.edges[-1]))
 
     def read(self, step: "Step", columns: Sequence[str] | None = None) -> pa.Table:
-        return self.edit.read(self.edit.partitions(step.name, self.span), columns)
+        rows = self.edit.read(self.edit.partitions(step.name, self.span), columns)
+        if not self.upcoming.empty:
+            # Decoding it keeps the other cores busy while this batch is hashed and committed.
+            following = step.project.store.partitions(step.name, self.upcoming)
+            affordable = np.searchsorted(np.cumsum([part.rows for part in following]), 1.1 * rows.num_rows)
+            self.edit.files.read_ahead((part.file for part in following[:affordable] if part.file), columns)
+        return rows
 
     def previous(self) -> pa.Table:
         """The rows that this batch replaces; none if their file is corrupt."""

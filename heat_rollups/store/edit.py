@@ -87,7 +87,7 @@ class Edit(View):
         records, unwritten, changed = [], [], []
         for draft, digest, first, end in zip(drafts, hashes, row_edges.tolist(), row_edges[1:].tolist(), strict=False):
             old = stored.get(draft.start)
-            record = draft._replace(hash=digest, rows=end - first)
+            record = draft._replace(hash=digest, rows=end - first, file=None, first_row=0, told=False)
             same = old is not None and (old.hash, old.rows) == (digest, record.rows)
             if old and same and old.through == record.through:
                 record = record._replace(told=old.told)

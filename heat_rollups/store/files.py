@@ -2,16 +2,21 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
+from heat_rollups.core.threads import start_threaded
 from heat_rollups.errors import UserError
+
+Columns = tuple[str, ...] | None
 
 
 class CorruptFile(UserError):
@@ -24,6 +29,7 @@ class Files:
     def __init__(self, location: Path | str, under: "Files | None" = None) -> None:
         """`location` is a folder, or a URI such as s3://bucket/prefix. Files that it lacks are read from `under`."""
         self._under = under
+        self._ahead: dict[tuple[str, Columns], Future[pa.Table]] = {}
         self._local = isinstance(location, Path)
         try:
             self._system, root = pafs.FileSystem.from_uri(location)
@@ -63,6 +69,17 @@ class Files:
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """The file's rows in one chunk. Of `columns`, those that it has."""
+        request = (name, None if columns is None else tuple(columns))
+        started = self._ahead.pop(request, None)
+        return started.result() if started else self._decode(request)
+
+    def read_ahead(self, names: Iterable[str], columns: Sequence[str] | None) -> None:
+        """Start on the files that will be read next. They never change, so nothing can make that wrong."""
+        requests = ((name, None if columns is None else tuple(columns)) for name in names)
+        self._ahead = start_threaded(self._decode, dict.fromkeys(requests))
+
+    def _decode(self, request: tuple[str, Columns]) -> pa.Table:
+        name, columns = request
         content = self.read_bytes(name)
         try:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
@@ -84,6 +101,8 @@ class Files:
 
 
 _OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}\.(parquet|partial)")
+_ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.float64(): "BYTE_STREAM_SPLIT"}
+_SAMPLE_VALUES = 2000
 
 
 def _encode(table: pa.Table) -> pa.Buffer:
@@ -91,18 +110,31 @@ def _encode(table: pa.Table) -> pa.Buffer:
     schema = pa.schema(
         field.with_nullable(table[field.name].null_count > 0 or field.type == pa.null()) for field in table.schema
     )
+    repetitive = [name for name in schema.names if _is_repetitive(table[name])]
     sink = pa.BufferOutputStream()
     pq.write_table(
         pa.Table.from_arrays(table.columns, schema=schema),
         sink,
         row_group_size=max(table.num_rows, 1),
         compression="lz4",
-        use_dictionary=[field.name for field in schema if pa.types.is_dictionary(field.type)],
-        column_encoding={field.name: "DELTA_BINARY_PACKED" for field in schema if field.type == pa.int64()},
+        use_dictionary=repetitive,
+        column_encoding={
+            field.name: _ENCODINGS[field.type]
+            for field in schema
+            if field.type in _ENCODINGS and field.name not in repetitive
+        },
         write_statistics=False,
         write_page_checksum=True,
     )
     return sink.getvalue()
+
+
+def _is_repetitive(column: pa.ChunkedArray) -> bool:
+    """A gauge has few distinct values. As a dictionary it takes a third of the space, and half the time to read."""
+    if column.type != pa.float64():
+        return pa.types.is_dictionary(column.type)
+    sample = column.to_numpy()[:: len(column) // _SAMPLE_VALUES + 1]
+    return 2 * len(np.unique(sample)) < len(sample)
 
 
 def _write_durably(path: Path, content: pa.Buffer) -> None:

@@ -88,6 +88,7 @@ def test_a_meter_back_from_three_days_of_outage_changes_those_days_and_no_others
     tell_all(project)
     deliver(project, steady([108]))
 
+    assert changed_since_told(project, "substation_raw") == [108]
     assert changed_since_told(project, "substation_hourly") == list(range(60, 109))
     assert changed_since_told(project, "substation_daily") == [48, 72, 96]
     assert [row["energy_estimated"] for row in records(project, "daily", keys=["a"])] == [0, 0, 120, 240, 120]
