@@ -17,7 +17,7 @@ from dagster_celery.executor import CeleryExecutor
 
 from heat_rollups.defs.broker import UNREACHABLE, Broker, edition
 from heat_rollups.defs.partitions import Partitions
-from heat_rollups.defs.runs import back_off, give_sign_of_life
+from heat_rollups.defs.runs import back_off, sign_of_life
 from heat_rollups.pipeline.project import Project
 
 _TRIES = 3
@@ -78,7 +78,7 @@ class _SentStep:
 
     def ready(self) -> bool:
         if time.monotonic() >= self._sign_due:
-            give_sign_of_life(self._context.instance, self._context.run_id)
+            self._context.instance.add_run_tags(self._context.run_id, sign_of_life())
             self._sign_due = time.monotonic() + _SIGN_OF_LIFE_S
         try:
             self._outcome = self._outcome or self._poll()

@@ -75,9 +75,9 @@ def back_off(instance: dg.DagsterInstance, run: dg.DagsterRun, project: Project,
             failures.record(step, unbuilt, UserError(why))
 
 
-def give_sign_of_life(instance: dg.DagsterInstance, run_id: str) -> None:
-    """For the daemon, which cannot see a process on another machine."""
-    instance.add_run_tags(run_id, {_ALIVE_TAG: str(int(time.time()))})
+def sign_of_life() -> dict[str, str]:
+    """A tag that a run keeps renewing for the daemon, which cannot see a process on another machine."""
+    return {_ALIVE_TAG: str(int(time.time()))}
 
 
 def forget_old_runs(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> int:

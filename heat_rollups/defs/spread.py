@@ -15,6 +15,7 @@ from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.backfill import QUIET, Tags, open_instance, trouble
 from heat_rollups.defs.broker import Broker
 from heat_rollups.defs.repair import job_name
+from heat_rollups.defs.runs import sign_of_life
 from heat_rollups.pipeline.catch_up import Watch
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
@@ -51,7 +52,7 @@ def load_job(name: str) -> dg.JobDefinition:
 
 def _run(instance: dg.DagsterInstance, name: str, tags: Tags) -> str:
     job = dg.build_reconstructable_job(_MODULE, load_job.__name__, (name,))
-    return trouble(dg.execute_job(job, instance, QUIET, tags))
+    return trouble(dg.execute_job(job, instance, QUIET, tags | sign_of_life()))
 
 
 def _run_apart(name: str, tags: Tags) -> str:
