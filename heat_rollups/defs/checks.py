@@ -103,7 +103,9 @@ class Review:
             verdicts = {key: day.verdicts[check] for key, day in self._days.items()}
             before = edit.note(note, {})
             troubles = before | {key: "" if verdict.passed else verdict.text for key, verdict in verdicts.items()}
-            troubles = {key: text for key, text in troubles.items() if text and (check.withholds or key == news)}
+            # Until the newest day is reported, the one before it still speaks for a warning.
+            heeded = troubles if check.withholds else [news] if news in verdicts else before if news else []
+            troubles = {key: text for key, text in troubles.items() if text and key in heeded}
             if troubles != before:
                 edit.set_note(note, troubles or None)
             standing[check] = max(troubles.items(), default=("", ""))

@@ -136,7 +136,11 @@ def test_warnings_about_history_alert_nobody_and_those_about_the_newest_day_aler
     site.project.clock.now = at("2026-02-02T09:00")
     site.deliver(meter("a", last="2026-02-01T23:59"))
     site.tell()
+    site.project.clock.now = at("2026-02-03T09:00")
+    site.deliver(meter("a", last="2026-02-02T23:59"))
     site.run(DAYS[2], DAYS[3])
+    site.alert()
+    site.tell()
     incidents = [message["incident"].rpartition("/")[2] for message in webhook.received]
     assert sorted(incidents) == ["fleet_coverage", "silent_meters"]
     assert len(open_incidents(site.project)) == 2

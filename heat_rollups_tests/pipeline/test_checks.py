@@ -53,6 +53,18 @@ def test_whatever_the_meters_do_and_however_readings_come_the_days_reconcile(tmp
     assert [len(day.load) for day in checked(project, Span(start, start + 95 * HOUR)).values()] == [24, 24, 23, 24]
 
 
+def test_corrected_days_reconcile(project):
+    deliver(project, steady("a", hours()[::7], jumps=[("2026-01-29T23:00", -700)]), steady("b"))
+    (project.root / "corrections.csv").write_text(
+        "substation_id,kind,time,until,old_close,new_open\n"
+        "a,swap,2026-01-29 23:00,,1094,394\n"
+        "b,void,2026-01-30 20:00,2026-02-01 03:00,,\n"
+    )
+    build_all(project)
+    assert checked(project)["01-31"].estimated_load.tolist() == [4] * 24
+    assert failures(project, RECONCILES) == {}
+
+
 def test_a_rollover_and_a_huge_register_reconcile(tmp_path):
     project = make_project(tmp_path, HEAT.replace('"kWh"', '"kWh", rollover = 1e12'), start="2026-01-28")
     time = hours()[::5]

@@ -110,6 +110,16 @@ def test_a_range_of_days_has_its_own_figures_and_still_knows_a_meter_that_fell_s
     assert "None in these days" in page.locator("#events").inner_text()
 
 
+def test_a_closed_month_shows_what_was_invoiced_and_what_to_carry_forward(show, tmp_path):
+    project = make_project(tmp_path, start="2026-01-28")
+    deliver(project, steady("a"))
+    command(tmp_path, "close", "2026-01")
+    deliver(project, readings([at("2026-02-01")], "a", energy_kwh=1000 + 2 * 96 + 1))
+    page = show(project)
+    assert page.locator("#statement th").all_inner_texts()[7:9] == ["Invoiced, kWh", "To carry forward, kWh"]
+    assert [row[7:9] for row in rows(page, "statement")] == [["–", "–"], ["192.0", "+1.0"]]
+
+
 def test_a_list_that_is_cut_short_says_so(project, show, monkeypatch):
     monkeypatch.setattr(tables, "MOST_ROWS", 1)
     assert "Only the first 1 of 2" in show(project).locator("#restatements").inner_text()
