@@ -8,5 +8,5 @@ def run(port: PortOption = 3000) -> None:
     from heat_rollups.pipeline.project import Project
 
     project = Project.open()
-    say(f"Starting Dagster with {len(project.graph.assets())} assets...")
+    say(f"Starting Dagster for {project.root} ...")
     serve(project, port, lambda url: say(f"The UI is at {url}. Ctrl-C stops it."))

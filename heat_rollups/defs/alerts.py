@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from heat_rollups.defs.checks import trouble
 from heat_rollups.pipeline import alerts
+from heat_rollups.pipeline.checks import checks_of
 from heat_rollups.pipeline.failures import failing
 from heat_rollups.pipeline.project import Project
 
@@ -101,12 +103,17 @@ def _reason(event: dg.DagsterEvent) -> str:
 
 
 def _follow_checks(project: Project, instance: dg.DagsterInstance, checks: Iterable[dg.AssetCheckKey]) -> None:
-    for check in checks:
-        evaluation, _ = latest_evaluation(instance, check)
-        asset = check.asset_key.to_user_string()
-        incident = f"check/{asset}/{check.name}"
-        if evaluation and evaluation.passed:
+    of_days = {(step.name, check.name): (step, check) for step in project.graph.assets() for check in checks_of(step)}
+    for key in checks:
+        asset = key.asset_key.to_user_string()
+        if (asset, key.name) in of_days:
+            problem = trouble(*of_days[asset, key.name])
+        elif evaluation := latest_evaluation(instance, key)[0]:
+            problem = None if evaluation.passed else evaluation.description or ""
+        else:
+            continue
+        incident = f"check/{asset}/{key.name}"
+        if problem is None:
             alerts.resolve(project, incident)
-        elif evaluation:
-            title = f"The check {check.name} of {asset} failed"
-            alerts.open_incident(project, incident, title, evaluation.description or "")
+        else:
+            alerts.open_incident(project, incident, f"The check {key.name} of {asset} failed", problem)

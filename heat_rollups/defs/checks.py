@@ -40,6 +40,16 @@ def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
             yield dg.Output(None, name)
 
 
+def trouble(step: Step, check: Check) -> str | None:
+    """What keeps a check's incident open. Dagster's latest result cannot say: it may be of any partition."""
+    troubles = step.project.store.note(_troubles_note(step, check))
+    return ": ".join(max(troubles.items())) if troubles else None
+
+
+def _troubles_note(step: Step, check: Check) -> str:
+    return f"checks/{step.name}/{check.name}"
+
+
 class Review:
     """What Dagster is told of some partitions besides their figures. For a step without checks that is nothing."""
 
@@ -70,36 +80,35 @@ class Review:
             instance.report_runless_asset_event(evaluation)
 
     def evaluations(self, instance: dg.DagsterInstance) -> Iterator[dg.AssetCheckEvaluation]:
-        """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range.
-
-        Alerts follow a check's latest result, so each check's results end with one that says how it stands.
-        """
+        """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range."""
         if not self._days:
             return
-        targets = self._targets(instance)
-        for check, (day, trouble) in self._step.project.store.change(self._note_standing).items():
-            # Those that disagree come first, so that the alert sensor has little time to see one of them as the latest.
-            agrees = {key: each.verdicts[check].passed != bool(trouble) for key, each in self._days.items()}
-            order = sorted(self._days, key=lambda key: (agrees[key], key == day))
-            for key in order:
-                passed, text, figures = self._days[key].verdicts[check]
-                where = {"partition": key, "target_materialization_data": targets.get(key), "metadata": figures}
-                yield self._evaluation(check, passed, f"{key}: {text}", **where)
-            if not agrees[order[-1]] or (trouble and order[-1] != day):
-                text = f"{day}: {trouble}" if trouble else "No recent day fails it. Each partition has its own result."
-                instance.report_runless_asset_event(self._evaluation(check, not trouble, text))
+        targets, asset = self._targets(instance), dg.AssetKey(self._step.name)
+        self._step.project.store.change(self._note_troubles)
+        for key, day in self._days.items():
+            for check, (passed, text, figures) in day.verdicts.items():
+                yield dg.AssetCheckEvaluation(
+                    asset,
+                    check.name,
+                    passed,
+                    severity=dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN,
+                    description=f"{key}: {text}",
+                    metadata=figures,
+                    partition=key,
+                    target_materialization_data=targets.get(key),
+                )
 
-    def _note_standing(self, edit: Edit) -> dict[Check, tuple[str, str]]:
-        """For each check, the day that keeps its incident open and what is wrong with it, or two empty texts.
+    def _note_troubles(self, edit: Edit) -> None:
+        """For each check, keep the days that hold its incident open.
 
         That is any day which cannot be published. A warning is about the newest day alone, and only while it is news.
         """
-        step, standing = self._step, {}
+        step = self._step
         newest = step.project.store.last(step.name)
         recent = newest and newest.end > step.project.clock() - _STILL_NEWS
         news = self._keys.key(step, newest.start) if newest and recent else None
         for check in checks_of(step):
-            note = f"checks/{step.name}/{check.name}"
+            note = _troubles_note(step, check)
             verdicts = {key: day.verdicts[check] for key, day in self._days.items()}
             before = edit.note(note, {})
             troubles = before | {key: "" if verdict.passed else verdict.text for key, verdict in verdicts.items()}
@@ -108,13 +117,6 @@ class Review:
             troubles = {key: text for key, text in troubles.items() if text and key in heeded}
             if troubles != before:
                 edit.set_note(note, troubles or None)
-            standing[check] = max(troubles.items(), default=("", ""))
-        return standing
-
-    def _evaluation(self, check: Check, passed: bool, text: str, **more: Any) -> dg.AssetCheckEvaluation:
-        severity = dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN
-        asset = dg.AssetKey(self._step.name)
-        return dg.AssetCheckEvaluation(asset, check.name, passed, severity=severity, description=text, **more)
 
     def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
         """The UI shows a partition's result only if it names that partition's latest materialization."""
