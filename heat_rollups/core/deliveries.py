@@ -27,20 +27,28 @@ class Merged:
 
 def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) -> Merged:
     """Add a delivery to a log. The later delivery wins, field by field; a missing value replaces nothing."""
+    from heat_rollups.core.loops import places_by_hour_and_key, scatter
+
     incoming = incoming.append_column("delivery", pa.array(np.full(incoming.num_rows, delivery)))
     both = concat([stored, incoming])
     codes, names = key_codes(both)
     time = values(both, "time")
+    places, distinct = places_by_hour_and_key(time, codes, first_hour, len(names))
+    if distinct:  # the usual case needs no comparison sort
+        pieces = both.drop_columns("key").to_batches()
+        columns = {
+            field.name: scatter([values(piece, field.name) for piece in pieces], places, field.type.to_pandas_dtype())
+            for field in both.schema
+            if field.name != "key"
+        }
+        sorted_codes = np.empty_like(codes)
+        sorted_codes[places] = codes
+        return Merged(_Log(columns | {"key": sorted_codes}, names).table(), None, 0)
+
     group = narrowed((time - first_hour) // HOUR * len(names) + codes)
-    order = np.argsort(group, kind="stable")
-    distinct = _strictly_rising(time.take(order), group.take(order))
-    if not distinct:
-        order = np.lexsort((np.abs(values(both, "delivery")), time, group))
+    order = np.lexsort((np.abs(values(both, "delivery")), time, group))
     columns = {name: values(both, name).take(order) for name in both.column_names if name != "key"}
     log = _Log(columns | {"key": codes.take(order)}, names)
-    if distinct:
-        return Merged(log.table(), None, 0)
-
     fresh = order >= stored.num_rows
     if delivery < 0:
         log, fresh = log.without_echoes(fresh)
@@ -100,7 +108,3 @@ class _Log:
             before = aggregates.last(np.where(fresh, np.nan, self.columns[name]), starts)
             changed |= ~np.isnan(after) & (after != before)
         return int((changed & ~aggregates.every(fresh, starts)).sum())
-
-
-def _strictly_rising(time: np.ndarray, group: np.ndarray) -> bool:
-    return bool(((time[1:] > time[:-1]) | (group[1:] != group[:-1])).all())

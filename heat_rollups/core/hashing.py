@@ -11,10 +11,10 @@ from xxhash import xxh3_64_intdigest
 from heat_rollups.core.threads import map_threaded
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_HALF = np.uint64(32)
+_NO_TEXT = np.uint64(0)
 _NAN = np.float64(np.nan).view(np.uint64)
 _NO_INTEGER = np.iinfo(np.int64).min
-_PIECE_ROWS = 1 << 16  # so that the passes over a piece stay in the processor's cache
+_PIECE_ROWS = 1 << 18
 
 
 class RowHasher:
@@ -25,47 +25,47 @@ class RowHasher:
 
     def stretches(self, table: pa.Table, row_edges: np.ndarray) -> list[str]:
         """One hash for the rows between each two edges."""
-        totals = np.zeros(table.num_rows + 1, np.uint64)
-        row = 1
+        totals, first = np.zeros(len(row_edges), np.uint64), 0
         for piece in table.to_batches(_PIECE_ROWS):
-            totals[row : row + piece.num_rows] = self._rows(piece)
-            row += piece.num_rows
-        return [f"{total:016x}" for total in np.diff(np.cumsum(totals, out=totals)[row_edges]).tolist()]
+            totals += self._totals(piece, np.clip(row_edges - first, 0, piece.num_rows))
+            first += piece.num_rows
+        return [f"{total:016x}" for total in np.diff(totals).tolist()]
 
     def whole(self, table: pa.Table) -> str:
-        totals = map_threaded(lambda piece: int(self._rows(piece).sum()), table.to_batches(_PIECE_ROWS))
+        pieces = table.to_batches(_PIECE_ROWS)
+        totals = map_threaded(lambda piece: int(self._totals(piece, np.array([piece.num_rows]))[0]), pieces)
         return f"{sum(totals) % 2**64:016x}"
 
-    def _rows(self, piece: pa.RecordBatch) -> np.ndarray:
-        hashes = np.full(piece.num_rows, _ODD)
-        for name in piece.schema.names:
-            bits = self._bits(name, piece[name])
-            bits ^= bits >> _HALF
-            bits *= np.uint64(xxh3_64_intdigest(name.encode()) | 1)
-            hashes += bits
-        for _ in range(2):
-            hashes ^= hashes >> _HALF
-            hashes *= _ODD
-        return hashes
+    def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
+        """For each of the rising `ends`, the sum of the hashes of the rows before it."""
+        from heat_rollups.core.loops import add_up, mix_in, read_only
 
-    def _bits(self, name: str, column: pa.Array) -> np.ndarray:
-        """A new array, with 0 for a missing value."""
+        hashes, totals = np.full(piece.num_rows, _ODD), np.empty(len(ends), np.uint64)
+        for name in piece.schema.names:
+            bits, blank = self._bits(name, piece[name])
+            mix_in(hashes, read_only(bits, np.uint64), blank, np.uint64(xxh3_64_intdigest(name.encode()) | 1))
+        add_up(hashes, _ODD, ends.astype(np.int64), totals)
+        return totals
+
+    def _bits(self, name: str, column: pa.Array) -> tuple[np.ndarray, np.uint64]:
+        """Each value as 64 bits, and the bits of a missing one."""
         if pa.types.is_floating(column.type):
             numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
             missing = np.isnan(numbers)
-            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64) ^ _NAN
+            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64), _NAN
         if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
-            whole = column.cast(pa.int64(), safe=False).fill_null(_NO_INTEGER) if column.null_count else column
-            return (whole.to_numpy(zero_copy_only=False).astype(np.int64, copy=False) ^ _NO_INTEGER).view(np.uint64)
+            whole = column.cast(pa.int64(), safe=False)
+            whole = whole.fill_null(_NO_INTEGER) if column.null_count else whole
+            return whole.to_numpy().view(np.uint64), np.int64(_NO_INTEGER).view(np.uint64)
         if pa.types.is_large_binary(column.type) and not column.null_count:  # states, which are all distinct
-            return _hash_each(column)
+            return _hash_each(column), _NO_TEXT
         encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
-            known = encoded.dictionary, np.append(_hash_each(encoded.dictionary), np.uint64(0))
+            known = encoded.dictionary, np.append(_hash_each(encoded.dictionary), _NO_TEXT)
             self._latest[name] = known
         indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-        return known[1].take(indices.to_numpy())
+        return known[1].take(indices.to_numpy()), _NO_TEXT
 
 
 def _hash_each(entries: pa.Array) -> np.ndarray:

@@ -47,7 +47,7 @@ def key_codes(table: pa.Table) -> tuple[np.ndarray, pa.Array]:
     """Each row's place in a sorted list of key names, and that list."""
     chunks = table["key"].chunks
     names, places = shared_names(chunk.dictionary for chunk in chunks)
-    codes = [place[chunk.indices.to_numpy()] for chunk, place in zip(chunks, places, strict=True)]
+    codes = [place.take(chunk.indices.to_numpy()) for chunk, place in zip(chunks, places, strict=True)]
     return np.concatenate([np.empty(0, np.int32), *codes]), names
 
 

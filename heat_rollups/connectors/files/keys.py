@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.parsing.text import matches, normalise, to_mask
-from heat_rollups.core.tables import KEY_TYPE
+from heat_rollups.core.tables import KEY_TYPE, shared_names
+from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 
 
@@ -20,7 +21,7 @@ def read_keys(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
     """Trimmed text, with "" for a missing key."""
     if not len(column):
         return pa.chunked_array([], KEY_TYPE)
-    encoded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).unify_dictionaries()
+    encoded = _unified(column if pa.types.is_dictionary(column.type) else column.dictionary_encode())
     written = encoded.chunk(0).dictionary
     names = normalise(unguard_formulas(as_text(written)).fill_null(""))
     if (rounded := matches(names, r"\d[.,]\d+E\+\d\d")).any():
@@ -51,6 +52,15 @@ def drop_unused_names(keys: pa.ChunkedArray) -> pa.ChunkedArray:
     if used.all():
         return keys
     return _renumber(_indices(keys), pa.array(np.cumsum(used) - 1, pa.int32()), names.filter(used))
+
+
+def _unified(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow's own unify_dictionaries uses one core, which shows on a file of millions of rows."""
+    if column.type != KEY_TYPE or column.null_count:
+        return column.unify_dictionaries()
+    names, places = shared_names(chunk.dictionary for chunk in column.chunks)
+    codes = map_threaded(lambda n: places[n].take(column.chunk(n).indices.to_numpy()), range(column.num_chunks))
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(each, names, safe=False) for each in codes])
 
 
 def _indices(keys: pa.ChunkedArray) -> pa.ChunkedArray:
