@@ -1,10 +1,11 @@
 """A backfill's runs on the workers. This machine only starts them and waits."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.pool import ThreadPool
 
@@ -34,11 +35,8 @@ class Spread:
         """Raw ranges are independent; any other starts from what the one before has left."""
         advance = self._watch(step, list(runs))
         # No more runs than slots, so that the live hour waits for one step at most.
-        with ThreadPool(self._slots) as pool:
-            if isinstance(step, RawStep) and len(runs) > 1:
-                troubles: Iterator[str] = pool.imap(partial(_run_apart, job_name(step)), runs.values())
-            else:
-                troubles = map(partial(_run, instance, job_name(step)), runs.values())
+        with ThreadPool(self._slots if isinstance(step, RawStep) else 1) as pool:
+            troubles = pool.imap(partial(_run_apart, job_name(step)), runs.values())
             for span, why in zip(runs, troubles, strict=True):
                 for _ in range(1 + sum(source.internal for source in step.inputs)):
                     advance(span)
@@ -50,13 +48,14 @@ def load_job(name: str) -> dg.JobDefinition:
     return build_definitions(Project.open()).resolve_job_def(name)
 
 
-def _run(instance: dg.DagsterInstance, name: str, tags: Tags) -> str:
+def _run(name: str, tags: Tags) -> str:
     job = dg.build_reconstructable_job(_MODULE, load_job.__name__, (name,))
-    return trouble(dg.execute_job(job, instance, QUIET, tags | sign_of_life()))
+    with open_instance(Project.open()) as instance:
+        return trouble(dg.execute_job(job, instance, QUIET, tags | sign_of_life()))
 
 
 def _run_apart(name: str, tags: Tags) -> str:
-    """In a process of its own, since two runs in one process can deadlock on Dagster's logging."""
+    """In a process of its own, since a run swallows Ctrl-C, and two can deadlock on Dagster's logging."""
     line = [sys.executable, "-m", _MODULE, name, json.dumps(tags)]
     done = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:
@@ -66,5 +65,7 @@ def _run_apart(name: str, tags: Tags) -> str:
 
 
 if __name__ == "__main__":
-    with open_instance(Project.open()) as opened:
-        print(json.dumps(_run(opened, sys.argv[1], json.loads(sys.argv[2]))))
+    answer = json.dumps(_run(sys.argv[1], json.loads(sys.argv[2])))
+    sys.stdout.flush()
+    with suppress(BrokenPipeError):  # after Ctrl-C, the backfill has gone
+        os.write(sys.stdout.fileno(), f"\n{answer}\n".encode())
