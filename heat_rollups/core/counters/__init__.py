@@ -3,7 +3,7 @@
 A call passes through these modules in turn:
 
     gather     lines up each meter's carried and new readings as points
-    judge      walks over them and records a verdict on each, from `verdicts`
+    judge      walks over them and records a verdict on each, from `verdicts` and `draws`
     revisions  finds the first hour whose row has changed
     hours      turns accepted points into rows, and `events` describes the rest
     carry      keeps what the next call needs

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heat_rollups.core.compiled import compiled
+from heat_rollups.core.counters.draws import CHANGES, is_ordinary
 from heat_rollups.core.counters.limits import find_ruling
 from heat_rollups.core.counters.records import (
     AFTER_ORDINARY,
@@ -15,7 +16,7 @@ from heat_rollups.core.counters.records import (
     Record,
     offsets_of,
 )
-from heat_rollups.core.counters.verdicts import CHANGES, LOOKAHEAD, is_ordinary
+from heat_rollups.core.counters.verdicts import LOOKAHEAD
 
 # Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
 # These many changes at its head and tail are still judged one by one.

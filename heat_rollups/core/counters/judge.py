@@ -3,6 +3,15 @@
 import numpy as np
 
 from heat_rollups.core.compiled import compiled
+from heat_rollups.core.counters.draws import (
+    SHORTEST_FREEZE,
+    SLIVER,
+    START_UP_MEMORY,
+    is_catch_up,
+    is_ordinary,
+    note_change,
+    note_start_up,
+)
 from heat_rollups.core.counters.limits import find_ruling
 from heat_rollups.core.counters.records import (
     ACCEPTED,
@@ -24,16 +33,7 @@ from heat_rollups.core.counters.records import (
     SWAP,
     Record,
 )
-from heat_rollups.core.counters.verdicts import (
-    FEW,
-    LOOKAHEAD,
-    SHORTEST_FREEZE,
-    SLIVER,
-    is_catch_up,
-    is_ordinary,
-    judge_registers,
-    judge_step,
-)
+from heat_rollups.core.counters.verdicts import FEW, LOOKAHEAD, judge_registers, judge_step, may_be_glitch
 from heat_rollups.core.spans import HOUR
 
 
@@ -46,7 +46,7 @@ def judge_points(
 
 
 @compiled
-def _accept(run: Record, point: Record, state: Record, kind: int, used: float, origin: int) -> None:
+def _accept(run: Record, point: Record, state: Record, kind: int, used: float, max_rate: float, origin: int) -> None:
     """Record an accepted step on the run's first point, and move the state to the run's end."""
     first = np.isnan(state.level)
     if (
@@ -58,8 +58,11 @@ def _accept(run: Record, point: Record, state: Record, kind: int, used: float, o
     if kind != NO_EVENT and kind != REAL:
         point.event, point.counted = kind, used
     if used > 0 and (kind == NO_EVENT or kind == ROLLOVER):  # noqa: SIM109 (a tuple compiles slowly)
-        state.rise3, state.rise2, state.rise1 = state.rise2, state.rise1, used
-        state.took3, state.took2, state.took1 = state.took2, state.took1, run.first - state.changed_at
+        if not point.marks & AFTER_ORDINARY:
+            note_start_up(used, run.first, state, max_rate)
+        note_change(used, run.first, state)
+    if run.last - state.started_at > START_UP_MEMORY:
+        state.start_rate, state.started_at = 0.0, 0
     if first or kind != NO_EVENT or run.value != state.shown:
         state.changed_at = run.first
     if first or kind != NO_EVENT or used > 0:
@@ -114,7 +117,7 @@ def _judge(
             elif not plain:
                 ruled = rulings[ruling].kind if ruling >= 0 else NO_EVENT
                 kind, used, ignored, in_doubt = judge_step(runs, i, end, state, limits, ruled)
-                if in_doubt and i + FEW >= count:
+                if in_doubt and may_be_glitch(runs, i, end):
                     doubt_from = min(doubt_from, state.read_at)
                 if kind == SWAP and ruled == SWAP:
                     kind, used = judge_registers(runs, i, end, state, limits, rulings[ruling])
@@ -127,7 +130,7 @@ def _judge(
                 else:
                     bridged = state.level >= 0 and run.first - state.read_at > limits.max_gap
                 opening.verdict = ACCEPTED | BRIDGED if bridged else ACCEPTED
-                _accept(run, opening, state, kind, used, origin)
+                _accept(run, opening, state, kind, used, limits.max_rate, origin)
             elif i + 1 == count and not retired:
                 opening.event = HELD
             elif previous.verdict or np.isnan(previous.value):  # ignored readings in a row are one event

@@ -51,6 +51,8 @@ STATE = np.dtype(
         ("changed_at", "<i8"),  # and when first
         *[(f"rise{age}", "<f8") for age in (1, 2, 3)],  # the latest changes, newest first
         *[(f"took{age}", "<i8") for age in (1, 2, 3)],
+        ("start_rate", "<f8"),  # its latest start-up from standby; both zero once that is long ago
+        ("started_at", "<i8"),
         # These two cover unsettled points as well.
         ("heard_at", "<i8"),  # the latest reading, missing or not
         ("final_until", "<i8"),

@@ -9,7 +9,7 @@ from heat_rollups.core.counters.gather import Groups, batches, gather_points
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
-from heat_rollups.core.counters.records import AFTER_ORDINARY, NEVER, POINT, RULING, fresh_states, read_only
+from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states, read_only
 from heat_rollups.core.threads import map_threaded
 
 _DEFAULT_RULES = CounterRules()
@@ -19,7 +19,7 @@ _GROUP_READINGS = 1024  # a fault takes only its own group off the tight path
 def counted_rises(
     time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: CounterRules = _DEFAULT_RULES
 ) -> np.ndarray:
-    """The energy counted for the step that ends at each reading; 0 for first, ignored and missing readings.
+    """The energy counted for the step that ends at each reading: 0 for the first accepted, NaN if not accepted.
 
     Series i is rows starts[i]:starts[i + 1], in time order. Series have no names, so only the rules' `max_rate` and
     `rollover` apply.
@@ -28,7 +28,7 @@ def counted_rises(
     edges = np.union1d(starts, np.arange(starts[0], starts[-1], _GROUP_READINGS))
     groups = Groups(np.searchsorted(edges, starts), edges[:-1], edges[1:])
     carried, rulings = read_only(np.empty(0, POINT), POINT), np.empty(0, RULING)
-    rises = np.zeros(len(time))
+    rises = np.full(len(time), np.nan)
 
     def count(series: slice) -> None:
         size = series.stop - series.start
@@ -49,12 +49,15 @@ def _spread(
     points: np.ndarray, points_of: np.ndarray, source_row: np.ndarray, value: np.ndarray, rises: np.ndarray
 ) -> None:
     for m in range(len(points_of) - 1):
-        for p in range(points_of[m] + 2, points_of[m + 1]):
+        for p in range(points_of[m] + 1, points_of[m + 1]):
             point, level = points[p], points[p - 1].level
-            if not point.verdict or np.isnan(level):
+            if not point.verdict:
                 continue
-            if point.marks & AFTER_ORDINARY:
-                for row in range(source_row[p - 1] + 1, source_row[p]):
+            if np.isnan(level):
+                rises[source_row[p]] = 0.0
+                continue
+            for row in range(source_row[p - 1] + 1, source_row[p]):  # passed over as repeats or as ordinary steps
+                if 0 <= value[row] < np.inf:
                     rises[row] = max(value[row] - level, 0.0)
                     level = max(level, value[row])
             rises[source_row[p]] = point.counted if point.event else point.level - level

@@ -11,11 +11,9 @@ import numpy as np
 from heat_rollups.core import aggregates
 from heat_rollups.core.aggregates import Floats, Integers
 from heat_rollups.core.counters import CounterRules, counted_rises
-from heat_rollups.core.counters.verdicts import SLIVER
 from heat_rollups.core.rollup.grouping import Groups
 from heat_rollups.core.rollup.notes import counted, note
 from heat_rollups.core.rollup.numbers import Numbers
-from heat_rollups.core.rollup.pieces import rows_between
 from heat_rollups.errors import UserError
 
 
@@ -29,7 +27,7 @@ class _Readings(NamedTuple):
 
 
 def increase(numbers: Numbers, groups: Groups, tick: int, max_rate: float | None, rollover: float | None) -> Floats:
-    """Null for intervals before a key's first number or after its last."""
+    """Null for intervals before a key's first accepted reading or after its last."""
     for flag, limit in (("--max-rate", max_rate), ("--rollover", rollover)):
         if limit is not None and not 0 < limit < np.inf:
             raise UserError(f"{flag} must be a number above 0, not {limit}.")
@@ -38,14 +36,13 @@ def increase(numbers: Numbers, groups: Groups, tick: int, max_rate: float | None
     readings = _usable_readings(numbers.astype(np.float64, copy=False), groups, tick, groups_of_series)
     if not len(readings.time):
         return np.full(len(keys), np.nan)
-    rules = CounterRules(max_rate or CounterRules.max_rate, rollover)
-    rises = counted_rises(readings.time, readings.value, np.unique(readings.series), rules)
+    readings, rises = _accepted(readings, CounterRules(max_rate or CounterRules.max_rate, rollover))
 
     series = np.repeat(np.arange(len(groups_of_series) - 1), np.diff(groups_of_series))
     firsts, ends = readings.series[series], readings.series[series + 1]
-    by_close = _risen_by(groups.closes, readings.starts[1:], firsts, ends, readings, rises)
+    by_close = _risen_by(groups.closes, readings.starts[1:], firsts, ends, readings.time, rises)
     credited = np.where(np.append(False, keys[1:] == keys[:-1]), np.roll(by_close, 1), 0.0)
-    by_open = _risen_by(groups.opens, readings.starts[:-1], firsts, ends, readings, rises)
+    by_open = _risen_by(groups.opens, readings.starts[:-1], firsts, ends, readings.time, rises)
     if after_gaps := int(np.count_nonzero(by_open > credited)):
         note(f"In {counted(after_gaps, 'row')}, the increase includes that of the empty intervals just before.")
 
@@ -68,31 +65,20 @@ def _usable_readings(values: Floats, groups: Groups, tick: int, groups_of_series
     return _Readings(groups.rows.ticks[rows] * tick, values[rows], starts, starts[groups_of_series])
 
 
+def _accepted(readings: _Readings, rules: CounterRules) -> tuple[_Readings, Floats]:
+    """The readings that the rules accept, and the rise to each from the one before."""
+    rises = counted_rises(readings.time, readings.value, np.unique(readings.series), rules)
+    rows = np.flatnonzero(~np.isnan(rises))
+    starts, series = np.searchsorted(rows, readings.starts), np.searchsorted(rows, readings.series)
+    return _Readings(readings.time[rows], readings.value[rows], starts, series), rises[rows]
+
+
 def _risen_by(
-    edges: Integers, next_rows: Integers, firsts: Integers, ends: Integers, readings: _Readings, rises: Floats
+    edges: Integers, next_rows: Integers, firsts: Integers, ends: Integers, time: Integers, rises: Floats
 ) -> Floats:
-    """How much of the first rise at or after each of `next_rows` had happened by its edge.
-
-    Each edge's series is the rows from `firsts` to `ends`.
-    """
-    rising = np.flatnonzero(rises)
-    following = np.searchsorted(rising, next_rows)
-    inside = np.append(rising, len(rises))[following] < ends
+    """How much of the rise to each of `next_rows` had happened by its edge, within the rows `firsts` to `ends`."""
+    inside = (firsts < next_rows) & (next_rows < ends)
+    rows = next_rows[inside]
     risen = np.zeros(len(edges))
-    step_ends = rising[following[inside]]
-    run_starts = np.maximum(np.append(0, rising)[following[inside]], firsts[inside])
-    begun = readings.time[_step_starts(readings.value, rises, run_starts, step_ends)]
-    risen[inside] = rises[step_ends] * np.clip((edges[inside] - begun) / (readings.time[step_ends] - begun), 0, 1)
+    risen[inside] = rises[rows] * np.clip((edges[inside] - time[rows - 1]) / (time[rows] - time[rows - 1]), 0, 1)
     return risen
-
-
-def _step_starts(value: Floats, rises: Floats, run_starts: Integers, step_ends: Integers) -> Integers:
-    """Where each rise began: at the last row since `run_starts` that shows the level it rose from, before any glitch.
-
-    After a reset or a rollover no row shows that level, and the rise began at the row before.
-    """
-    step_ends, once, again = np.unique(step_ends, return_index=True, return_inverse=True)
-    rows, bounds = rows_between(run_starts[once], step_ends)
-    on_level = np.abs(value[rows] - np.repeat(value[step_ends] - rises[step_ends], np.diff(bounds))) <= SLIVER
-    last = aggregates.last_index(on_level, bounds)
-    return np.where(last < 0, step_ends - 1, rows[last])[again]

@@ -254,7 +254,8 @@ def _weights(
 
     if weight == "time":
         return standing_times(time, starts, hours)
-    return counted_rises(time, registers[weight], starts, _rules(settings.counters[weight], settings.max_gap, ()))
+    rules = _rules(settings.counters[weight], settings.max_gap, ())
+    return np.nan_to_num(counted_rises(time, registers[weight], starts, rules), copy=False)
 
 
 def _carry_of(carry: pa.Table | None, counter: str) -> pa.Table | None:

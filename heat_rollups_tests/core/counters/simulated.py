@@ -29,7 +29,7 @@ def faulty(rng, every, count):
     for _ in range(rng.integers(1, 9)):
         at = rng.integers(count) if rng.random() < 0.85 else 0
         during = slice(at, at + rng.choice([1, 1, 2, 4, 7, count // 4]))
-        match rng.integers(11):
+        match rng.integers(12):
             case 0:
                 value[during] = 0
             case 1:
@@ -50,6 +50,8 @@ def faulty(rng, every, count):
                 present &= rng.random(count) < 0.7
             case 9:
                 value[during] -= rng.random(len(value[during]))
+            case 10:  # no fault, but a large consumer's run
+                value[at:] += 5000 * every / HOUR * np.minimum(np.arange(count - at), rng.integers(1, 30))
     present[rng.integers(count)] = True
     return time[present], value[present]
 

@@ -12,7 +12,7 @@ CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())
 
 
 def readings_of(case, shift=0):
-    return series(case["readings"], case.get("every", 60) * MINUTE, case.get("at", 0) * MINUTE + shift)
+    return series(case["readings"], int(case.get("every", 60) * MINUTE), case.get("at", 0) * MINUTE + shift)
 
 
 def rules_of(case, shift=0):
@@ -20,7 +20,7 @@ def rules_of(case, shift=0):
         Ruling("m", START + r["at"] * MINUTE + shift, r["kind"], r.get("old_close"), r.get("new_open"))
         for r in case.get("rulings", [])
     ]
-    return CounterRules(rollover=case.get("rollover"), rulings=rulings)
+    return CounterRules(case.get("max_rate", CounterRules.max_rate), case.get("rollover"), rulings=rulings)
 
 
 def total_of(case):
@@ -55,4 +55,4 @@ def test_case_holds_reading_by_reading_wherever_the_edges_fall(name, shift):
 def test_counted_rises_add_up_to_the_same_total(name):
     time, value = readings_of(CASES[name])
     rises = counted_rises(time, value, np.array([0, len(time)]), rules_of(CASES[name]))
-    assert rises.sum() == pytest.approx(total_of(CASES[name]), abs=1e-6)
+    assert np.nansum(rises) == pytest.approx(total_of(CASES[name]), abs=1e-6)

@@ -72,7 +72,7 @@ def test_hours_add_up_to_the_counted_rises(seed):
     _, fleet, _ = random_fleet(seed)
     time, value = (np.concatenate(column) for column in zip(*fleet.values(), strict=True))
     starts = np.cumsum([0, *(len(time) for time, _ in fleet.values())])
-    rises = counted_rises(time, value, starts)
+    rises = np.nan_to_num(counted_rises(time, value, starts))
     assert rises.min() >= 0
     for readings, rise in zip(fleet.values(), np.add.reduceat(rises, starts[:-1]), strict=True):
         assert total(roll_one(readings)) == pytest.approx(rise, abs=1e-5)
@@ -136,6 +136,13 @@ def test_the_carry_forgets_a_changed_reading(seed):
     changed = value.copy()
     changed[rng.integers(10)] = rng.choice([0, np.nan, 9e9, value[5] + 0.3])
     assert roll({"m": (time, changed)})[1].equals(roll({"m": (time, value)})[1])
+
+
+def test_the_carry_forgets_a_large_consumers_run_within_nine_days():
+    time = START + np.arange(9 * 24) * HOUR
+    standby = 20_000 + 2.0 * np.arange(len(time))
+    ran = standby - np.append([10_000, 10_000, 5000], np.zeros(len(time) - 3))
+    assert roll({"m": (time, ran)})[1].equals(roll({"m": (time, standby)})[1])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

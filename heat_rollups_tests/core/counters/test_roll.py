@@ -76,6 +76,22 @@ def test_a_start_up_is_provisional_but_not_suspect_at_its_first_reading():
     assert (rows[2]["sum"], rows[2]["final"], kinds(rows)) == (900, False, [])
 
 
+@pytest.mark.parametrize("load", [900, 5000])
+def test_a_large_consumer_that_ran_this_week_starts_up_final(load):
+    def start_up_after(standby_hours):
+        rows = roll_one(series(np.cumsum([900, 2, load, load, *[2] * standby_hours, load])))
+        return rows[3 + standby_hours]["final"]
+
+    assert start_up_after(7 * 24)
+    assert not start_up_after(9 * 24)
+
+
+@pytest.mark.parametrize("values", [[80000, 80010, 12000, 12010], [80000, 80010, 4, 14]])
+def test_a_meter_that_idles_after_a_swap_or_reset_is_final_after_a_day(values):
+    assert column(roll_one(series(values + values[-1:] * 23)), "final") == [True] + [False] * 26
+    assert column(roll_one(series(values + values[-1:] * 24), range(1, 29)), "final") == [True] * 27 + [False]
+
+
 def test_a_held_reading_is_an_event_until_the_register_returns():
     (first, _), (second, _), (third, _) = calls({"m": series([500, 510, 0, 0, 540])}, [3, 4, 5])
     assert first["m", 2]["events"] == [
@@ -188,8 +204,9 @@ def test_peak_keeps_real_use_after_a_standstill(values):
 
 
 def test_counted_rises_belong_to_the_reading_that_ends_the_step():
-    time, value = series([500, 510, 0, "unavailable", 540, 539.5, 550, 90, 100])
-    assert counted_rises(time, value, np.array([0, 7, 7, 9])).tolist() == [0, 10, 0, 0, 30, 0, 10, 0, 10]
+    time, value = series([500, 510, 0, 0, 0, "unavailable", 540, 539.5, 550, 550, -1, 550, 550, 90, 100])
+    expected = [0, 10, *[np.nan] * 4, 30, 0, 10, 0, np.nan, 0, 0, 0, 10]
+    np.testing.assert_array_equal(counted_rises(time, value, np.array([0, 13, 13, 15])), expected)
 
 
 def test_counted_rises_of_a_long_healthy_series_are_its_differences():

@@ -26,6 +26,8 @@ def hours(frame, **options):
         pytest.param([500, 510, 520, 90000, 540, 550], [10] * 5 + [0], id="a spike is bridged"),
         pytest.param([8000, 8010, 8020, 4, 14, 24], [10, 10, 4, 10, 10, 0], id="a reset"),
         pytest.param([80000, 80010, 80020, 12000, 12010, 12020], [10, 10, 0, 10, 10, 0], id="a swap"),
+        pytest.param([8000, 8010, 9e6, 4, 14], [10, 2, 2, 10, 0], id="a reset behind a spike is bridged"),
+        pytest.param([0, 9500, 9510, 0], [np.nan, 10, 0, np.nan], id="ignored readings at the ends"),
         pytest.param([None, 100, 110, None], [np.nan, 10, 0, np.nan], id="nothing is extrapolated"),
         pytest.param([None, None], [np.nan, np.nan], id="no numbers"),
     ],
