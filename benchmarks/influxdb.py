@@ -1,6 +1,6 @@
 """Reading from InfluxDB against what the server can deliver, and rebuilding against rolling up inside it.
 
-    python benchmarks/influxdb.py [--meters 640] [--days 7] [--repeats 3]
+    python -m benchmarks.influxdb [--meters 640] [--days 7] [--repeats 3]
 
 Starts a server of its own on loopback: the `influxd` on the PATH, or the one that TEST_INFLUXD names.
 Exits non-zero if the two rollups disagree on any meter's day.

@@ -1,6 +1,6 @@
 """The built-in metrics: the filter against pandas, a late reading a year back, and five years of one meter.
 
-    python benchmarks/metrics.py [filter] [late] [long] [--meters N]
+    python -m benchmarks.metrics [filter] [late] [long] [--meters N]
 
 Exits non-zero on a wrong answer.
 """

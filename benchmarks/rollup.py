@@ -1,6 +1,6 @@
 """`rollup()` against pandas `resample`, and the command on a small file.
 
-    python benchmarks/rollup.py [--rows N] [--interval 20m]
+    python -m benchmarks.rollup [--rows N] [--interval 20m]
 
 Exits non-zero if the two disagree on any answer.
 """

@@ -5,7 +5,18 @@ import pyarrow as pa
 
 from heat_rollups.core.spans import HOUR, MINUTE, SECOND
 from heat_rollups.pipeline.export import export
-from heat_rollups_tests.projects import readings
+from heat_rollups_tests.projects import at, readings
+
+
+def steady(hours, key="a"):
+    """10 kWh an hour at 70 degrees, at these hours after 2026-01-05."""
+    hours = np.asarray(hours)
+    return readings(
+        at("2026-01-05") + (hours * 60).round().astype(int) * MINUTE,
+        key,
+        energy_kwh=1000 + 10 * hours,
+        supply_temp_c=70,
+    )
 
 
 def healthy_meter(rng, key, start, hours):

@@ -9,7 +9,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from heat_rollups.config.influxdb import InfluxConnection
 from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.syntax import identifier
+from heat_rollups_tests.serving import free_port
 
 CREDENTIALS = ("INFLUXDB_TOKEN", "INFLUXDB_USERNAME", "INFLUXDB_PASSWORD")
 
@@ -47,12 +47,6 @@ class Server(NamedTuple):
     url: str
     org: str | None
     environment: dict
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def find_influxd():

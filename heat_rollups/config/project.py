@@ -75,9 +75,13 @@ def load_config(root: Path) -> Config:
     if not path.is_file():
         raise UserError(f"{root} has no {CONFIG_FILE}; change to a project, or make one with `heat-rollups init DIR`")
     try:
-        return parse_config(path.read_text(encoding="utf-8-sig"))
+        config = parse_config(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError(f"{CONFIG_FILE} is not UTF-8; save it as UTF-8") from None
+    if config.influxdb and config.influxdb.ca_file:
+        connection = config.influxdb.model_copy(update={"ca_file": root / config.influxdb.ca_file})
+        return config.model_copy(update={"influxdb": connection})
+    return config
 
 
 def describe_invalid(error: ErrorDetails) -> str:

@@ -38,7 +38,8 @@ class RowHasher:
 
     def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
         """For each of the rising `ends`, the sum of the hashes of the rows before it."""
-        from heat_rollups.core.loops import add_up, mix_in, read_only
+        from heat_rollups.core.compiled import read_only
+        from heat_rollups.core.loops import add_up, mix_in
 
         hashes, totals = np.full(piece.num_rows, _ODD), np.empty(len(ends), np.uint64)
         for name in piece.schema.names:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
-from heat_rollups.core.counters.records import read_only
+from heat_rollups.core.compiled import compiled, read_only
 from heat_rollups.core.spans import HOUR
 
 _BINS_PER_ROW = 8

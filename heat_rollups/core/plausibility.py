@@ -52,12 +52,12 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     after_spike = np.append(False, same_meter[:-1] & (value[2:] > value[:-2]))[: len(falling)]
     changes, falls = tally(same_meter, codes[1:]), tally(falling & ~after_spike, codes[1:])
     wandering = (falls >= 2) & (falls >= changes * (0.2 + 0.4 / np.maximum(falls, 1)))
-    if changes[wandering].sum() * 2 > changes.sum():
-        return doubt("interval values", wandering, falling)
     falls = tally(falling, codes[1:])
-    if (stacked := (falls >= 5) & (falls >= changes * 0.3)).any():
-        return doubt("stacked registers", stacked, falling)
-    return None
+    alternating = (falls >= 5) & (falls >= changes * 0.3)
+    # Interval values fill the whole column, while registers may be stacked under a single key.
+    if changes[wandering | alternating].sum() * 2 > changes.sum():
+        return doubt("interval values", wandering | alternating, falling)
+    return doubt("stacked registers", alternating, falling) if alternating.any() else None
 
 
 def _sample(readings: pa.Table) -> pa.Table:

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.core.aggregates import group_starts
+
 KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
 NO_ROWS = pa.schema({"time": pa.int64(), "key": KEY_TYPE}).empty_table()
 
@@ -38,6 +40,8 @@ def shared_names(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[np.nd
         if not distinct or not dictionary.equals(distinct[-1]):
             distinct.append(dictionary)
         which.append(len(distinct) - 1)
+    if len(distinct) == 1 and pc.all(pc.less(distinct[0][:-1], distinct[0][1:])).as_py():
+        return distinct[0], [np.arange(len(distinct[0]), dtype=np.int32)] * len(which)
     names = pc.unique(pa.chunked_array(distinct, pa.string())).sort()
     places = [pc.index_in(dictionary, names).to_numpy() for dictionary in distinct]
     return names, [places[index] for index in which]
@@ -85,7 +89,10 @@ def align(*tables: pa.Table) -> tuple[pa.Table, list[np.ndarray]]:
     pairs = concat([table.select(["time", "key"]) for table in tables])
     codes, names = key_codes(pairs)
     time = values(pairs, "time")
-    order = np.lexsort((codes, time))
+    # One number for both, since a stable sort then only merges the runs that are in order already.
+    runs = group_starts(time)
+    rank = np.repeat(np.unique(time[runs[:-1]], return_inverse=True)[1], np.diff(runs))
+    order = np.argsort(rank * len(names) + codes, kind="stable")
     time, codes = time[order], codes[order]
     new = np.ones(len(order), bool)
     new[1:] = (time[1:] != time[:-1]) | (codes[1:] != codes[:-1])

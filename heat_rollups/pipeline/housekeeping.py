@@ -4,9 +4,11 @@ from heat_rollups.core.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.pull import sweep
 from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.store.compaction import compact
 
 # Longer than any reader holds on to an old manifest, and than any writer takes from its first file to its commit.
 GRACE = 6 * HOUR
+_SETTLED = 2 * DAY
 _NOTE = "garbage"
 
 
@@ -23,11 +25,12 @@ def needs_sweep(raw: RawStep) -> bool:
 
 
 def collect_garbage(project: Project) -> int:
-    """Delete the files that were unused at the last look, a grace period or more ago, and still are."""
+    """Join small files; delete those that were unused at the last look, a grace period or more ago, and still are."""
     store, now = project.store, project.clock()
     last_look = store.note(_NOTE, {"at": 0, "unused": []})
     if now - last_look["at"] < GRACE:
         return 0
+    compact(store, now - _SETTLED)
     unused = store.files.names() - store.files_in_use()
     expired = unused.intersection(last_look["unused"])
     for name in expired:

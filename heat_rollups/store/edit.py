@@ -99,7 +99,7 @@ class Edit(View):
                 unwritten.append(record._replace(first_row=first))
             else:
                 records.append(record)
-        for written in map_threaded(lambda run: self._write_run(run, table), _file_runs(unwritten)):
+        for written in map_threaded(lambda run: self._write_run(run, table), file_runs(unwritten)):
             records += written
         self.put(record for record in records if record != stored.get(record.start))
         return changed
@@ -169,7 +169,7 @@ class Edit(View):
         return [record._replace(file=name, first_row=first) for record, first in zip(run, first_rows, strict=False)]
 
 
-def _file_runs(records: Sequence[Partition]) -> Iterator[list[Partition]]:
+def file_runs(records: Sequence[Partition]) -> Iterator[list[Partition]]:
     """Partitions grouped into files of up to FILE_ROWS rows; a larger partition gets a file of its own."""
     run: list[Partition] = []
     rows = 0

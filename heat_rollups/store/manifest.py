@@ -72,7 +72,6 @@ partitions = sql.Table(
         sql.Column(name, _SQL_TYPES.get(kind, sql.Text), primary_key=name in ("step", "start"))
         for name, kind in Partition.__annotations__.items()
     ),
-    sqlite_with_rowid=False,
 )
 notes = sql.Table(
     "heat_rollups_notes",
@@ -90,7 +89,7 @@ HAS_CARRY = partitions.c.carry_file.is_not(None)
 
 sql.Index("heat_rollups_by_revision", partitions.c.revision)
 # Few partitions meet these conditions, so finding them costs the same however long the history is.
-for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY}.items():
+for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY, "untold": IS_UNTOLD}.items():
     sql.Index(
         f"heat_rollups_{_name}", partitions.c.step, partitions.c.start, sqlite_where=_rare, postgresql_where=_rare
     )

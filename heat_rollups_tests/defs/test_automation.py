@@ -15,7 +15,7 @@ from heat_rollups.defs.runs import RUNS_KEPT, forget_old_runs
 from heat_rollups.defs.upkeep import tell_dagster
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.scaffold import write_project
-from heat_rollups_tests.fleets import records
+from heat_rollups_tests.fleets import records, steady
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
 
 START = at("2026-01-05")
@@ -56,11 +56,6 @@ class Automation:
 def instance():
     with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
         yield instance
-
-
-def steady(hours, key="a"):
-    hours = np.asarray(hours)
-    return readings(START + (hours * 60).astype(int) * MINUTE, key, energy_kwh=1000 + 10 * hours, supply_temp_c=70)
 
 
 def pulled(folder, instance, now):

@@ -16,18 +16,10 @@ from heat_rollups.pipeline.replace import count_deleted, drop_deleted
 from heat_rollups.pipeline.status import standing
 from heat_rollups.pipeline.verify import verify
 from heat_rollups.store.manifest import IS_UNTOLD
-from heat_rollups_tests.fleets import between, records, tiers
+from heat_rollups_tests.fleets import between, records, steady, tiers
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
 
 START = at("2026-01-05")
-
-
-def steady(hours, key="a"):
-    """10 kWh an hour, at 70 degrees."""
-    hours = np.asarray(hours)
-    return readings(
-        START + (hours * 60).round().astype(int) * MINUTE, key, energy_kwh=1000 + 10 * hours, supply_temp_c=70
-    )
 
 
 def column(project, what, name):

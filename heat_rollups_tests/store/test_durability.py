@@ -232,6 +232,20 @@ def test_unused_files_go_after_the_grace_period_and_others_files_stay(tmp_path):
     assert (tiers(project), foreign.exists()) == (before, True)
 
 
+def test_the_small_files_of_live_hours_are_joined_and_nothing_changes(tmp_path):
+    project = make_project(tmp_path)
+    for hour in range(30):
+        deliver(project, between(TABLE, START + hour * HOUR, START + (hour + 1) * HOUR), close_day=False)
+    before = tiers(project)
+    collect_garbage(project)
+
+    for step in ("substation_raw", "substation_scan", "substation_hourly"):
+        assert len({part.file for part in project.store.partitions(step)}) == 1
+    assert (tiers(project), verify(project, ALWAYS)) == (before, [])
+    deliver(project, between(TABLE, START + 30 * HOUR, ALWAYS.end))
+    assert tiers(project) == tiers(built(tmp_path / "clean", TABLE))
+
+
 def test_a_backup_is_a_project_as_it_was_when_the_copy_began(tmp_path, monkeypatch):
     project = built(tmp_path / "live", TABLE)
     before = tiers(project)

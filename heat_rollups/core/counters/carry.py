@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.compiled import compiled, read_only
 from heat_rollups.core.counters.gather import only_lengthens_run
 from heat_rollups.core.counters.records import (
     ACCEPTED,
@@ -14,7 +14,6 @@ from heat_rollups.core.counters.records import (
     SETTLED,
     STATE,
     fresh_states,
-    read_only,
 )
 from heat_rollups.core.spans import HOUR
 

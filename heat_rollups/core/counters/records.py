@@ -83,13 +83,6 @@ def fresh_states(count: int) -> np.ndarray:
     return states
 
 
-def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """One array type for every caller, since numba would compile a loop again for each."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])

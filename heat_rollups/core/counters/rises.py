@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.compiled import compiled, read_only
 from heat_rollups.core.counters.gather import Groups, batches, gather_points
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
-from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states, read_only
+from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states
 from heat_rollups.core.threads import map_threaded
 
 _DEFAULT_RULES = CounterRules()

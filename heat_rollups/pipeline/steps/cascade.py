@@ -78,7 +78,9 @@ def settle_hours(seen: pa.Table, tier: TierColumns, span: Span, *, after_a_hole:
         return spread(np.flatnonzero(marked), places[marked], size, -1)
 
     def column(name: str, source: np.ndarray) -> np.ndarray:
-        return np.append(values(seen, name), np.nan)[source]
+        taken = values(seen, name).take(source).astype(float, copy=False)
+        taken[source < 0] = np.nan
+        return taken
 
     own = latest(values(seen, "reading_count") > 0)
     columns = {"reading_count": np.nan_to_num(column("reading_count", own)).astype(np.int64)}

@@ -33,7 +33,7 @@ from heat_rollups.store.view import View
 if TYPE_CHECKING:
     from heat_rollups.core.counters import CounterRules
 
-_READINGS_PER_ROW = 12  # an hourly row takes about as much memory to make as this many readings
+_READINGS_PER_ROW = 6  # an hourly row takes about as much memory to make as this many readings
 
 
 class CounterSettings(Counter):
@@ -214,7 +214,8 @@ def _reduce_gauges(
 ) -> _Reduced:
     codes = piece["key"].indices.to_numpy()
     hour_rows = row_edges(piece, edges)
-    starts = np.union1d(aggregates.group_starts(codes), hour_rows)
+    starts = np.sort(np.append(aggregates.group_starts(codes), hour_rows), kind="stable")
+    starts = starts[aggregates.group_starts(starts)[:-1]]
     columns = {"reading_count": np.diff(starts)}
     hours = edges[np.searchsorted(hour_rows, starts[:-1], "right") - 1]
     weights = {

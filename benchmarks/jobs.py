@@ -1,0 +1,96 @@
+"""Our side of the benchmarks that are no command. Each runs in a project's folder, and prints its seconds.
+
+python -m benchmarks.jobs NAME [ARGUMENT...]
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from heat_rollups.core.spans import HOUR, MINUTE, Span
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def tiers() -> None:
+    """From landed raw to hourly and daily, after the imports and the loading of the compiled loops."""
+    from benchmarks.timing import fleet, landed
+    from heat_rollups.pipeline.catch_up import catch_up
+    from heat_rollups.pipeline.project import Project
+
+    def build(project: Project) -> None:
+        assert catch_up([project.graph.steps[f"substation_{tier}"] for tier in ("hourly", "daily")]) == {}
+
+    with TemporaryDirectory() as folder:
+        build(landed(Path(folder), fleet(2, HOUR), 1))
+    print(seconds(lambda: build(Project.open())))
+
+
+def empty_backfill(first: str, last: str) -> None:
+    """The runs that `backfill` makes, of assets that do nothing."""
+    import dagster as dg
+
+    from heat_rollups.defs.backfill import open_instance
+    from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
+    from heat_rollups.pipeline.project import Project
+
+    project = Project.open()
+    keys, span = Partitions(project), project.calendar.days(date.fromisoformat(first), date.fromisoformat(last))
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    with open_instance(project) as instance:
+        for step in project.graph.assets():
+            policy = dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain])
+
+            @dg.asset(name=step.name, partitions_def=keys.by_grain[step.grain], backfill_policy=policy)
+            def empty() -> None:
+                pass
+
+            for run in keys.runs(step, span):
+                assert dg.materialize([empty], instance=instance, tags=keys.tags(step, run), run_config=quiet).success
+
+
+def live(now: str) -> None:
+    """The medians of an idle tick of the slowest sensor, and of the scheduled run of each of the next hours."""
+    import dagster as dg
+
+    from heat_rollups.defs.assemble import build_definitions
+    from heat_rollups.defs.backfill import open_instance
+    from heat_rollups.defs.partitions import Partitions
+    from heat_rollups.defs.runs import REPAIR_TAG
+    from heat_rollups.pipeline.project import Project
+
+    clock = [int(now)]
+    project = Project.open(clock=lambda: clock[0])
+    defs, keys, hourly = build_definitions(project), Partitions(project), project.graph.steps["substation_hourly"]
+    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+    with open_instance(project) as instance:
+
+        def tick(sensor: Any) -> float:
+            context = dg.build_sensor_context(instance=instance, definitions=defs)
+            return statistics.median(seconds(lambda: sensor.evaluate_tick(context)) for _ in range(3))
+
+        def hour() -> None:
+            clock[0] += HOUR
+            ended = Span(clock[0] - HOUR - 10 * MINUTE, clock[0] - 10 * MINUTE)
+            run = defs.resolve_job_def("substation_hourly_job").execute_in_process
+            assert run(quiet, instance, tags=keys.tags(hourly, ended) | {REPAIR_TAG: "true"}).success
+
+        sensors = [
+            each for each in defs.get_repository_def().sensor_defs if each.name.endswith(("repair", "completion"))
+        ]
+        slowest_tick = max(map(tick, sensors))
+        first, *others = (seconds(hour) for _ in range(12))
+        print(slowest_tick, first, statistics.median(others))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,38 @@
+"""What must stay true of the manifest as history grows, and of the stored format from release to release."""
+
+import numpy as np
+import pytest
+
+from heat_rollups.core.counters.records import POINT, STATE
+from heat_rollups.core.hashing import RowHasher
+from heat_rollups.core.spans import ALWAYS, HOUR
+from heat_rollups.store.manifest import FORMAT, HAS_CARRY, IS_OPEN, IS_STALE, IS_UNTOLD, Partition
+from heat_rollups.store.store import Store
+from heat_rollups_tests.projects import make_project, readings
+
+
+@pytest.mark.parametrize("rare", [IS_STALE, IS_OPEN, IS_UNTOLD, HAS_CARRY], ids=["stale", "open", "untold", "carry"])
+def test_finding_rare_partitions_does_not_walk_the_history(tmp_path, rare):
+    store, steps = Store.open(tmp_path), []
+    hours = (Partition("step", start, start + HOUR, start + HOUR, told=True) for start in range(0, 5000 * HOUR, HOUR))
+    store.change(lambda edit: edit.put(hours))
+    with store.manifest.connect() as connection:
+        connection.connection.set_progress_handler(lambda: steps.append(1), 100)
+
+    assert (store.spans("step", ALWAYS, rare), store.partitions("step", ALWAYS, rare)) == ([], [])
+    assert store.last("step", ALWAYS, rare) is None
+    assert len(steps) < 10
+    assert len(store.partitions("step")) == 5000 and len(steps) > 500
+
+
+def test_stored_hashes_and_carries_keep_their_meaning(tmp_path):
+    """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
+    rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
+    settings = {name: step.settings_hash for name, step in make_project(tmp_path).graph.steps.items() if step.inputs}
+    assert (FORMAT, POINT.itemsize, STATE.itemsize) == (1, 40, 112)
+    assert RowHasher().whole(rows) == "71b0fa8626a99bb5"
+    assert settings == {
+        "substation_scan": "57bd6117b57c592f",
+        "substation_hourly": "d6328b79c962cfb9",
+        "substation_daily": "d6328b79c962cfb9",
+    }
