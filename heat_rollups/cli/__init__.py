@@ -3,6 +3,7 @@
 import gc
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -31,9 +32,24 @@ COMMANDS: list[str] = [
 ]
 
 
+_INTERRUPTED = 130
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(import_module("importlib.metadata").version("heat-rollups"))
+        raise typer.Exit
+
+
+def _describe(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Turn meter readings into hourly and daily figures to bill on."""
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(help="Turn meter readings into hourly and daily figures to bill on.")(lambda: None)
+    app.callback()(_describe)
     for name in COMMANDS:
         app.command(name)(import_module(f"{__name__}.{name}").run)
     return app
@@ -44,5 +60,9 @@ def main() -> None:
     gc.set_threshold(200_000)
     try:
         build_app()()
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            print("Interrupted. Nothing is lost: the same command, or `repair`, finishes the work.", file=sys.stderr)
+        raise
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

@@ -53,6 +53,11 @@ def run(
     collect_garbage(project)
     raise_failures("the backfill is not complete", errors)
     say(f"Built {project.show_span(span)} in every tier.")
+    for step in project.graph.assets():
+        if step.needs_history and not project.store.spans(step.name, span) and span.start > whole.start:
+            say(
+                f"{step.name} counts from {project.show(whole.start)[:10]}, so it waits until those days are built too."
+            )
 
 
 def _replace(project: "Project", span: Span, keys: list[str], yes: bool) -> None:

@@ -1,4 +1,3 @@
-import gc
 from typing import Annotated
 
 import typer
@@ -19,17 +18,21 @@ def run(
     output: OutputOption = None,
 ) -> None:
     """Write figures as CSV, Parquet or xlsx."""
-    gc.disable()  # most of a short export is imports, which the collector would go over again and again
     from heat_rollups.cli.progress import say
     from heat_rollups.connectors.files.write import check_ending, write_table
     from heat_rollups.pipeline.export import day_span, export
     from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.statement import other_columns
+    from heat_rollups.pipeline.steps.cascade import DailyStep
 
     check_ending(output)
     project = Project.open()
-    table = export(project, what, day_span(project, first, last), keys or (), measurement, unit=unit, decimals=decimals)
+    span = day_span(project, first, last)
+    table = export(project, what, span, keys or (), measurement, unit=unit, decimals=decimals)
     write_table(table, output, decimals=decimals)
     if not table.num_rows:
-        say("There are no such rows. `heat-rollups status` shows what has been built.")
-    gc.freeze()
-    gc.enable()
+        hint = "Check the key's spelling and letter case; " if keys else ""
+        say(f"There are no such rows. {hint}`heat-rollups status` shows what has been built.")
+    for daily in project.graph.of_kind(DailyStep, measurement) if what in ("hourly", "daily", "monthly") else ():
+        for older in other_columns(project.store, daily, span)[:1]:
+            say(f"{project.show_span(older)} has other columns than today's, which may be empty until a backfill.")

@@ -13,6 +13,7 @@ from heat_rollups.cli.file_options import (
 )
 from heat_rollups.cli.options import MeasurementOption
 from heat_rollups.cli.progress import Bars, raise_failures, say
+from heat_rollups.core.words import counted
 
 if TYPE_CHECKING:
     from heat_rollups.pipeline.ingest import IngestOptions
@@ -39,6 +40,9 @@ def run(
     trust_counters: Annotated[
         bool, typer.Option("--trust-counters", help="Take a counter in although it keeps falling.")
     ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Let a file that was taken in before overrule corrections made since.")
+    ] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take back what these files delivered.")] = False,
 ) -> None:
     """Take in readings, and bring everything they touch up to date."""
@@ -56,9 +60,10 @@ def run(
         build_read_options(sheet, where, date_order, decimal),
         skip_early,
         trust_counters,
+        again,
     )
     with Bars() as bars:
-        changed = _undo(project, files, measurement) if undo else _take(project, files, options, bars)
+        changed = _undo(project, files, options) if undo else _take(project, files, options, bars)
         steps = [step for step in project.graph.assets() if set(changed) & set(step.ancestors())]
         errors = catch_up(steps, watch=bars.watch)
     collect_garbage(project)
@@ -75,14 +80,10 @@ def _take(project: "Project", files: list[Path], options: "IngestOptions", bars:
         received.append(receive(project, path, options))
         read(1)
     landing = bars.count("landing readings", sum(file.delivery.readings.num_rows for file in received))
-    results = take(received, close_day=True, advance=landing)
+    results = take(received, close_day=True, again=options.again, advance=landing)
     received.clear()
     for taken in results:
         say(taken)
-        for path, rows in taken.set_aside.items():
-            say(f"{rows:,} rows that could not be used are in {path.relative_to(project.root)}, each with its reason.")
-        for name in taken.seen_before:
-            say(f"{name} has been taken in before, so it overrules no later correction; --undo takes one back.")
         if taken.raw.pulled:
             days = project.calendar.cover("day", taken.span)
             for error in catch_up([taken.raw], within=days, watch=bars.watch).values():
@@ -90,12 +91,15 @@ def _take(project: "Project", files: list[Path], options: "IngestOptions", bars:
     return [taken.raw for taken in results]
 
 
-def _undo(project: "Project", files: list[Path], measurement: str | None) -> list["RawStep"]:
+def _undo(project: "Project", files: list[Path], options: "IngestOptions") -> list["RawStep"]:
     from heat_rollups.pipeline.ingest import undo
 
     changed = []
     for path in files:
-        for raw, removed in undo(project, path, measurement).items():
-            say(f"{raw.measurement}: took back {path.name}; {removed:,} readings were only in it, and are gone")
-            changed.append(raw)
+        raw, span, removed = undo(project, path, options)
+        say(
+            f"{raw.measurement}: took back {path.name}, of {project.show_span(span)}. Removed "
+            f"{counted(removed, 'reading')} that only it had; values that it had replaced count again."
+        )
+        changed.append(raw)
     return changed

@@ -16,10 +16,11 @@ def run() -> None:
     for each in taken:
         say(each)
     errors = {f"inbox/rejected/{name}": reason for name, reason in rejected.items()}
-    for raw in (raw for raw in project.graph.of_kind(RawStep) if raw.pulled):
+    for raw in project.graph.of_kind(RawStep):
         try:
             find_start(raw)
-            sweep_history(raw)
+            if raw.pulled:
+                sweep_history(raw)
         except UserError as error:
             errors[raw.name] = str(error)
     with Bars() as bars:

@@ -17,6 +17,7 @@ def run(
     from heat_rollups.config.fields import parse_duration
     from heat_rollups.pipeline.corrections import adopt_corrections
     from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.push import cover_start
     from heat_rollups.pipeline.raw import RawStep
     from heat_rollups.pipeline.status import standing
 
@@ -26,6 +27,8 @@ def run(
         raise UserError(f"--max-age: {error}") from None
     project = Project.open()
     adopt_corrections(project)
+    for raw in (raw for raw in project.graph.of_kind(RawStep) if not raw.pulled):
+        cover_start(raw)
     steps = project.graph.assets()
     width, behind = max(len(step.name) for step in steps), False
     for step, latest, findings in map(standing, steps):

@@ -4,6 +4,7 @@ import typer
 
 from heat_rollups.cli.options import FromOption, ToOption
 from heat_rollups.cli.progress import Bars
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 
@@ -30,4 +31,5 @@ def run(
     for step in project.graph.assets():
         if not step.publishes:
             stored = project.store.partitions(step.name, span)
-            print(f"{step.name}: {sum(part.rows for part in stored):,} rows in {len(stored):,} partitions verified")
+            rows, partitions = counted(sum(part.rows for part in stored), "row"), counted(len(stored), "partition")
+            print(f"{step.name}: {rows} in {partitions} verified")

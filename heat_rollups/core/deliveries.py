@@ -23,6 +23,7 @@ class Merged:
     current: pa.Table  # one row a reading, numbered with its first delivery
     log: pa.Table | None  # None when it would be the same as `current`
     corrected: int  # stored readings that now have another value
+    overruled: int = 0  # incoming readings with a value that a later delivery has replaced
 
 
 def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) -> Merged:
@@ -52,10 +53,10 @@ def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) 
     fresh = order >= stored.num_rows
     if delivery < 0:
         log, fresh = log.without_echoes(fresh)
-    corrected = log.count_corrected(fresh)
+    corrected, overruled = log.count_differing(~fresh), log.count_differing(fresh, where_given=True)
     log = log.folded("time", "key", "delivery")
     current = log.folded("time", "key")
-    return Merged(current.table(), log.table() if len(log) > len(current) else None, corrected)
+    return Merged(current.table(), log.table() if len(log) > len(current) else None, corrected, overruled)
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,12 @@ class _Log:
             echo &= np.isnan(columns[name])
         return _Log(columns, self.names).where(~echo), fresh[~echo]
 
-    def count_corrected(self, fresh: np.ndarray) -> int:
+    def count_differing(self, chosen: np.ndarray, *, where_given: bool = False) -> int:
+        """The readings of which the chosen rows alone say something else than all rows do."""
         starts = self.starts("time", "key")
-        changed = np.zeros(len(starts) - 1, bool)
+        differs = np.zeros(len(starts) - 1, bool)
         for name in self.fields:
-            after = aggregates.last(self.columns[name], starts)
-            before = aggregates.last(np.where(fresh, np.nan, self.columns[name]), starts)
-            changed |= ~np.isnan(after) & (after != before)
-        return int((changed & ~aggregates.every(fresh, starts)).sum())
+            overall = aggregates.last(self.columns[name], starts)
+            theirs = aggregates.last(np.where(chosen, self.columns[name], np.nan), starts)
+            differs |= ~np.isnan(theirs if where_given else overall) & (overall != theirs)
+        return int((differs & ~aggregates.every(~chosen, starts)).sum())

@@ -16,7 +16,7 @@ from heat_rollups.defs.upkeep import recognise
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
 from heat_rollups.pipeline.corrections import adopt_corrections
-from heat_rollups.pipeline.gate import expected
+from heat_rollups.pipeline.gate import expected, ready
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
@@ -45,6 +45,8 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str
             if any(source.name in errors for source in step.ancestors()):
                 continue
             asked = span.clip(expected(step, project.clock()))
+            if step.needs_history and not ready(project.store, step, [asked]):
+                continue  # it counts from the project's start, so it is built once the earlier days are
             runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in keys.runs(step, asked)}
             for why in filter(None, execute(instance, step, runs)):
                 errors.setdefault(step.name, why)

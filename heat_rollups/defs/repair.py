@@ -12,9 +12,11 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import due
 from heat_rollups.pipeline.pull import find_start, sweep
+from heat_rollups.pipeline.push import cover_start
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.windows import WindowsStep
 
 _RECENT = 3 * HOUR  # fingerprinted at every tick; the daily sweep goes further back
 _SCHEDULE_GOES_FIRST = MINUTE
@@ -83,5 +85,8 @@ def _look_for_changes(step: Step) -> None:
     if isinstance(step, RawStep):
         find_start(step)
         sweep(step, Span(step.project.clock() - _RECENT, step.project.clock()))
-    elif isinstance(step, HourlyStep):
+    elif isinstance(step, HourlyStep | WindowsStep):
+        raw = step.project.graph.only(RawStep, step.measurement)
+        if not raw.pulled:
+            cover_start(raw)
         adopt_corrections(step.project)

@@ -9,9 +9,10 @@ from heat_rollups.core.spans import ALWAYS, DAY, Span
 from heat_rollups.core.tables import row_edges
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.corrections import adopt_corrections
+from heat_rollups.pipeline.gate import expected
 from heat_rollups.pipeline.invoices import closed_note, invoiced_name, month_name
 from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.statement import statement, unsettled_days
+from heat_rollups.pipeline.statement import other_columns, statement, unsettled_days
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition
@@ -53,6 +54,13 @@ def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
         )
     if project.clock() < month.end:
         raise UserError(f"{name} is still open; close it after {project.show(month.end)}")
+    if (known := expected(daily, project.clock())).end < month.end:
+        raise UserError(f"the readings end on {project.show(known.end - 1)[:10]}; take in the rest of {name} first")
+    if older := other_columns(edit, daily, month):
+        raise UserError(
+            f"{project.show_span(older[0])} has other columns than the configuration has now; put the old names back, "
+            f"or run `heat-rollups backfill` over {name} first"
+        )
     # A repair just outside the month can move energy across its edge.
     nearby = Span(ALWAYS.start, month.end + DAY)
     waiting = [span for step in daily.inputs[0].inputs for span in edit.spans(step.name, nearby, IS_STALE)]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
+from heat_rollups.connectors.files.columns import list_names
 from heat_rollups.connectors.files.content import open_content
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import FileReadings, Layout, read_readings
@@ -16,9 +17,11 @@ from heat_rollups.connectors.files.write import write_table
 from heat_rollups.core.plausibility import doubt_counter
 from heat_rollups.core.spans import Span
 from heat_rollups.core.tables import concat
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.imports import Undone, take_back
 from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, check_start, earliest_allowed, push, take_back
+from heat_rollups.pipeline.push import Delivery, check_start, earliest_allowed, push
 from heat_rollups.pipeline.raw import RawStep
 
 SET_ASIDE_FOLDER = "set_aside"
@@ -33,6 +36,7 @@ class IngestOptions:
     read: ReadOptions = field(default_factory=ReadOptions)
     skip_early: bool = False
     trust_counters: bool = False
+    again: bool = False
 
 
 class Received(NamedTuple):
@@ -41,6 +45,7 @@ class Received(NamedTuple):
     raw: RawStep
     delivery: Delivery
     set_aside: pa.Table
+    note: str
 
 
 class Taken(NamedTuple):
@@ -49,19 +54,26 @@ class Taken(NamedTuple):
     new: int
     corrected: int
     repeated: int
+    overruled: int
     set_aside: dict[Path, int]  # the files that keep unusable rows, and how many each has
-    seen_before: list[str]
+    notes: list[str]
 
     def __str__(self) -> str:
         counts = f"{self.corrected:,} corrected, {self.repeated:,} repeated, {sum(self.set_aside.values()):,} set aside"
-        return f"{self.raw.measurement}: took {self.new:,} new readings; {counts}"
+        lines = [f"{self.raw.measurement}: took {counted(self.new, 'new reading')}; {counts}", *self.notes]
+        for path, rows in self.set_aside.items():
+            lines.append(f"{SET_ASIDE_FOLDER}/{path.name} has {counted(rows, 'unusable row')}, with the reason.")
+        if self.overruled:
+            lines.append(
+                f"Not applied: {counted(self.overruled, 'reading')} that a later delivery has corrected since these "
+                "were first taken in. To make these values count again, run `heat-rollups ingest --again`."
+            )
+        return "\n".join(lines)
 
 
 def receive(project: Project, path: Path, options: IngestOptions) -> Received:
     """Read and check a file. With several measurements and none named, it goes to the one whose columns it has."""
-    candidates = project.graph.of_kind(RawStep, options.measurement) or [
-        project.graph.only(RawStep, options.measurement)
-    ]
+    candidates = _candidates(project, options)
     fitting, refusals = [], []
     for raw in candidates:
         try:
@@ -79,35 +91,50 @@ def receive(project: Project, path: Path, options: IngestOptions) -> Received:
     if not options.trust_counters:
         _check_counters(raw, path, found.readings)
     readings, set_aside = _without_early(raw, found) if options.skip_early else (found.readings, found.set_aside)
-    delivery = Delivery(readings, path.name, found.digest)
+    delivery = Delivery(readings, path.name, found.digest, options.key)
     check_start(raw, delivery)
-    return Received(raw, delivery, set_aside)
+    return Received(raw, delivery, set_aside, _point_out_absent(raw, path, found))
 
 
 def take(
-    files: Sequence[Received], *, close_day: bool, advance: Callable[[int], None] = lambda readings: None
+    files: Sequence[Received],
+    *,
+    close_day: bool,
+    again: bool = False,
+    advance: Callable[[int], None] = lambda readings: None,
 ) -> list[Taken]:
     """Land the files, those of one measurement all or none, and keep the rows that could not be used."""
     results = []
     for raw in dict.fromkeys(file.raw for file in files):
         own = [file for file in files if file.raw is raw]
-        pushed = push(raw, [file.delivery for file in own], close_day=close_day, advance=advance)
+        pushed = push(raw, [file.delivery for file in own], close_day=close_day, again=again, advance=advance)
         kept = {_keep(file): file.set_aside.num_rows for file in own if file.set_aside.num_rows}
-        new, corrected = pushed.landed
-        repeated = sum(file.delivery.readings.num_rows for file in own) - new - corrected
-        results.append(Taken(raw, pushed.span, new, corrected, repeated, kept, pushed.seen_before))
+        new, corrected, overruled = pushed.landed
+        repeated = sum(file.delivery.readings.num_rows for file in own) - new - corrected - overruled
+        notes = [file.note for file in own if file.note]
+        results.append(Taken(raw, pushed.span, new, corrected, repeated, overruled, kept, notes))
     return results
 
 
-def undo(project: Project, path: Path, measurement: str | None) -> dict[RawStep, int]:
-    """Take a file back, and say how many readings went with it. The file itself need not exist any more."""
+def undo(project: Project, path: Path, options: IngestOptions) -> Undone:
+    """Take a file back. The file itself need not exist any more."""
     digest = open_content(path).digest if path.is_file() and path.stat().st_size else None
-    results = {raw: take_back(raw, path.name, digest) for raw in project.graph.of_kind(RawStep, measurement)}
-    if not any(landed is not None for landed in results.values()):
-        raise UserError(
-            f"no file with the content or the name of {path} has been taken in, or it was taken back already"
-        )
-    return {raw: -landed.added for raw, landed in results.items() if landed is not None}
+    return take_back(_candidates(project, options), path.name, digest, options.key)
+
+
+def _candidates(project: Project, options: IngestOptions) -> list[RawStep]:
+    return project.graph.of_kind(RawStep, options.measurement) or [project.graph.only(RawStep, options.measurement)]
+
+
+def _point_out_absent(raw: RawStep, path: Path, found: FileReadings) -> str:
+    """A file may lack a field, but with other columns to spare it is likelier to have it under another name."""
+    absent = [name for name in raw.columns if name not in found.readings.column_names]
+    if not (absent and found.unused):
+        return ""
+    return (
+        f"{path.name} has no {' and no '.join(absent)}. If that is one of its other columns "
+        f"({list_names(found.unused)}), take it in again with --column {absent[0]}=NAME."
+    )
 
 
 def _counters(raw: RawStep) -> dict[str, str]:

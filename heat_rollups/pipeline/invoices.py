@@ -64,6 +64,7 @@ def alert_moved_months(daily: Step, batch: Batch, rows: pa.Table, units: dict[st
         digest = xxh3_64_hexdigest(text.encode()) if text else None
         if digest != store.note(incident):
             title = f"{name} has moved since it was closed" if text else f"{name} is back at what was invoiced"
+            _log.warning("%s. %s", title, text.strip())
             alert(project, incident, title, f"{text}See `heat-rollups export monthly --from {name}-01 --to {name}-01`.")
             resolve(project, incident)
             store.set_note(incident, digest)

@@ -12,7 +12,6 @@ from heat_rollups.core.spans import HOUR, Span, join_spans
 from heat_rollups.core.tables import NO_ROWS, concat, row_edges, values
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.project import ZONE_NOTE
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import as_summaries
 from heat_rollups.store.edit import FILE_ROWS, Edit
@@ -24,6 +23,7 @@ from heat_rollups.store.view import View
 class Landed(NamedTuple):
     added: int = 0  # negative when readings were taken out
     corrected: int = 0
+    overruled: int = 0  # not applied, since they come from an old delivery that has been corrected
 
 
 Deliveries = Sequence[tuple[int, pa.Table]]
@@ -73,9 +73,8 @@ def land(
         elif draft != old:
             edit.put([draft])
     raw.mark_dependants(edit, changed, stored)
-    if edit.note(ZONE_NOTE) is None:
-        edit.set_note(ZONE_NOTE, raw.project.config.timezone)
-    return Landed(sum(landed.added for _, landed in results), sum(landed.corrected for _, landed in results))
+    raw.project.pin_meanings(edit)
+    return Landed(*map(sum, zip(*(landed for _, landed in results), strict=True)))
 
 
 def stored_log(raw: RawStep, span: Span) -> pa.Table:
@@ -101,7 +100,7 @@ def _rewrite(
     log, lost = _salvage(edit, drafts, logs)
     if sift and log.num_rows:
         log = sift(log)
-    corrected = 0
+    corrected = overruled = 0
     for number, readings in deliveries or [(0, NO_ROWS)]:
         absent = [name for name in raw.columns if name not in readings.column_names]
         for name in absent:
@@ -109,6 +108,7 @@ def _rewrite(
         merged = merge(log, readings, number, drafts[0].start)
         log = merged.current if merged.log is None else merged.log
         corrected += merged.corrected
+        overruled += merged.overruled
 
     edges = np.array([draft.start for draft in drafts] + [drafts[-1].end])
     rows = row_edges(merged.current, edges)
@@ -125,7 +125,7 @@ def _rewrite(
     changed = edit.write(records, merged.current, rows, stored)
     if merged.log is not None or any(draft.start in logs for draft in drafts):
         _write_logs(edit, raw, drafts, logs, log, edges, np.diff(rows))
-    return changed, Landed(merged.current.num_rows - sum(draft.rows for draft in drafts), corrected)
+    return changed, Landed(merged.current.num_rows - sum(draft.rows for draft in drafts), corrected, overruled)
 
 
 def _still_stale(draft: Partition) -> str | None:

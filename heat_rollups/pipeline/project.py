@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from heat_rollups.config.cluster import WorkersConfig, require_extra
+from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.config.project import CONFIG_FILE, Config, load_config
 from heat_rollups.core.spans import HOUR, Span
 from heat_rollups.core.windows import Calendar
 from heat_rollups.errors import UserError
+from heat_rollups.store.edit import Edit
 from heat_rollups.store.store import Store
 from heat_rollups.store.view import View
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 ZONE_NOTE = "timezone"
 START_NOTE = "start"
+_UNITS_NOTE = "units"
 _DEFINING = (CONFIG_FILE, "devices.csv", "*.py", "metrics/**/*.py")
 
 
@@ -49,7 +52,30 @@ class Project:
                 f"the stored hours and days follow {zone}, but {CONFIG_FILE} says {self.config.timezone}; "
                 f'put back timezone = "{zone}", or make a new project for the other zone'
             )
+        for field, unit in store.note(_UNITS_NOTE, {}).items():
+            if self._units.get(field, unit) != unit:
+                raise UserError(
+                    f"the stored values of {field} are in {unit}, but {CONFIG_FILE} says {self._units[field]}; put back "
+                    f'unit = "{unit}". `ingest --unit` and `export --unit` convert from and to other units'
+                )
         return store
+
+    def pin_meanings(self, edit: Edit) -> None:
+        """Record the zone and the units that stored readings are in. Changing either would falsify them all."""
+        if edit.note(ZONE_NOTE) is None:
+            edit.set_note(ZONE_NOTE, self.config.timezone)
+        if (units := edit.note(_UNITS_NOTE, {})) != self._units | units:
+            edit.set_note(_UNITS_NOTE, self._units | units)
+
+    @cached_property
+    def _units(self) -> dict[str, str]:
+        return {
+            f"{name}.{counter.field}": counter.unit
+            for name, measurement in self.config.measurements.items()
+            if isinstance(measurement, CascadeMeasurement)
+            for counter in measurement.counters.values()
+            if counter.unit
+        }
 
     @cached_property
     def graph(self) -> "Graph":

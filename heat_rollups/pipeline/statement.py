@@ -11,8 +11,9 @@ from heat_rollups.core.tiers import merge_windows
 from heat_rollups.pipeline.export import presented, tier_rows
 from heat_rollups.pipeline.gate import pending
 from heat_rollups.pipeline.invoices import closed_months, difference, invoiced_name
+from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.store.manifest import IS_STALE
+from heat_rollups.store.manifest import IS_STALE, partitions
 from heat_rollups.store.view import View
 
 
@@ -40,6 +41,7 @@ def statement(
 
     # In this order, a repair or a close that lands in between cannot make old figures look final or invoiced.
     unsettled = [start for days in unsettled_days(store, daily, span) for start in calendar.edges("month", days)[:-1]]
+    unsettled += [start for days in other_columns(store, daily, span) for start in calendar.edges("month", days)[:-1]]
     closed = [month.start for month in closed_months(store, daily, span)]
     current, invoiced = months(daily.name), months(invoiced_name(daily))
 
@@ -59,6 +61,11 @@ def statement(
         for part, figure in (("invoiced", billed), ("difference", difference(columns[f"{counter}_sum"], billed))):
             shown[f"{counter}_{part}"] = np.where(np.isin(time, closed), figure, np.nan)
     return presented(daily, pa.table({"time": time, "key": pairs["key"], **shown}), list(shown))
+
+
+def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
+    """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
+    return view.spans(tier.name, span, partitions.c.settings != tier.settings_hash)
 
 
 def unsettled_days(view: View, daily: DailyStep, span: Span) -> list[Span]:

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.alerts import Alerts
-from heat_rollups.core.deliveries import merge
 from heat_rollups.core.hashing import RowHasher
-from heat_rollups.core.spans import ALWAYS, Span
-from heat_rollups.core.tables import align
+from heat_rollups.core.spans import Span
+from heat_rollups.core.tables import align, spread, values
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import build
@@ -121,13 +120,20 @@ def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator
     advance = watch(raw, spans)
     for answer in (answer for complete in spans for answer in read_source(raw, complete)):
         log = stored_log(raw, answer.span)
-        _, (held, there) = align(log, answer.readings)
-        lacking = answer.readings.filter(~np.isin(there, held))
-        where = f"{raw.name} {project.show_span(answer.span)}"
-        if lacking.num_rows:
-            first = lacking.sort_by("time").slice(0, 1).to_pylist()[0]
-            example = f"{first['key']} at {project.calendar.local(first['time']):%Y-%m-%d %H:%M:%S}"
-            yield f"{where} lacks {lacking.num_rows:,} of the source's readings, such as {example}"
-        if corrected := merge(log, answer.readings, -ALWAYS.end, answer.span.start).corrected:
-            yield f"{where} has {corrected:,} readings that the source has changed since"
+        pairs, (held, there) = align(log, answer.readings)
+        lacking = ~np.isin(there, held)
+        changed = np.zeros(len(there), bool)
+        for name in raw.columns:
+            # A value that a file has corrected is not compared: only what the source itself said last.
+            pulled = (values(log, "delivery") < 0) & ~np.isnan(values(log, name))
+            said, says = (
+                spread(values(log, name)[pulled], held[pulled], pairs.num_rows)[there],
+                values(answer.readings, name),
+            )
+            changed |= ~lacking & ~np.isnan(says) & (said != says)
+        for marked, what in ((lacking, "lacks"), (changed, "has an earlier value for")):
+            if marked.any():
+                first = answer.readings.filter(marked).sort_by("time").slice(0, 1).to_pylist()[0]
+                example = f"{first['key']} at {project.calendar.local(first['time']):%Y-%m-%d %H:%M:%S}"
+                yield f"{raw.name} {what} {marked.sum():,} of the source's readings, such as {example}"
         advance(answer.span)

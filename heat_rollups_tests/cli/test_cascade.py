@@ -100,6 +100,19 @@ def test_a_file_that_would_give_a_wrong_total_changes_nothing_not_even_with_a_go
     assert list(folder.glob("data/*/*")) == []
 
 
+def test_a_field_under_another_name_is_pointed_out(folder):
+    message = ingest(folder, DAY.replace("energy_kwh", "energy")).stderr
+    assert "readings.csv has no energy_kwh" in message and "'energy'" in message
+
+
+def test_a_backfill_of_later_days_alone_succeeds_and_says_what_waits(folder):
+    config = folder / "heat_rollups.toml"
+    config.write_text(config.read_text().replace("\nkey = ", '\nsource = { type = "simulator", meters = 1 }\nkey = '))
+    done = command(folder, "backfill", "--from", "2026-02-01", "--to", "2026-02-01")
+    assert "total_samples counts from 2026-01-05" in done.stderr
+    assert [row["final"] for row in exported(folder, "daily")] == ["true"]
+
+
 def test_early_readings_can_be_set_aside(folder):
     done = ingest(folder, DAY + "1999-01-01 00:00,007,5,70\n", "--skip-early")
     assert "took 25 new readings; 0 corrected, 0 repeated, 1 set aside" in done.stderr

@@ -116,7 +116,7 @@ def test_a_second_close_is_refused(project):
     ("month", "cause"),
     [
         ("2026-12", "still open"),
-        ("2026-02", "not built .* 2026-02-04 to 2026-02-28"),
+        ("2026-02", "the readings end on 2026-02-03"),
         ("2025-12", "no readings"),
         ("2026-13", "YYYY-MM"),
         ("January", "YYYY-MM"),

@@ -11,7 +11,8 @@ from heat_rollups.core.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.build import build
 from heat_rollups.pipeline.gate import NotReady, due
 from heat_rollups.pipeline.housekeeping import sweep_history
-from heat_rollups.pipeline.push import Delivery, push, take_back
+from heat_rollups.pipeline.imports import take_back
+from heat_rollups.pipeline.push import Delivery, push
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.verify import verify
 from heat_rollups.store import edit, files
@@ -94,7 +95,7 @@ def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeyp
         if rng.random() < 0.2:
             push(raw, [Delivery(garbled(rng, fleet(rng, START + DAY, 30)), "wrong.csv")])
             build_all(project)
-            take_back(raw, "wrong.csv", None)
+            take_back([raw], "wrong.csv", None)
     build_all(project)
 
     assert tiers(project) == clean_build(tmp_path / "clean", table)

@@ -88,7 +88,7 @@ def test_a_vanished_row_is_deleted(site, key):
     deliver(project, meter())
     assert import_file(project, meter(key), "wrong.csv") == {}
     assert {point["substation_id"] for point in site.days()} == {"a", key}
-    undo(project, site.folder / "wrong.csv", None)
+    undo(project, site.folder / "wrong.csv", IngestOptions())
     build_all(project)
     assert {point["substation_id"] for point in site.hours()} == {"a"}
     assert_level(site, project)
@@ -118,7 +118,7 @@ def test_points_written_just_before_a_crash_are_known_afterwards(site, monkeypat
     assert len(site.days()) == 4
 
     restarted = site.project(pull=False)
-    undo(restarted, site.folder / "wrong.csv", None)
+    undo(restarted, site.folder / "wrong.csv", IngestOptions())
     deliver(restarted, first_hour_at(60))
     assert (len(site.days()), site.hours()[0]["temp_mean"]) == (2, 60)
     assert_level(site, restarted)
@@ -183,7 +183,7 @@ def test_where_nothing_can_be_deleted_stale_values_are_zeroed_and_named(site, mo
     project = site.project(pull=False)
     deliver(project, meter())
     import_file(project, meter("x"), "wrong.csv")
-    undo(project, site.folder / "wrong.csv", None)
+    undo(project, site.folder / "wrong.csv", IngestOptions())
     deliver(project, first_hour_at(0))
     hour, vanished = site.hours()[0], site.days()[2]
     assert (hour["withdrawn"], hour["temp_mean"], hour["sample_count"]) == ("temp_max,temp_mean,temp_min", 0, 0)

@@ -7,10 +7,13 @@ import pytest
 from heat_rollups.core.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import build
+from heat_rollups.pipeline.closing import close_month, parse_month
 from heat_rollups.pipeline.gate import due, outdated
 from heat_rollups.pipeline.housekeeping import sweep_history
+from heat_rollups.pipeline.imports import take_back
 from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push, take_back
+from heat_rollups.pipeline.pull import find_start
+from heat_rollups.pipeline.push import Delivery, push
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.replace import count_deleted, drop_deleted
 from heat_rollups.pipeline.status import standing
@@ -45,10 +48,10 @@ def tell_all(project):
 def test_a_later_delivery_wins_field_by_field_and_an_old_file_does_not_undo_it(tmp_path):
     project = make_project(tmp_path)
     deliver(project, steady(range(3)))
-    assert deliver(project, readings([START + HOUR], "a", energy_kwh=1014)).landed == (0, 1)
+    assert deliver(project, readings([START + HOUR], "a", energy_kwh=1014)).landed == (0, 1, 0)
     again = deliver(project, steady([2, 1, 0]))
 
-    assert (again.landed, again.seen_before) == ((0, 0), ["0.csv"])
+    assert again.landed == (0, 0, 1)
     assert column(project, "hourly", "energy_sum") == [14, 6, 0]
     assert column(project, "hourly", "temp_mean") == [70, 70, 70]
     assert column(project, "daily", "reading_count") == [3]
@@ -110,11 +113,67 @@ def test_undo_brings_back_what_a_file_overwrote_and_keeps_what_others_also_deliv
     build_all(project)
     assert tiers(project) != before
 
-    assert take_back(raw, "renamed.csv", "3").added == -5
+    assert take_back([raw], "renamed.csv", "3").removed == 5
     build_all(project)
     assert tiers(project) == before
-    assert take_back(raw, "first.csv", None).added == -20
-    assert take_back(raw, "first.csv", None) is None
+    assert take_back([raw], "first.csv", None).removed == 20
+
+
+def test_undo_never_takes_another_import_than_the_one_meant(tmp_path):
+    raw = make_project(tmp_path).graph.only(RawStep)
+    push(
+        raw,
+        [Delivery(steady(range(3)), "export.csv", "monday"), Delivery(steady(range(3, 9)), "export.csv", "tuesday")],
+    )
+    push(raw, [Delivery(steady(range(4), key), "m.csv", "same bytes", key) for key in "bc"])
+
+    with pytest.raises(UserError, match="has changed since"):
+        take_back([raw], "export.csv", "never taken in")
+    assert take_back([raw], "export.csv", "tuesday").removed == 6
+    for digest in ("tuesday", None):
+        with pytest.raises(UserError, match="taken back already"):
+            take_back([raw], "export.csv", digest)
+    assert take_back([raw], "m.csv", "same bytes", "b").removed == 4
+    assert column(raw.project, "substation_raw", "substation_id").count("c") == 4
+
+
+def test_an_old_file_can_be_made_to_count_again_and_that_can_be_undone(tmp_path):
+    project = make_project(tmp_path)
+    raw = project.graph.only(RawStep)
+    first = Delivery(steady(range(3)), "first.csv")
+    push(raw, [first, Delivery(readings([START + HOUR], "a", energy_kwh=1014)), first])
+    assert push(raw, [first], again=True).landed == (0, 1, 0)
+    assert column(project, "substation_raw", "energy_kwh") == [1000, 1010, 1020]
+    take_back([raw], "first.csv", None)
+    assert column(project, "substation_raw", "energy_kwh") == [1000, 1014, 1020]
+
+
+def test_a_start_moved_earlier_adds_complete_empty_days(tmp_path):
+    deliver(make_project(tmp_path), steady(range(24)))
+    project = make_project(tmp_path, start="2026-01-01")
+    find_start(project.graph.only(RawStep))
+    build_all(project)
+    assert [standing(step).findings for step in project.graph.assets()] == [[], [], []]
+    assert len(project.store.partitions("substation_daily")) == 5
+
+
+def test_another_unit_is_refused(tmp_path):
+    deliver(make_project(tmp_path), steady(range(3)))
+    with pytest.raises(UserError, match='put back unit = "kWh"'):
+        _ = make_project(tmp_path, HEAT.replace('"kWh"', '"MWh"')).store
+
+
+def test_a_month_with_days_under_other_column_names_is_not_final_and_cannot_be_closed(tmp_path):
+    deliver(make_project(tmp_path), steady(range(240)), close_day=False)
+    project = make_project(tmp_path, HEAT.replace("counters.energy", "counters.heat"))
+    daily, january = project.graph.steps["substation_daily"], parse_month(project, "2026-01")
+    with pytest.raises(UserError, match="the readings end on 2026-01-13; take in the rest"):
+        close_month(daily, january)
+
+    deliver(project, steady(range(240, 700)))
+    assert column(project, "monthly", "status")[0] == "provisional"
+    with pytest.raises(UserError, match="other columns"):
+        close_month(daily, january)
 
 
 def test_rereading_a_source_keeps_a_correction_until_the_source_itself_changes(tmp_path):
@@ -170,6 +229,13 @@ def test_verify_finds_what_the_source_has_and_raw_lacks(tmp_path):
     source.table = pa.concat_tables([steady(range(73)), steady([0.5], "late")])
     [problem] = verify(project, ALWAYS, source=True)
     assert "lacks 1 of the source's readings, such as late at 2026-01-05 00:30:00" in problem
+
+    source.table = pa.concat_tables(
+        [steady(range(72)), readings([START + 72 * HOUR], "a", energy_kwh=1721, supply_temp_c=70)]
+    )
+    assert verify(project, ALWAYS, source=True) == [
+        "substation_raw has an earlier value for 1 of the source's readings, such as a at 2026-01-08 00:00:00"
+    ]
 
 
 def test_a_changed_setting_applies_to_new_hours_and_history_waits_for_a_backfill(tmp_path):

@@ -37,6 +37,8 @@ class FileReadings:
     """The unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
     digest: str
     """A hash of the file's bytes."""
+    unused: list[str]
+    """The file's columns that were not read."""
 
 
 def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> FileReadings:
@@ -67,7 +69,8 @@ def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPT
             readings = readings.set_column(1, "key", drop_unused_names(readings["key"]))
         if not readings.num_rows:
             _explain_no_readings(table, problems, malformed, columns)
-        return FileReadings(readings, set_aside, content.digest)
+        unused = [name for name in cells.head.column_names if name not in table.column_names]
+        return FileReadings(readings, set_aside, content.digest, unused)
 
 
 def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptions) -> Wish:

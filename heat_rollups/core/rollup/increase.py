@@ -12,8 +12,9 @@ from heat_rollups.core import aggregates
 from heat_rollups.core.aggregates import Floats, Integers
 from heat_rollups.core.counters import CounterRules, counted_rises
 from heat_rollups.core.rollup.grouping import Groups
-from heat_rollups.core.rollup.notes import counted, note
+from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import Numbers
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 

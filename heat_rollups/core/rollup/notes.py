@@ -3,7 +3,3 @@
 import logging
 
 note = logging.getLogger("heat_rollups.rollup").warning
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"

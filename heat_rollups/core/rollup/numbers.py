@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from heat_rollups.core.aggregates import Floats
 from heat_rollups.core.parsing import parse_numbers
-from heat_rollups.core.rollup.notes import counted, note
+from heat_rollups.core.rollup.notes import note
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 Numbers = NDArray[Any]  # Whole numbers, or float64 with NaN for null.

@@ -11,12 +11,13 @@ from heat_rollups.core.rollup.choices import WEEKDAYS, choose, choose_interval, 
 from heat_rollups.core.rollup.columns import Names, Output, find_column, find_columns, find_date_column, plan_outputs
 from heat_rollups.core.rollup.dates import Dates, find_zone, read_dates
 from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows
-from heat_rollups.core.rollup.notes import counted, note
+from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.number_methods import reduce_numbers
 from heat_rollups.core.rollup.numbers import keep_valid, read_numbers
 from heat_rollups.core.rollup.ordering import stable_order
 from heat_rollups.core.rollup.repeats import describe_mixed_series
 from heat_rollups.core.rollup.value_methods import OF_VALUES, first
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 
