@@ -55,8 +55,8 @@ class Project:
         for field, unit in store.note(_UNITS_NOTE, {}).items():
             if self._units.get(field, unit) != unit:
                 raise UserError(
-                    f"the stored values of {field} are in {unit}, but {CONFIG_FILE} says {self._units[field]}; put back "
-                    f'unit = "{unit}". `ingest --unit` and `export --unit` convert from and to other units'
+                    f"the stored values of {field} are in {unit}, but {CONFIG_FILE} says {self._units[field]}; "
+                    f'put back unit = "{unit}". `ingest --unit` and `export --unit` convert from and to other units'
                 )
         return store
 

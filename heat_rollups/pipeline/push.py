@@ -137,7 +137,8 @@ def check_start(raw: RawStep, delivery: Delivery) -> None:
         early = pc.sum(pc.less(delivery.readings["time"], limit)).as_py()
         what = f"start = {project.config.start}" if project.config.start else f"the last {LONGEST_HISTORY_YEARS} years"
         raise UserError(
-            f"{delivery.name} has {counted(early, 'reading')} from before {what}, the first at {project.show(extent.start)}. "
+            f"{delivery.name} has {counted(early, 'reading')} from before {what}, "
+            f"the first at {project.show(extent.start)}. "
             f"To keep them, set start = {project.calendar.local(extent.start).date()} in {CONFIG_FILE}; to set them "
             "aside, run `heat-rollups ingest --skip-early`. Nothing was changed"
         )
