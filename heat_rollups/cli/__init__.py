@@ -66,3 +66,5 @@ def main() -> None:
         raise
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()  # spares the collections that Python runs on its way out

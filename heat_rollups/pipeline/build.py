@@ -130,9 +130,9 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         carry=edit.read_file(carry_file) if carry_file else None,
         stored=list(stored.values()),
         forced=forced,
-        upcoming=plan.upcoming,
     )
     output = step.compute(batch)
+    batch.read_ahead(plan.upcoming)
     rows = row_edges(output.rows, batch.edges)
     if rows[0]:
         drafts[0] = drafts[0]._replace(reach=int(values(output.rows[: rows[0]], "time").min()))

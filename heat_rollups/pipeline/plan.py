@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     drafts: list[Partition]
     stored: dict[int, Partition]
     checkpoint: Partition | None
-    upcoming: Span
+    upcoming: Span  # what the next batch will probably be
 
     @property
     def span(self) -> Span:

@@ -33,7 +33,7 @@ from heat_rollups.store.view import View
 if TYPE_CHECKING:
     from heat_rollups.core.counters import CounterRules
 
-_READINGS_PER_ROW = 2  # what an hourly row adds to a batch's size
+_READINGS_PER_ROW = 5  # what an hourly row adds to a batch's size
 
 
 class CounterSettings(Counter):
@@ -56,7 +56,7 @@ class ScanStep(Step):
     stateful = True
     carry_by_meter = True
     needs_complete = False
-    batch_rows = 3_000_000
+    batch_rows = 6_000_000
 
     def __init__(self, raw: RawStep, config: CascadeMeasurement, devices: Devices) -> None:
         super().__init__(
