@@ -4,11 +4,11 @@ import shutil
 import subprocess
 import sys
 
-NAMES = ["cascade", "rollup", "metrics", "export", "influxdb"]
+NAMES = ["cascade", "rollup", "metrics", "influxdb", "daemon"]
 
 for name, *flags in [sys.argv[1:]] if sys.argv[1:] else [[name] for name in NAMES]:
     print(f"\n== {name}", flush=True)
-    if name == "influxdb" and not sys.argv[1:] and not shutil.which("influxd"):
+    if name in ("influxdb", "daemon") and not sys.argv[1:] and not shutil.which("influxd"):
         print("Left out: influxd is not installed.")
     elif failed := subprocess.run([sys.executable, "-u", "-m", f"benchmarks.{name}", *flags]).returncode:
         sys.exit(failed)

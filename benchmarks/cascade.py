@@ -136,6 +136,7 @@ def commands(folder: Path, days: int) -> None:
         ["ingest", late],
         ["export", "daily"],
         ["export", "monthly", "-o", folder / "months.xlsx"],
+        ["export", "daily", "-o", folder / "days.xlsx"],
         ["export", "hourly", "--key", "sub-0001"],
         ["export", "events"],
         ["report", "-o", folder / "report.html"],

@@ -20,8 +20,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.syntax import during
 from heat_rollups.core.spans import DAY, HOUR, SECOND, Span

@@ -124,8 +124,8 @@ def scan(
         pieces = [piece for piece in map_threaded(lambda piece: correct_readings(piece, bearing), pieces) if len(piece)]
     names, places = shared_names(piece["key"].dictionary for piece in pieces)
     firsts = np.cumsum([0] + [piece.num_rows for piece in pieces])
-    time = np.empty(firsts[-1], np.int64)
-    registers = {name: np.empty(firsts[-1]) for name in settings.counters}
+    time = _pooled(firsts[-1], np.int64)
+    registers = {name: _pooled(firsts[-1], np.float64) for name in settings.counters}
 
     def reduce_piece(index: int) -> _Reduced:
         piece, rows = pieces[index], slice(firsts[index], firsts[index + 1])
@@ -152,6 +152,11 @@ def scan(
         if rules.rulings:
             carries.append(_waiting_rulings(name, rules, kept, through))
     return Output(_without_retired(_join(gauges, counted), retirements(bearing)), concat(carries))
+
+
+def _pooled(length: int, dtype: type) -> np.ndarray:
+    """Arrow's allocator keeps large blocks for the next batch. NumPy's hands them back, to be faulted in again."""
+    return np.frombuffer(pa.allocate_buffer(8 * int(length)), dtype)
 
 
 def _rules(counter: CounterSettings, max_gap: int, corrections: Sequence[Correction]) -> "CounterRules":
