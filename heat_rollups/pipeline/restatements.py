@@ -19,19 +19,22 @@ def log_name(step: Step) -> str:
 
 
 def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence[Partition]) -> None:
-    """A day that had no rows had no figures, so filling it restates nothing."""
+    """A day that has never had rows had no figures, so filling it restates nothing."""
+    edit, name = batch.edit, log_name(step)
+    logs = {log.start: log for log in edit.partitions(name, batch.span)}
     had_rows = {old.start for old in batch.stored if old.rows}
-    days = [day for day in changed if day.start in had_rows]
-    previous = batch.previous() if days else None
-    if previous is None or not previous.num_rows:
+    days = [day for day in changed if day.start in had_rows or day.start in logs]
+    if not days:
+        return
+    previous = batch.previous()
+    if had_rows and not previous.num_rows:  # their file is corrupt, so there is nothing to compare with
         return
     starts = [day.start for day in days]
     before, after = (table.filter(np.isin(values(table, "time"), starts)) for table in (previous, rows))
     entries = differences(before, after, [name for name in step.columns if name != "final"])
     entries = entries.append_column("restated_at", pa.array(np.full(entries.num_rows, step.project.clock())))
 
-    edit, name = batch.edit, log_name(step)
-    stored = {log.start: log for log in edit.partitions(name, batch.span) if log.start in starts}
+    stored = {start: logs[start] for start in starts if start in logs}
     try:
         log = concat([edit.read(list(stored.values())), entries])
     except CorruptFile as error:

@@ -69,6 +69,24 @@ def test_readings_become_points_and_late_ones_restate_them(site):
     command(site.folder, "verify", "--source")
 
 
+def test_replace_says_how_many_readings_would_go_and_asks(site):
+    initialise(site)
+    command(site.folder, *BACKFILL)
+    # A second bucket without an hour of one meter stands in for a deletion, which not every version can do.
+    kept = site.influx.bucket("kept")
+    gone = set(fleet_lines(FIRST + HOUR, FIRST + 2 * HOUR)[:6])
+    site.influx.write(kept, *(line for line in fleet_lines(FIRST, FIRST + 3 * DAY + HOUR) if line not in gone))
+    edit(site, site.raw, kept)
+
+    def first_count():
+        return next(csv.DictReader(exported(site, "daily").splitlines()))["reading_count"]
+
+    declined = command(site.folder, *BACKFILL, "--replace", check=False, input="")
+    assert (declined.returncode, "6 stored readings" in declined.stderr, first_count()) == (1, True, "144")
+    command(site.folder, *BACKFILL, "--replace", "--key", "a", input="y\n")
+    assert first_count() == "138"
+
+
 def test_no_figure_changes_when_raw_expires_in_mid_hour_or_wholly(site):
     def figures():
         return exported(site, "hourly"), exported(site, "daily"), site.hours(), site.days()

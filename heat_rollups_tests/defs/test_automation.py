@@ -63,7 +63,7 @@ def pulled(folder, instance, now):
     return project, TableSource(project, steady(np.arange(0, 200, 0.25))), Automation(project, instance)
 
 
-def test_the_heat_template_has_this_graph_and_everything_is_on(tmp_path):
+def test_the_heat_template_has_this_graph_and_everything_is_on(tmp_path, instance):
     write_project(tmp_path, timezone="Europe/Copenhagen", start=datetime(2025, 10, 1).date(), simulated=True)
     defs = build_definitions(Project.open(tmp_path))
     dg.Definitions.validate_loadable(defs)
@@ -216,7 +216,7 @@ def test_soil_windows_come_after_90_seconds_while_gps_waits_14_minutes(tmp_path,
     assert automation.green("gps_position_windows") == []
 
 
-def test_ten_years_stay_under_dagsters_advised_partition_count(tmp_path):
+def test_ten_years_stay_under_dagsters_advised_partition_count(tmp_path, instance):
     write_project(tmp_path, timezone="Europe/Copenhagen", template="farm", start=datetime(2016, 1, 1).date())
     graph = build_definitions(Project.open(tmp_path)).resolve_asset_graph()
     partitions = graph.get(dg.AssetKey("soil_moisture_windows")).partitions_def

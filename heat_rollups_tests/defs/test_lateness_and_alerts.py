@@ -137,7 +137,7 @@ def test_a_run_that_dies_alerts_when_the_webhook_is_back(farm, webhook):
     assert "Its process is gone." in webhook.received[0]["text"]
 
 
-def test_the_schedule_is_weekly_unless_configured(tmp_path):
+def test_the_schedule_is_weekly_unless_configured(tmp_path, instance):
     def cron(name, more):
         definitions = build_definitions(make_farm(tmp_path / name, "2026-01-06", more=more))
         return definitions.resolve_schedule_def("gps_position_lateness_schedule").cron_schedule

@@ -119,6 +119,16 @@ def test_undo_brings_back_what_a_file_overwrote_and_keeps_what_others_also_deliv
     assert take_back([raw], "first.csv", None).removed == 20
 
 
+def test_a_day_that_is_emptied_and_filled_again_logs_both(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, steady(range(3)))
+    take_back([project.graph.only(RawStep)], "0.csv", None)
+    build_all(project)
+    deliver(project, steady(range(4)))
+    sums = [(row["old"], row["new"]) for row in records(project, "restatements") if row["column"] == "energy_sum"]
+    assert sums == [(20, None), (None, 30)]
+
+
 def test_undo_never_takes_another_import_than_the_one_meant(tmp_path):
     raw = make_project(tmp_path).graph.only(RawStep)
     push(
