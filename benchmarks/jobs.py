@@ -39,13 +39,12 @@ def empty_backfill(first: str, last: str) -> None:
     """The runs that `backfill` makes, of assets that do nothing."""
     import dagster as dg
 
-    from heat_rollups.defs.backfill import open_instance
+    from heat_rollups.defs.backfill import QUIET, open_instance
     from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
     from heat_rollups.pipeline.project import Project
 
     project = Project.open()
     keys, span = Partitions(project), project.calendar.days(date.fromisoformat(first), date.fromisoformat(last))
-    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with open_instance(project) as instance:
         for step in project.graph.assets():
             policy = dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain])
@@ -55,7 +54,7 @@ def empty_backfill(first: str, last: str) -> None:
                 pass
 
             for run in keys.runs(step, span):
-                assert dg.materialize([empty], instance=instance, tags=keys.tags(step, run), run_config=quiet).success
+                assert dg.materialize([empty], instance=instance, tags=keys.tags(step, run), run_config=QUIET).success
 
 
 def live(now: str) -> None:
@@ -63,7 +62,7 @@ def live(now: str) -> None:
     import dagster as dg
 
     from heat_rollups.defs.assemble import build_definitions
-    from heat_rollups.defs.backfill import open_instance
+    from heat_rollups.defs.backfill import QUIET, open_instance
     from heat_rollups.defs.partitions import Partitions
     from heat_rollups.defs.runs import REPAIR_TAG
     from heat_rollups.pipeline.project import Project
@@ -71,7 +70,6 @@ def live(now: str) -> None:
     clock = [int(now)]
     project = Project.open(clock=lambda: clock[0])
     defs, keys, hourly = build_definitions(project), Partitions(project), project.graph.steps["substation_hourly"]
-    quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with open_instance(project) as instance:
 
         def tick(sensor: Any) -> float:
@@ -82,7 +80,7 @@ def live(now: str) -> None:
             clock[0] += HOUR
             ended = Span(clock[0] - HOUR - 10 * MINUTE, clock[0] - 10 * MINUTE)
             run = defs.resolve_job_def("substation_hourly_job").execute_in_process
-            assert run(quiet, instance, tags=keys.tags(hourly, ended) | {REPAIR_TAG: "true"}).success
+            assert run(QUIET, instance, tags=keys.tags(hourly, ended) | {REPAIR_TAG: "true"}).success
 
         sensors = [
             each for each in defs.get_repository_def().sensor_defs if each.name.endswith(("repair", "completion"))

@@ -9,16 +9,14 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from benchmarks.timing import best_time
 from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
 from heat_rollups.core.tables import keyed_table, values
 from heat_rollups.pipeline.build import build
@@ -53,15 +51,6 @@ def landed_project(folder: Path, meters: int, days: int, every: int, tables: str
     return project
 
 
-def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
-
-
 def pandas_filter(rows: pd.DataFrame) -> pd.Series:
     return rows.groupby("key")["supply_temp_c"].ewm(alpha=ALPHA, adjust=False).mean()
 
@@ -70,8 +59,8 @@ def filter_fleet_day(folder: Path, meters: int) -> None:
     project = landed_project(folder, meters, 1, 10 * SECOND, FILTER)
     raw = project.store.read(project.store.partitions("substation_raw"), ["time", "key", "supply_temp_c"])
     rows = raw.to_pandas()
-    theirs, expected = timed(lambda: pandas_filter(rows), 3)
-    ours, (result, _) = timed(lambda: exponential_filter(rows, None, ALPHA), 3)
+    theirs, expected = best_time(lambda: pandas_filter(rows), 3)
+    ours, (result, _) = best_time(lambda: exponential_filter(rows, None, ALPHA), 3)
     np.testing.assert_allclose(result["value"], expected.droplevel(0).sort_index(), rtol=1e-12)
     print(f"filter, {len(rows):,} readings in a frame: {ours:.3f} s, pandas {theirs:.3f} s, {theirs / ours:.1f}x")
 
@@ -86,8 +75,8 @@ def filter_fleet_day(folder: Path, meters: int) -> None:
         config.write(FILTER.replace("smooth", "again") + FILTER.replace("smooth", "once_more"))
     steps = Project.open(folder).graph.steps
     unbuilt = [steps[name] for name in ("smooth", "again", "once_more")]
-    ours, _ = timed(lambda: build(unbuilt.pop(), Span(START, START + DAY)), 3)
-    theirs, _ = timed(pandas_job, 3)
+    ours, _ = best_time(lambda: build(unbuilt.pop(), Span(START, START + DAY)), 3)
+    theirs, _ = best_time(pandas_job, 3)
     np.testing.assert_array_equal(values(export(project, "smooth"), "value"), result["value"])
     print(f"filter, from stored files to stored files: {ours:.3f} s, pandas {theirs:.3f} s, {theirs / ours:.1f}x")
 
@@ -106,7 +95,7 @@ def late_reading(folder: Path, meters: int) -> None:
         line = [sys.executable, "-m", "heat_rollups", *arguments]
         return subprocess.run(line, cwd=folder, check=True, capture_output=True, text=True).stdout
 
-    seconds, printed = timed(
+    seconds, printed = best_time(
         lambda: command("ingest", "late.csv") + command("export", "total_samples", "--key", "S0000")
     )
     assert printed.splitlines()[-1].endswith(f",S0000,{days * 24 + 1}")
@@ -116,7 +105,7 @@ def late_reading(folder: Path, meters: int) -> None:
 def long_history(folder: Path, meters: int) -> None:
     project = landed_project(folder, 1, 1720, HOUR, FILTER)
     for step in project.graph.assets()[1:]:
-        seconds, errors = timed(lambda: catch_up([step]))  # noqa: B023
+        seconds, errors = best_time(lambda: catch_up([step]))  # noqa: B023
         assert not errors
         print(f"one meter, {len(project.store.partitions(step.name)):6,} partitions of {step.name}: {seconds:.2f} s")
 

@@ -9,15 +9,13 @@ import argparse
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.timing import best_time
 from heat_rollups import rollup
 
 PANDAS_METHODS = {
@@ -43,15 +41,6 @@ def build_frames(rows: int) -> dict[str, pd.DataFrame]:
         "sorted, 1% null": frame.assign(value=frame["value"].mask(chance.random(rows) < 0.01)),
         "shuffled": frame.sample(frac=1, random_state=0, ignore_index=True),
     }
-
-
-def best_time(work: Callable[[], Any], repeats: int) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = work()
-        seconds.append(time.perf_counter() - start)
-    return min(seconds), result
 
 
 def resample(frame: pd.DataFrame, interval: str, method: str) -> pd.Series:

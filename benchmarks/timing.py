@@ -1,4 +1,4 @@
-"""Timing whole processes, and the projects that they work on."""
+"""Timing calls and whole processes, and the projects that they work on."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from heat_rollups.connectors.simulator import simulate
 from heat_rollups.connectors.source import Source
@@ -56,6 +56,15 @@ def timed(line: Sequence[object], folder: Path, *, times: int = 1, before: Calla
         seconds, megabytes = map(float, figures.split())
         runs.append(Timed(seconds, megabytes, output))
     return statistics.median_low(runs)
+
+
+def best_time(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
 
 
 def job(module: str, *arguments: object) -> list[object]:

@@ -1,4 +1,4 @@
-"""`heat-rollups serve` as a child of the tests."""
+"""Processes that the tests start, `heat-rollups serve` among them."""
 
 import os
 import signal
@@ -24,17 +24,18 @@ def wait_for(condition, what, seconds=240):
     return found
 
 
-class Server:
-    def __init__(self, folder):
-        self.port, self.log = free_port(), folder / "serve.log"
-        self.url = f"http://127.0.0.1:{self.port}"
-        with self.log.open("w") as log:
-            line = [sys.executable, "-m", "heat_rollups", "serve", "--port", str(self.port)]
-            self.process = psutil.Popen(line, cwd=folder, stdout=log, stderr=subprocess.STDOUT, start_new_session=True)
+class Child:
+    """A Python process with its own log."""
 
-    def wait_until_up(self):
-        wait_for(lambda: self.url in self.log.read_text() or self.process.poll() is not None, "serve")
-        assert self.process.poll() is None, self.log.read_text()
+    def __init__(self, folder, name, *arguments, **options):
+        self._log = folder / f"{name}.log"
+        with self._log.open("w") as log:
+            self.process = psutil.Popen(
+                [sys.executable, *arguments], cwd=folder, stdout=log, stderr=subprocess.STDOUT, **options
+            )
+
+    def log(self):
+        return self._log.read_text()
 
     def family(self):
         return [self.process, *self.process.children(recursive=True)]
@@ -45,9 +46,26 @@ class Server:
             for member in self.family():
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
+        self.process.wait()
+
+
+class Server(Child):
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        super().__init__(
+            folder, "serve", "-m", "heat_rollups", "serve", "--port", str(self.port), start_new_session=True
+        )
+
+    def wait_until_up(self):
+        wait_for(lambda: self.url in self.log() or self.process.poll() is not None, "serve")
+        assert self.process.poll() is None, self.log()
+
+    def kill(self):
+        """Its process group too, for any that it started just as it was killed."""
+        super().kill()
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
 
 
 @contextmanager
@@ -58,4 +76,4 @@ def serving(folder):
         yield server
     finally:
         server.kill()
-        print(server.log.read_text()[-5000:])
+        print(server.log()[-5000:])

@@ -47,7 +47,7 @@ class Bars:
         return lambda amount: self._progress.advance(task, amount)
 
     def watch(self, step: "Step", spans: Sequence[Span]) -> Callable[[Span], None]:
-        passes = 1 + sum(source.internal for source in step.inputs)
+        passes = 1 + len(step.internal_inputs)
         advance = self.count(step.name, passes * _length(spans))
         return lambda done: advance(_length(intersect_spans([done], spans)))
 

@@ -92,7 +92,7 @@ def _refreshed_by(project: Project, op: str) -> list[str]:
 def _still_failing(project: Project, name: str) -> bool:
     """The next hour may succeed while an earlier one fails at every retry. That is still the same incident."""
     step = project.graph.steps.get(name)
-    return bool(step and any(failing(each) for each in (step, *step.inputs) if each is step or each.internal))
+    return bool(step and any(failing(each) for each in (step, *step.internal_inputs)))
 
 
 def _reason(event: dg.DagsterEvent) -> str:

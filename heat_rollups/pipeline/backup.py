@@ -8,10 +8,12 @@ import tomlkit
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.corrections import CORRECTIONS_FILE
+from heat_rollups.pipeline.devices import DEVICES_FILE
 from heat_rollups.pipeline.project import Project
 from heat_rollups.store.store import Store
 
-_OWN_FILES = ("*.toml", "*.yaml", "*.py", "*.pem", "devices.csv", "corrections.csv", "metrics/**/*.py", "set_aside/*")
+_OWN_FILES = ("*.toml", "*.yaml", "*.py", "*.pem", DEVICES_FILE, CORRECTIONS_FILE, "metrics/**/*.py", "set_aside/*")
 
 
 def back_up(project: Project, folder: Path) -> int:

@@ -38,12 +38,11 @@ def build(step: Step, span: Span, *, force: bool = False, advance: Advance = lam
             pull(step, span, advance)
         held = waits(store, step, span)
     else:
-        internal = [source for source in step.inputs if source.internal]
-        for source in internal:
+        for source in step.internal_inputs:
             # Later readings revise earlier rows, so all of them are taken into account before a row is written.
             onward = Span(span.start, project.lifetime().end)
             _build_spans(source, [forced, *pending(store, source, onward)], forced, advance)
-        revised = store.spans(step.name, ALWAYS, IS_STALE) if internal else []
+        revised = store.spans(step.name, ALWAYS, IS_STALE) if step.internal_inputs else []
         left = _build_spans(step, [forced, *pending(store, step, span), *revised], forced, advance)
         held = [wait for part in left if not part.clip(span).empty for wait in _explain(step, part.clip(span))]
     if held:
@@ -90,8 +89,8 @@ def _build_spans(step: Step, spans: Sequence[Span], forced: Span, advance: Advan
 
 def _mend(step: Step, error: CorruptFile) -> bool:
     owner = error.name.partition("/")[0]
-    for source in step.inputs:
-        if source.internal and source.name == owner:
+    for source in step.internal_inputs:
+        if source.name == owner:
             _build_spans(source, step.project.store.spans(owner, ALWAYS, IS_STALE), _NOTHING, lambda span: None)
             return True
     return owner == step.name

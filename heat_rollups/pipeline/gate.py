@@ -52,7 +52,7 @@ def waits(view: View, step: Step, span: Span, *, foresee: bool = False) -> list[
             found += _unfinished(view, source, span, step.needs_complete)
     # A tier made straight from raw may use what has landed, even if the source has more by now.
     if all(isinstance(source, RawStep) or source.internal for source in step.inputs):
-        must_be_current = [source for source in step.inputs if source.internal and not foresee]
+        must_be_current = [] if foresee else list(step.internal_inputs)
     else:
         must_be_current = step.ancestors()
     for source in must_be_current:
@@ -84,9 +84,7 @@ def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
     if isinstance(step, RawStep):
         return []
     found = view.spans(step.name, span, partitions.c.settings.not_in([step.settings_hash, *step.adopted()]), ~IS_OPEN)
-    return join_spans(
-        found + [old for source in step.inputs if source.internal for old in outdated(view, source, span)]
-    )
+    return join_spans(found + [old for source in step.internal_inputs for old in outdated(view, source, span)])
 
 
 def frozen(view: View, step: Step, span: Span) -> list[Span]:
@@ -119,7 +117,7 @@ def wanted(step: Step, horizon: int) -> list[Span]:
     found = pending(store, step, span)
     if isinstance(step, RawStep):
         found += store.spans(step.name, span, IS_OPEN, partitions.c.through < horizon)
-    for source in (source for source in step.inputs if source.internal):
+    for source in step.internal_inputs:
         unbuilt = ready(store, source, pending(store, source, lifetime))
         # Readings in an hour that is still open settle the hour before it.
         open_hours = subtract_spans(unbuilt, ready(store, step, intersect_spans(unbuilt, [span]), foresee=True))
@@ -136,7 +134,7 @@ def due(step: Step, *, patient: bool = True) -> list[Span]:
     spans = wanted(step, step.horizon(now) if patient else now)
     held = frozen(store, step, project.lifetime())
     if patient:
-        for failed in (step, *(source for source in step.inputs if source.internal)):
+        for failed in (step, *step.internal_inputs):
             held += [project.calendar.cover(step.grain, each.span) for each in failing(failed) if each.retry_at > now]
     return ready(store, step, subtract_spans(spans, held), foresee=True)
 

@@ -27,7 +27,7 @@ class Standing(NamedTuple):
 
 def standing(step: Step) -> Standing:
     project, store = step.project, step.project.store
-    parts = [step, *(source for source in step.inputs if source.internal)]
+    parts = [step, *step.internal_inputs]
     span = expected(step, project.clock() - _TIME_TO_RUN)
     span = span.clip(Span(span.start, step.horizon(project.clock() - _TIME_TO_RUN)))
     findings = [

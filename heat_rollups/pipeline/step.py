@@ -94,6 +94,7 @@ class Step:
         self.measurement = measurement
         self.description = description
         self.inputs = tuple(inputs)
+        self.internal_inputs = tuple(step for step in inputs if step.internal)
         self.settings = settings or Model()
         self.offset: int = max(step.offset for step in inputs) if offset is None else offset
         self._columns = tuple(columns)

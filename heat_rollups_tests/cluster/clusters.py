@@ -1,16 +1,11 @@
 """Projects that are configured as docs/scale-out.md says, and their workers."""
 
 import re
-import signal
-import subprocess
-import sys
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 
-import psutil
-
 from heat_rollups_tests.projects import HEAT, make_project
-from heat_rollups_tests.serving import wait_for
+from heat_rollups_tests.serving import Child, wait_for
 
 WORKERS = '[workers]\nbroker_env = "HEAT_BROKER"\nlost_after = "10s"\n'
 POSTGRES_STORAGE = "storage:\n  postgres:\n    postgres_url:\n      env: HEAT_DATABASE\n"
@@ -28,29 +23,6 @@ def make_cluster(folder, body=HEAT, place="data", storage=POSTGRES_STORAGE, **op
     (folder / "workspace.yaml").write_text((templates / "workspace.yaml").read_text())
     (folder / "inbox").mkdir(exist_ok=True)
     return project
-
-
-class Child:
-    """A Python process with its own log."""
-
-    def __init__(self, folder, name, *arguments):
-        self._log = folder / f"{name}.log"
-        with self._log.open("w") as log:
-            self.process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=subprocess.STDOUT)
-
-    def log(self):
-        return self._log.read_text()
-
-    def family(self):
-        return [self.process, *self.process.children(recursive=True)]
-
-    def kill(self):
-        """The whole tree at once, as a power cut would."""
-        with suppress(psutil.NoSuchProcess):
-            for member in self.family():
-                with suppress(psutil.NoSuchProcess):
-                    member.send_signal(signal.SIGKILL)
-        self.process.wait()
 
 
 @contextmanager

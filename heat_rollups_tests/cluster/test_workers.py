@@ -142,7 +142,7 @@ def test_serve_builds_on_a_worker_with_its_files_on_s3_across_a_restart_of_redis
 
             shown = requests.post(f"{server.url}/graphql", json={"query": "{ instance { info } }"}, timeout=120).text
             assert "run_coordinator" in shown
-            texts = [shown, worker.log(), server.log.read_text()]
+            texts = [shown, worker.log(), server.log()]
             assert_no_secret(postgres, database, [*server.family(), *worker.family()], texts)
 
 
