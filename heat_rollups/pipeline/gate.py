@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from heat_rollups.core.spans import ALWAYS, HOUR, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.checks import unfit_days
 from heat_rollups.pipeline.failures import failing
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
@@ -44,7 +43,7 @@ def waits(view: View, step: Step, span: Span, *, foresee: bool = False) -> list[
     """
     if isinstance(step, RawStep):
         return [] if step.pulled else _unfinished(view, step, span, complete=True)
-    found = _unfit(view, step, span) if step.publishes else []
+    found = [Wait(step.inputs[0], unfit, why) for unfit, why in step.unfit_inputs(view, span)]
     for source in step.inputs:
         if foresee and source.internal:
             found += [wait for raw in source.inputs for wait in _unfinished(view, raw, span, step.needs_complete)]
@@ -145,13 +144,6 @@ def _holes_in_history(view: View, step: Step, end: int) -> list[Span]:
     unbuilt = subtract_spans([history], view.spans(step.name, history))
     blocked = (wait.span for span in unbuilt for wait in waits(view, step, span))
     return join_spans(step.project.calendar.cover(step.grain, span) for span in blocked)
-
-
-def _unfit(view: View, publisher: Step, span: Span) -> list[Wait]:
-    """Publishing checks each batch and records the days that fail, so only those are checked again here."""
-    source = publisher.inputs[0]
-    failed = intersect_spans((each.span for each in failing(publisher, view)), [span])
-    return [Wait(source, day, why) for days in failed for day, why in unfit_days(source, days)]
 
 
 def _unfinished(view: View, step: Step, span: Span, complete: bool) -> list[Wait]:

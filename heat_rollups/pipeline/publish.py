@@ -18,13 +18,14 @@ from heat_rollups.config.fields import Model
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.sink import Fields, InfluxSink, Point, Points
-from heat_rollups.core.spans import ALWAYS, Span, subtract_spans
+from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, subtract_spans
 from heat_rollups.core.tables import KEY_TYPE, concat, values
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import failures
 from heat_rollups.pipeline.checks import unfit_days
 from heat_rollups.pipeline.step import Batch, Output, Step
 from heat_rollups.store.edit import Conflict
+from heat_rollups.store.view import View
 
 Digests = dict[tuple[int, str], int]
 
@@ -87,6 +88,11 @@ class PublishStep(Step):
                 batch.edit.set_note(name, elsewhere or None)
         rows = _as_rows(digests, batch.edges)
         return Output(concat([untouched, rows]) if untouched.num_rows else rows)
+
+    def unfit_inputs(self, view: View, span: Span) -> list[tuple[Span, str]]:
+        """`compute` checks each batch and records the days that fail, so only those are checked again here."""
+        failed = intersect_spans((each.span for each in failures.failing(self, view)), [span])
+        return [unfit for days in failed for unfit in unfit_days(self.inputs[0], days)]
 
     def claimed(self) -> Span:
         """The time in which the target has been found free, and so may hold our points."""

@@ -17,6 +17,7 @@ from heat_rollups.pipeline.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale
+from heat_rollups.store.view import View
 
 Figures = dict[str, np.ndarray]
 
@@ -119,6 +120,10 @@ class Step:
 
     def adopted(self) -> list[str]:
         """The hashes of earlier settings whose partitions are brought to today's without waiting for a backfill."""
+        return []
+
+    def unfit_inputs(self, view: View, span: Span) -> list[tuple[Span, str]]:
+        """The partitions of its first input that it refuses although they are built, and why."""
         return []
 
     def woken(self, edit: Edit, instant: int) -> set[str]:
