@@ -30,6 +30,13 @@ def distinct(values: Integers) -> Integers:
     return values[group_starts(values)[:-1]]
 
 
+def rows_of_groups(starts: Integers, chosen: Integers) -> tuple[Integers, Integers]:
+    """The rows of some groups, end to end, and the groups' `starts` among those."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    packed = np.append(0, np.cumsum(sizes))
+    return np.repeat(starts[chosen] - packed[:-1], sizes) + np.arange(packed[-1]), packed
+
+
 def count(values: Floats, starts: Integers) -> Integers:
     """How many values are not missing."""
     return np.diff(starts) - count_true(np.isnan(values), starts)

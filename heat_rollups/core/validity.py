@@ -7,9 +7,16 @@ from heat_rollups.config.measurements import Validity
 
 def valid_only(numbers: np.ndarray, rule: Validity) -> np.ndarray:
     """NaN in place of infinities, declared missing values and values outside the valid range (which is inclusive)."""
-    largest = np.finfo(np.float64).max
-    low, high = rule.valid or (-largest, largest)
-    low, high = max(low, -largest), min(high, largest)
-    if not rule.missing and (not len(numbers) or (low <= np.fmin.reduce(numbers) and np.fmax.reduce(numbers) <= high)):
+    if not len(numbers) or not may_be_invalid(np.fmin.reduce(numbers), np.fmax.reduce(numbers), rule):
         return numbers
-    return np.where((numbers >= low) & (numbers <= high) & ~np.isin(numbers, rule.missing), numbers, np.nan)
+    return np.where(may_be_invalid(numbers, numbers, rule), np.nan, numbers)
+
+
+def may_be_invalid(low: np.ndarray, high: np.ndarray, rule: Validity) -> np.ndarray:
+    """Whether `valid_only` could reject a value from `low` to `high`."""
+    largest = np.finfo(np.float64).max
+    lowest, highest = rule.valid or (-largest, largest)
+    doubtful = (low < max(lowest, -largest)) | (high > min(highest, largest))
+    for missing in rule.missing:
+        doubtful |= (low <= missing) & (missing <= high)
+    return doubtful

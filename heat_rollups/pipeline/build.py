@@ -131,7 +131,6 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         forced=forced,
     )
     output = step.compute(batch)
-    batch.read_ahead(plan.upcoming)
     rows = row_edges(output.rows, batch.edges)
     if rows[0]:
         drafts[0] = drafts[0]._replace(reach=int(values(output.rows[: rows[0]], "time").min()))

@@ -18,7 +18,6 @@ class Plan(NamedTuple):
     drafts: list[Partition]
     stored: dict[int, Partition]
     checkpoint: Partition | None
-    upcoming: Span  # what the next batch will probably be
 
     @property
     def span(self) -> Span:
@@ -61,8 +60,7 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
             break
         drafts.append(draft)
     end = drafts[-1].end
-    upcoming = wanted.clip(Span(end, 2 * end - start))
-    return Plan(drafts, {start: old for start, old in stored.items() if start < end}, checkpoint, upcoming)
+    return Plan(drafts, {start: old for start, old in stored.items() if start < end}, checkpoint)
 
 
 def _resume_point(edit: Edit, step: Step, wanted: int) -> tuple[int, Partition | None]:

@@ -1,7 +1,7 @@
 """A step turns its inputs' partitions into its own. Every tier, metric and publisher is one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -40,23 +40,13 @@ class Batch:
     carry: pa.Table | None
     stored: list[Partition]
     forced: bool  # asked for by a backfill, stale or not
-    _reads: list[tuple["Step", Sequence[str] | None, int]] = field(default_factory=list)
 
     @property
     def span(self) -> Span:
         return Span(int(self.edges[0]), int(self.edges[-1]))
 
     def read(self, step: "Step", columns: Sequence[str] | None = None) -> pa.Table:
-        rows = self.edit.read(self.edit.partitions(step.name, self.span), columns)
-        self._reads.append((step, columns, rows.num_rows))
-        return rows
-
-    def read_ahead(self, upcoming: Span) -> None:
-        """Start decoding as much again of what this batch read, to keep the other cores busy while it is committed."""
-        for step, columns, rows in [] if upcoming.empty else self._reads[:1]:
-            following = step.project.store.partitions(step.name, upcoming)
-            affordable = np.searchsorted(np.cumsum([part.rows for part in following]), 1.1 * rows)
-            self.edit.files.read_ahead((part.file for part in following[:affordable] if part.file), columns)
+        return self.edit.read(self.edit.partitions(step.name, self.span), columns)
 
     def previous(self) -> pa.Table:
         """The rows that this batch replaces; none if their file is corrupt."""

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -13,10 +12,7 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
-from heat_rollups.core.threads import start_threaded
 from heat_rollups.errors import UserError
-
-Columns = tuple[str, ...] | None
 
 
 class CorruptFile(UserError):
@@ -29,7 +25,6 @@ class Files:
     def __init__(self, location: Path | str, under: "Files | None" = None) -> None:
         """`location` is a folder, or a URI such as s3://bucket/prefix. Files that it lacks are read from `under`."""
         self._under = under
-        self._ahead: dict[tuple[str, Columns], Future[pa.Table]] = {}
         self._local = isinstance(location, Path)
         try:
             self._system, root = pafs.FileSystem.from_uri(location)
@@ -69,17 +64,6 @@ class Files:
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """The file's rows in one chunk. Of `columns`, those that it has."""
-        request = (name, None if columns is None else tuple(columns))
-        started = self._ahead.pop(request, None)
-        return started.result() if started else self._decode(request)
-
-    def read_ahead(self, names: Iterable[str], columns: Sequence[str] | None) -> None:
-        """Start on the files that will be read next. They never change, so nothing can make that wrong."""
-        requests = ((name, None if columns is None else tuple(columns)) for name in names)
-        self._ahead = start_threaded(self._decode, dict.fromkeys(requests))
-
-    def _decode(self, request: tuple[str, Columns]) -> pa.Table:
-        name, columns = request
         content = self.read_bytes(name)
         try:
             file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)

@@ -1,10 +1,11 @@
 """Reading the store."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
-from typing import Any
+from itertools import count, groupby
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sql
@@ -16,6 +17,7 @@ from heat_rollups.store.files import CorruptFile, Files
 from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
 
 Condition = sql.ColumnElement[bool]
+Result = TypeVar("Result")
 
 _LONGEST_PARTITION = 26 * 3600 * 10**9
 _start, _end = partitions.c.start, partitions.c.end
@@ -85,14 +87,23 @@ class View:
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
         """The partitions' rows, in their order. No chunk ends inside a partition."""
-        by_file = [list(run) for _, run in groupby((part for part in chosen if part.file), lambda part: part.file)]
-        names = list(dict.fromkeys(run[0].file or "" for run in by_file))
-        tables = dict(zip(names, map_threaded(lambda name: self.read_file(name, columns), names), strict=True))
-        pieces = []
-        for run in by_file:
-            for first, end in row_ranges(run):
-                pieces.append(tables[run[0].file or ""].slice(first, end - first))
-        return concat(pieces)
+        return concat(self.reduce(chosen, columns, lambda piece: piece))
+
+    def reduce(
+        self, chosen: Sequence[Partition], columns: Sequence[str] | None, work: Callable[[pa.Table], Result]
+    ) -> list[Result]:
+        """What `work` makes of each piece of `read`. A file is let go, still in the cache, before the next is read."""
+        ranges: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
+        places = count()
+        for name, run in groupby((part for part in chosen if part.file), lambda part: str(part.file)):
+            ranges[name] += [(next(places), first, end) for first, end in row_ranges(list(run))]
+
+        def reduce_file(name: str) -> dict[int, Result]:
+            table = self.read_file(name, columns)
+            return {place: work(table.slice(first, end - first)) for place, first, end in ranges[name]}
+
+        results = {place: result for some in map_threaded(reduce_file, ranges) for place, result in some.items()}
+        return [results[place] for place in range(len(results))]
 
     def scan(
         self, step: str, span: Span = ALWAYS, columns: Sequence[str] | None = None, *, rows: int = 2_000_000

@@ -1,7 +1,8 @@
 """The counter rules: from a register's readings to the energy of each hour. See docs/counter-rules.md.
 
-A call passes through these modules in turn:
+Readings pass through these modules in turn:
 
+    thin       leaves out those that cannot matter
     gather     lines up each meter's carried and new readings as points
     judge      walks over them and records a verdict on each, from `verdicts` and `draws`
     revisions  finds the first hour whose row has changed
@@ -12,5 +13,6 @@ A call passes through these modules in turn:
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules, Ruling
 from heat_rollups.core.counters.rises import counted_rises
 from heat_rollups.core.counters.roll import roll_counter
+from heat_rollups.core.counters.thin import thin
 
-__all__ = ["CounterReadings", "CounterRules", "Ruling", "counted_rises", "roll_counter"]
+__all__ = ["CounterReadings", "CounterRules", "Ruling", "counted_rises", "roll_counter", "thin"]

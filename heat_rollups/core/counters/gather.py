@@ -1,11 +1,11 @@
-"""Lining up each meter's carried points and new readings, with a tight path over what needs no verdict of its own."""
+"""Lining up each meter's carried points and new readings."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from heat_rollups.core.compiled import compiled
-from heat_rollups.core.counters.draws import CHANGES, is_ordinary
+from heat_rollups.core.counters.draws import SHORTEST_FREEZE, is_ordinary
 from heat_rollups.core.counters.limits import find_ruling
 from heat_rollups.core.counters.records import (
     AFTER_ORDINARY,
@@ -16,14 +16,8 @@ from heat_rollups.core.counters.records import (
     Record,
     offsets_of,
 )
-from heat_rollups.core.counters.verdicts import LOOKAHEAD
 
-# Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
-# These many changes at its head and tail are still judged one by one.
-_HEAD = LOOKAHEAD + CHANGES
-_TAIL = LOOKAHEAD + CHANGES + 1
-
-_BATCH_READINGS = 500_000
+_BATCH_READINGS = 150_000
 
 
 class Groups(NamedTuple):
@@ -32,10 +26,11 @@ class Groups(NamedTuple):
     of: np.ndarray
     start: np.ndarray
     end: np.ndarray
+    resume: np.ndarray  # as CounterReadings.resumes
 
     def of_meters(self, meters: slice) -> "Groups":
         of = self.of[meters.start : meters.stop + 1]
-        return Groups(of - of[0], self.start[of[0] : of[-1]], self.end[of[0] : of[-1]])
+        return Groups(of - of[0], *(column[of[0] : of[-1]] for column in self[1:]))
 
     def readings_by_meter(self) -> np.ndarray:
         return np.diff(offsets_of(self.end - self.start)[self.of])
@@ -57,32 +52,32 @@ def gather_points(
     states: np.ndarray,
     limits: np.ndarray,
     rulings: np.ndarray,
-    origin: int,
-    window: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The points, each meter's offset into them, and the row that each new one came from.
-
-    Readings are passed over only where that leaves the register known at each edge of origin + k * window.
-    """
+    """The points, each meter's offset into them, and the row that each new one came from."""
     most = (groups.end - groups.start).sum() + carried_of[-1] - carried_of[0] + len(states)
     points, points_of, rows = np.empty(most, POINT), np.empty(len(states) + 1, np.int64), np.empty(most, np.int64)
-    _gather(time, value, *groups, carried, carried_of, states, limits, rulings, origin, window, points, points_of, rows)
-    return points[: points_of[-1]], points_of, rows
+    _gather(time, value, *groups, carried, carried_of, states, limits, rulings, points, points_of, rows)
+    return points[: points_of[-1]], points_of, rows[: points_of[-1]]
 
 
 @compiled
-def _ordinary_until(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
-    """If every step of the group is ordinary, the index at which its tail begins. Otherwise 0."""
-    max_rate, max_gap = limits.max_rate, limits.max_gap
-    ordinary = value[0] > 0
-    for i in range(len(time) - 1):
-        took = time[i + 1] - time[i]
-        ordinary &= is_ordinary(value[i + 1] - value[i], took, max_rate) & (took <= max_gap)
-    tail, changes = len(time) - 1, 0
-    while ordinary and tail > 0 and changes < _TAIL:
-        changes += value[tail] != value[tail - 1]
-        tail -= 1
-    return tail if ordinary else 0
+def _smooth_joint(
+    time: np.ndarray, value: np.ndarray, last: int, first: int, limits: Record, rulings: np.ndarray
+) -> tuple[int, int]:
+    """Between two thinned groups, the rows from the last change in one to the first in the next; or -1 and -1.
+
+    Where the step between the groups is as ordinary as those inside them, these rows can stand for a tail and a head.
+    """
+    took = time[first] - time[last]
+    ordinary = is_ordinary(value[first] - value[last], took, limits.max_rate) and took <= limits.max_gap
+    if not ordinary or find_ruling(rulings, limits, time[last], time[first]) >= 0:
+        return -1, -1
+    while value[last - 1] == value[last]:
+        last -= 1
+    while value[first] == value[last]:
+        first += 1
+    # After a longer standstill the changes before it tell whether the next is a catch-up.
+    return (last, first) if time[first] - time[last] < SHORTEST_FREEZE else (-1, -1)
 
 
 @compiled
@@ -98,13 +93,12 @@ def _gather(
     groups_of: np.ndarray,
     group_start: np.ndarray,
     group_end: np.ndarray,
+    group_resume: np.ndarray,
     carried: np.ndarray,
     carried_of: np.ndarray,
     states: np.ndarray,
     all_limits: np.ndarray,
     rulings: np.ndarray,
-    origin: int,
-    window: int,
     points: np.ndarray,
     points_of: np.ndarray,
     source_row: np.ndarray,
@@ -116,7 +110,7 @@ def _gather(
         for i in range(carried_of[m], carried_of[m + 1]):
             points[n] = carried[i]
             n += 1
-        first_new = n
+        first_new, joined_at = n, -1
         for g in range(groups_of[m], groups_of[m + 1]):
             row, end = group_start[g], group_end[g]
             while end > row and time[end - 1] >= limits.retired_at:
@@ -128,16 +122,21 @@ def _gather(
                 point = points[n]
                 point.time, point.value, point.level, point.counted = time[row], np.nan, np.nan, 0.0
                 point.marks, point.verdict, point.event = SETTLED, 0, 0
+                source_row[n] = row
                 n += 1
             previous_time, previous_value = points[n - 1].time, points[n - 1].value
             ruled = find_ruling(rulings, limits, previous_time, time[end - 1]) >= 0
-            tail = changes = 0
-            if end - row > _HEAD + _TAIL and (time[row] - origin) // window == (time[end - 1] - origin) // window:
-                tail = 0 if ruled else row + _ordinary_until(time[row:end], value[row:end], limits)
+            leave = resume = -1
+            if group_resume[g]:
+                resume = row + group_resume[g]
+                leave, joined_at = resume if joined_at < 0 else joined_at + 1, -1
+                if g + 1 < groups_of[m + 1] and group_resume[g + 1]:
+                    joint, joined_at = _smooth_joint(time, value, end - 1, group_start[g + 1], limits, rulings)
+                    resume = max(resume, joint)
             while row < end:
                 marks = 0
-                if changes > _HEAD and row < tail:
-                    row, marks = tail, AFTER_ORDINARY | OPENS_RUN
+                if row == leave:
+                    row, marks = resume, AFTER_ORDINARY | OPENS_RUN
                 elif time[row] - previous_time > limits.max_gap:
                     marks = AFTER_SILENCE
                 if 0 <= value[row] < np.inf:
@@ -145,7 +144,6 @@ def _gather(
                         ruled and find_ruling(rulings, limits, previous_time, time[row]) >= 0
                     ):
                         marks |= OPENS_RUN
-                        changes += 1
                     elif n > first_new and only_lengthens_run(points[n - 1].marks, marks):
                         n -= 1
                     previous_time, previous_value = time[row], value[row]

@@ -1,20 +1,22 @@
 """What the counter rules are given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.core.counters.records import offsets_of
 from heat_rollups.core.spans import MINUTE
+from heat_rollups.core.tables import shared_names
 
 
 @dataclass(frozen=True)
 class CounterReadings:
     """Readings in groups. A group is consecutive readings of one meter, times strictly ascending.
 
-    A meter's groups come in time order. Groups that stay within one hour are the fastest.
+    A meter's groups come in time order. Those that stay within one hour can be thinned the most.
     NaN, infinite and negative values are missing.
     """
 
@@ -23,6 +25,27 @@ class CounterReadings:
     starts: np.ndarray  # int64, group i is rows starts[i]:starts[i + 1]
     time: np.ndarray  # int64 nanoseconds
     value: np.ndarray  # float64
+    # For each group, how many of its readings come before a stretch of ordinary steps that `thin` has left out, or 0.
+    resumes: np.ndarray | None = None
+
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        keys, places = shared_names(piece.keys for piece in pieces)
+
+        def joined(parts: Iterable[np.ndarray], dtype: type) -> np.ndarray:
+            return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
+
+        return cls(
+            keys,
+            meter=joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),
+            starts=offsets_of(joined((np.diff(piece.starts) for piece in pieces), np.int64)),
+            time=joined((piece.time for piece in pieces), np.int64),
+            value=joined((piece.value for piece in pieces), np.float64),
+            resumes=joined((piece.group_resumes() for piece in pieces), np.int64),
+        )
+
+    def group_resumes(self) -> np.ndarray:
+        return np.zeros(len(self.meter), np.int64) if self.resumes is None else self.resumes
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
 from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states
+from heat_rollups.core.counters.thin import choose_rows
 from heat_rollups.core.threads import map_threaded
 
 _DEFAULT_RULES = CounterRules()
-_GROUP_READINGS = 1024  # a fault takes only its own group off the tight path
+_GROUP_READINGS = 1024  # a fault keeps only its own group from being thinned
 
 
 def counted_rises(
@@ -26,19 +27,20 @@ def counted_rises(
     """
     time, value, starts = read_only(time, np.int64), read_only(value, np.float64), np.asarray(starts, np.int64)
     edges = np.union1d(starts, np.arange(starts[0], starts[-1], _GROUP_READINGS))
-    groups = Groups(np.searchsorted(edges, starts), edges[:-1], edges[1:])
+    groups_of = np.searchsorted(edges, starts)
     carried, rulings = read_only(np.empty(0, POINT), POINT), np.empty(0, RULING)
     rises = np.full(len(time), np.nan)
 
     def count(series: slice) -> None:
-        size = series.stop - series.start
+        size, of = series.stop - series.start, groups_of[series.start : series.stop + 1]
         states, limits = fresh_states(size), common_limits(replace(rules, max_gap=NEVER), size)
-        carried_of = np.zeros(size + 1, np.int64)
-        points, points_of, source_row = gather_points(
-            time, value, groups.of_meters(series), carried, carried_of, states, limits, rulings, 0, NEVER
-        )
+        meter = np.repeat(np.arange(size), np.diff(of))
+        rows, kept, resumes = choose_rows(time, value, meter, edges[of[0] : of[-1] + 1], limits, rulings, 0, NEVER)
+        thinned = read_only(time[rows], np.int64), read_only(value[rows], np.float64)
+        groups, carried_of = Groups(of - of[0], kept[:-1], kept[1:], resumes), np.zeros(size + 1, np.int64)
+        points, points_of, source = gather_points(*thinned, groups, carried, carried_of, states, limits, rulings)
         judge_points(points, points_of, states, limits, rulings, 0)
-        _spread(points, points_of, source_row, value, rises)
+        _spread(points, points_of, rows[source], value, rises)
 
     map_threaded(count, batches(np.diff(starts) + 1))
     return rises

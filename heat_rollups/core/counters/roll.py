@@ -42,7 +42,7 @@ def roll_counter(
     def roll(meters: slice) -> tuple[pa.Table, pa.Table]:
         states, known_of = carried_states[meters].copy(), carried_of[meters.start : meters.stop + 1]
         points, points_of, _ = gather_points(
-            time, value, groups.of_meters(meters), carried, known_of, states, limits[meters], rulings, origin, HOUR
+            time, value, groups.of_meters(meters), carried, known_of, states, limits[meters], rulings
         )
         judge_points(points, points_of, states, limits[meters], rulings, origin)
 
@@ -62,7 +62,8 @@ def _groups_by_meter(readings: CounterReadings, meter_of_key: np.ndarray, meters
     meter = meter_of_key[readings.meter]
     order = np.argsort(meter, kind="stable")
     starts = np.asarray(readings.starts, np.int64)
-    return Groups(offsets_of(np.bincount(meter, minlength=meters)), starts[order], starts[order + 1])
+    groups_of = offsets_of(np.bincount(meter, minlength=meters))
+    return Groups(groups_of, starts[order], starts[order + 1], readings.group_resumes()[order])
 
 
 def _make_rows(

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter
+from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter, thin
 from heat_rollups.core.spans import HOUR, MINUTE
 
 START = 1_767_571_200 * 10**9 + 30 * MINUTE  # a half-hour zone's midnight
@@ -43,7 +43,7 @@ def calls(fleet, cuts, rules=DEFAULT_RULES, group_by=HOUR):
     carry, start = None, START
     for cut in cuts:
         end = START + int(cut) * HOUR
-        readings = readings_between(fleet, start, end, group_by)
+        readings = thin(readings_between(fleet, start, end, group_by), rules, START)
         rows, carry = roll_counter(readings, carry, rules, hour_origin=START, through=end)
         yield by_key_and_hour(rows), carry
         start = end

@@ -44,10 +44,10 @@ def test_rows_and_carry_do_not_depend_on_the_cuts(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_tight_path_never_changes_the_answer(seed):
+def test_thinning_never_changes_the_answer(seed):
     _, fleet, rules = random_fleet(seed)
     rows, carry = roll(fleet, rules=rules)
-    plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)  # a lone reading is never passed over
+    plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)  # a lone reading is never left out
     assert rows == plain_rows
     assert carry.equals(plain_carry)
 

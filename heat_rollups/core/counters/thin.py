@@ -1,0 +1,109 @@
+"""Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from heat_rollups.core.compiled import compiled, read_only
+from heat_rollups.core.counters.draws import CHANGES, is_ordinary
+from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.limits import find_ruling, limits_by_meter
+from heat_rollups.core.counters.records import NEVER, Record
+from heat_rollups.core.counters.verdicts import LOOKAHEAD
+from heat_rollups.core.spans import HOUR
+
+# Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
+# These many changes at its head and tail are still judged one by one.
+_HEAD = LOOKAHEAD + CHANGES
+_TAIL = LOOKAHEAD + CHANGES + 1
+
+
+def thin(readings: CounterReadings, rules: CounterRules, hour_origin: int) -> CounterReadings:
+    """Fewer readings, from which `roll_counter` gives the same rows and carry under these rules."""
+    if len(readings.time) <= 2 * len(readings.meter):
+        return readings
+    limits, rulings = limits_by_meter(rules, readings.keys, NEVER)
+    rows, starts, resumes = choose_rows(
+        readings.time, readings.value, readings.meter, readings.starts, limits, rulings, hour_origin % HOUR, HOUR
+    )
+    return replace(readings, starts=starts, resumes=resumes, time=readings.time[rows], value=readings.value[rows])
+
+
+def choose_rows(
+    time: np.ndarray,
+    value: np.ndarray,
+    meter: np.ndarray,
+    starts: np.ndarray,
+    limits: np.ndarray,
+    rulings: np.ndarray,
+    origin: int,
+    window: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows to keep, and the groups' `starts` and `resumes` among them.
+
+    The register stays known at each edge of origin + k * window.
+    """
+    rows, kept = np.empty(starts[-1] - starts[0], np.int64), np.zeros(len(starts), np.int64)
+    resumes = np.zeros(len(meter), np.int64)
+    given = map(read_only, (time, value, meter, starts), (np.int64, np.float64, np.int32, np.int64))
+    _choose(*given, limits, rulings, origin, window, rows, kept, resumes)
+    return rows[: kept[-1]], kept, resumes
+
+
+@compiled
+def _ordinary_until(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
+    """If every step of the group is ordinary, the index at which its tail begins. Otherwise 0."""
+    max_rate, max_gap = limits.max_rate, limits.max_gap
+    ordinary = value[0] > 0
+    for i in range(len(time) - 1):
+        took = time[i + 1] - time[i]
+        ordinary &= is_ordinary(value[i + 1] - value[i], took, max_rate) & (took <= max_gap)
+    tail, changes = len(time) - 1, 0
+    while ordinary and tail > 0 and changes < _TAIL:
+        changes += value[tail] != value[tail - 1]
+        tail -= 1
+    return tail if ordinary else 0
+
+
+@compiled
+def _choose(
+    all_times: np.ndarray,
+    all_values: np.ndarray,
+    meter: np.ndarray,
+    given_starts: np.ndarray,
+    all_limits: np.ndarray,
+    rulings: np.ndarray,
+    origin: int,
+    window: int,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    resumes: np.ndarray,
+) -> None:
+    n = 0
+    for g in range(len(meter)):
+        first, limits = given_starts[g], all_limits[meter[g]]
+        time, value = all_times[first : given_starts[g + 1]], all_values[first : given_starts[g + 1]]
+        last = len(time) - 1
+        plain = time[last] < limits.retired_at and find_ruling(rulings, limits, time[0], time[last]) < 0
+        tail = 0
+        if plain and last >= _HEAD + _TAIL and (time[0] - origin) // window == (time[last] - origin) // window:
+            tail = _ordinary_until(time, value, limits)
+        i = changes = run_length = 0
+        shown = np.nan
+        while i <= last:
+            if changes > _HEAD + 1 and i < tail:
+                i, resumes[g], shown = tail, n - starts[g], np.nan
+            if 0 <= value[i] < np.inf:
+                if value[i] != shown:
+                    shown, run_length = value[i], 0
+                    changes += 1
+                elif plain and run_length > 1 and time[i] - all_times[rows[n - 2]] <= limits.max_gap:
+                    n -= 1  # the middle one of three equal values
+                run_length += 1
+            elif plain and 0 < i < last:  # the first and the last still show when the meter was heard from
+                i += 1
+                continue
+            rows[n] = first + i
+            n += 1
+            i += 1
+        starts[g + 1] = n
