@@ -27,16 +27,15 @@ def run(
     from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.gate import expected
     from heat_rollups.pipeline.housekeeping import collect_garbage
+    from heat_rollups.pipeline.prepare import prepare
     from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.pull import find_start
     from heat_rollups.pipeline.raw import RawStep
 
     if keys and not replace:
         raise UserError("--key only limits what --replace drops; a backfill itself builds every meter")
     project = Project.open()
     asked, raws = day_span(project, first, last), project.graph.of_kind(RawStep)
-    for raw in raws:
-        find_start(raw)
+    prepare(project.graph.assets())
     known = [span for raw in raws if not (span := expected(raw, project.clock())).empty]
     if not known:
         raise UserError("there are no readings yet; take some in with `heat-rollups ingest FILE`")

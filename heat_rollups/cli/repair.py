@@ -8,7 +8,6 @@ def run() -> None:
     from heat_rollups.pipeline.housekeeping import collect_garbage, sweep_history
     from heat_rollups.pipeline.inbox import empty_inbox
     from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.pull import find_start
     from heat_rollups.pipeline.raw import RawStep
 
     project = Project.open()
@@ -16,11 +15,9 @@ def run() -> None:
     for each in taken:
         say(each)
     errors = {f"inbox/rejected/{name}": reason for name, reason in rejected.items()}
-    for raw in project.graph.of_kind(RawStep):
+    for raw in (raw for raw in project.graph.of_kind(RawStep) if raw.pulled):
         try:
-            find_start(raw)
-            if raw.pulled:
-                sweep_history(raw)
+            sweep_history(raw)
         except UserError as error:
             errors[raw.name] = str(error)
     with Bars() as bars:

@@ -15,9 +15,8 @@ def run(
 ) -> None:
     """Show what is built, missing, stale or failing. Exits with 1 when behind."""
     from heat_rollups.config.fields import parse_duration
-    from heat_rollups.pipeline.corrections import adopt_corrections
+    from heat_rollups.pipeline.prepare import prepare
     from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.push import cover_start
     from heat_rollups.pipeline.raw import RawStep
     from heat_rollups.pipeline.status import standing
 
@@ -26,10 +25,8 @@ def run(
     except ValueError as error:
         raise UserError(f"--max-age: {error}") from None
     project = Project.open()
-    adopt_corrections(project)
-    for raw in (raw for raw in project.graph.of_kind(RawStep) if not raw.pulled):
-        cover_start(raw)
     steps = project.graph.assets()
+    prepare([step for step in steps if step.inputs])  # without raw, so that it answers while a source is down
     width, behind = max(len(step.name) for step in steps), False
     for step, latest, findings in map(standing, steps):
         too_old = bool(

@@ -15,7 +15,6 @@ from heat_rollups.defs.storage import open_storage
 from heat_rollups.defs.upkeep import recognise
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
-from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import expected, ready
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
@@ -35,8 +34,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 
 def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str, str]:
-    """Re-read and recompute every partition of `span` that has ended. Returns what went wrong, by asset."""
-    adopt_corrections(project)
+    """Re-read and recompute a prepared project's partitions in `span` that have ended. Returns errors, by asset."""
     execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
     with open_instance(project) as instance:

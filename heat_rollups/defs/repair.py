@@ -9,14 +9,12 @@ from heat_rollups.core.spans import ALWAYS, HOUR, MINUTE, Span, intersect_spans,
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.runs import REPAIR_TAG, in_flight
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import due
-from heat_rollups.pipeline.pull import find_start, sweep
-from heat_rollups.pipeline.push import cover_start
+from heat_rollups.pipeline.prepare import prepare
+from heat_rollups.pipeline.pull import sweep
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
-from heat_rollups.pipeline.steps.windows import WindowsStep
 
 _RECENT = 3 * HOUR  # fingerprinted at every tick; the daily sweep goes further back
 _SCHEDULE_GOES_FIRST = MINUTE
@@ -46,7 +44,9 @@ def make_repair_sensor(step: Step, keys: Partitions, job: Any, *, scheduled: boo
     )
     def repair(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
-            _look_for_changes(step)
+            prepare([step])
+            if isinstance(step, RawStep):
+                sweep(step, Span(project.clock() - _RECENT, project.clock()))
             trouble = ""
         except UserError as error:
             # What is known to be due is requested all the same: its run then fails where people and alerts see it.
@@ -79,14 +79,3 @@ def to_request(step: Step, flying: dict[Step, list[Span]], *, scheduled: bool) -
     horizon = step.horizon(project.clock() - (_SCHEDULE_GOES_FIRST if scheduled else 0))
     ended = Span(ALWAYS.start, project.calendar.floor(step.grain, horizon))
     return subtract_spans(intersect_spans(due(step), [ended]), busy)
-
-
-def _look_for_changes(step: Step) -> None:
-    if isinstance(step, RawStep):
-        find_start(step)
-        sweep(step, Span(step.project.clock() - _RECENT, step.project.clock()))
-    elif isinstance(step, HourlyStep | WindowsStep):
-        raw = step.project.graph.only(RawStep, step.measurement)
-        if not raw.pulled:
-            cover_start(raw)
-        adopt_corrections(step.project)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from heat_rollups.core.spans import ALWAYS, Span, intersect_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import Advance, build
-from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import NotReady, due
+from heat_rollups.pipeline.prepare import try_to_prepare
 from heat_rollups.pipeline.step import Step
 
 Watch = Callable[[Step, Sequence[Span]], Advance]
@@ -20,12 +20,7 @@ def catch_up(
     steps: Sequence[Step], *, patient: bool = False, within: Span = ALWAYS, watch: Watch = unwatched
 ) -> dict[str, UserError]:
     """Build what each step is due to, in order. One that fails stops only its dependants; returns the errors."""
-    errors: dict[str, UserError] = {}
-    if derived := [step for step in steps if step.inputs]:
-        try:
-            adopt_corrections(derived[0].project)
-        except UserError as error:  # building goes on, under the corrections adopted before
-            errors["corrections"] = error
+    errors = try_to_prepare(steps)  # after a bad line, building goes on under the corrections adopted before
     for step in steps:
         spans = intersect_spans(due(step, patient=patient), [within])
         advance = watch(step, spans) if spans else unwatched(step, spans)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from heat_rollups.core.spans import ALWAYS, DAY, Span
 from heat_rollups.core.tables import row_edges
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.corrections import adopt_corrections
 from heat_rollups.pipeline.gate import expected
 from heat_rollups.pipeline.invoices import closed_note, invoiced_name, month_name
+from heat_rollups.pipeline.prepare import prepare
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.statement import other_columns, statement, unsettled_days
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -29,7 +29,7 @@ def parse_month(project: Project, text: str) -> Span:
 def close_month(daily: DailyStep, month: Span) -> pa.Table:
     """Returns the month's statement."""
     project, name = daily.project, invoiced_name(daily)
-    adopt_corrections(project)
+    prepare([daily])
 
     def work(edit: Edit) -> None:
         _check_closable(edit, daily, month)

@@ -14,7 +14,7 @@ from heat_rollups.core.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import failures
 from heat_rollups.pipeline.land import Landed, land
-from heat_rollups.pipeline.push import cover_start, earliest_allowed, move_start, pull_number, stamp_through
+from heat_rollups.pipeline.push import earliest_allowed, move_start, pull_number, stamp_through
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
@@ -74,10 +74,7 @@ def read_source(raw: RawStep, span: Span) -> Iterator[Answer]:
 
 
 def find_start(raw: RawStep) -> None:
-    """In a project with no configured start, let the source's earliest reading set it, once. Files' hours follow it."""
-    if not raw.pulled:
-        cover_start(raw)
-        return
+    """In a project with no configured start, let the source's earliest reading set it, once."""
     store, note = raw.project.store, f"earliest/{raw.name}"
     if not raw.project.config.start and store.note(note) is None:
         earliest = raw.source.earliest()

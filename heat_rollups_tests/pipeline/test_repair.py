@@ -12,7 +12,6 @@ from heat_rollups.pipeline.gate import due, outdated
 from heat_rollups.pipeline.housekeeping import sweep_history
 from heat_rollups.pipeline.imports import take_back
 from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.pull import find_start
 from heat_rollups.pipeline.push import Delivery, push
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.replace import count_deleted, drop_deleted
@@ -161,7 +160,6 @@ def test_an_old_file_can_be_made_to_count_again_and_that_can_be_undone(tmp_path)
 def test_a_start_moved_earlier_adds_complete_empty_days(tmp_path):
     deliver(make_project(tmp_path), steady(range(24)))
     project = make_project(tmp_path, start="2026-01-01")
-    find_start(project.graph.only(RawStep))
     build_all(project)
     assert [standing(step).findings for step in project.graph.assets()] == [[], [], []]
     assert len(project.store.partitions("substation_daily")) == 5
