@@ -19,6 +19,7 @@ Kind = TypeVar("Kind", bound=Step)
 
 class Graph:
     def __init__(self, project: Project) -> None:
+        self._project = project
         measurements = project.config.measurements
         self.devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
@@ -51,6 +52,13 @@ class Graph:
             raise UserError("no measurement in this project has `counters` or `gauges`, so it has no hours and days")
         problem = f"there is no such measurement as `{measurement}`" if measurement else "several measurements fit"
         raise UserError(f"{problem}; choose with --measurement among {choices}")
+
+    def is_derived(self, name: str) -> bool:
+        """Whether what is stored under this name is built from inputs, as raw, logs and invoices are not."""
+        if name in self.steps:
+            return bool(self.steps[name].inputs)
+        # A step that is out of the graph just now is still on record with its inputs; see `Step.join_inputs`.
+        return any(name in dependants for dependants in self._project.store.notes("dependants/").values())
 
     def _add(self, step: Kind, target: InfluxTarget | None = None) -> Kind:
         if step.name in self.steps:

@@ -56,7 +56,7 @@ def check_files(project: Project, span: Span) -> Iterator[str]:
             held = f", of {project.show_span(Span(users[0].start, users[-1].end))}" if users else ""
             return f"{error}{held}"
         if any(user.stale == Stale.CORRUPT for user in users):
-            store.change(lambda edit: _clear_corrupt(edit, users))
+            store.change(lambda edit: _clear_corrupt(edit, project, users))
         return None
 
     for step in store.step_names():
@@ -67,10 +67,11 @@ def check_files(project: Project, span: Span) -> Iterator[str]:
         yield from filter(None, map_threaded(check, users.items()))
 
 
-def _clear_corrupt(edit: Edit, restored: list[Partition]) -> None:
-    now = edit.partitions(restored[0].step, Span(restored[0].start, restored[-1].end))
-    # Its inputs may have changed while it was marked, which only a raw hour need not care about.
-    stale = None if restored[0].step.endswith("_raw") else Stale.INPUT
+def _clear_corrupt(edit: Edit, project: Project, restored: list[Partition]) -> None:
+    name = restored[0].step
+    now = edit.partitions(name, Span(restored[0].start, restored[-1].end))
+    # Its inputs, if it has any, may have changed while it was marked.
+    stale = Stale.INPUT if project.graph.is_derived(name) else None
     edit.put(part._replace(stale=stale) for part in now if part.file == restored[0].file)
 
 
