@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from heat_rollups.core.spans import HOUR, SECOND, Span, subtract_spans
+from heat_rollups.core.spans import HOUR, SECOND, Span, intersect_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.step import Step
 from heat_rollups.store.edit import Edit
@@ -32,6 +32,10 @@ class Failure(NamedTuple):
 
 def failing(step: Step, view: View | None = None) -> list[Failure]:
     return [Failure(*entry) for entry in (view or step.project.store).note(f"failures/{step.name}", [])]
+
+
+def failing_spans(view: View, step: Step, span: Span) -> list[Span]:
+    return intersect_spans((each.span for each in failing(step, view)), [span])
 
 
 @contextmanager

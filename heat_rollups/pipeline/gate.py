@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from heat_rollups.core.spans import ALWAYS, HOUR, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.failures import failing
+from heat_rollups.pipeline.failures import failing, failing_spans
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
 from heat_rollups.store.manifest import IS_OPEN, IS_STALE, partitions
@@ -72,10 +72,10 @@ def ready(view: View, step: Step, spans: Sequence[Span], *, foresee: bool = Fals
 
 
 def pending(view: View, step: Step, span: Span) -> list[Span]:
-    """The partitions in `span` that are missing or stale, or whose settings the step adopts."""
+    """The partitions in `span` that are missing, stale or failing, or whose settings the step adopts."""
     missing = subtract_spans([span], view.spans(step.name, span))
     adopted = view.spans(step.name, span, partitions.c.settings.in_(hashes)) if (hashes := step.adopted()) else []
-    return join_spans(missing + view.spans(step.name, span, IS_STALE) + adopted)
+    return join_spans(missing + view.spans(step.name, span, IS_STALE) + failing_spans(view, step, span) + adopted)
 
 
 def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
@@ -87,10 +87,12 @@ def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
 
 
 def frozen(view: View, step: Step, span: Span) -> list[Span]:
-    """The stale partitions whose settings the step cannot repeat, so that even a repair waits for a backfill."""
+    """The stale or failing partitions whose settings the step cannot repeat, so that they wait for a backfill."""
     if isinstance(step, RawStep):
         return []
-    older = view.partitions(step.name, span, IS_STALE, partitions.c.settings != step.settings_hash)
+    is_older = partitions.c.settings != step.settings_hash
+    older = view.partitions(step.name, span, IS_STALE, is_older)
+    older += [part for each in failing_spans(view, step, span) for part in view.partitions(step.name, each, is_older)]
     lost = {digest for digest in {part.settings for part in older} if not step.can_repeat(step.settings_for(digest))}
     return join_spans(partition.span for partition in older if partition.settings in lost)
 

@@ -11,9 +11,10 @@ from zoneinfo import ZoneInfo
 from heat_rollups.config.cluster import WorkersConfig, require_extra
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.config.project import CONFIG_FILE, Config, load_config
-from heat_rollups.core.spans import HOUR, Span
+from heat_rollups.core.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.windows import Calendar
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.devices import DEVICES_FILE
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.store import Store
 from heat_rollups.store.view import View
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 ZONE_NOTE = "timezone"
 START_NOTE = "start"
 _UNITS_NOTE = "units"
-_DEFINING = (CONFIG_FILE, "devices.csv", "*.py", "metrics/**/*.py")
+_DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
 
 
 @dataclass
@@ -104,6 +105,11 @@ class Project:
         end = self.calendar.ceil("day", self.clock() + 1)
         start = self.start()
         return Span(end if start is None else min(start, end), end)
+
+    def published_span(self) -> Span:
+        """The time that publishing may touch."""
+        first_day = self.config.influxdb.publish_from if self.config.influxdb else None
+        return Span(self.calendar.midnight(first_day), ALWAYS.end) if first_day else ALWAYS
 
     def show(self, instant: int) -> str:
         return f"{self.calendar.local(instant):%Y-%m-%d %H:%M}"

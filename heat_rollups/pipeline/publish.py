@@ -18,7 +18,7 @@ from heat_rollups.config.fields import Model
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.sink import Fields, InfluxSink, Point, Points
-from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, subtract_spans
+from heat_rollups.core.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.core.tables import KEY_TYPE, concat, values
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import failures
@@ -55,8 +55,7 @@ class PublishStep(Step):
         )
         self.grain = source.grain
         self.target = target
-        first_day = connection.publish_from
-        self.scope = Span(project.calendar.midnight(first_day), ALWAYS.end) if first_day else ALWAYS
+        self.scope = project.published_span()
         self._claim_note = f"claimed/{self.name}/{xxh3_64_hexdigest(target.model_dump_json().encode())}"
         self._intent_notes = f"publishing/{self.name}/"
         # Outlasts the note, which a rival's commit may remove while this batch goes round again.
@@ -91,7 +90,7 @@ class PublishStep(Step):
 
     def unfit_inputs(self, view: View, span: Span) -> list[tuple[Span, str]]:
         """`compute` checks each batch and records the days that fail, so only those are checked again here."""
-        failed = intersect_spans((each.span for each in failures.failing(self, view)), [span])
+        failed = failures.failing_spans(view, self, span)
         return [unfit for days in failed for unfit in unfit_days(self.inputs[0], days)]
 
     def claimed(self) -> Span:

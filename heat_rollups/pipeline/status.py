@@ -50,7 +50,8 @@ def standing(step: Step) -> Standing:
     if blocked := subtract_spans(missing, buildable):
         reasons = describe([wait for each in blocked[:3] for wait in waits(store, step, each, foresee=True)][:3])
         findings.append(Finding("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
-    if older := join_spans(outdated(store, step) + held):
+    within_reach = project.published_span() if step.publishes else ALWAYS  # elsewhere a backfill changes nothing
+    if older := join_spans(outdated(store, step, within_reach) + held):
         first, last = project.show(older[0].start)[:10], project.show(older[-1].end - 1)[:10]
         mend = f"built under other settings; `heat-rollups backfill --from {first} --to {last}` applies today's"
         findings.append(Finding("outdated", older, mend, behind=bool(held)))

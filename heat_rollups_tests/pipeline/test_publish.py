@@ -13,6 +13,7 @@ from heat_rollups.pipeline.gate import due
 from heat_rollups.pipeline.ingest import IngestOptions, undo
 from heat_rollups.pipeline.publish import PublishStep
 from heat_rollups.pipeline.push import Delivery, push
+from heat_rollups.pipeline.status import standing
 from heat_rollups_tests.influx_projects import START, Site
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
 from heat_rollups_tests.projects import HEAT, build_all, deliver, make_project, readings
@@ -176,6 +177,15 @@ def test_not_even_a_repair_touches_what_is_before_publish_from(site):
     for step in project.graph.of_kind(PublishStep):
         build(step, TWO_DAYS, force=True)
     assert_level(site, project)
+
+
+def test_after_a_cut_over_only_the_trials_days_that_are_to_be_published_are_outdated(site):
+    deliver(site.project(pull=False, suffix="_trial"), meter())
+    second_day = Span(START + DAY, START + 2 * DAY)
+    for step in site.project(pull=False, publish_from="2026-01-06").graph.of_kind(PublishStep):
+        assert [(each.state, each.spans) for each in standing(step).findings] == [("outdated", [second_day])]
+        build(step, second_day, force=True)
+        assert standing(step).findings == []
 
 
 def test_where_nothing_can_be_deleted_stale_values_are_zeroed_and_named(site, monkeypatch):
