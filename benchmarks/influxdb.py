@@ -1,9 +1,9 @@
-"""Reading from InfluxDB against what the server can deliver, and rebuilding against rolling up inside it.
+"""A first backfill from InfluxDB, and a rebuild after a settings change, beside the same rollup inside the server.
 
-    python -m benchmarks.influxdb [--meters 640] [--days 7] [--repeats 3]
+    python -m benchmarks.influxdb [--meters 640] [--days 7] [--repeats 2]
 
-Starts a server of its own on loopback: the `influxd` on the PATH, or the one that TEST_INFLUXD names.
-Exits non-zero if the two rollups disagree on any meter's day.
+Starts a server of its own on loopback: the `influxd` on the PATH, or the one that TEST_INFLUXD names. 2.x rolls up
+with Flux, and 1.x with InfluxQL. Exits non-zero if the two rollups disagree on any meter's day.
 """
 
 import argparse
@@ -13,15 +13,15 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import psutil
 
+from benchmarks.influxdb_rollup import QUERIES_AT_ONCE, with_flux, with_influxql
 from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.connectors.influxdb.syntax import during
 from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
 from heat_rollups.pipeline.build import build
 from heat_rollups.pipeline.export import export
@@ -31,22 +31,66 @@ from heat_rollups_tests.projects import HEAT, at, make_project
 
 START = at("2026-01-05")
 EVERY = 10 * SECOND
-READERS = 2  # as many as a backfill has
+# The setting that is changed. It leaves out a third of the temperatures, so mending it restates every day.
+MISTAKEN = HEAT.replace("valid = [1, 200]", "valid = [1, 76]")
+
+JOBS = {
+    "inside": "the rollup inside InfluxDB",
+    "rebuild": "hours and days from landed raw, after a settings change",
+    "re-read": "the same, reading raw again as `backfill` does",
+    "first backfill": "a first backfill of raw, hours and days",
+    "drain": "only draining the same responses",
+    "drain readings": "draining them without the fingerprints",
+}
+RATIOS = (
+    ("inside", "rebuild", " (goal: 10 or more)"),
+    ("inside", "re-read", ""),
+    ("inside", "first backfill", ""),
+    ("first backfill", "drain", " (goal: at most 1.25)"),
+    ("first backfill", "drain readings", ""),
+)
 
 
-def fill(influx: Influx, bucket: str, meters: int, span: Span) -> None:
+class Seconds(NamedTuple):
+    """On a busy machine, CPU time is steadier than the clock."""
+
+    clock: float
+    our_cpu: float
+    its_cpu: float
+
+
+def seconds_so_far() -> np.ndarray:
+    server = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return np.array([time.perf_counter(), time.process_time(), server])
+
+
+def spent(work: Callable[..., object], *arguments: object) -> Seconds:
+    before = seconds_so_far()
+    work(*arguments)
+    return Seconds(*(seconds_so_far() - before))
+
+
+def fill(influx: Influx, bucket: str, meters: int, span: Span) -> np.ndarray:
+    """Clean readings. Returns, for each day and meter, the energy from each hour's last reading to the next hour."""
     chance = np.random.default_rng(0)
     registers = chance.uniform(1e5, 4e6, (meters, 1))
+    between_hours = np.zeros(((span.end - span.start) // DAY, meters))
     for hour in range(span.start, span.end, HOUR):
         times = range(hour, hour + HOUR, EVERY)
-        registers = registers[:, -1:] + chance.uniform(0.2, 0.6, (meters, len(times))).cumsum(axis=1)
+        last = registers[:, -1:]
+        registers = (last + chance.uniform(0.2, 0.6, (meters, len(times))).cumsum(axis=1)).round(3)
+        if hour > span.start:
+            between_hours[(hour - HOUR - span.start) // DAY] += registers[:, 0] - last[:, 0]
         temperatures = chance.normal(75, 2, registers.shape)
         lines = [
-            f"substation,substation_id=sub-{meter:04} energy_kwh={energy:.3f},supply_temp_c={temperature:.2f} {instant}"
+            f"substation,substation_id=sub-{meter:06} energy_kwh={energy:.3f},supply_temp_c={temperature:.2f} {instant}"
             for meter in range(meters)
             for energy, temperature, instant in zip(registers[meter], temperatures[meter], times, strict=True)
         ]
         influx.client.write(bucket, lines)
+    while spent(time.sleep, 2).its_cpu > 0.2:
+        pass  # the server is still compacting
+    return between_hours
 
 
 def record_queries(client: InfluxClient) -> list[tuple[str | None, str]]:
@@ -62,7 +106,7 @@ def record_queries(client: InfluxClient) -> list[tuple[str | None, str]]:
 
 
 def drain(client: InfluxClient, queries: list[tuple[str | None, str]]) -> None:
-    with ThreadPoolExecutor(READERS) as pool:
+    with ThreadPoolExecutor(QUERIES_AT_ONCE) as pool:
         list(pool.map(lambda query: client.query_with(*query, len), queries))
 
 
@@ -71,95 +115,61 @@ def build_tiers(project: Project, span: Span, *tiers: str) -> None:
         build(project.graph.steps[f"substation_{tier}"], span, force=True)
 
 
-def roll_up_inside(client: InfluxClient, bucket: str, span: Span) -> dict[tuple[str, int], tuple[float, int]]:
-    """Hours, then days from hours, with no counter rules: less work than ours. Returns each day's mean and count."""
-    hourly = (
-        "spread(energy_kwh) AS energy, mean(supply_temp_c) AS mean, min(supply_temp_c) AS min, "
-        "max(supply_temp_c) AS max, count(supply_temp_c) AS n"
-    )
-
-    def hours_of(start: int) -> list[Any]:
-        where = during(Span(start, min(start + 6 * HOUR, span.end)))
-        return client.query(bucket, f"SELECT {hourly} FROM substation WHERE {where} GROUP BY time(1h), substation_id")
-
-    with ThreadPoolExecutor(READERS) as pool:
-        answers = list(pool.map(hours_of, range(span.start, span.end, 6 * HOUR)))
-    totals: dict[tuple[str, int], tuple[float, int]] = {}
-    for series in (series for answer in answers for series in answer):
-        for instant, _, mean, _, _, count in series.rows:
-            place = (series.tags["substation_id"], instant - instant % DAY)
-            total, samples = totals.get(place, (0, 0))
-            totals[place] = (total + mean * count, samples + count)
-    return {place: (total / samples, samples) for place, (total, samples) in totals.items()}
+def check_agreement(project: Project, points: list[dict[str, Any]], between_hours: np.ndarray) -> None:
+    ours = export(project, "daily").to_pandas()
+    theirs = pd.DataFrame(points).sort_values(["time", "substation_id"])
+    theirs["energy_sum"] += between_hours.ravel()
+    for column in ("energy_sum", "temp_mean", "sample_count"):
+        np.testing.assert_allclose(ours[column], theirs[column], rtol=1e-9, err_msg=column)
 
 
-def require_agreement(project: Project, theirs: dict[tuple[str, int], tuple[float, int]]) -> None:
-    days = export(project, "daily")
-    for row in days.set_column(0, "time", days["time"].cast("int64")).to_pylist():
-        mean, samples = theirs[row["substation_id"], row["time"]]
-        if abs(mean - row["temp_mean"]) > 1e-9 or samples != row["sample_count"]:
-            sys.exit(f"the rollups disagree on {row}")
+def measure(influx: Influx, folder: Path, meters: int, span: Span, repeats: int) -> dict[str, Seconds]:
+    """Each job's best run."""
+    raw, rolled = influx.bucket(), influx.bucket("rolled")
+    between_hours = fill(influx, raw, meters, span)
+    source = f'source = {{ type = "influxdb", bucket = "{raw}" }}\n{influx.settings()}'
+    roll_up_inside = with_flux if influx.client.major == 2 else with_influxql
 
+    def run_jobs(root: Path) -> dict[str, Seconds]:
+        before = make_project(root, MISTAKEN + source)
+        asked = record_queries(before.graph.steps["substation_raw"].source.client)
+        seconds = {
+            "first backfill": spent(build_tiers, before, span, "raw", "hourly", "daily"),
+            "drain": spent(drain, influx.client, asked),
+            "drain readings": spent(drain, influx.client, [query for query in asked if "count(" not in query[1]]),
+            "inside": spent(roll_up_inside, influx, raw, rolled, span),
+        }
+        after = make_project(root, HEAT + source)
+        seconds["rebuild"] = spent(build_tiers, after, span, "hourly", "daily")
+        check_agreement(after, influx.points(rolled, "daily"), between_hours)
+        before = make_project(root, MISTAKEN + source)
+        return seconds | {"re-read": spent(build_tiers, before, span, "raw", "hourly", "daily")}
 
-def cpu_seconds() -> np.ndarray:
-    """Of this process, and of the server. On a busy machine they are steadier than the clock."""
-    return np.array([time.process_time(), sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())])
-
-
-def measure(influx: Influx, folder: Path, meters: int, span: Span, repeats: int) -> dict[str, list[tuple[float, ...]]]:
-    bucket = influx.bucket()
-    fill(influx, bucket, meters, span)
-    config = f'{HEAT}source = {{ type = "influxdb", bucket = "{bucket}" }}\n{influx.settings()}'
-    # Imports, compilation and the server's cold caches belong to neither side.
-    build_tiers(make_project(folder / "warm", config), span, "raw", "hourly", "daily")
-    seconds: dict[str, list[tuple[float, ...]]] = {}
-
-    def timed(name: str, work: Callable[[], Any]) -> Any:
-        start, cpu = time.perf_counter(), cpu_seconds()
-        result = work()
-        seconds.setdefault(name, []).append((time.perf_counter() - start, *(cpu_seconds() - cpu)))
-        return result
-
-    for repeat in range(repeats):
-        project = make_project(folder / str(repeat), config)
-        asked = record_queries(project.graph.steps["substation_raw"].source.client)
-        timed("backfill", partial(build_tiers, project, span, "raw", "hourly", "daily"))
-        timed("drain", partial(drain, influx.client, asked))
-        timed("drain readings", partial(drain, influx.client, [query for query in asked if "count(" not in query[1]]))
-        timed("rebuild", partial(build_tiers, project, span, "hourly", "daily"))
-        require_agreement(project, timed("inside", partial(roll_up_inside, influx.client, bucket, span)))
-    return seconds
+    # Imports and the loading of the compiled loops belong to neither side.
+    build_tiers(make_project(folder / "warm", HEAT + source), Span(START, START + DAY), "raw", "hourly", "daily")
+    runs = [run_jobs(folder / str(repeat)) for repeat in range(repeats)]
+    return {job: min(run[job] for run in runs) for job in JOBS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--meters", type=int, default=640)
     parser.add_argument("--days", type=int, default=7)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     binary = find_influxd() or sys.exit("influxd is not installed")
     with tempfile.TemporaryDirectory() as folder, run_influxd(binary, Path(folder)) as server:
         os.environ.update({"INFLUXDB_TOKEN": ""} | server.environment)
         influx = Influx(server)
-        span = Span(START, START + options.days * DAY)
-        runs = measure(influx, Path(folder), options.meters, span, options.repeats)
-        print(f"InfluxDB {influx.client.version}, {options.meters * options.days * DAY // EVERY:,} readings")
-    best = {name: min(seconds) for name, seconds in runs.items()}
-    print(f"{'seconds':<44}{'clock':>8}{'our CPU':>10}{'its CPU':>10}")
-    for name, label in (
-        ("backfill", "first backfill of raw, hours and days"),
-        ("drain", "draining the same responses"),
-        ("drain readings", "draining them without the fingerprints"),
-        ("rebuild", "rebuilding hours and days from landed raw"),
-        ("inside", "the rollup as queries inside InfluxDB"),
-    ):
-        print(f"{label:<44}{best[name][0]:8.2f}{best[name][1]:10.2f}{best[name][2]:10.2f}")
-    for over, under, goal in (
-        ("backfill", "drain", " (goal: at most 1.25)"),
-        ("backfill", "drain readings", ""),
-        ("inside", "rebuild", " (goal: 10 or more)"),
-    ):
-        by_clock, by_cpu = best[over][0] / best[under][0], sum(best[over][1:]) / sum(best[under][1:])
+        best = measure(influx, Path(folder), options.meters, Span(START, START + options.days * DAY), options.repeats)
+        readings = options.meters * options.days * DAY // EVERY
+        language = "Flux" if influx.client.major == 2 else "InfluxQL"
+        print(f"InfluxDB {influx.client.version} with {language}, {readings:,} readings. The answers agree.")
+    print(f"{'seconds':<58}{'clock':>8}{'our CPU':>10}{'its CPU':>10}")
+    for job, label in JOBS.items():
+        print(f"{label:<58}{best[job].clock:8.2f}{best[job].our_cpu:10.2f}{best[job].its_cpu:10.2f}")
+    for over, under, goal in RATIOS:
+        by_clock, by_cpu = best[over].clock / best[under].clock, sum(best[over][1:]) / sum(best[under][1:])
         print(f"{over} / {under}: {by_clock:.2f} by the clock, {by_cpu:.2f} by CPU{goal}")
 
 
