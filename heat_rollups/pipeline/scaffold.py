@@ -53,7 +53,7 @@ def write_project(
     if (folder / CONFIG_FILE).exists():
         raise UserError(f"{folder} is a project already; edit its {CONFIG_FILE}, or choose another folder")
     places = _INFLUXDB_PLACES if influxdb else _SIMULATED_PLACES if simulated else dict.fromkeys(_SIMULATED_PLACES, "")
-    config = Template(_template(f"{template}.toml")).substitute(
+    config = Template(read_template(f"{template}.toml")).substitute(
         places,
         timezone=json.dumps(timezone),
         start=f"start = {start}" if start else "# start = 2026-01-01",
@@ -63,9 +63,9 @@ def write_project(
     (folder / "inbox").mkdir(parents=True, exist_ok=True)
     for name in _DAGSTER_FILES:
         if not (folder / name).exists():
-            (folder / name).write_text(_template(name), encoding="utf-8")
+            (folder / name).write_text(read_template(name), encoding="utf-8")
     (folder / CONFIG_FILE).write_text(config.rstrip() + "\n", encoding="utf-8")
 
 
-def _template(name: str) -> str:
+def read_template(name: str) -> str:
     return (files("heat_rollups") / "templates" / name).read_text(encoding="utf-8")

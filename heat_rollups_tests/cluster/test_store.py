@@ -12,10 +12,11 @@ import pytest
 
 from heat_rollups.core.spans import DAY
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.backup import back_up
 from heat_rollups.pipeline.housekeeping import collect_garbage
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.verify import verify
-from heat_rollups_tests.cluster.clusters import store_table
+from heat_rollups_tests.cluster.clusters import make_cluster, store_table
 from heat_rollups_tests.cluster.servers import SECRET
 from heat_rollups_tests.fleets import between, fleet, records, tiers
 from heat_rollups_tests.pipeline.test_order_free import (
@@ -114,6 +115,15 @@ def test_a_store_moves_to_postgresql_and_s3_is_kept_there_and_comes_back(tmp_pat
     assert "corrupt or missing" in verify(project, project.lifetime())[0]
     command(folder, "repair")
     assert records(project, "daily") == days
+
+
+def test_a_clusters_backup_runs_on_one_machine_as_it_is(tmp_path, database, monkeypatch):
+    project = make_cluster(tmp_path / "cluster")
+    deliver(project, TABLE)
+    back_up(project, tmp_path / "copy")
+    monkeypatch.delenv("HEAT_DATABASE")
+    command(tmp_path / "copy", "backfill", "--from", "2026-01-05", "--to", "2026-01-05")
+    assert tiers(Project.open(tmp_path / "copy")) == tiers(project)
 
 
 def test_files_and_a_manifest_that_do_not_belong_together_are_refused(tmp_path, monkeypatch, postgres, database):
