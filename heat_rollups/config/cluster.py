@@ -8,21 +8,13 @@ from urllib.parse import urlsplit
 
 from pydantic import field_validator, model_validator
 
-from heat_rollups.config.fields import Duration, Model, duration, parse_duration
+from heat_rollups.config.fields import Duration, Model, Variable, duration, parse_duration
 from heat_rollups.errors import UserError
-
-
-def _check_variable(name: str | None) -> str | None:
-    if name is not None and not name.isidentifier():
-        raise ValueError("this is the name of an environment variable; put the URL in that variable, not here")
-    return name
 
 
 class StoreConfig(Model):
     files: str = "data"
-    manifest_env: str | None = None
-
-    _is_variable = field_validator("manifest_env")(_check_variable)
+    manifest_env: Variable | None = None
 
     @field_validator("files")
     @classmethod
@@ -39,10 +31,8 @@ class StoreConfig(Model):
 
 
 class WorkersConfig(Model):
-    broker_env: str
+    broker_env: Variable
     lost_after: Duration = duration("1m")
-
-    _is_variable = field_validator("broker_env")(_check_variable)
 
     @model_validator(mode="after")
     def _check_patience(self) -> Self:

@@ -49,8 +49,15 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError('give the name of an environment variable, as in "MY_SECRET", and put the secret in that')
+    return name
+
+
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
 Name = Annotated[str, AfterValidator(_check_name)]
+Variable = Annotated[str, AfterValidator(_check_variable)]
 
 
 def duration(text: str) -> Any:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
-from heat_rollups.config.fields import Duration, Model, duration
+from heat_rollups.config.fields import Duration, Model, Variable, duration
 
 
 def _check_name(name: str) -> str:
@@ -16,14 +16,7 @@ def _check_name(name: str) -> str:
     return name
 
 
-def _check_variable(name: str) -> str:
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError("give the name of an environment variable, such as INFLUXDB_TOKEN, not the secret itself")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_check_name)]
-Variable = Annotated[str, AfterValidator(_check_variable)]
+InfluxName = Annotated[str, AfterValidator(_check_name)]
 
 
 class InfluxConnection(Model):
@@ -59,12 +52,12 @@ class InfluxSourceConfig(Model):
     """Where a measurement's readings are pulled from. `measurement` defaults to the measurement's own name."""
 
     type: Literal["influxdb"]
-    bucket: Name
-    measurement: Name | None = None
+    bucket: InfluxName
+    measurement: InfluxName | None = None
 
 
 class InfluxTarget(Model):
     """Where one tier or metric is published."""
 
-    bucket: Name
-    measurement: Name
+    bucket: InfluxName
+    measurement: InfluxName

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from heat_rollups.config.alerts import Alerts
+from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.config.cluster import StoreConfig, WorkersConfig
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
@@ -30,7 +30,7 @@ class Config(Model):
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
     workers: WorkersConfig | None = None
-    alerts: Alerts = Alerts()
+    alerts: AlertsConfig = AlertsConfig()
     lateness: LatenessConfig = LatenessConfig()
 
     @field_validator("timezone")

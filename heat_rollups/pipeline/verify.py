@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.config.alerts import Alerts
+from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.core.hashing import RowHasher
 from heat_rollups.core.spans import Span
 from heat_rollups.core.tables import align, spread, values
@@ -78,7 +78,7 @@ def _clear_corrupt(edit: Edit, project: Project, restored: list[Partition]) -> N
 def check_tiers(project: Project, span: Span, watch: Watch = unwatched) -> Iterator[str]:
     """Rebuild the span from raw in a scratch copy of the manifest, and compare. Nothing stored is trusted inside it."""
     with TemporaryDirectory() as folder:
-        scratch = Project(project.root, project.config.model_copy(update={"alerts": Alerts()}), project.clock)
+        scratch = Project(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
         scratch.store = project.store.branch(Path(folder))
         steps = [step for step in scratch.graph.steps.values() if not (isinstance(step, RawStep) or step.publishes)]
         before = {step: scratch.store.partitions(step.name, span) for step in steps}
