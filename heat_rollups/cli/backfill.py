@@ -54,9 +54,7 @@ def run(
     say(f"Built {project.show_span(span)} in every tier.")
     for step in project.graph.assets():
         if step.needs_history and not project.store.spans(step.name, span) and span.start > whole.start:
-            say(
-                f"{step.name} counts from {project.show(whole.start)[:10]}, so it waits until those days are built too."
-            )
+            say(f"{step.name} counts from {project.show_day(whole.start)}, so it waits until those days are built too.")
 
 
 def _replace(project: "Project", span: Span, keys: list[str], yes: bool) -> None:

@@ -3,6 +3,8 @@ from typing import Annotated
 import typer
 
 from heat_rollups.cli.options import MeasurementOption
+from heat_rollups.cli.progress import say
+from heat_rollups.core.words import counted
 
 _METERS_NAMED = 20
 
@@ -13,7 +15,6 @@ def run(
     """Freeze a month's figures as invoiced. Later changes show as differences."""
     import pyarrow.compute as pc
 
-    from heat_rollups.cli.progress import say
     from heat_rollups.pipeline.closing import close_month, parse_month
     from heat_rollups.pipeline.project import Project
     from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -21,7 +22,7 @@ def run(
     project = Project.open()
     daily = project.graph.only(DailyStep, measurement)
     rows = close_month(daily, parse_month(project, month))
-    totals = [f"{rows.num_rows:,} meter{'s' * (rows.num_rows != 1)}"]
+    totals = [counted(rows.num_rows, "meter")]
     for name, counter in daily.config.counters.items():
         totals.append(f"{pc.sum(rows[f'{name}_invoiced']).as_py():,.10g} {counter.unit or name}")
     say(f"Closed {month}: {', '.join(totals)}.")

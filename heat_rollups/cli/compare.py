@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from heat_rollups.cli.options import FromOption, KeysOption, MeasurementOption, OutputOption, ToOption
+from heat_rollups.cli.progress import say
 from heat_rollups.errors import UserError
 
 
@@ -30,7 +31,6 @@ def run(
     """Set our days beside those of the old InfluxDB tasks."""
     import pyarrow as pa
 
-    from heat_rollups.cli.progress import say
     from heat_rollups.config.influxdb import InfluxTarget
     from heat_rollups.connectors.files.write import write_table
     from heat_rollups.pipeline.compare import compare

@@ -16,14 +16,14 @@ _FEWEST_SAMPLES_TO_APPLY = 30
 
 
 class Format(StrEnum):
-    table = "table"
-    csv = "csv"
+    TABLE = "table"
+    CSV = "csv"
 
 
 def run(
     first: FromOption = None,
     last: ToOption = None,
-    form: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.table,
+    form: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.TABLE,
     apply: Annotated[bool, typer.Option("--apply", help="Write the recommended offsets into the project.")] = False,
 ) -> None:
     """Measure how late readings arrive, and recommend offsets. By default, over the last 24 hours."""
@@ -36,7 +36,7 @@ def run(
     span = day_span(project, first, last) if first or last else last_day(project)
     findings = [measure(RawStep(project, name), span) for name in project.config.measurements]
     rows = [list(findings[0].row()), *([_cell(value) for value in finding.row().values()] for finding in findings)]
-    if form == Format.csv:
+    if form == Format.CSV:
         notes = ["notes", *(". ".join(finding.notes) for finding in findings)]
         csv.writer(sys.stdout, lineterminator="\n").writerows([*row, n] for row, n in zip(rows, notes, strict=True))
     else:

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from heat_rollups.cli.options import FromOption, MeasurementOption, ToOption
+from heat_rollups.cli.progress import say
 from heat_rollups.errors import UserError
 
 
@@ -14,7 +15,6 @@ def run(
     measurement: MeasurementOption = None,
 ) -> None:
     """Write one HTML page with the fleet's charts, coverage, statement, events and restatements."""
-    from heat_rollups.cli.progress import say
     from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.project import Project
     from heat_rollups.pipeline.steps.cascade import DailyStep

@@ -8,6 +8,8 @@ import numpy as np
 
 from heat_rollups.core.spans import HOUR, Span, join_spans
 from heat_rollups.core.tables import key_codes, shared_names, values
+from heat_rollups.core.words import counted
+from heat_rollups.pipeline.export import events
 from heat_rollups.pipeline.fleet_days import DAYS_REMEMBERED, FleetDays, sum_by_window
 from heat_rollups.pipeline.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
@@ -209,8 +211,6 @@ class _Inspection:
 
     def _doubts(self) -> dict[int, list[tuple[int, str]]]:
         """By day, the meters that had a doubtful event and what it was, the gravest first."""
-        from heat_rollups.pipeline.export import events  # it needs the gate, which needs this module
-
         span = Span(self.partitions[0].start, self.partitions[-1].end)
         rows = events(self.daily.project.graph.only(HourlyStep, self.daily.measurement), span)
         days = np.searchsorted(self.fleet.edges, values(rows, "time").astype(np.int64), "right") - 1
@@ -245,9 +245,7 @@ class _Inspection:
         return closes
 
     def _since(self, last_heard: int) -> str:
-        return (
-            "silent" if last_heard < 0 else f"silent; last reading on {self.daily.project.show(int(last_heard))[:10]}"
-        )
+        return "silent" if last_heard < 0 else f"silent; last reading on {self.daily.project.show_day(int(last_heard))}"
 
     def _judge_faults(self, faults: dict[int, str], fault: str, in_order: str) -> Verdict:
         if not faults:
@@ -261,15 +259,13 @@ def _judge_coverage(coverage: np.ndarray) -> Verdict:
     if not len(coverage):
         return Verdict(True, "No meter is expected.", {})
     mean, patchy = float(coverage.mean()), int((coverage < LEAST_COVERAGE).sum())
-    text = f"Readings cover {mean:.1%} of the fleet's time; {_count(patchy, 'meter')} under {LEAST_COVERAGE:.0%}."
+    text = f"Readings cover {mean:.1%} of the fleet's time; {counted(patchy, 'meter')} under {LEAST_COVERAGE:.0%}."
     return Verdict(mean >= LEAST_COVERAGE, text, {"coverage": mean})
 
 
 def _judge_silence(silent: list[str], expected: int) -> Verdict:
     named = ", ".join(silent[:_METERS_NAMED]) + (", ..." if len(silent) > _METERS_NAMED else "")
-    text = f"{len(silent):,} of {_count(expected, 'meter')} sent nothing: {named}" if silent else "No meter was silent."
+    text = (
+        f"{len(silent):,} of {counted(expected, 'meter')} sent nothing: {named}" if silent else "No meter was silent."
+    )
     return Verdict(len(silent) <= MOST_SILENT * expected, text, {"silent_meters": len(silent)})
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

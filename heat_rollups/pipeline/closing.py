@@ -55,7 +55,7 @@ def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
     if project.clock() < month.end:
         raise UserError(f"{name} is still open; close it after {project.show(month.end)}")
     if (known := expected(daily, project.clock())).end < month.end:
-        raise UserError(f"the readings end on {project.show(known.end - 1)[:10]}; take in the rest of {name} first")
+        raise UserError(f"the readings end on {project.show_day(known.end - 1)}; take in the rest of {name} first")
     if older := other_columns(edit, daily, month):
         raise UserError(
             f"{project.show_span(older[0])} has other columns than the configuration has now; put the old names back, "

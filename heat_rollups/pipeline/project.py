@@ -114,9 +114,11 @@ class Project:
     def show(self, instant: int) -> str:
         return f"{self.calendar.local(instant):%Y-%m-%d %H:%M}"
 
+    def show_day(self, instant: int) -> str:
+        return f"{self.calendar.local(instant):%Y-%m-%d}"
+
     def show_span(self, span: Span) -> str:
         """In a message: the day or the hour, or the first and the last of them."""
-        first, last = self.show(span.start), self.show(span.end - HOUR)
-        if span == self.calendar.cover("day", span):
-            first, last = first[:10], last[:10]
+        show = self.show_day if span == self.calendar.cover("day", span) else self.show
+        first, last = show(span.start), show(span.end - HOUR)
         return first if first == last else f"{first} to {last}"

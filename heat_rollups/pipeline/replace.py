@@ -45,7 +45,7 @@ def _is_deleted(log: pa.Table, at_source: pa.Table, keys: Sequence[str]) -> np.n
 def _refuse_expired(raw: RawStep, span: Span) -> None:
     project, retention = raw.project, raw.source.retention()
     if retention is not None and span.start < project.clock() - retention:
-        first_whole_day = project.show(project.calendar.ceil("day", project.clock() - retention))[:10]
+        first_whole_day = project.show_day(project.calendar.ceil("day", project.clock() - retention))
         raise UserError(
             f"the source keeps `{raw.measurement}` for {format_duration(retention)}, so readings before "
             f"{first_whole_day} may have expired there rather than been deleted; use --from {first_whole_day} or later"

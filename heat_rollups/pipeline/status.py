@@ -52,7 +52,7 @@ def standing(step: Step) -> Standing:
         findings.append(Finding("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
     within_reach = project.published_span() if step.publishes else ALWAYS  # elsewhere a backfill changes nothing
     if older := join_spans(outdated(store, step, within_reach) + held):
-        first, last = project.show(older[0].start)[:10], project.show(older[-1].end - 1)[:10]
+        first, last = project.show_day(older[0].start), project.show_day(older[-1].end - 1)
         mend = f"built under other settings; `heat-rollups backfill --from {first} --to {last}` applies today's"
         findings.append(Finding("outdated", older, mend, behind=bool(held)))
     return Standing(step, store.last(step.name, ALWAYS, IS_COMPLETE), findings)
