@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import dagster as dg
 
 from heat_rollups.defs.checks import trouble
+from heat_rollups.defs.schedules import refresh_op_name
 from heat_rollups.pipeline import alerts
 from heat_rollups.pipeline.checks import checks_of
 from heat_rollups.pipeline.failures import failing
@@ -86,7 +87,7 @@ def _follow_run(project: Project, instance: dg.DagsterInstance, entry: dg.EventL
 
 def _refreshed_by(project: Project, op: str) -> list[str]:
     """The assets behind an open hour's refresh, so that one outage is one incident whichever run meets it."""
-    return [step.name for step in project.graph.assets() if op == f"refresh_{step.measurement}_open_hour"]
+    return [step.name for step in project.graph.assets() if op == refresh_op_name(step.measurement)]
 
 
 def _still_failing(project: Project, name: str) -> bool:

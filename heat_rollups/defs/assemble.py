@@ -5,9 +5,10 @@ import warnings
 import dagster as dg
 
 from heat_rollups.core.spans import HOUR
+from heat_rollups.defs.alerts import make_alert_sensor
 from heat_rollups.defs.assets import make_asset
 from heat_rollups.defs.inbox import make_inbox_sensor
-from heat_rollups.defs.lateness import monitoring_definitions
+from heat_rollups.defs.lateness import lateness_definitions
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.repair import make_job, make_repair_sensor
 from heat_rollups.defs.schedules import make_refresh, make_schedule
@@ -39,7 +40,8 @@ def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definiti
         for step, job in jobs.items()
         if not isinstance(step, RawStep) or step.pulled
     ]
-    sensors += [make_inbox_sensor(project), make_status_sensor(project, keys), make_sweep_sensor(project, keys)]
+    sensors += [make_inbox_sensor(project), make_alert_sensor(project)]
+    sensors += [make_status_sensor(project, keys), make_sweep_sensor(project, keys)]
     tiers = dg.Definitions(
         assets=[make_asset(step, keys, watch) for step in graph.assets()],
         jobs=list(jobs.values()),
@@ -47,7 +49,9 @@ def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definiti
         sensors=sensors,
         executor=_executor(project),
     )
-    return dg.Definitions.merge(tiers, monitoring_definitions(project))
+    first_tiers = [step for step in graph.assets() if isinstance(step, HourlyStep | WindowsStep)]
+    lateness = [lateness_definitions(graph.only(RawStep, tier.measurement), tier) for tier in first_tiers]
+    return dg.Definitions.merge(tiers, *lateness)
 
 
 def _executor(project: Project) -> dg.ExecutorDefinition:

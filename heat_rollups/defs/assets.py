@@ -1,16 +1,15 @@
 """One asset for each step. It reads its partition range, builds the step and reports what was built."""
 
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 import orjson
 
-from heat_rollups.core.spans import ALWAYS, SECOND, Span, subtract_spans
+from heat_rollups.core.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.defs.checks import Review, check_outputs, check_specs
 from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
-from heat_rollups.defs.runs import NOT_BEFORE_TAG, REPAIR_TAG
+from heat_rollups.defs.runs import REPAIR_TAG, wait_for_offset
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import build
 from heat_rollups.pipeline.catch_up import Watch
@@ -67,11 +66,6 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
         store.mark_told(built)
 
     return build_partitions
-
-
-def wait_for_offset(step: Step, run: dg.DagsterRun) -> None:
-    """Cron has no seconds, so a schedule starts its run in the right minute, and the run waits out the rest."""
-    time.sleep(min(60, max(0, (int(run.tags.get(NOT_BEFORE_TAG, 0)) - step.project.clock()) / SECOND)))
 
 
 def materialization(step: Step, keys: Partitions, partition: Partition, review: Review) -> dg.AssetMaterialization:

@@ -1,6 +1,5 @@
 """A backfill from the command line: range runs of each asset in turn, recorded in the project's Dagster instance."""
 
-import os
 import socket
 from collections.abc import Callable, Iterator
 
@@ -11,9 +10,8 @@ from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.repair import job_name
 from heat_rollups.defs.runs import HOST_TAG
-from heat_rollups.defs.storage import open_storage
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.defs.upkeep import recognise
-from heat_rollups.errors import UserError
 from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
 from heat_rollups.pipeline.gate import expected, ready
 from heat_rollups.pipeline.project import Project
@@ -23,14 +21,6 @@ from heat_rollups.pipeline.step import Step
 Tags = dict[str, str]
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
-def open_instance(project: Project) -> dg.DagsterInstance:
-    """This makes the project the working directory, since the paths in its dagster.yaml are relative."""
-    if not (project.root / "dagster.yaml").is_file():
-        raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
-    os.chdir(project.root)
-    return open_storage(project)
 
 
 def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str, str]:
@@ -54,7 +44,7 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str
 
 
 def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[str]]:
-    """What runs a step's ranges: the workers if there are any, or else this process. It yields each run's trouble."""
+    """What runs a step's ranges: the workers if there are any, or else this process. It yields why each failed."""
     if project.config.workers:
         project.workers()  # says what is missing before the import can fail
         from heat_rollups.defs.spread import Spread
@@ -65,13 +55,13 @@ def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[st
     def execute(instance: dg.DagsterInstance, step: Step, runs: dict[Span, Tags]) -> Iterator[str]:
         job = definitions.resolve_job_def(job_name(step))
         for tags in runs.values():
-            yield trouble(job.execute_in_process(QUIET, instance, tags=tags, raise_on_error=False))
+            yield why_failed(job.execute_in_process(QUIET, instance, tags=tags, raise_on_error=False))
 
     return execute
 
 
-def trouble(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
-    """Why a run failed; empty if it did not."""
+def why_failed(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
+    """Empty if the run succeeded."""
     if result.success:
         return ""
     for event in result.get_step_failure_events():

@@ -10,7 +10,7 @@ from heat_rollups.config.fields import format_duration
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.lateness import ALARM_PERCENT
 from heat_rollups.core.spans import SECOND
-from heat_rollups.defs.alerts import latest_evaluation, make_alert_sensor
+from heat_rollups.defs.alerts import latest_evaluation
 from heat_rollups.defs.runs import may_start
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.freshness import freshness, sample_lag
@@ -18,8 +18,6 @@ from heat_rollups.pipeline.lateness import Finding, last_day, measure
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
-from heat_rollups.pipeline.steps.cascade import HourlyStep
-from heat_rollups.pipeline.steps.windows import WindowsStep
 from heat_rollups.report.histogram import lateness_histogram
 
 P99_CHECK = "p99_within_offset"
@@ -31,14 +29,8 @@ _REPEAT_VERDICT_S = 3600  # an unchanged verdict is recorded no more often, whic
 _REMEASURE_PAUSE_S = 300
 
 
-def monitoring_definitions(project: Project) -> dg.Definitions:
-    """Those of every measurement, and the sensor that sends alerts."""
-    tiers = [step for step in project.graph.assets() if isinstance(step, HourlyStep | WindowsStep)]
-    measurements = [_definitions(project.graph.only(RawStep, tier.measurement), tier) for tier in tiers]
-    return dg.Definitions.merge(*measurements, dg.Definitions(sensors=[make_alert_sensor(project)]))
-
-
-def _definitions(raw: RawStep, tier: Step) -> dg.Definitions:
+def lateness_definitions(raw: RawStep, tier: Step) -> dg.Definitions:
+    """`tier` is the first one made from `raw`."""
     project, name = raw.project, f"{raw.measurement}_lateness"
 
     @dg.asset(

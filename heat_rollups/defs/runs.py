@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import psutil
 
-from heat_rollups.core.spans import Span, join_spans
+from heat_rollups.core.spans import SECOND, Span, join_spans
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import failures
@@ -38,6 +38,11 @@ def may_start(instance: dg.DagsterInstance, job_name: str, *, pause_s: float) ->
     return all(
         run.dagster_run.is_finished and time.time() - run.update_timestamp.timestamp() >= pause_s for run in latest
     )
+
+
+def wait_for_offset(step: Step, run: dg.DagsterRun) -> None:
+    """Cron has no seconds, so a schedule starts its run in the right minute, and the run waits out the rest."""
+    time.sleep(min(60, max(0, (int(run.tags.get(NOT_BEFORE_TAG, 0)) - step.project.clock()) / SECOND)))
 
 
 def in_flight(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> dict[Step, list[Span]]:
@@ -83,7 +88,7 @@ def sign_of_life() -> dict[str, str]:
 def forget_old_runs(instance: dg.DagsterInstance, project: Project, keys: Partitions) -> int:
     """Deleting a run deletes its materializations, so those partitions are reported once more, without a run."""
     finished = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
-    cutoff = datetime.fromtimestamp(project.clock() / 1e9, UTC) - RUNS_KEPT
+    cutoff = datetime.fromtimestamp(project.clock() / SECOND, UTC) - RUNS_KEPT
     run_ids = instance.get_run_ids(dg.RunsFilter(statuses=finished, updated_before=cutoff))
     for run_id in run_ids:
         reported = defaultdict(list)

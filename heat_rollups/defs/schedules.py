@@ -6,9 +6,8 @@ from datetime import datetime
 import dagster as dg
 
 from heat_rollups.core.spans import HOUR, MINUTE, Span, subtract_spans
-from heat_rollups.defs.assets import wait_for_offset
 from heat_rollups.defs.partitions import Partitions
-from heat_rollups.defs.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, unfinished_runs
+from heat_rollups.defs.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, unfinished_runs, wait_for_offset
 from heat_rollups.pipeline.catch_up import catch_up
 from heat_rollups.pipeline.gate import describe, due, waits, wanted
 from heat_rollups.pipeline.raw import RawStep
@@ -49,12 +48,16 @@ def make_schedule(name: str, steps: Sequence[Step], keys: Partitions) -> dg.Sche
     return first_build
 
 
+def refresh_op_name(measurement: str) -> str:
+    return f"refresh_{measurement}_open_hour"
+
+
 def make_refresh(raw: RawStep, steps: Sequence[Step]) -> dg.ScheduleDefinition:
     """For a cadence under an hour. It is no asset job, since an open hour must not show as materialized."""
     project, every = raw.project, raw.config.every
     name = f"{raw.measurement}_open_hour"
 
-    @dg.op(name=f"refresh_{name}")
+    @dg.op(name=refresh_op_name(raw.measurement))
     def refresh(context: dg.OpExecutionContext) -> None:
         wait_for_offset(raw, context.run)
         hour = project.calendar.floor("hour", raw.horizon(project.clock()))

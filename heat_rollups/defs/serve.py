@@ -14,9 +14,9 @@ from http.client import HTTPConnection, HTTPException
 import psutil
 from filelock import FileLock, Timeout
 
-from heat_rollups.defs.backfill import open_instance
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.runs import fail_dead_runs
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project import Project
 

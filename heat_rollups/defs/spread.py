@@ -13,10 +13,11 @@ import dagster as dg
 
 from heat_rollups.core.spans import Span
 from heat_rollups.defs.assemble import build_definitions
-from heat_rollups.defs.backfill import QUIET, Tags, open_instance, trouble
+from heat_rollups.defs.backfill import QUIET, Tags, why_failed
 from heat_rollups.defs.broker import Broker
 from heat_rollups.defs.repair import job_name
 from heat_rollups.defs.runs import sign_of_life
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.pipeline.catch_up import Watch
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.raw import RawStep
@@ -36,9 +37,9 @@ class Spread:
         advance = self._watch(step, list(runs))
         # No more runs than slots, so that the live hour waits for one step at most.
         with ThreadPool(self._slots if isinstance(step, RawStep) else 1) as pool:
-            troubles = pool.imap(partial(_run_apart, job_name(step)), runs.values())
-            for span, why in zip(runs, troubles, strict=True):
-                for _ in range(1 + sum(source.internal for source in step.inputs)):
+            reasons = pool.imap(partial(_run_apart, job_name(step)), runs.values())
+            for span, why in zip(runs, reasons, strict=True):
+                for _ in range(1 + len(step.internal_inputs)):
                     advance(span)
                 yield why
 
@@ -51,7 +52,7 @@ def load_job(name: str) -> dg.JobDefinition:
 def _run(name: str, tags: Tags) -> str:
     job = dg.build_reconstructable_job(_MODULE, load_job.__name__, (name,))
     with open_instance(Project.open()) as instance:
-        return trouble(dg.execute_job(job, instance, QUIET, tags | sign_of_life()))
+        return why_failed(dg.execute_job(job, instance, QUIET, tags | sign_of_life()))
 
 
 def _run_apart(name: str, tags: Tags) -> str:

@@ -1,4 +1,6 @@
-"""Opening Dagster's storage, with errors that name a mend where it is on PostgreSQL."""
+"""Opening the project's Dagster instance, with errors that name a mend where its storage is on PostgreSQL."""
+
+import os
 
 import dagster as dg
 from dagster._core.instance.ref import InstanceRef
@@ -10,7 +12,11 @@ from heat_rollups.pipeline.project import Project
 _MEND = "in dagster.yaml, write storage: {postgres: {postgres_url: {env: VARIABLE}}}"
 
 
-def open_storage(project: Project) -> dg.DagsterInstance:
+def open_instance(project: Project) -> dg.DagsterInstance:
+    """This makes the project the working directory, since the paths in its dagster.yaml are relative."""
+    if not (project.root / "dagster.yaml").is_file():
+        raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
+    os.chdir(project.root)
     reference = InstanceRef.from_dir(str(project.root))
     storage = reference.storage_data
     if not (storage and storage.module_name == "dagster_postgres"):

@@ -10,8 +10,8 @@ from celery import Task, signals
 from dagster_celery.tasks import create_task
 
 import heat_rollups.defs.assemble  # noqa: F401  (imported once here, and not again for each step)
-from heat_rollups.defs.backfill import open_instance
 from heat_rollups.defs.broker import Broker, edition
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project import Project
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from heat_rollups.config.project import parse_config
-from heat_rollups.defs.backfill import open_instance
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups_tests.cluster.clusters import WORKERS, make_cluster, store_table
 from heat_rollups_tests.cluster.servers import SECRET, require_module

@@ -13,8 +13,8 @@ import pytest
 import requests
 
 from heat_rollups.defs import runs
-from heat_rollups.defs.backfill import open_instance
 from heat_rollups.defs.partitions import Partitions
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.pipeline.failures import failing
 from heat_rollups_tests.cluster.clusters import child, make_cluster, workers
 from heat_rollups_tests.cluster.servers import SECRET, require_module, run_redis

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, time, timedelta
 import dagster as dg
 import psutil
 
-from heat_rollups.defs.backfill import open_instance
 from heat_rollups.defs.runs import unfinished_runs
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.pipeline.gate import due
 from heat_rollups.pipeline.project import Project
 from heat_rollups_tests.fleets import records

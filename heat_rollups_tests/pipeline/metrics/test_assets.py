@@ -7,7 +7,8 @@ import dagster as dg
 import pytest
 
 from heat_rollups.core.spans import DAY, MINUTE, Span
-from heat_rollups.defs.backfill import backfill, open_instance
+from heat_rollups.defs.backfill import backfill
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.pipeline.catch_up import catch_up
 from heat_rollups.pipeline.status import standing
 from heat_rollups_tests.defs.test_automation import Automation
