@@ -2,8 +2,11 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,21 +25,39 @@ def check_ending(path: Path | None) -> None:
 
 def write_table(table: pa.Table, path: Path | None, *, decimals: int | None = None) -> None:
     """Write CSV to standard output, or replace the file at `path` all at once, in the format of its ending."""
+    write_pieces([table], path, decimals=decimals)
+
+
+def write_pieces(pieces: Iterable[pa.Table], path: Path | None, *, decimals: int | None = None) -> int:
+    """As `write_table`, for a table that comes in one or more pieces of one schema. Returns how many rows it has."""
     check_ending(path)
-    if decimals is not None:
-        table = pa.table([_round(column, decimals) for column in table.columns], names=table.column_names)
+    rows = 0
+
+    def rounded() -> Iterator[pa.Table]:
+        nonlocal rows
+        for piece in pieces:
+            rows += piece.num_rows
+            yield pa.table([_round(column, decimals) for column in piece.columns], names=piece.column_names)
+
     if path is None:
         sys.stdout.flush()
-        write_csv(table, sys.stdout.buffer)
+        write_csv(rounded(), sys.stdout.buffer)
         sys.stdout.buffer.flush()
-        return
+    else:
+        with _replacing(path) as file:
+            _write_file(rounded(), file, path.suffix.lower())
+    return rows
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            _write_file(table, file, path.suffix.lower())
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -47,21 +68,24 @@ def write_table(table: pa.Table, path: Path | None, *, decimals: int | None = No
             draft.unlink()
 
 
-def _write_file(table: pa.Table, file: IO[bytes], ending: str) -> None:
+def _write_file(pieces: Iterator[pa.Table], file: BinaryIO, ending: str) -> None:
     if ending == ".parquet":
         import pyarrow.parquet as pq
 
-        pq.write_table(table, file, compression="zstd")
+        first = next(pieces)
+        with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
+            for piece in chain([first], pieces):
+                writer.write_table(piece)
     elif ending == ".xlsx":
         from heat_rollups.connectors.files.write_xlsx import write_xlsx
 
-        write_xlsx(table, file)
+        write_xlsx(pieces, file)
     else:
-        write_csv(table, file)
+        write_csv(pieces, file)
 
 
-def _round(column: pa.ChunkedArray, decimals: int) -> pa.ChunkedArray:
-    if not pa.types.is_floating(column.type):
+def _round(column: pa.ChunkedArray, decimals: int | None) -> pa.ChunkedArray:
+    if decimals is None or not pa.types.is_floating(column.type):
         return column
     column = column.cast(pa.float64())
     # Not pc.round: it passes 0.1 + 0.2 unchanged when the scaled value happens to be whole.

@@ -1,6 +1,7 @@
 """CSV text, built a column at a time. Arrow's own writer quotes all text and writes offsets without a colon."""
 
-from typing import IO
+from collections.abc import Iterable
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,15 @@ from heat_rollups.core.threads import map_threaded
 _BATCH_ROWS = 2**15  # small enough for each batch to reuse the memory of the one before
 
 
-def write_csv(table: pa.Table, file: IO[bytes]) -> None:
-    header = _format_text(pa.array(table.column_names, pa.string())).to_pylist()
-    file.write(f"{','.join(header)}\n".encode())
+def write_csv(pieces: Iterable[pa.Table], file: BinaryIO) -> None:
+    for number, piece in enumerate(pieces):
+        if number == 0:
+            header = _format_text(pa.array(piece.column_names, pa.string())).to_pylist()
+            file.write(f"{','.join(header)}\n".encode())
+        _write_rows(piece, file)
+
+
+def _write_rows(table: pa.Table, file: BinaryIO) -> None:
     for start in range(0, table.num_rows, _BATCH_ROWS):
         cells = map_threaded(_format, table.slice(start, _BATCH_ROWS).columns)
         cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")

@@ -1,3 +1,4 @@
+import resource
 from datetime import UTC, date, datetime
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from heat_rollups.connectors.files.table import read_table
-from heat_rollups.connectors.files.write import write_table
+from heat_rollups.connectors.files.write import write_pieces, write_table
 from heat_rollups.errors import UserError
 
 MOMENTS = [datetime(2026, 1, 4, 23, tzinfo=UTC), datetime(2026, 7, 1, 0, 0, 0, 250_000, tzinfo=UTC), None]
@@ -67,6 +68,13 @@ def test_keys_round_trip(tmp_path, name):
     assert read_table(tmp_path / name, text_columns=["key"])["key"].to_pylist() == keys
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_pieces_make_one_table(tmp_path, name):
+    table = pa.table({"key": ["a", "b", "c"], "x": [1, 2, 3]})
+    assert write_pieces(iter([table[:0], table[:2], table[2:]]), tmp_path / name) == 3
+    assert read_table(tmp_path / name).to_pydict() == table.to_pydict()
+
+
 def test_a_table_without_rows_is_its_header(capsys):
     write_table(TABLE.slice(0, 0), None)
     assert capsys.readouterr().out == "time,key,energy sum,count,final\n"
@@ -82,6 +90,7 @@ def test_a_workbook_has_local_dates_numbers_and_no_formula(tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
     assert [cell.value for cell in sheet[2]] == [datetime(2026, 1, 5), "007", 1.5, 1, True, datetime(2026, 1, 5)]
     assert (sheet["B4"].value, sheet["B4"].data_type, sheet["C3"].value) == ("=1+1", "s", None)
+    assert (sheet["A3"].value, sheet["A4"].value) == (datetime(2026, 7, 1, 2, 0, 0, 250_000), None)
     assert sheet.freeze_panes == "A2"
     assert sheet.column_dimensions["A"].width > len("2026-01-05 00:00:00")
 
@@ -92,6 +101,18 @@ def test_a_refused_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(UserError, match="1,048,575 rows"):
         write_table(pa.table({"x": np.zeros(2**20)}), path)
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, name):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"Cannot write .*File too large"):
+            write_table(pa.table({"x": np.random.default_rng(0).random(50_000)}), tmp_path / name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
