@@ -19,8 +19,8 @@ def run(
 ) -> None:
     """Write figures as CSV, Parquet or xlsx."""
     from heat_rollups.cli.progress import say
-    from heat_rollups.connectors.files.write import check_ending, write_table
-    from heat_rollups.pipeline.export import day_span, export
+    from heat_rollups.connectors.files.write import check_ending, write_pieces
+    from heat_rollups.pipeline.export import day_span, export_pieces
     from heat_rollups.pipeline.project import Project
     from heat_rollups.pipeline.statement import other_columns
     from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -28,9 +28,8 @@ def run(
     check_ending(output)
     project = Project.open()
     span = day_span(project, first, last)
-    table = export(project, what, span, keys or (), measurement, unit=unit, decimals=decimals)
-    write_table(table, output, decimals=decimals)
-    if not table.num_rows:
+    pieces = export_pieces(project, what, span, keys or (), measurement, unit=unit, decimals=decimals)
+    if not write_pieces(pieces, output, decimals=decimals):
         hint = "Check the key's spelling and letter case; " if keys else ""
         say(f"There are no such rows. {hint}`heat-rollups status` shows what has been built.")
     for daily in project.graph.of_kind(DailyStep, measurement) if what in ("hourly", "daily", "monthly") else ():

@@ -1,14 +1,14 @@
 """The monthly statement: a row for each meter and month, merged from the days when it is asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.spans import ALWAYS, Span, join_spans
-from heat_rollups.core.tables import align, spread, values
+from heat_rollups.core.tables import NO_ROWS, align, concat, row_edges, spread, values
 from heat_rollups.core.tiers import merge_windows
-from heat_rollups.pipeline.export import presented, tier_rows
+from heat_rollups.pipeline.export import presented, tier_pieces
 from heat_rollups.pipeline.gate import pending
 from heat_rollups.pipeline.invoices import closed_months, difference, invoiced_name
 from heat_rollups.pipeline.step import Step
@@ -34,14 +34,15 @@ def statement(
     first, last = store.first(daily.name), store.last(daily.name)
     built = calendar.cover("month", Span(first.start, last.end)) if first and last else Span(0, 0)
     span = calendar.cover("month", built.clip(span))
+    day_edges, month_edges = calendar.edges("day", span), calendar.edges("month", span)
 
     def months(name: str) -> pa.Table:
-        days = tier_rows(daily, span, keys, unit, decimals, name)
-        return merge_windows(days, daily.tier, calendar.edges("day", span), calendar.edges("month", span))
+        pieces = _whole_windows(tier_pieces(daily, span, keys, unit, decimals, name), month_edges)
+        return concat([merge_windows(days, daily.tier, day_edges, month_edges) for days in pieces])
 
     # In this order, a repair or a close that lands in between cannot make old figures look final or invoiced.
-    unsettled = [start for days in unsettled_days(store, daily, span) for start in calendar.edges("month", days)[:-1]]
-    unsettled += [start for days in other_columns(store, daily, span) for start in calendar.edges("month", days)[:-1]]
+    doubtful = unsettled_days(store, daily, span) + other_columns(store, daily, span)
+    unsettled = [start for days in doubtful for start in calendar.edges("month", days)[:-1]]
     closed = [month.start for month in closed_months(store, daily, span)]
     current, invoiced = months(daily.name), months(invoiced_name(daily))
 
@@ -61,6 +62,18 @@ def statement(
         for part, figure in (("invoiced", billed), ("difference", difference(columns[f"{counter}_sum"], billed))):
             shown[f"{counter}_{part}"] = np.where(np.isin(time, closed), figure, np.nan)
     return presented(daily, pa.table({"time": time, "key": pairs["key"], **shown}), list(shown))
+
+
+def _whole_windows(pieces: Iterable[pa.Table], edges: np.ndarray) -> Iterator[pa.Table]:
+    """The same rows, cut only at these edges."""
+    held = NO_ROWS
+    for piece in pieces:
+        held = concat([held, piece])
+        cuts = row_edges(held, edges)
+        if last_window := cuts[cuts < held.num_rows].max(initial=0):
+            yield held[:last_window]
+            held = held[last_window:]
+    yield held
 
 
 def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
