@@ -74,7 +74,7 @@ def fill(influx: Influx, bucket: str, meters: int, span: Span) -> np.ndarray:
     """Clean readings. Returns, for each day and meter, the energy from each hour's last reading to the next hour."""
     chance = np.random.default_rng(0)
     registers = chance.uniform(1e5, 4e6, (meters, 1))
-    between_hours = np.zeros(((span.end - span.start) // DAY, meters))
+    between_hours = np.zeros((len(range(*span, DAY)), meters))
     for hour in range(span.start, span.end, HOUR):
         times = range(hour, hour + HOUR, EVERY)
         last = registers[:, -1:]
@@ -88,8 +88,6 @@ def fill(influx: Influx, bucket: str, meters: int, span: Span) -> np.ndarray:
             for energy, temperature, instant in zip(registers[meter], temperatures[meter], times, strict=True)
         ]
         influx.client.write(bucket, lines)
-    while spent(time.sleep, 2).its_cpu > 0.2:
-        pass  # the server is still compacting
     return between_hours
 
 
@@ -127,6 +125,8 @@ def measure(influx: Influx, folder: Path, meters: int, span: Span, repeats: int)
     """Each job's best run."""
     raw, rolled = influx.bucket(), influx.bucket("rolled")
     between_hours = fill(influx, raw, meters, span)
+    while spent(time.sleep, 2).its_cpu > 0.2:
+        pass  # the server is still compacting
     source = f'source = {{ type = "influxdb", bucket = "{raw}" }}\n{influx.settings()}'
     roll_up_inside = with_flux if influx.client.major == 2 else with_influxql
 
