@@ -21,6 +21,11 @@ def places_by_hour_and_key(time: np.ndarray, codes: np.ndarray, first_hour: int,
     return bins, _place(time, bins, np.zeros(count + 1, np.int64), np.full(count, np.iinfo(np.int64).min))
 
 
+def meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of rows in the order of hour, key and time: where each meter's hour starts, which hour it is, and the key."""
+    return _meter_hours(read_only(time, np.int64), read_only(codes, np.int32), origin)
+
+
 def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np.ndarray:
     """The 64-bit values of the pieces, end to end, each moved to its place."""
     moved, first = np.empty(len(places), np.int64), 0
@@ -28,6 +33,30 @@ def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np
         _scatter(read_only(piece.view(np.int64), np.int64), places[first : first + len(piece)], moved)
         first += len(piece)
     return moved.view(dtype)
+
+
+@compiled
+def _meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows = len(time)
+    starts, hours, keys = np.empty(rows + 1, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int32)
+    count = row = 0
+    step = 1
+    while row < rows:
+        hour = time[row] - (time[row] - origin) % HOUR
+        starts[count], hours[count], keys[count] = row, hour, codes[row]
+        # The end is searched for, first where it would be if this meter sent as many readings as the one before.
+        inside, outside, probe = row, rows, row + step - 1
+        step = 1
+        while outside - inside > 1:
+            if not inside < probe < outside:
+                probe = inside + 1 if probe == inside else (inside + outside) // 2
+            if codes[probe] == codes[row] and time[probe] < hour + HOUR:
+                inside, probe, step = probe, probe + step, 2 * step
+            else:
+                outside = probe
+        count, row, step = count + 1, outside, outside - row
+    starts[count] = rows
+    return starts[: count + 1].copy(), hours[:count].copy(), keys[:count].copy()
 
 
 @compiled

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.aggregates import group_starts
+from heat_rollups.core.threads import map_threaded
 
 KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
 NO_ROWS = pa.schema({"time": pa.int64(), "key": KEY_TYPE}).empty_table()
+_CELLS_PER_ROW = 4
 
 
 def values(table: pa.Table | pa.RecordBatch, name: str) -> np.ndarray:
@@ -88,25 +89,52 @@ def align(*tables: pa.Table) -> tuple[pa.Table, list[np.ndarray]]:
     """Every (time, key) that occurs, ordered by both, and for each table where its rows are in that order."""
     pairs = concat([table.select(["time", "key"]) for table in tables])
     codes, names = key_codes(pairs)
-    time = values(pairs, "time")
-    # One number for both, since a stable sort then only merges the runs that are in order already.
-    runs = group_starts(time)
-    rank = np.repeat(np.unique(time[runs[:-1]], return_inverse=True)[1], np.diff(runs))
-    order = np.argsort(rank * len(names) + codes, kind="stable")
-    time, codes = time[order], codes[order]
-    new = np.ones(len(order), bool)
-    new[1:] = (time[1:] != time[:-1]) | (codes[1:] != codes[:-1])
-    places = np.empty(len(order), np.int64)
-    places[order] = np.cumsum(new) - 1
+    instants = pc.dictionary_encode(pairs["time"].combine_chunks())
+    times, rank = np.unique(instants.dictionary.to_numpy(), return_inverse=True)
+    cells = (rank * len(names)).take(instants.indices.to_numpy())
+    cells += codes
+    used, places = _number_cells(cells, len(times) * len(names))
+    per_time = np.diff(np.searchsorted(used, np.arange(len(times) + 1) * len(names)))
+    codes = spread(codes, places, len(used), np.int32(0))
     ends = np.cumsum([table.num_rows for table in tables])
-    return keyed_table(time[new], codes[new], names, {}), np.split(places, ends[:-1])
+    return keyed_table(np.repeat(times, per_time), codes, names, {}), np.split(places, ends[:-1])
 
 
-def spread(column: np.ndarray, places: np.ndarray, size: int, empty: Any = np.nan) -> np.ndarray:
+def _number_cells(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with its inverse. Most meters have most windows, and such a grid needs no sort."""
+    if size > _CELLS_PER_ROW * len(cells):
+        return np.unique(cells, return_inverse=True)
+    used = np.flatnonzero(spread(np.True_, cells, size, False))
+    place = np.empty(size, np.int64)
+    place[used] = np.arange(len(used))
+    return used, place.take(cells)
+
+
+def spread(column: np.ndarray | np.generic, places: np.ndarray, size: int, empty: Any = np.nan) -> np.ndarray:
     """A column of `size` rows with these values at these places. Of values for one place, the last stays."""
     result = np.full(size, empty)
     result[places] = column
     return result
+
+
+def pick_columns(wanted: Mapping[str, tuple[pa.Table, str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Under each name, what `pick` gives for these arguments."""
+    return dict(zip(wanted, map_threaded(lambda arguments: pick(*arguments), wanted.values()), strict=True))
+
+
+def pick(table: pa.Table, name: str, rows: np.ndarray) -> np.ndarray:
+    """A column's values in these rows, as floats; NaN for the row -1."""
+    padded = np.empty(table.num_rows + 1)
+    chunks = table[name].chunks if name in table.schema.names else [pa.nulls(table.num_rows, pa.float64())]
+    np.concatenate(
+        [*(chunk.to_numpy(zero_copy_only=False) for chunk in chunks), [np.nan]], out=padded, casting="unsafe"
+    )
+    return padded.take(rows)
+
+
+def source_rows(places: np.ndarray, size: int) -> np.ndarray:
+    """For each of `size` places, the last row that has it, or -1."""
+    return spread(np.arange(len(places)), places, size, -1)
 
 
 def narrowed(numbers: np.ndarray) -> np.ndarray:

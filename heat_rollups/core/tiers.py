@@ -1,5 +1,7 @@
 """The columns of the hourly, daily and monthly tiers, and the one merge that makes each tier from the one below."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +11,10 @@ from heat_rollups.config.fields import Model
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core import aggregates
 from heat_rollups.core.spans import SECOND
-from heat_rollups.core.tables import key_codes, keyed_table, narrowed, values
+from heat_rollups.core.tables import key_codes, keyed_table, narrowed, pick, values
+from heat_rollups.core.threads import map_threaded
+
+Columns = dict[str, np.ndarray]
 
 
 class GaugeColumns(Model):
@@ -56,46 +61,56 @@ _COUNTER_MERGES = {
     "peak": aggregates.maximum,
 }
 COUNTER_PARTS = tuple(_COUNTER_MERGES)
+_EXTREMES = {"min": aggregates.minimum, "max": aggregates.maximum}
 
 
 def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray, edges: np.ndarray) -> pa.Table:
     """One row for each meter and window of `edges`, from its rows for the shorter windows of `inner_edges`."""
     time = values(rows, "time")
     codes, names = key_codes(rows)
-    window = np.searchsorted(edges, time, "right") - 1
+    runs = aggregates.group_starts(time)
+    inner, lengths = time[runs[:-1]], np.diff(runs)
+    window = np.repeat(np.searchsorted(edges, inner, "right") - 1, lengths)
     group = narrowed(window * len(names) + codes)
     order = np.argsort(group, kind="stable")
     starts = aggregates.group_starts(group[order])
     leading = order[starts[:-1]]
 
     def column(name: str) -> np.ndarray:
-        return values(rows, name).take(order).astype(float, copy=False)
+        return pick(rows, name, order)
 
-    def count(name: str) -> np.ndarray:
-        return np.nan_to_num(aggregates.total(column(name), starts)).astype(np.int64)
+    def merged(name: str, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Columns:
+        return {name: merge(column(name), starts)}
 
-    seconds = (np.diff(inner_edges)[np.searchsorted(inner_edges, time)] // SECOND).take(order)
-    merged: dict[str, np.ndarray] = {}
-    for counter in columns.counters:
-        for part, merge in _COUNTER_MERGES.items():
-            merged[f"{counter}_{part}"] = merge(column(f"{counter}_{part}"), starts)
+    def coverage(name: str) -> Columns:
+        seconds = np.repeat(np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND, lengths).take(order)
         # Time for which the meter has no row is not covered either, so the divisor is the whole window.
-        covered = aggregates.total(column(columns.coverage(counter)) * seconds, starts)
-        merged[columns.coverage(counter)] = covered / (np.diff(edges) // SECOND)[window[leading]]
-    for gauge, named in columns.gauges.items():
-        means = column(f"{gauge}_mean")
-        merged[f"{gauge}_mean"] = aggregates.weighted_mean(means, column(named.count), starts)
+        return {name: aggregates.total(column(name) * seconds, starts) / (np.diff(edges) // SECOND)[window[leading]]}
+
+    def mean(gauge: str, named: GaugeColumns) -> Columns:
+        means, counts = column(f"{gauge}_mean"), column(named.count)
+        plain = aggregates.weighted_mean(means, counts, starts)
+        figures = {f"{gauge}_mean": plain, named.count: _whole_total(counts, starts)}
         if named.weight != "count":
             # Counts stand in where nothing has weight, and where a row was built before the gauge was weighted.
             weights = column(f"{gauge}_weight")
             known = aggregates.every(~np.isnan(weights), starts)
-            weight = merged[f"{gauge}_weight"] = np.where(known, aggregates.total(weights, starts), np.nan)
-            weighted = aggregates.weighted_mean(means, weights, starts)
-            merged[f"{gauge}_mean"] = np.where(weight > 0, weighted, merged[f"{gauge}_mean"])
-        merged[f"{gauge}_min"] = aggregates.minimum(column(f"{gauge}_min"), starts)
-        merged[f"{gauge}_max"] = aggregates.maximum(column(f"{gauge}_max"), starts)
-        merged[named.count] = count(named.count)
-    merged["reading_count"] = count("reading_count")
-    merged["event_count"] = count("event_count")
-    merged["final"] = aggregates.every(column("final") == 1, starts)
-    return keyed_table(edges[window[leading]], codes[leading], names, merged)
+            weight = figures[f"{gauge}_weight"] = np.where(known, aggregates.total(weights, starts), np.nan)
+            figures[f"{gauge}_mean"] = np.where(weight > 0, aggregates.weighted_mean(means, weights, starts), plain)
+        return figures
+
+    jobs = []
+    for counter in columns.counters:
+        jobs += [partial(merged, f"{counter}_{part}", merge) for part, merge in _COUNTER_MERGES.items()]
+        jobs.append(partial(coverage, columns.coverage(counter)))
+    for gauge, named in columns.gauges.items():
+        jobs += [partial(merged, f"{gauge}_{part}", merge) for part, merge in _EXTREMES.items()]
+        jobs.append(partial(mean, gauge, named))
+    jobs += [partial(merged, name, _whole_total) for name in ("reading_count", "event_count")]
+    jobs.append(partial(merged, "final", lambda final, starts: aggregates.every(final == 1, starts)))
+    figures = {name: figure for some in map_threaded(lambda job: job(), jobs) for name, figure in some.items()}
+    return keyed_table(edges[window[leading]], codes[leading], names, figures)
+
+
+def _whole_total(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(aggregates.total(counts, starts)).astype(np.int64)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.config.fields import Model
+from heat_rollups.core import aggregates
 from heat_rollups.core.spans import Span
 from heat_rollups.core.tables import NO_ROWS, key_codes, values
 from heat_rollups.pipeline.project import Project
@@ -185,8 +186,10 @@ def count_meters(rows: pa.Table, row_edges: np.ndarray) -> np.ndarray:
 
 def sum_partitions(rows: pa.Table, column: str, row_edges: np.ndarray) -> np.ndarray:
     """A column's total in each partition, empty ones too."""
-    partition = np.repeat(np.arange(len(row_edges) - 1), np.diff(row_edges))
-    return np.bincount(partition, np.nan_to_num(values(rows, column).astype(float)), len(row_edges) - 1)
+    totals, filled = np.zeros(len(row_edges) - 1), np.diff(row_edges) > 0
+    numbers = values(rows, column).astype(float, copy=False)
+    totals[filled] = aggregates.total(numbers, np.append(row_edges[:-1][filled], row_edges[-1]))
+    return np.nan_to_num(totals)
 
 
 def as_summaries(figures: Figures, partitions: int) -> list[str]:

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 
 from heat_rollups.errors import UserError
+from heat_rollups.store.encoding import encode
 
 
 class CorruptFile(UserError):
@@ -38,7 +38,7 @@ class Files:
     def write(self, folder: str, table: pa.Table) -> str:
         """Store the table durably, and return the name of its file."""
         name = f"{folder}/{uuid4().hex}.parquet"
-        self.put(name, _encode(table))
+        self.put(name, encode(table))
         return name
 
     def put(self, name: str, content: pa.Buffer) -> None:
@@ -85,40 +85,6 @@ class Files:
 
 
 _OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}\.(parquet|partial)")
-_ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.float64(): "BYTE_STREAM_SPLIT"}
-_SAMPLE_VALUES = 2000
-
-
-def _encode(table: pa.Table) -> pa.Buffer:
-    # Columns declared free of nulls have no definition levels to decode.
-    schema = pa.schema(
-        field.with_nullable(table[field.name].null_count > 0 or field.type == pa.null()) for field in table.schema
-    )
-    repetitive = [name for name in schema.names if _is_repetitive(table[name])]
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        pa.Table.from_arrays(table.columns, schema=schema),
-        sink,
-        row_group_size=max(table.num_rows, 1),
-        compression="lz4",
-        use_dictionary=repetitive,
-        column_encoding={
-            field.name: _ENCODINGS[field.type]
-            for field in schema
-            if field.type in _ENCODINGS and field.name not in repetitive
-        },
-        write_statistics=False,
-        write_page_checksum=True,
-    )
-    return sink.getvalue()
-
-
-def _is_repetitive(column: pa.ChunkedArray) -> bool:
-    """A gauge has few distinct values. As a dictionary it takes a third of the space, and half the time to read."""
-    if column.type != pa.float64():
-        return pa.types.is_dictionary(column.type)
-    sample = column.to_numpy()[:: len(column) // _SAMPLE_VALUES + 1]
-    return 2 * len(np.unique(sample)) < len(sample)
 
 
 def _write_durably(path: Path, content: pa.Buffer) -> None:

@@ -26,7 +26,9 @@ def thin(readings: CounterReadings, rules: CounterRules, hour_origin: int) -> Co
     rows, starts, resumes = choose_rows(
         readings.time, readings.value, readings.meter, readings.starts, limits, rulings, hour_origin % HOUR, HOUR
     )
-    return replace(readings, starts=starts, resumes=resumes, time=readings.time[rows], value=readings.value[rows])
+    return replace(
+        readings, starts=starts, resumes=resumes, time=readings.time.take(rows), value=readings.value.take(rows)
+    )
 
 
 def choose_rows(

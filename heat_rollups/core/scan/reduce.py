@@ -9,8 +9,9 @@ import pyarrow as pa
 from heat_rollups.config.measurements import Gauge
 from heat_rollups.core import aggregates
 from heat_rollups.core.counters import CounterReadings, CounterRules, counted_rises, thin
+from heat_rollups.core.loops import meter_hours
 from heat_rollups.core.scan.settings import ScanSettings
-from heat_rollups.core.tables import keyed_table, row_edges, values
+from heat_rollups.core.tables import keyed_table, values
 from heat_rollups.core.validity import may_be_invalid, valid_only
 from heat_rollups.core.weighting import mean_by, standing_times
 
@@ -21,12 +22,11 @@ class Reduced(NamedTuple):
 
 
 def reduce_piece(
-    piece: pa.RecordBatch, settings: ScanSettings, rules: Mapping[str, CounterRules], edges: np.ndarray
+    piece: pa.RecordBatch, settings: ScanSettings, rules: Mapping[str, CounterRules], origin: int
 ) -> Reduced:
+    """`origin` is the start of any hour."""
     time, codes, names = values(piece, "time"), piece["key"].indices.to_numpy(), piece["key"].dictionary
-    hour_rows = row_edges(piece, edges)
-    starts = aggregates.distinct(np.append(aggregates.group_starts(codes), hour_rows))
-    hours, meter = edges[np.searchsorted(hour_rows, starts[:-1], "right") - 1], codes[starts[:-1]]
+    starts, hours, meter = meter_hours(time, codes, origin)
     registers = {}
     for name, counter in settings.counters.items():
         register = values(piece, counter.field)
@@ -47,7 +47,7 @@ def reduce_piece(
             figures["mean"] = mean_by(valid_only(numbers, gauge), weights[gauge.weight], starts)
         columns |= {f"{name}_{part}": figure for part, figure in figures.items()}
     counters = {
-        name: thin(CounterReadings(names, meter, starts, time, register), rules[name], int(edges[0]))
+        name: thin(CounterReadings(names, meter, starts, time, register), rules[name], origin)
         for name, register in registers.items()
     }
     return Reduced(keyed_table(hours, meter, names, columns), counters)

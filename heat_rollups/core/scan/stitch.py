@@ -10,7 +10,7 @@ from heat_rollups.core.counters import CounterReadings, CounterRules, roll_count
 from heat_rollups.core.counters.carry import unpack_carry
 from heat_rollups.core.scan.reduce import Reduced
 from heat_rollups.core.spans import ALWAYS
-from heat_rollups.core.tables import align, concat, key_codes, spread, values
+from heat_rollups.core.tables import align, concat, key_codes, pick_columns, source_rows, values
 from heat_rollups.core.tiers import COUNTER_PARTS
 
 
@@ -58,11 +58,10 @@ def _waiting_rulings(counter: str, rules: CounterRules, kept: pa.Table, through:
 
 def _join(gauges: pa.Table, counted: dict[str, pa.Table]) -> pa.Table:
     rows, (gauge_places, *counter_places) = align(gauges, *counted.values())
-    size = rows.num_rows
-    columns = {name: spread(values(gauges, name), gauge_places, size) for name in gauges.column_names[2:]}
+    own = source_rows(gauge_places, rows.num_rows)
+    wanted, events = {name: (gauges, name, own) for name in gauges.column_names[2:]}, {}
     for (name, table), places in zip(counted.items(), counter_places, strict=True):
-        for part in (*COUNTER_PARTS, "coverage", "final"):
-            columns[f"{name}_{part}"] = spread(values(table, part), places, size)
-        source = spread(np.arange(len(places)), places, size, -1)
-        columns[f"{name}_events"] = table["events"].take(pa.array(source, mask=source < 0))
-    return pa.table({"time": rows["time"], "key": rows["key"], **columns})
+        source = source_rows(places, rows.num_rows)
+        wanted |= {f"{name}_{part}": (table, part, source) for part in (*COUNTER_PARTS, "coverage", "final")}
+        events[f"{name}_events"] = table["events"].take(pa.array(source, mask=source < 0))
+    return pa.table({"time": rows["time"], "key": rows["key"], **pick_columns(wanted), **events})

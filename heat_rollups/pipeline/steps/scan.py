@@ -58,7 +58,7 @@ class ScanStep(Step):
 
         def reduce(readings: pa.Table) -> list[Reduced]:
             pieces = (correct_readings(piece, bearing) for piece in readings.to_batches())
-            return [reduce_piece(piece, settings, rules, batch.edges) for piece in pieces if piece.num_rows]
+            return [reduce_piece(piece, settings, rules, span.start) for piece in pieces if piece.num_rows]
 
         hours = batch.edit.partitions(self.inputs[0].name, span)
         reduced = list(chain(*batch.edit.reduce(hours, ["time", "key", *settings.fields], reduce)))
