@@ -6,8 +6,6 @@ Exits non-zero if the two disagree on any answer.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -15,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import best_time
+from benchmarks.timing import COMMAND, best_time, timed
 from heat_rollups import rollup
 
 PANDAS_METHODS = {
@@ -60,27 +58,31 @@ def report(label: str, method: str, ours: float, peer: str, theirs: float) -> No
     print(f"{label:16} {method:14} {ours * 1000:7.0f} ms   {peer:16} {theirs * 1000:7.0f} ms   {theirs / ours:5.1f}x")
 
 
-def compare_by_key(frame: pd.DataFrame) -> None:
+def build_fleets(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """500 meters that each read once a minute."""
-    meter, minute = np.arange(len(frame)) % 500, np.arange(len(frame)) // 500
+    minute, meter = np.divmod(np.arange(len(frame)), 500)
     fleet = frame.assign(time=pd.to_datetime(minute, unit="m"), meter=pd.Series(meter).astype("str"))
+    by_meter = fleet.take(np.argsort(meter, kind="stable")).reset_index(drop=True)
+    return {"keys, by time": fleet, "keys, by meter": by_meter}
+
+
+def compare_by_key(label: str, fleet: pd.DataFrame) -> None:
     ours, result = best_time(partial(rollup, fleet, "1h", by="meter"), 3)
     peers = {
-        "groupby.resample": lambda: fleet.groupby("meter").resample("h", on="time")["value"].mean(),
+        "groupby.resample": lambda: fleet.set_index("time").groupby("meter")["value"].resample("h").mean(),
         "groupby(Grouper)": lambda: fleet.groupby(["meter", pd.Grouper(key="time", freq="h")])["value"].mean(),
     }
     for name, work in peers.items():
         theirs, expected = best_time(work, 3)
         np.testing.assert_allclose(result["value"], expected.sort_index(level=["time", "meter"]), rtol=1e-12)
-        report("500 keys, 1h", "average", ours, name, theirs)
+        report(label, "average", ours, name, theirs)
 
 
 def time_command(frame: pd.DataFrame) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "small.csv")
         frame.to_csv(path, index=False)
-        command = [sys.executable, "-c", "from heat_rollups.cli import main; main()", "rollup", str(path)]
-        return best_time(partial(subprocess.check_output, command), 3)[0]
+        return timed([*COMMAND, "rollup", path], path.parent, times=3).seconds
 
 
 def main() -> None:
@@ -94,7 +96,9 @@ def main() -> None:
     for label, frame in frames.items():
         for method in PANDAS_METHODS:
             compare(label, frame, options.interval, method)
-    compare_by_key(frames["sorted"])
+    print("500 keys into hours, with the rows in two orders")
+    for label, fleet in build_fleets(frames["sorted"]).items():
+        compare_by_key(label, fleet)
 
     counter = frames["sorted"].assign(value=lambda frame: (frame["value"].cumsum() / 1000).round(1))
     for method in ("median", "concat", "concat_unique", "increase"):

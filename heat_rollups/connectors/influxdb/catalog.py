@@ -1,22 +1,13 @@
 """What a server holds: buckets and their retention, measurements, tags and fields. Here the versions differ most."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from heat_rollups.connectors.influxdb.client import InfluxClient, RefusedError
 from heat_rollups.connectors.influxdb.syntax import identifier
 from heat_rollups.core.spans import HOUR, MINUTE, SECOND
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
-
-MOST_NAMES_SHOWN = 30
-
-
-def list_names(names: Iterable[str]) -> str:
-    """For a message that says what does exist."""
-    ordered = sorted(names)
-    more = len(ordered) - MOST_NAMES_SHOWN
-    return (", ".join(map(repr, ordered[:MOST_NAMES_SHOWN])) or "none") + (f" and {more} more" if more > 0 else "")
 
 
 def _show(client: InfluxClient, bucket: str | None, what: str) -> list[dict[str, Any]]:
@@ -34,7 +25,7 @@ def policies(client: InfluxClient, database: str) -> list[dict[str, Any]]:
 
 def buckets(client: InfluxClient) -> list[str]:
     """Those that the credentials can read. A database's default retention policy goes by the database's name."""
-    names = [name for name in databases(client) if not name.startswith("_")]
+    names = sorted(name for name in databases(client) if not name.startswith("_"))
     if client.major == 3:
         return names
     return [name if row["default"] else f"{name}/{row['name']}" for name in names for row in policies(client, name)]

@@ -12,6 +12,7 @@ from heat_rollups.core.rollup.choices import choose_method
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import as_floats
 from heat_rollups.core.rollup.value_methods import OF_VALUES
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 Names = str | Sequence[Hashable] | None
@@ -41,7 +42,7 @@ def split_names(names: Names, known: Iterable[Hashable]) -> list[Hashable]:
 
 def find_column(frame: pd.DataFrame, name: Hashable, flag: str) -> Hashable:
     if name not in frame.columns:
-        raise UserError(f"{flag}: there is no column {name!r}. The columns are {_listed(frame.columns)}.")
+        raise UserError(f"{flag}: there is no column {name!r}. The columns are {list_names(frame.columns)}.")
     return name
 
 
@@ -55,7 +56,7 @@ def find_date_column(frame: pd.DataFrame, wanted: Hashable | None) -> Hashable:
     typed = [name for name, dtype in frame.dtypes.items() if dtype.kind == "M"]
     named = [name for name in frame.columns if re.fullmatch("time|timestamp|ts|date|datetime", str(name), re.I)]
     if len(candidates := typed or named) != 1:
-        raise UserError(f"Name the column of dates with --date-column. The columns are {_listed(frame.columns)}.")
+        raise UserError(f"Name the column of dates with --date-column. The columns are {list_names(frame.columns)}.")
     return candidates[0]
 
 
@@ -78,7 +79,7 @@ def plan_outputs(
         if not listed and method in OF_VALUES:
             listed = free
         if not listed and len(frame):
-            raise UserError(f"No column holds numbers. Choose from {_listed(frame.columns)} with --value-column.")
+            raise UserError(f"No column holds numbers. Choose from {list_names(frame.columns)} with --value-column.")
 
     outputs = []
     for name in frame.columns:
@@ -114,7 +115,3 @@ def _holds_amounts(column: pd.Series) -> bool:
     if 2 * text.str.fullmatch(_NUMBER_WITH_UNIT).sum() > len(sample):
         note(f"{column.name!r} is not rolled up: values like {text.iloc[0][:60]!r} are text. Remove their unit.")
     return bool(2 * np.isfinite(as_floats(sample, ".")).sum() > len(sample))
-
-
-def _listed(names: Iterable[Hashable]) -> str:
-    return ", ".join(map(repr, names))

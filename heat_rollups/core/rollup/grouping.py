@@ -3,17 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from heat_rollups.core.aggregates import Integers, distinct, group_starts
+from heat_rollups.core.aggregates import Integers, group_starts
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
 from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
-from heat_rollups.core.rollup.pieces import reduce_in_pieces
+from heat_rollups.core.rollup.pieces import cut_groups, take_in_pieces
 from heat_rollups.core.spans import DAY, HOUR, Span
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.core.windows import Interval, Windows, wall_times
@@ -48,24 +49,30 @@ class Rows:
     """The rows that have a date, in order. `numbers` are their places in the table: None for all of it as it stands."""
 
     numbers: Integers | None
-    ticks: Integers
-    keys: Integers | None = None
+    table_ticks: Integers
+    table_keys: Integers | None
+
+    def __len__(self) -> int:
+        return len(self.table_ticks if self.numbers is None else self.numbers)
+
+    @cached_property
+    def ticks(self) -> Integers:
+        return self.pick(self.table_ticks)
+
+    @cached_property
+    def keys(self) -> Integers | None:
+        return None if self.table_keys is None else self.pick(self.table_keys)
 
     def reorder(self, order: Integers | None) -> "Rows":
-        if order is None:
-            return self
-        numbers, ticks, keys = map_threaded(
-            lambda values: None if values is None else values[order], [self.numbers, self.ticks, self.keys]
-        )
-        return Rows(order if numbers is None else numbers, np.asarray(ticks), keys)
+        return self if order is None else Rows(self.places(order), self.table_ticks, self.table_keys)
 
     def places(self, positions: Integers) -> Integers:
         """Where in the table the rows at these positions are."""
-        return positions if self.numbers is None else self.numbers[positions]
+        return positions if self.numbers is None else take_in_pieces(self.numbers, positions)
 
     def pick(self, values: NDArray[Any]) -> NDArray[Any]:
         """One value for each row of the table, in this order."""
-        return values if self.numbers is None else values[self.numbers]
+        return values if self.numbers is None else take_in_pieces(values, self.numbers)
 
     def of(self, column: pd.Series) -> pd.Series:
         """As `pick`, for a column of any type."""
@@ -105,7 +112,7 @@ def group_rows(dates: Dates, grid: Grid, keys: Integers | None, whole_series: bo
     if not readable.all():
         rows = rows.reorder(np.flatnonzero(readable))
     rows = rows.reorder(stable_order(rows.ticks))
-    if not len(rows.ticks):
+    if not len(rows):
         return Groups(rows, np.zeros(1, dtype=np.int64), rows.ticks, rows.ticks)
     if dates.offsets is not None:
         return _group_on_own_clocks(rows, dates, rows.pick(dates.offsets), grid)
@@ -116,27 +123,36 @@ def _split_by_key(groups: Groups, whole_series: bool) -> Groups:
     keys = groups.rows.keys
     if keys is None:
         return groups
-    order = stable_order(keys) if whole_series else _order_within(groups.starts, keys)
-    rows = groups.rows.reorder(order)
-    if whole_series and order is not None:
-        starts = group_starts(np.asarray(rows.keys), np.searchsorted(groups.starts, order, side="right"))
-    else:
-        starts = distinct(np.append(group_starts(np.asarray(rows.keys)), groups.starts))
-    first_rows = starts[:-1] if order is None else order[starts[:-1]]
-    intervals = np.searchsorted(groups.starts, first_rows, side="right") - 1
-    return Groups(rows, starts, groups.opens[intervals], groups.closes[intervals])
+    order, starts = (_order_series if whole_series else _order_each_interval)(keys, groups.starts)
+    intervals = np.searchsorted(groups.starts, order[starts[:-1]], side="right") - 1
+    return Groups(groups.rows.reorder(order), starts, groups.opens[intervals], groups.closes[intervals])
 
 
-def _order_within(starts: Integers, keys: Integers) -> Integers:
-    """Sorts each interval's rows by key. Rows only move a short way, which keeps the work in the cache."""
+def _order_series(keys: Integers, starts: Integers) -> tuple[Integers, Integers]:
+    """The order by key and then interval, and the `starts` of the groups in it."""
+    return _order_and_starts(keys, np.repeat(np.arange(len(starts) - 1), np.diff(starts)))
 
-    def moves(piece: Integers, bounds: Integers) -> Integers:
-        order = stable_order(piece + np.repeat(np.arange(len(bounds) - 1) * (piece.max() + 1), np.diff(bounds)))
-        return np.zeros_like(piece) if order is None else order - np.arange(len(piece))
 
-    order = reduce_in_pieces(moves, keys, starts)
-    order += np.arange(len(keys))
-    return order
+def _order_each_interval(keys: Integers, starts: Integers) -> tuple[Integers, Integers]:
+    """The same by interval and then key. Rows only move a short way, which keeps the work in the cache."""
+    order = np.empty(len(keys), np.int64)
+
+    def sort(bounds: Integers) -> Integers:
+        piece = slice(bounds[0], bounds[-1])
+        ranks = np.repeat(np.arange(len(bounds) - 1) * (keys[piece].max() + 1), np.diff(bounds))
+        ranks += keys[piece]
+        piece_order, piece_starts = _order_and_starts(ranks)
+        np.add(piece_order, piece.start, out=order[piece])
+        return piece_starts[:-1] + piece.start
+
+    return order, np.concatenate([*map_threaded(sort, cut_groups(starts)), starts[-1:]])
+
+
+def _order_and_starts(ranks: Integers, *others: Integers) -> tuple[Integers, Integers]:
+    """The order by `ranks`, and the `starts` of the runs in it in which `others` do not change either."""
+    order = stable_order(ranks)
+    order = np.arange(len(ranks)) if order is None else order
+    return order, group_starts(*(column.take(order) for column in (ranks, *others)))
 
 
 def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
@@ -147,7 +163,7 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
         windows = Windows(grid.interval, UTC, first)
     else:
         windows = Windows(grid.interval, dates.zone, int(wall_times(np.array([first]), dates.zone)[0]))
-    if grid.interval.months or (last - first) // grid.interval.length < len(rows.ticks):
+    if grid.interval.months or (last - first) // grid.interval.length < len(rows):
         edges = windows.edges(Span(first - grid.stamped_end, last + 1))
     elif is_sorted(rows.ticks):
         edges = windows.edges_around(rows.ticks * dates.tick - grid.stamped_end)
@@ -157,11 +173,15 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
         # The first date may be in the second showing of an autumn hour, where `windows` takes the first.
         edges[np.searchsorted(edges, first, side="right") - 1] = first
     # The edges are turned into the column's unit, since there are usually far fewer of them than rows.
-    bounds = locate_if_sorted(rows.ticks, (edges + (dates.tick - 1 + grid.stamped_end)) // dates.tick)
+    edge_ticks = edges + (dates.tick - 1 + grid.stamped_end)
+    edge_ticks //= dates.tick
+    bounds = locate_if_sorted(rows.ticks, edge_ticks)
     if bounds is None:
         raise _Unsorted
-    filled = np.flatnonzero(bounds[1:] > bounds[:-1])
-    return Groups(rows, np.append(bounds[filled], len(rows.ticks)), edges[filled], edges[1:][filled])
+    filled = bounds[1:] > bounds[:-1]
+    if filled.all():
+        return Groups(rows, bounds, edges[:-1], edges[1:])
+    return Groups(rows, bounds[np.append(filled, True)], edges[:-1][filled], edges[1:][filled])
 
 
 def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:

@@ -3,9 +3,8 @@
 import numpy as np
 
 from heat_rollups.core.aggregates import Integers
+from heat_rollups.core.rollup.pieces import cut_rows
 from heat_rollups.core.threads import map_threaded
-
-_PIECE_ROWS = 2**19
 
 
 def stable_order(values: Integers) -> Integers | None:
@@ -13,16 +12,18 @@ def stable_order(values: Integers) -> Integers | None:
     if is_sorted(values):
         return None
     # NumPy sorts plain integers with SIMD, so each row's number is packed below the high bits of its value.
-    row_bits = len(values).bit_length()
-    low = values.min()
-    lost_bits = max(0, (int(values.max()) - int(low)).bit_length() + row_bits - 64)
-    packed = (values - low).view(np.uint64)
-    packed >>= lost_bits
+    row_bits, low = len(values).bit_length(), values.min()
+    bits = (int(values.max()) - int(low)).bit_length() + row_bits
+    lost_bits = max(0, bits - 64)
+    packed: np.ndarray = np.empty(len(values), np.uint32 if bits <= 32 else np.uint64)
+    np.subtract(values, low, out=packed, casting="unsafe")
+    if lost_bits:
+        packed >>= lost_bits
     packed <<= row_bits
-    packed |= np.arange(len(values), dtype=np.uint64)
+    packed |= np.arange(len(values), dtype=packed.dtype)
     packed.sort()
     packed &= (1 << row_bits) - 1
-    order = packed.view(np.int64)
+    order = packed.astype(np.uint64, copy=False).view(np.int64)
     if lost_bits and not is_sorted(nearly_sorted := values[order]):
         return order[np.argsort(nearly_sorted, kind="stable")]
     return order
@@ -37,14 +38,15 @@ def locate_if_sorted(values: Integers, edges: Integers) -> Integers | None:
 
     Checking a piece brings it into the processor's cache, which makes the search in it nearly free.
     """
-    starts = range(0, max(len(values), 1), _PIECE_ROWS)
-    cuts = [0, *np.searchsorted(edges, values[_PIECE_ROWS::_PIECE_ROWS], side="right"), len(edges)]
+    pieces = cut_rows(len(values))
+    cuts = [0, *np.searchsorted(edges, values[[piece.start for piece in pieces[1:]]], side="right"), len(edges)]
+    found = np.empty(len(edges), np.int64)
 
-    def locate(number: int) -> Integers | None:
-        piece = values[starts[number] : starts[number] + _PIECE_ROWS + 1]
+    def locate(number: int) -> bool:
+        piece, among = values[pieces[number].start : pieces[number].stop + 1], slice(*cuts[number : number + 2])
         if (piece[1:] < piece[:-1]).any():
-            return None
-        return starts[number] + np.searchsorted(piece, edges[cuts[number] : cuts[number + 1]])
+            return False
+        np.add(np.searchsorted(piece, edges[among]), pieces[number].start, out=found[among])
+        return True
 
-    found = [rows for rows in map_threaded(locate, range(len(starts))) if rows is not None]
-    return np.concatenate(found) if len(found) == len(starts) else None
+    return found if all(map_threaded(locate, range(len(pieces)))) else None

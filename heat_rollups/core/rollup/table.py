@@ -11,6 +11,7 @@ from heat_rollups.core.rollup.choices import WEEKDAYS, choose, choose_interval, 
 from heat_rollups.core.rollup.columns import Names, Output, find_column, find_columns, find_date_column, plan_outputs
 from heat_rollups.core.rollup.dates import Dates, find_zone, read_dates
 from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows
+from heat_rollups.core.rollup.keys import number_keys
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.number_methods import reduce_numbers
 from heat_rollups.core.rollup.numbers import keep_valid, read_numbers
@@ -79,7 +80,7 @@ def rollup(
     for name, (low, high) in (valid or {}).items():
         frame[name] = keep_valid(frame[find_column(frame, name, "--valid")], low, high, decimal)
 
-    keys = frame.groupby(key_columns, dropna=False).ngroup().to_numpy(np.int64) if key_columns else None
+    keys = number_keys(frame, key_columns)
     dates = read_dates(frame[date_column], find_zone(timezone), persist_ts, grid.stamped_end, date_order, keys)
     groups = group_rows(dates, grid, keys, whole_series=any(output.method == "increase" for output in outputs))
     _account_for_skipped(frame[date_column], dates, groups.rows)
@@ -119,7 +120,7 @@ def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _account_for_skipped(column: pd.Series, dates: Dates, rows: Rows) -> None:
-    skipped = len(column) - len(rows.ticks)
+    skipped = len(column) - len(rows)
     if not skipped:
         return
     example = column.iloc[np.argmin(dates.readable(dates.ticks))]

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from heat_rollups import rollup
+from heat_rollups.core.rollup.keys import number_keys
 from heat_rollups.core.rollup.ordering import is_sorted, stable_order
 from heat_rollups_tests.core.rollup import oracle
 
@@ -34,7 +35,6 @@ def random_rows(interval, values, keyed):
 @pytest.mark.parametrize("interval", oracle.MINUTES)
 def test_every_interval_and_method_matches_the_oracle(interval, round_time, setting, monkeypatch):
     monkeypatch.setattr("heat_rollups.core.rollup.pieces.PIECE_ROWS", 40)
-    monkeypatch.setattr("heat_rollups.core.rollup.ordering._PIECE_ROWS", 30)
     zone, keyed, values = SETTINGS[setting]
     rows = random_rows(interval, values, keyed)
     frame = pd.DataFrame(rows, columns=["time", "key", "value"])
@@ -57,14 +57,35 @@ def test_every_interval_and_method_matches_the_oracle(interval, round_time, sett
         assert got == pytest.approx([plain(group) for group in expected.values()]), method
 
 
-@pytest.mark.parametrize("spread", [3, 2**40, 2**63 - 1])
+@pytest.mark.parametrize("spread", [3, 2**18, 2**19, 2**40, 2**63 - 1])
 def test_the_quick_sort_is_numpys_stable_sort(spread):
     chance = np.random.default_rng(1)
     values = chance.choice(chance.integers(-spread, spread, 50), 5000) + chance.integers(0, 3, 5000)
     assert stable_order(values).tolist() == np.argsort(values, kind="stable").tolist()
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pd.Series(["b", None, "a", "c"], dtype="str"),
+        pd.Series(["b", None, "a", np.nan], dtype=object),
+        pd.Series([2**60 + 1, "a", 2**60, 0.5], dtype=object),
+        pd.Series(["b", None, "a", "c"], dtype=pd.CategoricalDtype(["c", "unused", "b", "a"])),
+        pd.Series([3, None, -1, 2], dtype="Int64"),
+        pd.Series([3.5, np.nan, -1, 2]),
+        pd.Series([True, False]),
+        pd.Series(pd.to_datetime(["2026-01-02", None, "2026-01-01"], utc=True)),
+    ],
+    ids=lambda keys: str(keys.dtype),
+)
+@pytest.mark.parametrize("by", [["key"], ["key", "other"]])
+def test_keys_are_numbered_as_pandas_numbers_groups(keys, by, monkeypatch):
+    monkeypatch.setattr("heat_rollups.core.rollup.pieces.PIECE_ROWS", 2)
+    frame = pd.DataFrame({"key": keys.sample(60, replace=True, random_state=0), "other": [2, 0, 1] * 20})
+    assert number_keys(frame, by).tolist() == frame.groupby(by, dropna=False).ngroup().tolist()
+
+
 def test_one_row_out_of_place_is_noticed_where_two_pieces_meet(monkeypatch):
-    monkeypatch.setattr("heat_rollups.core.rollup.ordering._PIECE_ROWS", 2)
+    monkeypatch.setattr("heat_rollups.core.rollup.pieces.PIECE_ROWS", 2)
     assert is_sorted(np.array([1, 2, 2, 4, 5]))
     assert not is_sorted(np.array([1, 3, 2, 4, 5]))
