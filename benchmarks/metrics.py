@@ -6,17 +6,16 @@ Exits non-zero on a wrong answer.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from benchmarks.timing import best_time
+from benchmarks.timing import COMMAND, best_time, timed
 from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
 from heat_rollups.core.tables import keyed_table, values
 from heat_rollups.pipeline.build import build
@@ -91,21 +90,17 @@ def late_reading(folder: Path, meters: int) -> None:
         build(total, Span(day, day + DAY))
     (folder / "late.csv").write_text("time,substation_id,energy_kwh\n2021-01-01 12:30,S0000,250\n")
 
-    def command(*arguments: str) -> str:
-        line = [sys.executable, "-m", "heat_rollups", *arguments]
-        return subprocess.run(line, cwd=folder, check=True, capture_output=True, text=True).stdout
-
-    seconds, printed = best_time(
-        lambda: command("ingest", "late.csv") + command("export", "total_samples", "--key", "S0000")
-    )
-    assert printed.splitlines()[-1].endswith(f",S0000,{days * 24 + 1}")
+    ingested = timed([*COMMAND, "ingest", "late.csv"], folder)
+    exported = timed([*COMMAND, "export", "total_samples", "--key", "S0000"], folder)
+    assert exported.output.endswith(f",S0000,{days * 24 + 1}")
+    seconds = ingested.seconds + exported.seconds
     print(f"a reading {days - 1} days late, {meters} meters, `ingest` and `export`: {seconds:.1f} s")
 
 
 def long_history(folder: Path, meters: int) -> None:
     project = landed_project(folder, 1, 1720, HOUR, FILTER)
     for step in project.graph.assets()[1:]:
-        seconds, errors = best_time(lambda: catch_up([step]))  # noqa: B023
+        seconds, errors = best_time(partial(catch_up, [step]))
         assert not errors
         print(f"one meter, {len(project.store.partitions(step.name)):6,} partitions of {step.name}: {seconds:.2f} s")
 

@@ -35,14 +35,14 @@ def time_chart(calendar: Calendar, edges: np.ndarray, series: Sequence[Series], 
     def y(figures: np.ndarray) -> np.ndarray:
         return np.interp(figures, ticks[[0, -1]], [floor, _TOP])
 
-    parts = [_text(8, 16, unit, "start")]
+    parts = [svg_text(8, 16, unit, "start")]
     decimals = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9))
     for tick, level in zip(ticks, y(ticks), strict=True):
         parts.append(f'<path d="M{_LEFT} {level:.1f}H{width - _RIGHT}" stroke="#e4e7eb"/>')
-        parts.append(_text(_LEFT - 6, level + 4, f"{tick:,.{decimals}f}", "end"))
+        parts.append(svg_text(_LEFT - 6, level + 4, f"{tick:,.{decimals}f}", "end"))
     for instant, label in time_ticks(calendar, Span(int(edges[0]), int(edges[-1])), width // _LABEL_WIDTH):
         at = float(np.interp(instant, edges, x))
-        parts += [f'<path d="M{at:.1f} {floor}v5" stroke="#9aa3ad"/>', _text(at, floor + 18, label, "middle")]
+        parts += [f'<path d="M{at:.1f} {floor}v5" stroke="#9aa3ad"/>', svg_text(at, floor + 18, label)]
     for each in series:
         if each.low is None:
             parts.append(f'<path d="{_path(x, y(each.high))}" fill="none" stroke="{each.colour}" stroke-width="1.5"/>')
@@ -55,7 +55,7 @@ def time_chart(calendar: Calendar, edges: np.ndarray, series: Sequence[Series], 
     for each in reversed(series):
         right -= round(6.4 * len(each.label))
         parts.append(f'<rect x="{right - 14}" y="7" width="10" height="10" fill="{each.colour}"/>')
-        parts.append(_text(right, 16, each.label, "start"))
+        parts.append(svg_text(right, 16, each.label, "start"))
         right -= 28
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
@@ -107,5 +107,5 @@ def _path(x: np.ndarray, high: np.ndarray, low: np.ndarray | None = None) -> str
     return "".join(commands)
 
 
-def _text(x: float, y: float, words: str, anchor: str) -> str:
+def svg_text(x: float, y: float, words: str, anchor: str = "middle") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'

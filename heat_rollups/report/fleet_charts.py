@@ -18,7 +18,8 @@ _LONGEST_IN_HOURS = 15 * DAY
 
 def fleet_charts(daily: DailyStep, span: Span) -> Iterator[tuple[str, str]]:
     """The title and the SVG of each that has something to show."""
-    calendar, tier = daily.project.calendar, daily.inputs[0] if span.end - span.start <= _LONGEST_IN_HOURS else daily
+    calendar = daily.project.calendar
+    tier = daily.inputs[0] if span.end - span.start <= _LONGEST_IN_HOURS else daily
     edges, rows = calendar.edges(tier.grain, span), stored(tier, span, (), daily.tier.stored())
     for name, counter in daily.config.counters.items():
         total, estimated = (sum_by_window(rows, values(rows, f"{name}_{x}"), edges) for x in ("sum", "estimated"))

@@ -1,41 +1,15 @@
 """Simulated fleets, offered as sources. A reading is a pure function of seed, meter and time."""
 
 from collections.abc import Callable
-from typing import Literal, overload
+from typing import Literal
 
 from heat_rollups.connectors.simulator.farm import SoilProbes, Trackers
 from heat_rollups.connectors.simulator.fleet import Fleet
 from heat_rollups.connectors.simulator.heat import Substations
 
-__all__ = ["Fleet", "Substations", "simulate"]
+__all__ = ["Substations", "simulate"]
 
 _FLEETS: dict[str, type[Fleet]] = {"heat": Substations, "soil": SoilProbes, "gps": Trackers}
-
-
-@overload
-def simulate(
-    model: Literal["heat"],
-    *,
-    meters: int | None,
-    seed: int,
-    start: int,
-    clock: Callable[[], int],
-    faults: bool = True,
-    every: int | None = None,
-) -> Substations: ...
-
-
-@overload
-def simulate(
-    model: Literal["heat", "soil", "gps"],
-    *,
-    meters: int | None,
-    seed: int,
-    start: int,
-    clock: Callable[[], int],
-    faults: bool = True,
-    every: int | None = None,
-) -> Fleet: ...
 
 
 def simulate(
