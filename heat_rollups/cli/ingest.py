@@ -16,9 +16,9 @@ from heat_rollups.cli.progress import Bars, raise_failures, say
 from heat_rollups.core.words import counted
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.ingest import IngestOptions
     from heat_rollups.pipeline.project import Project
     from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.receive import IngestOptions
 
 
 def run(
@@ -48,8 +48,8 @@ def run(
     """Take in readings, and bring everything they touch up to date."""
     from heat_rollups.pipeline.catch_up import catch_up
     from heat_rollups.pipeline.housekeeping import collect_garbage
-    from heat_rollups.pipeline.ingest import IngestOptions
     from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.receive import IngestOptions
 
     project = Project.open()
     options = IngestOptions(
@@ -72,7 +72,8 @@ def run(
 
 def _take(project: "Project", files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:
     from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.ingest import receive, take
+    from heat_rollups.pipeline.ingest import take
+    from heat_rollups.pipeline.receive import receive
 
     read = bars.count("reading files", len(files))
     received = []

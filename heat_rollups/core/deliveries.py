@@ -14,6 +14,22 @@ from heat_rollups.core.spans import HOUR
 from heat_rollups.core.tables import concat, key_codes, keyed_table, narrowed, values
 
 _IDENTITY = ("time", "key", "delivery")
+_PER_REVISION = 1_000_000  # numbers, so that the files of one commit each get one
+
+
+def first_number(revision: int) -> int:
+    """The number of the first file that is delivered to the store as it is at this revision."""
+    return revision * _PER_REVISION + 1
+
+
+def reserved_number(revision: int) -> int:
+    """The number of a file that begins to be read at a revision made for it alone, whenever it lands."""
+    return revision * _PER_REVISION + _PER_REVISION // 2
+
+
+def pulled_number(revision: int) -> int:
+    """The number of a delivery from the source: after every delivery so far, and before any to come."""
+    return -(revision + 1) * _PER_REVISION
 
 
 @dataclass(frozen=True)

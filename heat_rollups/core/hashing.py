@@ -3,6 +3,8 @@
 A missing value counts as a column that is not there, so a partition's hash does not depend on the rest of its batch.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +17,11 @@ _NO_TEXT = np.uint64(0)
 _NAN = np.float64(np.nan).view(np.uint64)
 _NO_INTEGER = np.iinfo(np.int64).min
 _PIECE_ROWS = 1 << 18
+
+
+def add_hashes(hashes: Iterable[str]) -> str:
+    """The hash of several tables' rows together."""
+    return f"{sum(int(each, 16) for each in hashes) % 2**64:016x}"
 
 
 class RowHasher:
@@ -33,8 +40,7 @@ class RowHasher:
 
     def whole(self, table: pa.Table) -> str:
         pieces = table.to_batches(_PIECE_ROWS)
-        totals = map_threaded(lambda piece: int(self._totals(piece, np.array([piece.num_rows]))[0]), pieces)
-        return f"{sum(totals) % 2**64:016x}"
+        return add_hashes(map_threaded(lambda piece: f"{self._totals(piece, np.array([len(piece)]))[0]:x}", pieces))
 
     def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
         """For each of the rising `ends`, the sum of the hashes of the rows before it."""

@@ -1,55 +1,94 @@
 """Finding a large table's readings by hour, without sorting or copying the whole of it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.aggregates import group_starts
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import narrowed, values
+from heat_rollups.core.spans import HOUR, Span
+from heat_rollups.core.tables import NO_ROWS, narrowed, values
 from heat_rollups.core.threads import map_threaded
+
+_PIECE_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
 class _Piece:
     batch: pa.RecordBatch
     order: np.ndarray | None  # its rows by hour, unless they come that way
-    hours: np.ndarray  # the hours that it has, as places in the list of all
+    hours: np.ndarray  # the starts of the hours that it has
     ends: np.ndarray  # how many of its rows lie before each of them, and then how many it has
 
-
-class HourIndex:
-    """`hours` are the rising starts of hours that hold all the readings. They are named by their place in that list."""
-
-    def __init__(self, readings: pa.Table, hours: np.ndarray) -> None:
-        self._schema = readings.schema
-        batches = [batch for batch in readings.to_batches(1 << 18) if batch.num_rows]
-        self._pieces = map_threaded(lambda batch: self._index(batch, hours), batches)
-        self._first, self._last = (np.array([piece.hours[end] for piece in self._pieces]) for end in (0, -1))
-        self.counts = np.zeros(len(hours), np.int64)
-        for piece in self._pieces:
-            self.counts[piece.hours] += np.diff(piece.ends)
-
-    def take(self, first_hour: int, end_hour: int) -> pa.Table:
-        batches = []
-        for index in np.flatnonzero((self._first < end_hour) & (self._last >= first_hour)):
-            piece = self._pieces[index]
-            low, high = piece.ends[np.searchsorted(piece.hours, [first_hour, end_hour])]
-            if high > low:
-                batches.append(
-                    piece.batch[low:high] if piece.order is None else piece.batch.take(piece.order[low:high])
-                )
-        return pa.Table.from_batches(batches, self._schema)
-
-    @staticmethod
-    def _index(batch: pa.RecordBatch, hours: np.ndarray) -> _Piece:
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> Self:
         time = values(batch, "time")
-        origin = hours[np.searchsorted(hours, time.min(), "right") - 1]
-        hour = narrowed((time - origin) // HOUR)
+        first = hour_of(int(time.min()))
+        hour = narrowed((time - first) // HOUR)
         order = None
         if (hour[1:] < hour[:-1]).any():
             order = np.argsort(hour, kind="stable").astype(np.int32)
             hour = hour.take(order)
         ends = group_starts(hour)
-        return _Piece(batch, order, np.searchsorted(hours, origin + hour[ends[:-1]].astype(np.int64) * HOUR), ends)
+        return cls(batch, order, first + hour[ends[:-1]].astype(np.int64) * HOUR, ends)
+
+    def rows(self, chosen: slice | np.ndarray) -> pa.RecordBatch:
+        """By their places in the order of hours."""
+        if self.order is None:
+            return self.batch[chosen] if isinstance(chosen, slice) else self.batch.take(chosen)
+        return self.batch.take(self.order[chosen])
+
+    def only(self, kept: np.ndarray) -> list["_Piece"]:
+        """A piece with the marked hours alone, if there are any."""
+        if kept.all() or not kept.any():
+            return [self] if kept.all() else []
+        sizes = np.diff(self.ends)
+        batch = self.rows(np.flatnonzero(np.repeat(kept, sizes)))
+        return [_Piece(batch, None, self.hours[kept], np.append(0, np.cumsum(sizes[kept])))]
+
+
+class HourIndex:
+    """Within an hour, readings keep the order in which they were given."""
+
+    def __init__(self, pieces: Sequence[_Piece] = ()) -> None:
+        self._pieces = list(pieces)
+        self._first, self._last = (np.array([piece.hours[end] for piece in pieces], np.int64) for end in (0, -1))
+        self.num_rows = sum(piece.batch.num_rows for piece in pieces)
+
+    @classmethod
+    def of(cls, readings: pa.Table, hour_of: Callable[[int], int]) -> Self:
+        """`hour_of` gives the start of an instant's hour."""
+        batches = [batch for batch in readings.to_batches(_PIECE_ROWS) if batch.num_rows]
+        return cls(map_threaded(lambda batch: _Piece.of(batch, hour_of), batches))
+
+    @classmethod
+    def join(cls, indexes: Sequence["HourIndex"]) -> Self:
+        return cls([piece for index in indexes for piece in index._pieces])
+
+    def hours(self) -> np.ndarray:
+        return np.unique(np.concatenate([np.empty(0, np.int64), *(piece.hours for piece in self._pieces)]))
+
+    def counts(self, hours: np.ndarray) -> np.ndarray:
+        """How many readings each hour has. `hours` rise, and include all that have any."""
+        counts = np.zeros(len(hours), np.int64)
+        for piece in self._pieces:
+            counts[np.searchsorted(hours, piece.hours)] += np.diff(piece.ends)
+        return counts
+
+    def take(self, hours: np.ndarray) -> pa.Table:
+        """The readings from the first of these hours to the last."""
+        span, batches = Span(hours[0], hours[-1] + HOUR), []
+        for index in np.flatnonzero((self._first < span.end) & (self._last >= span.start)):
+            piece = self._pieces[index]
+            low, high = piece.ends[np.searchsorted(piece.hours, span)]
+            if high > low:
+                batches.append(piece.rows(slice(low, high)))
+        return pa.Table.from_batches(batches) if batches else NO_ROWS
+
+    def split(self, hours: np.ndarray) -> tuple["HourIndex", "HourIndex"]:
+        """The readings of these hours, and the others."""
+        marks = [(piece, np.isin(piece.hours, hours)) for piece in self._pieces]
+        inside = [part for piece, marked in marks for part in piece.only(marked)]
+        return HourIndex(inside), HourIndex([part for piece, marked in marks for part in piece.only(~marked)])

@@ -7,8 +7,6 @@ import pyarrow as pa
 
 from heat_rollups.core.tables import key_codes, values
 
-_SAMPLE_ROWS = 400_000
-_SAMPLE_PARTS = 4
 _SLIVER = 1.0
 
 
@@ -20,7 +18,6 @@ class Doubt(NamedTuple):
 
 def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     """Real registers fall now and then. Interval values and interleaved registers do so all the time."""
-    readings = _sample(readings)
     codes, names = key_codes(readings)
     time, value = values(readings, "time"), values(readings, field)
     # Zeros are left out: they are dropouts in a register and idle periods in interval values, so they show neither.
@@ -58,11 +55,3 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     if changes[wandering | alternating].sum() * 2 > changes.sum():
         return doubt("interval values", wandering | alternating, falling)
     return doubt("stacked registers", alternating, falling) if alternating.any() else None
-
-
-def _sample(readings: pa.Table) -> pa.Table:
-    if readings.num_rows <= _SAMPLE_ROWS:
-        return readings
-    length = _SAMPLE_ROWS // _SAMPLE_PARTS
-    firsts = np.linspace(0, readings.num_rows - length, _SAMPLE_PARTS).astype(int)
-    return pa.concat_tables(readings.slice(first, length) for first in firsts)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.core.spans import Span
 from heat_rollups.core.threads import map_threaded
 
 KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
@@ -78,6 +79,12 @@ def row_edges(table: pa.Table | pa.RecordBatch, edges: np.ndarray) -> np.ndarray
     # Times are not sorted within a partition, but a binary search only needs them to be on the right side of an edge.
     batches = table.to_batches() if isinstance(table, pa.Table) else [table]
     return sum((np.searchsorted(values(batch, "time"), edges) for batch in batches), np.zeros(len(edges), np.int64))
+
+
+def extent(table: pa.Table) -> Span:
+    """The shortest span that holds all its times."""
+    parts = [chunk.to_numpy() for chunk in table["time"].chunks if len(chunk)]
+    return Span(int(min(map(np.min, parts))), int(max(map(np.max, parts))) + 1) if parts else Span(0, 0)
 
 
 def with_keys(table: pa.Table, keys: Sequence[str]) -> pa.Table:

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from typing import TypeVar
@@ -45,3 +45,10 @@ def map_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         raise errors.pop(min(errors))
     # A cancelled helper stays in the queue for a while, and must not keep the results alive.
     return [results.pop(place) for place in range(len(results))]
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    pool = ThreadPoolExecutor(1)
+    started = pool.submit(work)
+    pool.shutdown(wait=False)
+    return started

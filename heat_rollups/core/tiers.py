@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import call
 from typing import Self
 
 import numpy as np
@@ -108,7 +109,7 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
         jobs.append(partial(mean, gauge, named))
     jobs += [partial(merged, name, _whole_total) for name in ("reading_count", "event_count")]
     jobs.append(partial(merged, "final", lambda final, starts: aggregates.every(final == 1, starts)))
-    figures = {name: figure for some in map_threaded(lambda job: job(), jobs) for name, figure in some.items()}
+    figures = {name: figure for some in map_threaded(call, jobs) for name, figure in some.items()}
     return keyed_table(edges[window[leading]], codes[leading], names, figures)
 
 

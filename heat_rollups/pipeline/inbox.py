@@ -9,8 +9,9 @@ from typing import NamedTuple
 import psutil
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.ingest import IngestOptions, Received, Taken, receive, take
+from heat_rollups.pipeline.ingest import Taken, take
 from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.receive import IngestOptions, Received, receive
 
 INBOX_FOLDER = "inbox"
 _QUIET_S = 3

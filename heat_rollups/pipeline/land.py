@@ -1,6 +1,7 @@
 """Landing: the one way readings enter or leave the raw tier."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ import pyarrow as pa
 from heat_rollups.core.deliveries import merge
 from heat_rollups.core.hour_index import HourIndex
 from heat_rollups.core.spans import HOUR, Span, join_spans
-from heat_rollups.core.tables import NO_ROWS, concat, row_edges, values
+from heat_rollups.core.tables import NO_ROWS, concat, row_edges
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.staging import Staged
 from heat_rollups.pipeline.step import as_summaries
-from heat_rollups.store.edit import FILE_ROWS, Edit
+from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale
 from heat_rollups.store.view import View
@@ -26,14 +28,11 @@ class Landed(NamedTuple):
     overruled: int = 0  # not applied, since they come from an old delivery that has been corrected
 
 
-Deliveries = Sequence[tuple[int, pa.Table]]
-
-
 def land(
     edit: Edit,
     raw: RawStep,
     spans: Sequence[Span],
-    deliveries: Deliveries,
+    deliveries: Sequence[tuple[int, pa.Table | Staged]],
     *,
     stamp: Callable[[Partition], Partition] = lambda partition: partition,
     sift: Callable[[pa.Table], pa.Table] | None = None,
@@ -50,20 +49,34 @@ def land(
         for name in (raw.name, raw.log_name)
     )
     drafts = [stamp(stored.get(hour) or Partition(raw.name, hour, hour + HOUR, hour)) for hour in hours.tolist()]
-    routes = [(number, HourIndex(readings, hours)) for number, readings in deliveries]
-    incoming = sum((route.counts for _, route in routes), np.zeros(len(hours), np.int64))
+    hour_of = partial(raw.project.calendar.floor, "hour")
+    routes = [
+        (number, HourIndex.of(some, hour_of) if isinstance(some, pa.Table) else some) for number, some in deliveries
+    ]
+    counts = [route.counts(hours) for _, route in routes]
+    incoming = sum(counts, np.zeros(len(hours), np.int64))
     held = np.array([draft.rows for draft in drafts], np.int64)
     corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
     touched = (incoming > 0) | ((held > 0) & (sift is not None)) | (corrupt & raw.pulled)
 
+    results, to_merge = [], touched.copy()
+    for (number, route), own in zip(routes, counts, strict=True):
+        if isinstance(route, Staged) and route.number == number:
+            for index in np.flatnonzero((own > 0) & (own == incoming + held) & ~corrupt):
+                if staged := route.hand_over(drafts[index]):
+                    edit.put([staged])
+                    results.append(([staged], Landed(staged.rows)))
+                    to_merge[index] = False
+                    advance(staged.rows)
+
     def land_hours(chosen: np.ndarray) -> tuple[list[Partition], Landed]:
-        some = [drafts[index] for index in chosen]
-        pieces = [(number, route.take(chosen[0], chosen[-1] + 1)) for number, route in routes]
-        result = _rewrite(edit, raw, some, stored, logs, pieces, sift)
+        pieces = [(number, route.take(hours[chosen])) for number, route in routes]
+        result = _rewrite(edit, raw, [drafts[index] for index in chosen], stored, logs, pieces, sift)
         advance(int(incoming[chosen].sum()))
         return result
 
-    results = map_threaded(land_hours, _file_groups(np.flatnonzero(touched), incoming + held))
+    merging = np.flatnonzero(to_merge)
+    results += map_threaded(land_hours, (merging[group] for group in file_groups((incoming + held)[merging])))
     changed = [partition for some, _ in results for partition in some]
     for draft in (drafts[index] for index in np.flatnonzero(~touched)):
         old = stored.get(draft.start)
@@ -94,7 +107,7 @@ def _rewrite(
     drafts: list[Partition],
     stored: dict[int, Partition],
     logs: dict[int, Partition],
-    deliveries: Deliveries,
+    deliveries: Sequence[tuple[int, pa.Table]],
     sift: Callable[[pa.Table], pa.Table] | None,
 ) -> tuple[list[Partition], Landed]:
     log, lost = _salvage(edit, drafts, logs)
@@ -102,10 +115,7 @@ def _rewrite(
         log = sift(log)
     corrected = overruled = 0
     for number, readings in deliveries or [(0, NO_ROWS)]:
-        absent = [name for name in raw.columns if name not in readings.column_names]
-        for name in absent:
-            readings = readings.append_column(name, pa.array(values(readings, name)))
-        merged = merge(log, readings, number, drafts[0].start)
+        merged = merge(log, raw.with_every_field(readings), number, drafts[0].start)
         log = merged.current if merged.log is None else merged.log
         corrected += merged.corrected
         overruled += merged.overruled
@@ -164,14 +174,3 @@ def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> 
             except CorruptFile as error:
                 lost[hour.start] = error
     return concat(tables), lost
-
-
-def _file_groups(touched: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
-    groups: list[np.ndarray] = []
-    totals = np.cumsum(rows[touched])
-    first = 0
-    while first < len(touched):
-        end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[touched[first]] + FILE_ROWS, "right")))
-        groups.append(touched[first:end])
-        first = end
-    return groups

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.core.deliveries import pulled_number
 from heat_rollups.core.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import failures
 from heat_rollups.pipeline.land import Landed, land
-from heat_rollups.pipeline.push import earliest_allowed, move_start, pull_number, stamp_through
+from heat_rollups.pipeline.push import earliest_allowed, move_start, stamp_through
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
@@ -118,7 +119,7 @@ def _land_answer(raw: RawStep, answer: Answer, sift: Sift | None) -> Landed:
         )
 
     def work(edit: Edit) -> Landed:
-        deliveries = [(pull_number(edit), answer.readings)]
+        deliveries = [(pulled_number(edit.base), answer.readings)]
         keep = (lambda log: sift(log, answer.readings)) if sift else None
         return land(edit, raw, [answer.span], deliveries, stamp=stamp, sift=keep)
 
@@ -138,4 +139,4 @@ def _peek_outside(raw: RawStep, span: Span) -> None:
 
 
 def _land_peek(raw: RawStep, hour: Span, readings: pa.Table, edit: Edit) -> None:
-    land(edit, raw, [hour], [(pull_number(edit), readings)])
+    land(edit, raw, [hour], [(pulled_number(edit.base), readings)])

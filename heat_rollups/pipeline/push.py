@@ -2,32 +2,38 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.deliveries import first_number
 from heat_rollups.core.hashing import RowHasher
 from heat_rollups.core.spans import DAY, HOUR, Span
-from heat_rollups.core.words import counted
-from heat_rollups.errors import UserError
+from heat_rollups.core.tables import extent
 from heat_rollups.pipeline.imports import Import, imports_note, read_imports
 from heat_rollups.pipeline.land import Landed, land
 from heat_rollups.pipeline.project import START_NOTE
 from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.staging import Staged
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 
 LONGEST_HISTORY_YEARS = 20
-_PER_REVISION = 1_000_000  # delivery numbers, so that the files of one commit each get one
 
 
 class Delivery(NamedTuple):
-    readings: pa.Table
+    readings: pa.Table | Staged
     name: str = ""
     digest: str = ""  # of the file's bytes
     key: str | None = None
+
+    def extent(self) -> Span:
+        return self.readings.extent if isinstance(self.readings, Staged) else extent(self.readings)
+
+    def content(self) -> str:
+        """A hash of the readings, whatever their order."""
+        return self.readings.content if isinstance(self.readings, Staged) else RowHasher().whole(self.readings)
 
 
 class Pushed(NamedTuple):
@@ -43,7 +49,7 @@ def push(
     again: bool = False,
     advance: Callable[[int], None] = lambda readings: None,
 ) -> Pushed:
-    """Land deliveries that have passed `check_start`, in their order, all or none.
+    """Land deliveries in their order, all or none. No reading may be from before `earliest_allowed`.
 
     Without a source, hours before the latest reading become complete; with `close_day`, the rest of its day too,
     if that has ended. With `again`, a file that has been taken in before counts as a new delivery.
@@ -52,23 +58,26 @@ def push(
     deliveries = [delivery for delivery in deliveries if delivery.readings.num_rows]
     if not deliveries:
         return Pushed(Landed(), Span(0, 0))
-    extents = [_extent(delivery.readings) for delivery in deliveries]
-    spans = [calendar.cover("hour", extent) for extent in extents]
-    latest = max(extent.end for extent in extents) - 1
+    extents = [delivery.extent() for delivery in deliveries]
+    spans = [calendar.cover("hour", each) for each in extents]
+    latest = max(each.end for each in extents) - 1
     day_end = calendar.ceil("day", latest + 1)
     known_through = day_end if close_day and day_end <= project.clock() else min(latest, project.clock())
-    notes = [imports_note(raw, RowHasher().whole(delivery.readings)) for delivery in deliveries]
+    notes = [imports_note(raw, delivery.content()) for delivery in deliveries]
+    # A staged file keeps the number that it was written with, unless that would put it before an earlier file.
+    leading = takewhile(lambda readings: isinstance(readings, Staged), (each.readings for each in deliveries))
+    reserved = dict(enumerate(staged.number for staged in leading))
 
     def work(edit: Edit) -> Pushed:
         start = move_start(edit, raw, min(spans).start)
         state = edit.note(_state_note(raw), {"start": start, "through": start})
         imports = {note: read_imports(edit.note(note, [])) for note in notes}
         numbered = []
-        first_turn = edit.base * _PER_REVISION + 1
+        first_turn = first_number(edit.base)
         for turn, (delivery, span, note) in enumerate(zip(deliveries, spans, notes, strict=True), first_turn):
             # An old file keeps its old place among the deliveries, so it cannot undo a correction.
             earlier = [each.number for each in imports[note] if not each.undone and not again]
-            number = max(earlier, default=turn)
+            number = max(earlier, default=reserved.get(turn - first_turn, turn))
             imports[note].append(Import(turn, number, delivery.name, delivery.digest, delivery.key, *span))
             edit.set_note(note, imports[note])
             numbered.append((number, delivery.readings))
@@ -97,11 +106,6 @@ def cover_start(raw: RawStep) -> None:
     raw.project.store.change(work)
 
 
-def pull_number(edit: Edit) -> int:
-    """The number of a delivery from the source: after every delivery so far, and before any to come."""
-    return -(edit.base + 1) * _PER_REVISION
-
-
 def move_start(edit: Edit, raw: RawStep, earliest: int) -> int:
     """The project's start, which follows the earliest data unless it is configured."""
     start, day = raw.project.start(edit), raw.project.calendar.floor("day", earliest)
@@ -115,15 +119,6 @@ def _state_note(raw: RawStep) -> str:
     return f"pushed/{raw.name}"
 
 
-def stamp_through(instant: int, hour: Partition) -> Partition:
-    return hour._replace(through=min(max(hour.through, instant), hour.end))
-
-
-def _extent(readings: pa.Table) -> Span:
-    extremes = pc.min_max(readings["time"]).as_py()
-    return Span(extremes["min"], extremes["max"] + 1)
-
-
 def earliest_allowed(raw: RawStep) -> int:
     project = raw.project
     if project.config.start:
@@ -131,14 +126,5 @@ def earliest_allowed(raw: RawStep) -> int:
     return project.calendar.floor("day", project.clock() - LONGEST_HISTORY_YEARS * 366 * DAY - HOUR)
 
 
-def check_start(raw: RawStep, delivery: Delivery) -> None:
-    project, limit = raw.project, earliest_allowed(raw)
-    if delivery.readings.num_rows and (extent := _extent(delivery.readings)).start < limit:
-        early = pc.sum(pc.less(delivery.readings["time"], limit)).as_py()
-        what = f"start = {project.config.start}" if project.config.start else f"the last {LONGEST_HISTORY_YEARS} years"
-        raise UserError(
-            f"{delivery.name} has {counted(early, 'reading')} from before {what}, "
-            f"the first at {project.show(extent.start)}. "
-            f"To keep them, set start = {project.calendar.local(extent.start).date()} in {CONFIG_FILE}; to set them "
-            "aside, run `heat-rollups ingest --skip-early`. Nothing was changed"
-        )
+def stamp_through(instant: int, hour: Partition) -> Partition:
+    return hour._replace(through=min(max(hour.through, instant), hour.end))

@@ -9,6 +9,7 @@ from heat_rollups.config.influxdb import InfluxSourceConfig
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.spans import DAY
+from heat_rollups.core.tables import values
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.step import Figures, Step, count_meters
 
@@ -65,6 +66,11 @@ class RawStep(Step):
     def lookback(self) -> int:
         """How far back the source is searched for changes."""
         return self.config.lookback or self.source.retention() or _DEFAULT_LOOKBACK
+
+    def with_every_field(self, readings: pa.Table) -> pa.Table:
+        for name in (name for name in self.columns if name not in readings.column_names):
+            readings = readings.append_column(name, pa.array(values(readings, name)))
+        return readings
 
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         return {"readings": np.diff(row_edges), "meters": count_meters(rows, row_edges)}

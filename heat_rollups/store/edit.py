@@ -70,6 +70,11 @@ class Edit(View):
         self._written.append(name)
         return name
 
+    def keep_file(self, name: str) -> None:
+        """Have `discard` spare a file, since another edit uses it."""
+        with suppress(ValueError):
+            self._written.remove(name)
+
     def write(
         self,
         drafts: Sequence[Partition],
@@ -79,21 +84,28 @@ class Edit(View):
         *,
         afresh: bool = False,
     ) -> list[Partition]:
-        """Put draft i with the rows `row_edges[i]:row_edges[i + 1]`, and return those that differ from `stored`.
-
-        Rows that are already stored are not written again, unless `afresh`.
-        """
-        hashes = self.hasher.stretches(table, row_edges)
-        records, unwritten, changed = [], [], []
-        for draft, digest, first, end in zip(drafts, hashes, row_edges.tolist(), row_edges[1:].tolist(), strict=False):
-            old = stored.get(draft.start)
-            record = draft._replace(hash=digest, rows=end - first, file=None, first_row=0, told=False)
-            same = old is not None and (old.hash, old.rows) == (digest, record.rows)
-            if old and same and old.through == record.through:
+        """Put what `write_rows` gives, and return the partitions whose content differs from `stored`."""
+        changed = []
+        for record in self.write_rows(drafts, table, row_edges, {} if afresh else stored):
+            old = stored.get(record.start)
+            if old and (old.hash, old.rows, old.through) == (record.hash, record.rows, record.through):
                 record = record._replace(told=old.told)
             else:
                 changed.append(record)
-            if old and same and old.stale != Stale.CORRUPT and not afresh:
+            if record != old:
+                self.put([record])
+        return changed
+
+    def write_rows(
+        self, drafts: Sequence[Partition], table: pa.Table, row_edges: np.ndarray, stored: dict[int, Partition]
+    ) -> list[Partition]:
+        """Draft i with the rows `row_edges[i]:row_edges[i + 1]`. Rows that are in `stored` are not written again."""
+        hashes = self.hasher.stretches(table, row_edges)
+        records, unwritten = [], []
+        for draft, digest, first, end in zip(drafts, hashes, row_edges.tolist(), row_edges[1:].tolist(), strict=False):
+            old = stored.get(draft.start)
+            record = draft._replace(hash=digest, rows=end - first, file=None, first_row=0, told=False)
+            if old and (old.hash, old.rows) == (digest, record.rows) and old.stale != Stale.CORRUPT:
                 records.append(record._replace(file=old.file, first_row=old.first_row, revision=old.revision))
             elif record.rows:
                 unwritten.append(record._replace(first_row=first))
@@ -101,8 +113,7 @@ class Edit(View):
                 records.append(record)
         for written in map_threaded(lambda run: self._write_run(run, table), file_runs(unwritten)):
             records += written
-        self.put(record for record in records if record != stored.get(record.start))
-        return changed
+        return sorted(records, key=lambda record: record.start)
 
     def commit(self) -> None:
         if not (self._partitions or self._marks or self._notes):
@@ -169,15 +180,14 @@ class Edit(View):
         return [record._replace(file=name, first_row=first) for record, first in zip(run, first_rows, strict=False)]
 
 
-def file_runs(records: Sequence[Partition]) -> Iterator[list[Partition]]:
-    """Partitions grouped into files of up to FILE_ROWS rows; a larger partition gets a file of its own."""
-    run: list[Partition] = []
-    rows = 0
-    for record in records:
-        if run and rows + record.rows > FILE_ROWS:
-            yield run
-            run, rows = [], 0
-        run.append(record)
-        rows += record.rows
-    if run:
-        yield run
+def file_groups(rows: np.ndarray) -> Iterator[slice]:
+    """Partitions of these sizes grouped into files of up to FILE_ROWS rows; a larger one gets a file of its own."""
+    totals, first = np.cumsum(rows), 0
+    while first < len(rows):
+        end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[first] + FILE_ROWS, "right")))
+        yield slice(first, end)
+        first = end
+
+
+def file_runs(records: list[Partition]) -> Iterator[list[Partition]]:
+    return (records[group] for group in file_groups(np.array([record.rows for record in records], np.int64)))

@@ -14,7 +14,7 @@ from heat_rollups.core.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import Manifest, Partition, partitions, take_turn
+from heat_rollups.store.manifest import Manifest, Partition, next_revision, partitions, take_turn
 from heat_rollups.store.pairing import pair
 from heat_rollups.store.view import OVERLAPS, View, overlap
 
@@ -69,6 +69,11 @@ class Store(View):
 
     def set_note(self, name: str, document: Any) -> None:
         self.change(lambda edit: edit.set_note(name, document))
+
+    def new_revision(self) -> int:
+        """A revision that no other caller gets."""
+        with self.manifest.connect() as connection:
+            return next_revision(connection)
 
     def mark_told(self, told: Sequence[Partition]) -> None:
         """Record that Dagster knows of these partitions, unless their rows have changed since."""

@@ -10,9 +10,10 @@ from heat_rollups.pipeline.build import build
 from heat_rollups.pipeline.catch_up import catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.gate import due
-from heat_rollups.pipeline.ingest import IngestOptions, undo
+from heat_rollups.pipeline.ingest import undo
 from heat_rollups.pipeline.publish import PublishStep
 from heat_rollups.pipeline.push import Delivery, push
+from heat_rollups.pipeline.receive import IngestOptions
 from heat_rollups.pipeline.status import standing
 from heat_rollups_tests.influx_projects import START, Site
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to

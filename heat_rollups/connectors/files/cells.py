@@ -17,7 +17,12 @@ from heat_rollups.core.parsing.text import Column, is_text, normalise, split_dis
 from heat_rollups.errors import UserError
 
 HEAD_ROWS = 500
+FEWEST_PARTS = 8
 NO_NUMBER = ["", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
+
+
+class NeedsWholeFile(Exception):
+    """What a part of the file says depends on the rest of it."""
 
 
 class Wish(NamedTuple):
@@ -42,6 +47,8 @@ class Cells:
     read: Callable[[Wish | None], Rows]
     """All rows; without a wish, all columns."""
     usual_decimal: str = "."
+    cut: Callable[[Wish], Sequence[Callable[[], Rows]]] = lambda wish: ()
+    """What reads the same rows in parts, if the format allows that and there are very many."""
 
     @classmethod
     def of(cls, table: pa.Table, malformed: Sequence[str] = ()) -> "Cells":

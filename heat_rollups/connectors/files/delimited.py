@@ -3,8 +3,10 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
-from itertools import accumulate, islice
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from heat_rollups.connectors.files.cells import HEAD_ROWS, NO_NUMBER, Cells, Rows, Wish, text_table
+from heat_rollups.connectors.files.cells import (
+    FEWEST_PARTS,
+    HEAD_ROWS,
+    NO_NUMBER,
+    Cells,
+    NeedsWholeFile,
+    Rows,
+    Wish,
+    text_table,
+)
 from heat_rollups.connectors.files.content import Content
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
@@ -21,11 +32,14 @@ from heat_rollups.connectors.files.margins import (
     find_header,
     name_columns,
 )
+from heat_rollups.core.parsing.text import is_text
 from heat_rollups.errors import UserError
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins: commas are also decimal marks
 _SAMPLE_BYTES = 2**19
 _BLOCK_BYTES = 2**22
+_PART_BYTES = 2**24
+_LINE_BYTES = 2**14
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -63,7 +77,8 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
     names = name_columns(rows[header], width)
     head = [row for row, row_end in zip(head, ends[first:], strict=True) if row_end - ends[first - 1] <= end - start]
     body = _Body(content, start, end, delimiter, names)
-    return Cells(text_table(names, [row for row in head if any(row)]), body.read, "," if delimiter == ";" else ".")
+    usual_decimal = "," if delimiter == ";" else "."
+    return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut)
 
 
 def _split(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
@@ -94,6 +109,13 @@ def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
     return clean, sum(1 if len(row) == width else 0.5 for row in rows[header:] if len(row) > 1)
 
 
+def _keeps_quotes(table: pa.Table) -> bool:
+    """Arrow takes a quote after `, ` for part of the text."""
+    chunks = (chunk for column in table.columns if is_text(column.type) for chunk in column.chunks)
+    texts = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in chunks)
+    return any(pc.any(pc.starts_with(text, ' "')).as_py() for text in texts)
+
+
 @dataclass(frozen=True)
 class _Body:
     """The bytes between header and footer."""
@@ -103,11 +125,22 @@ class _Body:
     end: int
     delimiter: str
     names: list[str]
+    is_part: bool = False
+
+    def cut(self, wish: Wish) -> list[Callable[[], Rows]]:
+        edges = {self.start, self.end}
+        for position in range(self.start + _PART_BYTES, self.end - _PART_BYTES // 2, _PART_BYTES):
+            if (line_end := self.content.read(position, min(_LINE_BYTES, self.end - position)).find(b"\n")) >= 0:
+                edges.add(position + line_end + 1)
+        parts = [replace(self, start=start, end=end, is_part=True) for start, end in pairwise(sorted(edges))]
+        return [partial(part.read, wish) for part in parts] if len(parts) >= FEWEST_PARTS else []
 
     def read(self, wish: Wish | None) -> Rows:
         if self.start >= self.end:
             return Rows(text_table(self.names, []))
         quoted = any(b'"' in block for block in self.content.blocks(self.start, self.end))
+        if quoted and self.is_part and self._count(b'"', self.end) % 2:  # it may end inside a cell
+            raise NeedsWholeFile
         if wish:
             typed = arrow_csv.ConvertOptions(
                 column_types=wish.types,
@@ -118,7 +151,8 @@ class _Body:
             )
             try:
                 table = self._parse(typed, quoted)
-                if not quoted or table.num_rows >= self._count_lines():  # else a stray quote may have swallowed rows
+                # With fewer rows than lines, a stray quote may have swallowed some.
+                if not quoted or (table.num_rows > self._count(b"\n", self.end - 1) and not _keeps_quotes(table)):
                     return Rows(table)
             except pa.ArrowInvalid:
                 pass
@@ -134,7 +168,8 @@ class _Body:
 
     def _parse(self, convert: arrow_csv.ConvertOptions, quoted: bool, on_ragged_row: Any = None) -> pa.Table:
         # Only without threads does Arrow know a ragged row's number.
-        read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=not on_ragged_row)
+        threads = not (on_ragged_row or self.is_part)
+        read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=threads)
         parse = arrow_csv.ParseOptions(
             delimiter=self.delimiter, newlines_in_values=quoted, invalid_row_handler=on_ragged_row
         )
@@ -142,9 +177,9 @@ class _Body:
         stream = self.content.open().get_stream(self.start, self.end - self.start)
         return arrow_csv.read_csv(stream, read, parse, convert)
 
-    def _count_lines(self) -> int:
-        blocks = self.content.blocks(self.start, self.end - 1)
-        return 1 + sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) for block in blocks)
+    def _count(self, byte: bytes, end: int) -> int:
+        blocks = self.content.blocks(self.start, end)
+        return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte))) for block in blocks)
 
     def _read_ragged(self, convert: arrow_csv.ConvertOptions, quoted: bool) -> Rows:
         """Rows that only lack their last cells, or have empty ones too many, are mended in place."""

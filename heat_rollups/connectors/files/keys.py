@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import as_text
+from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.parsing.text import matches, normalise, to_mask
 from heat_rollups.core.tables import KEY_TYPE, shared_names
@@ -17,7 +17,7 @@ def repeat_key(key: str, count: int) -> pa.ChunkedArray:
     return pa.chunked_array([pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), names, safe=False)])
 
 
-def read_keys(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+def read_keys(column: pa.ChunkedArray, name: str, *, is_part: bool = False) -> pa.ChunkedArray:
     """Trimmed text, with "" for a missing key."""
     if not len(column):
         return pa.chunked_array([], KEY_TYPE)
@@ -30,6 +30,8 @@ def read_keys(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
             f"Export the file again, with column {name!r} as text."
         )
     if matches(names, r"(\d+[.,]0+)?").all():  # whole numbers that have been floats on their way here
+        if is_part and not matches(names, "").all():
+            raise NeedsWholeFile
         names = pc.replace_substring_regex(names, r"[.,]0+$", "")
     if encoded.type == KEY_TYPE and not encoded.null_count and names.equals(written):
         return encoded

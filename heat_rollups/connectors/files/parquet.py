@@ -1,17 +1,20 @@
 """Parquet files."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Rows, Wish, as_text
+from heat_rollups.connectors.files.cells import FEWEST_PARTS, HEAD_ROWS, Cells, Rows, Wish, as_text
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.times import in_nanoseconds
 from heat_rollups.core.tables import KEY_TYPE
 from heat_rollups.core.threads import map_threaded
 
-_PART_ROWS = 1_000_000
+_PART_ROWS = 250_000
 
 
 def open_parquet(content: Content) -> Cells:
@@ -21,22 +24,25 @@ def open_parquet(content: Content) -> Cells:
     check_size(sum(metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)), MAX_FILE_BYTES)
     check_size(metadata.num_rows * metadata.num_columns * 8, MAX_FILE_BYTES)
 
-    def read(wish: Wish | None) -> Rows:
+    sizes = np.array([metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)], np.int64)
+    parts = np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _PART_ROWS)) + 1)
+    schema = file.schema_arrow
+
+    def read_part(wish: Wish | None, groups: np.ndarray) -> Rows:
         types = wish.types if wish else {}
-        schema = file.schema_arrow
         keys = [name for name, kind in types.items() if kind == KEY_TYPE and is_text(schema.field(name).type)]
+        part = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=keys)
+        table = part.read_row_groups(groups.tolist(), list(types) or None, use_threads=len(parts) == 1)
+        return Rows(_simplify(table, for_readings=bool(wish)))
 
-        def read_part(groups: np.ndarray) -> pa.Table:
-            part = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=keys)
-            table = part.read_row_groups(groups.tolist(), list(types) or None, use_threads=len(parts) == 1)
-            return _simplify(table, for_readings=bool(wish))
+    def read(wish: Wish | None) -> Rows:
+        return Rows(pa.concat_tables(rows.table for rows in map_threaded(partial(read_part, wish), parts)))
 
-        count = max(1, min(metadata.num_row_groups, metadata.num_rows // _PART_ROWS))
-        parts = np.array_split(np.arange(metadata.num_row_groups), count)
-        return Rows(pa.concat_tables(map_threaded(read_part, parts)).replace_schema_metadata())
+    def cut(wish: Wish) -> list[Callable[[], Rows]]:
+        return [partial(read_part, wish, groups) for groups in parts] if len(parts) >= FEWEST_PARTS else []
 
     first = next(file.iter_batches(HEAD_ROWS, row_groups=[0]), None) if metadata.num_rows else None
-    return Cells(file.schema_arrow.empty_table() if first is None else pa.table(first), read)
+    return Cells(schema.empty_table() if first is None else pa.table(first), read, cut=cut)
 
 
 def _simplify(table: pa.Table, *, for_readings: bool) -> pa.Table:

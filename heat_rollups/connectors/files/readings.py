@@ -1,76 +1,141 @@
 """Reading a file of meter readings."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.connectors.files.cells import Cells, Wish, as_text, drop_empty_rows, pick_rows
+from heat_rollups.connectors.files.cells import Cells, NeedsWholeFile, Rows, Wish, as_text, drop_empty_rows, pick_rows
 from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns, list_names
 from heat_rollups.connectors.files.content import check_shape, open_content
+from heat_rollups.connectors.files.context import numbers_stand_alone, times_stand_alone
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches
+from heat_rollups.core.parsing.times import ParsedTimes
 from heat_rollups.core.spans import ALWAYS, MINUTE, SECOND
-from heat_rollups.core.tables import KEY_TYPE
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.tables import KEY_TYPE, extent
+from heat_rollups.core.threads import in_background, map_threaded
 from heat_rollups.core.units import convert
 from heat_rollups.errors import UserError
-
-__all__ = ["FileReadings", "Layout", "read_readings"]
 
 CLOCK_SKEW = 5 * MINUTE
 _REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key"]
 _FUTURE, _NO_KEY = len(Problem), len(Problem) + 1
 
 
-@dataclass(frozen=True)
-class FileReadings:
+class FileReadings(NamedTuple):
     readings: pa.Table
     """As `Source.read` gives them, in file order, with the fields that the file has. Chunks share one dictionary."""
     set_aside: pa.Table
     """The unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
-    digest: str
-    """A hash of the file's bytes."""
-    unused: list[str]
-    """The file's columns that were not read."""
 
 
-def read_readings(path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> FileReadings:
+class ReadingsFile:
     """The readings in a file ("-" is standard input), neither sorted nor de-duplicated.
 
     An optional field whose column holds times is given as Unix seconds.
     """
-    with naming_file(path):
-        content = open_content(path)
-        cells = open_cells(content, options, layout.measurement)
-        columns = locate_columns(cells.head, layout)
-        table, malformed = cells.read(_wish(cells, columns, layout, options))
-        check_shape(table.num_rows, table.num_columns)
-        all_rows = table.num_rows
-        table = pick_rows(drop_empty_rows(table), options.where)
 
-        keys = read_keys(table[columns.key], columns.key) if columns.key else repeat_key(layout.key or "", len(table))
-        fields = {field: _read_field(table, field, columns, cells, layout, options) for field in columns.fields}
+    def __init__(self, path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> None:
+        self._path, self._layout, self._options, self._latest = path, layout, options, now + CLOCK_SKEW
+        with naming_file(path):
+            content = open_content(path)
+            self._digest = in_background(lambda: content.digest)
+            self._cells = open_cells(content, options, layout.measurement)
+            self._columns = locate_columns(self._cells.head, layout)
+            self._wish = _wish(self._cells, self._columns, layout, options)
+        self.fields = list(self._columns.fields)
+        self.unused = [name for name in self._cells.head.column_names if name not in self._wish.types]
+
+    def digest(self) -> str:
+        """A hash of the file's bytes."""
+        with naming_file(self._path):
+            return self._digest.result()
+
+    def read(self) -> FileReadings:
+        with naming_file(self._path):
+            return self._convert(self._cells.read(self._wish), is_part=False)
+
+    def parts(self) -> list[Callable[[], FileReadings]]:
+        """What gives the same as `read` a part at a time, or raises NeedsWholeFile. None for most files."""
+
+        def read_part(read_rows: Callable[[], Rows]) -> FileReadings:
+            with naming_file(self._path):
+                try:
+                    return self._convert(read_rows(), is_part=True)
+                except UserError as error:  # other rows may settle it
+                    raise NeedsWholeFile from error
+
+        with naming_file(self._path):
+            return [partial(read_part, read_rows) for read_rows in self._cells.cut(self._wish)]
+
+    def _convert(self, rows: Rows, *, is_part: bool) -> FileReadings:
+        (table, malformed), columns, layout = rows, self._columns, self._layout
+        check_shape(table.num_rows, table.num_columns)
+        table = pick_rows(drop_empty_rows(table), self._options.where)
+        if columns.key:
+            keys = read_keys(table[columns.key], columns.key, is_part=is_part)
+        else:
+            keys = repeat_key(layout.key or "", len(table))
+        fields = {field: self._read_field(table, field, is_part) for field in columns.fields}
         counter = next((fields[field] for field in layout.counters if field in fields), None)
-        times, problems = _read_times(join_time_columns(table, columns.time), keys, counter, layout, options, now)
+        times, problems = self._read_times(join_time_columns(table, columns.time), keys, counter, is_part)
         readings = pa.table({"time": times, "key": keys, **fields})
         problems[find_missing_keys(keys)] = _NO_KEY
-        rows = np.flatnonzero(problems > 0)
-        set_aside = _set_aside(table, rows, problems[rows], malformed)
-        if len(rows):
+        unusable = np.flatnonzero(problems > 0)
+        if len(unusable):
             readings = readings.filter(problems == 0)
-        if readings.num_rows < all_rows:
+        if readings.num_rows < rows.table.num_rows:
             readings = readings.set_column(1, "key", drop_unused_names(readings["key"]))
         if not readings.num_rows:
             _explain_no_readings(table, problems, malformed, columns)
-        unused = [name for name in cells.head.column_names if name not in table.column_names]
-        return FileReadings(readings, set_aside, content.digest, unused)
+        return FileReadings(readings, _set_aside(table, unusable, problems[unusable], malformed))
+
+    def _read_field(self, table: pa.Table, field: str, is_part: bool) -> pa.ChunkedArray:
+        columns, layout, decimal = self._columns, self._layout, self._options.decimal
+        name = columns.fields[field]
+        column = table[name]
+        if field in layout.optional_fields and holds_dates(self._cells.head[name]):
+            times = self._parse_times(column, None, None, is_part)
+            return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
+        if is_part and not (decimal or numbers_stand_alone(column, self._wish.decimal)):
+            raise NeedsWholeFile
+        if is_text(column.type):
+            chunks = [parse_numbers(column, decimal, self._cells.clues, name)]
+        else:
+            chunks = map_threaded(parse_numbers, chunks_of(column))
+        if field not in layout.optional_fields and len(column) and all(np.isnan(chunk).all() for chunk in chunks):
+            _check_empty_field(table, field, columns, layout, self._cells.head.column_names)
+        if field in columns.units:
+            chunks = map_threaded(lambda chunk: convert(chunk, columns.units[field], layout.counters[field]), chunks)
+        return pa.chunked_array(chunks, pa.float64())
+
+    def _read_times(
+        self, column: Column, keys: Column, counter: Column | None, is_part: bool
+    ) -> tuple[Column, np.ndarray]:
+        """Instants, and per row 0 or the position of its reason in `_REASONS`."""
+        if getattr(column.type, "tz", None) and column.type.unit == "ns" and not column.null_count:
+            counts = column.cast(pa.int64())  # the usual large file needs no copy
+            span = extent(pa.table({"time": counts}))
+            if ALWAYS.start <= span.start and span.end <= self._latest + 1:
+                return counts, np.zeros(len(column), np.uint8)
+        times = self._parse_times(column, keys, counter, is_part)
+        times.problems[times.ns > self._latest] = _FUTURE
+        return pa.array(times.ns), times.problems
+
+    def _parse_times(self, column: Column, keys: Column | None, counter: Column | None, is_part: bool) -> ParsedTimes:
+        zone, date_order = self._layout.zone, self._options.date_order
+        times = parse_times(column, zone, date_order, keys, counter)
+        if is_part and not times_stand_alone(column, times, zone, date_order):
+            raise NeedsWholeFile
+        return times
 
 
 def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptions) -> Wish:
@@ -98,25 +163,6 @@ def _time_type(sample: Column) -> pa.DataType:
     return KEY_TYPE
 
 
-def _read_field(
-    table: pa.Table, field: str, columns: FileColumns, cells: Cells, layout: Layout, options: ReadOptions
-) -> pa.ChunkedArray:
-    name = columns.fields[field]
-    column = table[name]
-    if field in layout.optional_fields and holds_dates(cells.head[name]):
-        times = parse_times(column, layout.zone, options.date_order)
-        return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
-    if is_text(column.type):
-        parts = [parse_numbers(column, options.decimal, cells.clues, name)]
-    else:
-        parts = map_threaded(parse_numbers, chunks_of(column))
-    if field not in layout.optional_fields and len(column) and all(np.isnan(part).all() for part in parts):
-        _check_empty_field(table, field, columns, layout, cells.head.column_names)
-    if field in columns.units:
-        parts = map_threaded(lambda part: convert(part, columns.units[field], layout.counters[field]), parts)
-    return pa.chunked_array(parts, pa.float64())
-
-
 def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout: Layout, names: list[str]) -> None:
     """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
     name = columns.fields[field]
@@ -133,21 +179,6 @@ def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout
 def _filled_values(column: Column) -> list[str]:
     text = as_text(column.unique())
     return text.filter(~matches(text.fill_null(""), "(?i)|nan|na|n/a|#n/a|null|none|-|unavailable|unknown")).to_pylist()
-
-
-def _read_times(
-    column: Column, keys: Column, counter: Column | None, layout: Layout, options: ReadOptions, now: int
-) -> tuple[Column, np.ndarray]:
-    """Instants, and per row 0 or the position of its reason in `_REASONS`."""
-    latest = now + CLOCK_SKEW
-    if getattr(column.type, "tz", None) and column.type.unit == "ns" and not column.null_count:
-        counts = column.cast(pa.int64())  # the usual large file needs no copy
-        parts = [np.asarray(chunk) for chunk in chunks_of(counts) if len(chunk)]
-        if all(map_threaded(lambda part: ALWAYS.start <= part.min() and part.max() <= latest, parts)):
-            return counts, np.zeros(len(column), np.uint8)
-    times = parse_times(column, layout.zone, options.date_order, keys, counter)
-    times.problems[times.ns > latest] = _FUTURE
-    return pa.array(times.ns), times.problems
 
 
 def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malformed: Sequence[str]) -> pa.Table:

@@ -1,11 +1,18 @@
 """Three readings, which the tests write in many ways."""
 
+from contextlib import suppress
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
+from heat_rollups.connectors.files import delimited
+from heat_rollups.connectors.files.cells import NeedsWholeFile
+from heat_rollups.connectors.files.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
-from heat_rollups.connectors.files.readings import Layout, read_readings
+from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.spans import DAY, HOUR, SECOND
+from heat_rollups.errors import UserError
 
 NOON = 1768302000 * SECOND  # 2026-01-13 12:00 in Copenhagen
 LAYOUT = Layout(
@@ -23,7 +30,25 @@ EXPECTED = [(NOON, "007", 1234.5, 70.25), (NOON, "Nørre 2", 8, None), (NOON + H
 
 
 def read(path, options=None, **layout):
-    return read_readings(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
+    """Whatever file a test reads is also cut into tiny parts, which must give the same or ask for the whole."""
+    file = ReadingsFile(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
+    in_parts = read_in_parts(file)
+    try:
+        readings, set_aside = file.read()
+    except UserError:
+        assert in_parts is None
+        raise
+    if in_parts:
+        assert [row for part in in_parts for row in rows_of(part.readings)] == rows_of(readings)
+        reasons = [reason for part in in_parts for reason in part.set_aside["reason"].to_pylist()]
+        assert sorted(reasons) == sorted(set_aside["reason"].to_pylist())
+    return SimpleNamespace(readings=readings, set_aside=set_aside, digest=file.digest(), unused=file.unused)
+
+
+def read_in_parts(file):
+    with patch.multiple(delimited, _PART_BYTES=20, FEWEST_PARTS=2), suppress(NeedsWholeFile):
+        parts = file.parts()
+        return [part() for part in parts] if 0 < len(parts) < 200 else None
 
 
 def rows_of(table):
