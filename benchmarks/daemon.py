@@ -17,7 +17,7 @@ import dagster as dg
 from benchmarks.influxdb import fill
 from heat_rollups.connectors.simulator import simulate
 from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
-from heat_rollups.defs.backfill import open_instance
+from heat_rollups.defs.storage import open_instance
 from heat_rollups.pipeline.catch_up import catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.project import Project

@@ -8,6 +8,7 @@ with Flux, and 1.x with InfluxQL. Exits non-zero if the two rollups disagree on 
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -27,7 +28,7 @@ from heat_rollups.pipeline.build import build
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.project import Project
 from heat_rollups_tests.influx_server import Influx, find_influxd, run_influxd
-from heat_rollups_tests.projects import HEAT, at, make_project
+from heat_rollups_tests.projects import HEAT, at, command, make_project
 
 START = at("2026-01-05")
 EVERY = 10 * SECOND
@@ -37,13 +38,15 @@ MISTAKEN = HEAT.replace("valid = [1, 200]", "valid = [1, 76]")
 JOBS = {
     "inside": "the rollup inside InfluxDB",
     "rebuild": "hours and days from landed raw, after a settings change",
-    "re-read": "the same, reading raw again as `backfill` does",
+    "command": "the same by `backfill --keep-raw`, whole process",
+    "re-read": "the same by `backfill`, which reads the source again",
     "first backfill": "a first backfill of raw, hours and days",
     "drain": "only draining the same responses",
     "drain readings": "draining them without the fingerprints",
 }
 RATIOS = (
     ("inside", "rebuild", " (goal: 10 or more)"),
+    ("inside", "command", ""),
     ("inside", "re-read", ""),
     ("inside", "first backfill", ""),
     ("first backfill", "drain", " (goal: at most 1.25)"),
@@ -61,7 +64,7 @@ class Seconds(NamedTuple):
 
 def seconds_so_far() -> np.ndarray:
     server = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
-    return np.array([time.perf_counter(), time.process_time(), server])
+    return np.array([time.perf_counter(), sum(os.times()[:4]), server])
 
 
 def spent(work: Callable[..., object], *arguments: object) -> Seconds:
@@ -142,8 +145,12 @@ def measure(influx: Influx, folder: Path, meters: int, span: Span, repeats: int)
         after = make_project(root, HEAT + source)
         seconds["rebuild"] = spent(build_tiers, after, span, "hourly", "daily")
         check_agreement(after, influx.points(rolled, "daily"), between_hours)
-        before = make_project(root, MISTAKEN + source)
-        return seconds | {"re-read": spent(build_tiers, before, span, "raw", "hourly", "daily")}
+        shutil.copy(Path(__file__).parents[1] / "dagster.yaml", root)
+        days = ["--from", after.show_day(span.start), "--to", after.show_day(span.end - 1)]
+        for job, body, flags in (("command", MISTAKEN, ["--keep-raw"]), ("re-read", HEAT, [])):
+            make_project(root, body + source)
+            seconds[job] = spent(command, root, "backfill", *days, *flags)
+        return seconds
 
     # Imports and the loading of the compiled loops belong to neither side.
     build_tiers(make_project(folder / "warm", HEAT + source), Span(START, START + DAY), "raw", "hourly", "daily")

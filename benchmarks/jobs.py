@@ -39,8 +39,9 @@ def empty_backfill(first: str, last: str) -> None:
     """The runs that `backfill` makes, of assets that do nothing."""
     import dagster as dg
 
-    from heat_rollups.defs.backfill import QUIET, open_instance
+    from heat_rollups.defs.backfill import QUIET
     from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
+    from heat_rollups.defs.storage import open_instance
     from heat_rollups.pipeline.project import Project
 
     project = Project.open()
@@ -62,9 +63,10 @@ def live(now: str) -> None:
     import dagster as dg
 
     from heat_rollups.defs.assemble import build_definitions
-    from heat_rollups.defs.backfill import QUIET, open_instance
+    from heat_rollups.defs.backfill import QUIET
     from heat_rollups.defs.partitions import Partitions
     from heat_rollups.defs.runs import REPAIR_TAG
+    from heat_rollups.defs.storage import open_instance
     from heat_rollups.pipeline.project import Project
 
     clock = [int(now)]

@@ -19,6 +19,9 @@ def run(
     replace: Annotated[
         bool, typer.Option("--replace", help="Also drop stored readings that have been deleted at the source.")
     ] = False,
+    keep_raw: Annotated[
+        bool, typer.Option("--keep-raw", help="Recompute from the stored readings, without reading a source again.")
+    ] = False,
     keys: KeysOption = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="With --replace, do not ask.")] = False,
 ) -> None:
@@ -33,6 +36,8 @@ def run(
 
     if keys and not replace:
         raise UserError("--key only limits what --replace drops; a backfill itself builds every meter")
+    if keep_raw and replace:
+        raise UserError("--replace has to read the source, which --keep-raw rules out; choose one")
     project = Project.open()
     asked, raws = day_span(project, first, last), project.graph.of_kind(RawStep)
     prepare(project.graph.assets())
@@ -48,7 +53,7 @@ def run(
     if replace:
         _replace(project, span, keys or [], yes)
     with Bars() as bars:
-        errors = backfill(project, span, bars.watch)
+        errors = backfill(project, span, bars.watch, keep_raw=keep_raw)
     collect_garbage(project)
     raise_failures("the backfill is not complete", errors)
     say(f"Built {project.show_span(span)} in every tier.")

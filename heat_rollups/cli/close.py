@@ -4,7 +4,7 @@ import typer
 
 from heat_rollups.cli.options import MeasurementOption
 from heat_rollups.cli.progress import say
-from heat_rollups.core.words import counted
+from heat_rollups.core.words import and_more, counted
 
 _METERS_NAMED = 20
 
@@ -27,7 +27,7 @@ def run(
         totals.append(f"{pc.sum(rows[f'{name}_invoiced']).as_py():,.10g} {counter.unit or name}")
     say(f"Closed {month}: {', '.join(totals)}.")
     if keys := rows.filter(pc.invert(rows["final"]))[daily.key_column].to_pylist():
-        more = f" and {len(keys) - _METERS_NAMED:,} more" if len(keys) > _METERS_NAMED else ""
+        more = and_more(keys, _METERS_NAMED)
         say(
             f"Provisional: {', '.join(keys[:_METERS_NAMED])}{more}. Each has not reported past the month's end, or has "
             "a step in doubt. What changes later shows as a difference in `heat-rollups export monthly`."

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 
 _SPANS_SHOWN = 5
@@ -38,7 +39,7 @@ def run(
         if too_old:
             print(f"    late: no hour has been completed for more than {max_age}")
         for state, spans, why, _ in findings:
-            more = f" and {len(spans) - _SPANS_SHOWN} more" if len(spans) > _SPANS_SHOWN else ""
+            more = and_more(spans, _SPANS_SHOWN)
             print(f"    {state}: {', '.join(map(project.show_span, spans[:_SPANS_SHOWN]))}{more}: {why}")
         behind |= late
     if behind:

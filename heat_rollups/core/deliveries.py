@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from heat_rollups.core import aggregates
 from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import concat, key_codes, keyed_table, narrowed, values
+from heat_rollups.core.tables import concat, keyed_table, narrowed, shared_codes, values
 
 _IDENTITY = ("time", "key", "delivery")
 _PER_REVISION = 1_000_000  # numbers, so that the files of one commit each get one
@@ -24,7 +24,7 @@ def first_number(revision: int) -> int:
 
 def reserved_number(revision: int) -> int:
     """The number of a file that begins to be read at a revision made for it alone, whenever it lands."""
-    return revision * _PER_REVISION + _PER_REVISION // 2
+    return revision * _PER_REVISION - _PER_REVISION // 2
 
 
 def pulled_number(revision: int) -> int:
@@ -44,24 +44,23 @@ class Merged:
 
 def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) -> Merged:
     """Add a delivery to a log. The later delivery wins, field by field; a missing value replaces nothing."""
-    from heat_rollups.core.loops import places_by_hour_and_key, scatter
+    from heat_rollups.core.loops import order_by_hour_and_key, scatter
 
     incoming = incoming.append_column("delivery", pa.array(np.full(incoming.num_rows, delivery)))
     both = concat([stored, incoming])
-    codes, names = key_codes(both)
-    time = values(both, "time")
-    places, distinct = places_by_hour_and_key(time, codes, first_hour, len(names))
-    if distinct:  # the usual case needs no comparison sort
-        pieces = both.drop_columns("key").to_batches()
-        columns = {
-            field.name: scatter([values(piece, field.name) for piece in pieces], places, field.type.to_pandas_dtype())
-            for field in both.schema
-            if field.name != "key"
-        }
-        sorted_codes = np.empty_like(codes)
-        sorted_codes[places] = codes
-        return Merged(_Log(columns | {"key": sorted_codes}, names).table(), None, 0)
+    pieces = both.to_batches()
+    codes_by_piece, names = shared_codes([piece["key"] for piece in pieces])
+    times = [values(piece, "time") for piece in pieces]
+    if ordered := order_by_hour_and_key(times, codes_by_piece, first_hour, len(names)):  # needs no comparison sort
+        places, sorted_codes = ordered
+        columns = {"key": sorted_codes, "delivery": values(incoming, "delivery")}
+        for field in both.schema:
+            if field.name not in columns or (field.name == "delivery" and stored.num_rows):
+                parts = [values(piece, field.name) for piece in pieces]
+                columns[field.name] = scatter(parts, places, field.type.to_pandas_dtype())
+        return Merged(_Log(columns, names).table(), None, 0)
 
+    time, codes = np.concatenate(times), np.concatenate(codes_by_piece)
     group = narrowed((time - first_hour) // HOUR * len(names) + codes)
     order = np.lexsort((np.abs(values(both, "delivery")), time, group))
     columns = {name: values(both, name).take(order) for name in both.column_names if name != "key"}

@@ -14,7 +14,6 @@ from heat_rollups.core.threads import map_threaded
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NO_TEXT = np.uint64(0)
-_NAN = np.float64(np.nan).view(np.uint64)
 _NO_INTEGER = np.iinfo(np.int64).min
 _PIECE_ROWS = 1 << 18
 
@@ -44,35 +43,41 @@ class RowHasher:
 
     def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
         """For each of the rising `ends`, the sum of the hashes of the rows before it."""
-        from heat_rollups.core.compiled import read_only
-        from heat_rollups.core.loops import add_up, mix_in
+        from heat_rollups.core.loops import add_up
 
         hashes, totals = np.full(piece.num_rows, _ODD), np.empty(len(ends), np.uint64)
         for name in piece.schema.names:
-            bits, blank = self._bits(name, piece[name])
-            mix_in(hashes, read_only(bits, np.uint64), blank, np.uint64(xxh3_64_intdigest(name.encode()) | 1))
+            self._add_column(hashes, name, piece[name])
         add_up(hashes, _ODD, ends.astype(np.int64), totals)
         return totals
 
-    def _bits(self, name: str, column: pa.Array) -> tuple[np.ndarray, np.uint64]:
-        """Each value as 64 bits, and the bits of a missing one."""
+    def _add_column(self, hashes: np.ndarray, name: str, column: pa.Array) -> None:
+        from heat_rollups.core.compiled import read_only
+        from heat_rollups.core.loops import NAN_BITS, mix_in, mix_in_entries
+
+        factor = np.uint64(xxh3_64_intdigest(name.encode()) | 1)
         if pa.types.is_floating(column.type):
-            numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            missing = np.isnan(numbers)
-            return (np.where(missing, np.nan, numbers) if missing.any() else numbers).view(np.uint64), _NAN
-        if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+            bits, blank = column.to_numpy(zero_copy_only=False).astype(float, copy=False), NAN_BITS
+        elif pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
             whole = column.cast(pa.int64(), safe=False)
-            whole = whole.fill_null(_NO_INTEGER) if column.null_count else whole
-            return whole.to_numpy().view(np.uint64), np.int64(_NO_INTEGER).view(np.uint64)
-        if pa.types.is_large_binary(column.type) and not column.null_count:  # states, which are all distinct
-            return _hash_each(column), _NO_TEXT
-        encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
+            bits = (whole.fill_null(_NO_INTEGER) if column.null_count else whole).to_numpy()
+            blank = np.int64(_NO_INTEGER).view(np.uint64)
+        elif pa.types.is_large_binary(column.type) and not column.null_count:  # states, which are all distinct
+            bits, blank = _hash_each(column), _NO_TEXT
+        else:
+            encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
+            indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+            mix_in_entries(hashes, read_only(indices.to_numpy(), np.int32), self._entries(name, encoded), factor)
+            return
+        mix_in(hashes, read_only(bits.view(np.uint64), np.uint64), blank, factor)
+
+    def _entries(self, name: str, encoded: pa.DictionaryArray) -> np.ndarray:
+        """The hashes of its dictionary, and last that of null."""
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
             known = encoded.dictionary, np.append(_hash_each(encoded.dictionary), _NO_TEXT)
             self._latest[name] = known
-        indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
-        return known[1].take(indices.to_numpy()), _NO_TEXT
+        return known[1]
 
 
 def _hash_each(entries: pa.Array) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -12,7 +13,8 @@ from heat_rollups.core.spans import HOUR, Span
 from heat_rollups.core.tables import NO_ROWS, narrowed, values
 from heat_rollups.core.threads import map_threaded
 
-_PIECE_ROWS = 1 << 18
+_PIECE_ROWS = 1 << 20
+_BLOCK_ROWS = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,7 @@ class _Piece:
     ends: np.ndarray  # how many of its rows lie before each of them, and then how many it has
 
     @classmethod
-    def of(cls, batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> Self:
-        time = values(batch, "time")
-        first = hour_of(int(time.min()))
+    def of(cls, batch: pa.RecordBatch, time: np.ndarray, first: int) -> Self:
         hour = narrowed((time - first) // HOUR)
         order = None
         if (hour[1:] < hour[:-1]).any():
@@ -49,6 +49,23 @@ class _Piece:
         return [_Piece(batch, None, self.hours[kept], np.append(0, np.cumsum(sizes[kept])))]
 
 
+def _pieces(batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> list[_Piece]:
+    """In the order of arrival, hours mix only near their edges. The blocks in between need no further look."""
+    time = values(batch, "time")
+    blocks = np.append(np.arange(0, len(time), _BLOCK_ROWS), len(time))
+    earliest, latest = (extreme.reduceat(time, blocks[:-1]) for extreme in (np.minimum, np.maximum))
+    first = hour_of(int(earliest.min()))
+    hour = np.where((earliest - first) // HOUR == (latest - first) // HOUR, (earliest - first) // HOUR, -1)
+    pieces = []
+    for start, end in pairwise(group_starts(hour)):
+        rows = slice(blocks[start], blocks[end])
+        if hour[start] < 0:
+            pieces.append(_Piece.of(batch[rows], time[rows], first))
+        else:
+            pieces.append(_Piece(batch[rows], None, first + hour[[start]] * HOUR, blocks[[start, end]] - rows.start))
+    return pieces
+
+
 class HourIndex:
     """Within an hour, readings keep the order in which they were given."""
 
@@ -61,7 +78,7 @@ class HourIndex:
     def of(cls, readings: pa.Table, hour_of: Callable[[int], int]) -> Self:
         """`hour_of` gives the start of an instant's hour."""
         batches = [batch for batch in readings.to_batches(_PIECE_ROWS) if batch.num_rows]
-        return cls(map_threaded(lambda batch: _Piece.of(batch, hour_of), batches))
+        return cls(list(chain(*map_threaded(lambda batch: _pieces(batch, hour_of), batches))))
 
     @classmethod
     def join(cls, indexes: Sequence["HourIndex"]) -> Self:

@@ -9,16 +9,33 @@ from heat_rollups.core.spans import HOUR
 
 _BINS_PER_ROW = 8
 _HALF = np.uint64(32)
+_UNSIGNED = np.uint64(2**63 - 1)
+_INFINITY, NAN_BITS = np.array([np.inf, np.nan]).view(np.uint64)
 
 
-def places_by_hour_and_key(time: np.ndarray, codes: np.ndarray, first_hour: int, keys: int) -> tuple[np.ndarray, bool]:
-    """Each row's place when ordered by hour, then key, then as they come; and whether times then strictly rise."""
-    time, bins = read_only(time, np.int64), np.empty(len(time), np.int64)
-    count = _bin(time, read_only(codes, np.int32), first_hour, keys, bins)
+def order_by_hour_and_key(
+    times: Sequence[np.ndarray], codes: Sequence[np.ndarray], first_hour: int, keys: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's place when ordered by hour, key and time, and the codes in that order.
+
+    The columns come in pieces. None unless each meter's times come strictly rising within each hour.
+    """
+    bins, first, count = np.empty(sum(map(len, times)), np.int64), 0, 0
+    pieces = [(read_only(time, np.int64), read_only(some, np.int32)) for time, some in zip(times, codes, strict=True)]
+    for time, some in pieces:
+        count = max(count, _bin(time, some, first_hour, keys, bins[first : first + len(time)]))
+        first += len(time)
+    used = None
     if count > _BINS_PER_ROW * len(bins):
         used, bins = np.unique(bins, return_inverse=True)
         count = len(used)
-    return bins, _place(time, bins, np.zeros(count + 1, np.int64), np.full(count, np.iinfo(np.int64).min))
+    sizes, latest, first = np.zeros(count, np.int64), np.full(count, np.iinfo(np.int64).min), 0
+    for time, _ in pieces:
+        if not _tally(time, bins[first : first + len(time)], sizes, latest):
+            return None
+        first += len(time)
+    _place(bins, np.cumsum(sizes) - sizes)
+    return bins, np.repeat(((np.arange(count) if used is None else used) % max(keys, 1)).astype(np.int32), sizes)
 
 
 def meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -69,20 +86,22 @@ def _bin(time: np.ndarray, codes: np.ndarray, first_hour: int, keys: int, bins: 
 
 
 @compiled
-def _place(time: np.ndarray, bins: np.ndarray, next_place: np.ndarray, latest: np.ndarray) -> bool:
-    """A counting sort, which turns `bins` into places."""
+def _tally(time: np.ndarray, bins: np.ndarray, sizes: np.ndarray, latest: np.ndarray) -> bool:
     rising = True
     for row in range(len(bins)):
-        next_place[bins[row] + 1] += 1
+        sizes[bins[row]] += 1
         rising &= time[row] > latest[bins[row]]
         latest[bins[row]] = time[row]
-    for index in range(1, len(next_place)):
-        next_place[index] += next_place[index - 1]
+    return rising
+
+
+@compiled
+def _place(bins: np.ndarray, next_place: np.ndarray) -> None:
+    """A counting sort, which turns `bins` into places."""
     for row in range(len(bins)):
         index = bins[row]
         bins[row] = next_place[index]
         next_place[index] += 1
-    return rising
 
 
 @compiled
@@ -92,11 +111,22 @@ def _scatter(values: np.ndarray, places: np.ndarray, moved: np.ndarray) -> None:
 
 
 @compiled
+def _mixed(bits: np.uint64, factor: np.uint64) -> np.uint64:
+    return (bits ^ (bits >> _HALF)) * factor
+
+
+@compiled
 def mix_in(hashes: np.ndarray, bits: np.ndarray, blank: np.uint64, factor: np.uint64) -> None:
-    """Add a column to the rows' hashes. The value `blank` adds nothing."""
+    """Add a column to the rows' hashes. The value `blank` adds nothing; if it is a NaN, nor does any other NaN."""
+    highest = _INFINITY if blank == NAN_BITS else _UNSIGNED
     for row in range(len(bits)):
-        value = bits[row] ^ blank
-        hashes[row] += (value ^ (value >> _HALF)) * factor
+        hashes[row] += _mixed(bits[row] ^ blank, factor) if bits[row] & _UNSIGNED <= highest else np.uint64(0)
+
+
+@compiled
+def mix_in_entries(hashes: np.ndarray, indices: np.ndarray, entries: np.ndarray, factor: np.uint64) -> None:
+    for row in range(len(indices)):
+        hashes[row] += _mixed(entries[indices[row]], factor)
 
 
 @compiled
@@ -105,6 +135,5 @@ def add_up(hashes: np.ndarray, factor: np.uint64, ends: np.ndarray, totals: np.n
     total, first = np.uint64(0), 0
     for index in range(len(ends)):
         for value in hashes[first : ends[index]]:
-            value = (value ^ (value >> _HALF)) * factor
-            total += (value ^ (value >> _HALF)) * factor
+            total += _mixed(_mixed(value, factor), factor)
         totals[index], first = total, ends[index]

@@ -49,11 +49,19 @@ def shared_names(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[np.nd
     return names, [places[index] for index in which]
 
 
+def shared_codes(chunks: Sequence[pa.DictionaryArray]) -> tuple[list[np.ndarray], pa.Array]:
+    """For each chunk, its rows' places in a sorted list of all the names; and that list."""
+    names, places = shared_names(chunk.dictionary for chunk in chunks)
+    codes = [
+        chunk.indices.to_numpy() if chunk.dictionary.equals(names) else pc.take(place, chunk.indices).to_numpy()
+        for chunk, place in zip(chunks, places, strict=True)
+    ]
+    return codes, names
+
+
 def key_codes(table: pa.Table) -> tuple[np.ndarray, pa.Array]:
     """Each row's place in a sorted list of key names, and that list."""
-    chunks = table["key"].chunks
-    names, places = shared_names(chunk.dictionary for chunk in chunks)
-    codes = [place.take(chunk.indices.to_numpy()) for chunk, place in zip(chunks, places, strict=True)]
+    codes, names = shared_codes(table["key"].chunks)
     return np.concatenate([np.empty(0, np.int32), *codes]), names
 
 

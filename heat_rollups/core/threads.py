@@ -17,6 +17,8 @@ WORKERS = min(os.cpu_count() or 1, 8)
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     """They stay, since a new thread has to fault in its allocator's memory afresh. A forked process gets its own."""
+    # Once glibc has freed a block this large, it keeps NumPy's temporaries for reuse instead of handing them back.
+    bytes(30 * 2**20)
     return ThreadPoolExecutor(max(WORKERS - 1, 1))
 
 

@@ -23,14 +23,14 @@ Tags = dict[str, str]
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def backfill(project: Project, span: Span, watch: Watch = unwatched) -> dict[str, str]:
+def backfill(project: Project, span: Span, watch: Watch = unwatched, *, keep_raw: bool = False) -> dict[str, str]:
     """Re-read and recompute a prepared project's partitions in `span` that have ended. Returns errors, by asset."""
     execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
     with open_instance(project) as instance:
         recognise(instance, project)
         for step in project.graph.assets():
-            if any(source.name in errors for source in step.ancestors()):
+            if any(source.name in errors for source in step.ancestors()) or (keep_raw and isinstance(step, RawStep)):
                 continue
             asked = span.clip(expected(step, project.clock()))
             if step.needs_history and not ready(project.store, step, [asked]):

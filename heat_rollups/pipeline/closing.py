@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from heat_rollups.core.spans import ALWAYS, DAY, Span
 from heat_rollups.core.tables import row_edges
+from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.gate import expected
 from heat_rollups.pipeline.invoices import closed_note, invoiced_name, month_name
@@ -65,7 +66,7 @@ def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
     nearby = Span(ALWAYS.start, month.end + DAY)
     waiting = [span for step in daily.inputs[0].inputs for span in edit.spans(step.name, nearby, IS_STALE)]
     if days := unsettled_days(edit, daily, month) or [project.calendar.cover("day", span) for span in waiting]:
-        more = f" and {len(days) - 3} more stretches" if len(days) > 3 else ""
+        more = and_more(days, 3)
         raise UserError(
             f"{name} cannot be closed while days are not built or wait for a repair: "
             f"{', '.join(map(project.show_span, days[:3]))}{more}. Run `heat-rollups repair`; "

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from heat_rollups.core.spans import ALWAYS, HOUR, Span, intersect_spans, join_spans, subtract_spans
+from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.failures import failing, failing_spans
 from heat_rollups.pipeline.raw import RawStep
@@ -32,8 +33,7 @@ class NotReady(UserError):
 
 
 def describe(waits: Sequence[Wait]) -> str:
-    more = len(waits) - _NAMED_AT_MOST
-    return "; ".join(map(str, waits[:_NAMED_AT_MOST])) + (f"; and {more} more" if more > 0 else "")
+    return "; ".join(map(str, waits[:_NAMED_AT_MOST])) + and_more(waits, _NAMED_AT_MOST)
 
 
 def waits(view: View, step: Step, span: Span, *, foresee: bool = False) -> list[Wait]:

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.spans import Span, subtract_spans
 from heat_rollups.core.tables import align, concat, values
+from heat_rollups.core.words import and_more
 from heat_rollups.pipeline.alerts import alert, resolve
 from heat_rollups.pipeline.step import Batch, Step
 from heat_rollups.store.files import CorruptFile
@@ -83,6 +84,6 @@ def _describe_differences(current: pa.Table, invoiced: pa.Table, units: dict[str
         largest = np.argsort(-np.abs(moved), kind="stable")[: np.count_nonzero(moved)]
         if len(largest) and f"{counter}_sum" in invoiced.column_names:
             named = ", ".join(f"{keys[meter]} {moved[meter]:+,.8g}" for meter in largest[:_METERS_NAMED])
-            more = f" and {len(largest) - _METERS_NAMED:,} more" if len(largest) > _METERS_NAMED else ""
+            more = and_more(largest, _METERS_NAMED)
             text += f"{counter}: {f'{moved.sum():+,.8g} {unit}'.strip()} to carry forward ({named}{more}).\n"
     return text

@@ -13,6 +13,7 @@ from heat_rollups.core import lateness
 from heat_rollups.core.spans import DAY, SECOND, Span
 from heat_rollups.core.tables import concat, key_codes, values
 from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.freshness import sampled_lags
 from heat_rollups.pipeline.offsets import needed_settings
@@ -96,7 +97,7 @@ def _measure_arrivals(finding: Finding, span: Span) -> None:
             "if such deliveries are regular, measure a week or more with --from"
         )
     if skewed:
-        more = f" and {len(skewed) - _NAMED_AT_MOST} more" if len(skewed) > _NAMED_AT_MOST else ""
+        more = and_more(skewed, _NAMED_AT_MOST)
         finding.notes.append(f"left out for a clock that seems wrong: {', '.join(skewed_names[:_NAMED_AT_MOST])}{more}")
 
 

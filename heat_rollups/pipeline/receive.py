@@ -14,13 +14,12 @@ import pyarrow.compute as pc
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.connectors.files.cells import NeedsWholeFile
-from heat_rollups.connectors.files.columns import list_names
 from heat_rollups.connectors.files.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
 from heat_rollups.core.plausibility import doubt_counter
 from heat_rollups.core.tables import concat, extent
-from heat_rollups.core.words import counted
+from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project import Project
 from heat_rollups.pipeline.push import LONGEST_HISTORY_YEARS, Delivery, earliest_allowed

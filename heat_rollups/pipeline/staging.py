@@ -31,9 +31,12 @@ _MOST_ROWS_HELD = 30_000_000
 
 
 class _Part(NamedTuple):
-    index: HourIndex
+    readings: HourIndex
     extent: Span
     content: str
+
+
+_Job = Callable[[], _Part | None]
 
 
 class Staged:
@@ -54,11 +57,11 @@ class Staged:
         held = over = HourIndex()
         read: list[tuple[int, np.ndarray]] = []  # for each part, the rows up to its end, and its hours
         for first in range(0, len(parts), WORKERS):
-            reading = [partial(self._read, part) for part in parts[first : first + WORKERS]]
-            for part in filter(None, map_threaded(call, [*reading, *self._writers(over)])):
+            reading: list[_Job] = [partial(self._read, part) for part in parts[first : first + WORKERS]]
+            for part in filter(None, map_threaded(call, reading + self._writers(over))):
                 self._count(part)
-                held = HourIndex.join([held, part.index])
-                read.append((self.num_rows, part.index.hours()))
+                held = HourIndex.join([held, part.readings])
+                read.append((self.num_rows, part.readings.hours()))
             read = [(end, hours) for end, hours in read if end >= self.num_rows - _ROWS_UNTIL_OVER]
             held, over = held.split(np.concatenate([hours for _, hours in read]))
             if held.num_rows > _MOST_ROWS_HELD:
@@ -91,9 +94,9 @@ class Staged:
         if not part.extent.empty:
             self.extent = Span(min(self.extent.start, part.extent.start), max(self.extent.end, part.extent.end))
         self.content = add_hashes([self.content, part.content])
-        self.num_rows += part.index.num_rows
+        self.num_rows += part.readings.num_rows
 
-    def _writers(self, readings: HourIndex) -> list[Callable[[], _Part | None]]:
+    def _writers(self, readings: HourIndex) -> list[_Job]:
         hours = readings.hours()
         return [partial(self._write, readings, hours[group]) for group in file_groups(readings.counts(hours))]
 

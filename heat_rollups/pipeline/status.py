@@ -6,6 +6,7 @@ from typing import NamedTuple
 from heat_rollups.core.spans import ALWAYS, MINUTE, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.pipeline.failures import failing
 from heat_rollups.pipeline.gate import describe, expected, frozen, outdated, ready, waits, wanted
+from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Step
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition
 
@@ -54,5 +55,7 @@ def standing(step: Step) -> Standing:
     if older := join_spans(outdated(store, step, within_reach) + held):
         first, last = project.show_day(older[0].start), project.show_day(older[-1].end - 1)
         mend = f"built under other settings; `heat-rollups backfill --from {first} --to {last}` applies today's"
+        if any(isinstance(source, RawStep) and source.pulled for source in step.ancestors()):
+            mend += " (quicker with --keep-raw, unless a field is new)"
         findings.append(Finding("outdated", older, mend, behind=bool(held)))
     return Standing(step, store.last(step.name, ALWAYS, IS_COMPLETE), findings)

@@ -112,11 +112,12 @@ class View:
         piece: list[Partition] = []
         held = 0
         for partition in self.partitions(step, span):
-            piece.append(partition)
-            held += partition.rows
-            if held >= rows:
+            if held >= rows and partition.file not in (None, piece[-1].file):  # so that no file is decoded twice
                 yield self.read(piece, columns)
                 piece, held = [], 0
+            if partition.rows:
+                piece.append(partition)
+                held += partition.rows
         if held:
             yield self.read(piece, columns)
 

@@ -142,6 +142,18 @@ def test_a_backfill_applies_a_changed_setting_and_shows_in_dagster(folder, monke
         assert not instance.telemetry_enabled
 
 
+def test_a_backfill_that_keeps_raw_applies_a_changed_setting_without_reading_the_source(folder):
+    config, day = folder / "heat_rollups.toml", ["--from", "2026-01-05", "--to", "2026-01-05"]
+    config.write_text(config.read_text().replace("\nkey = ", '\nsource = { type = "simulator", meters = 1 }\nkey = '))
+    command(folder, "backfill", *day)
+    config.write_text(
+        config.read_text().replace("meters = 1", "meters = 2").replace("[1, 200], count", "[1, 9], count")
+    )
+    assert "quicker with --keep-raw" in command(folder, "status", check=False).stdout
+    command(folder, "backfill", *day, "--keep-raw")
+    assert [row["sample_count"] for row in exported(folder, "daily")] == ["0"]
+
+
 def test_the_demo_is_close_to_the_truth_where_increase_is_not(tmp_path):
     lines = command(tmp_path, "demo", "--no-ui", "--days", "1").stdout.splitlines()
     truth, ours, increase = (

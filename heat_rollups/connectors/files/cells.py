@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.columns import find_column, list_names
+from heat_rollups.connectors.files.columns import find_column
 from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal
 from heat_rollups.core.parsing.text import Column, is_text, normalise, split_distinct, to_mask, unwrap
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 HEAD_ROWS = 500

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.text import Column, is_text, matches, unwrap
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 DATE = r"\d{1,4}[-/.] ?\d\d?[-/.] ?\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-. ]+[^\W\d]{3,9}[-., ]+\d{2,4}"
@@ -45,11 +46,6 @@ def simplify(name: str) -> str:
 
 def is_time_name(name: str) -> bool:
     return bool(_TIME_NAMES.fullmatch(simplify(name)))
-
-
-def list_names(names: Sequence[str], most: int = 30) -> str:
-    listed = ", ".join(repr(name[:60]) for name in names[:most])
-    return listed + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def find_time_columns(table: pa.Table, wanted: str | None = None, flag: str = "--date-column NAME") -> tuple[str, ...]:

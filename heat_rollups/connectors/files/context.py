@@ -38,7 +38,7 @@ def times_stand_alone(column: Column, parsed: ParsedTimes, zone: tzinfo, date_or
         numbers = np.asarray(column.cast(pa.float64(), safe=False))
         if any(((numbers >= low) & (numbers < high)).any() for low, high in _DATE_OR_EPOCH):
             return False
-    return parsed.valid.any() and not _clocks_go_back(parsed.ns[parsed.valid], zone)
+    return bool(parsed.valid.any()) and not _clocks_go_back(parsed.ns[parsed.valid], zone)
 
 
 def _clocks_go_back(instants: np.ndarray, zone: tzinfo) -> bool:

@@ -7,8 +7,7 @@ import pyarrow.compute as pc
 from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.parsing.text import matches, normalise, to_mask
-from heat_rollups.core.tables import KEY_TYPE, shared_names
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.tables import KEY_TYPE, shared_codes
 from heat_rollups.errors import UserError
 
 
@@ -57,11 +56,10 @@ def drop_unused_names(keys: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _unified(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Arrow's own unify_dictionaries uses one core, which shows on a file of millions of rows."""
+    """With the names sorted where that is cheap, which spares every later step from doing it."""
     if column.type != KEY_TYPE or column.null_count:
         return column.unify_dictionaries()
-    names, places = shared_names(chunk.dictionary for chunk in column.chunks)
-    codes = map_threaded(lambda n: places[n].take(column.chunk(n).indices.to_numpy()), range(column.num_chunks))
+    codes, names = shared_codes(column.chunks)
     return pa.chunked_array([pa.DictionaryArray.from_arrays(each, names, safe=False) for each in codes])
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.columns import list_names
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, check_shape, check_size
 from heat_rollups.core.parsing.text import Column, split_distinct
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 MEASUREMENT = "_measurement"

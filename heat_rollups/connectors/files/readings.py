@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.connectors.files.cells import Cells, NeedsWholeFile, Rows, Wish, as_text, drop_empty_rows, pick_rows
-from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns, list_names
+from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.context import numbers_stand_alone, times_stand_alone
 from heat_rollups.connectors.files.formats import naming_file, open_cells
@@ -23,6 +23,7 @@ from heat_rollups.core.spans import ALWAYS, MINUTE, SECOND
 from heat_rollups.core.tables import KEY_TYPE, extent
 from heat_rollups.core.threads import in_background, map_threaded
 from heat_rollups.core.units import convert
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 CLOCK_SKEW = 5 * MINUTE

@@ -5,10 +5,9 @@ import zipfile
 import zlib
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
-from xlsxwriter.utility import xl_cell_to_rowcol
 
 from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, cell_text, text_table
-from heat_rollups.connectors.files.columns import list_names, match_column
+from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import Content, check_size, unpacked_limit
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
@@ -17,6 +16,7 @@ from heat_rollups.connectors.files.margins import (
     find_header,
     name_columns,
 )
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked; a full sheet of readings is a quarter of that
@@ -44,13 +44,17 @@ def open_spreadsheet(content: Content, sheet: str | None, dated: bool = True) ->
     return Cells.of(text_table(name_columns(rows[header], len(rows[header])), [row for row in body if any(row)]))
 
 
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
 def _check_archive(archive: zipfile.ZipFile, size: int) -> None:
     check_size(sum(member.file_size for member in archive.infolist()), min(MAX_WORKBOOK_BYTES, unpacked_limit(size)))
     # A sheet is loaded as one rectangle, so a stray value in a far corner would use up all memory.
     for name in archive.namelist():
         with archive.open(name) as member:
             corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
-        if corner and xl_cell_to_rowcol(f"{corner[1].decode()}1")[1] * int(corner[2]) > MAX_SHEET_CELLS:
+        if corner and _column_number(corner[1]) * int(corner[2]) > MAX_SHEET_CELLS:
             raise UserError(
                 f"A sheet reaches to cell {(corner[1] + corner[2]).decode()}, past the limit of {MAX_SHEET_CELLS:,} "
                 "cells. Delete the unused rows and columns, or save it as CSV."

@@ -47,8 +47,19 @@ def choose_rows(
     """
     rows, kept = np.empty(starts[-1] - starts[0], np.int64), np.zeros(len(starts), np.int64)
     resumes = np.zeros(len(meter), np.int64)
-    given = map(read_only, (time, value, meter, starts), (np.int64, np.float64, np.int32, np.int64))
-    _choose(*given, limits, rulings, origin, window, rows, kept, resumes)
+    readings = read_only(time, np.int64), read_only(value, np.float64)
+    _choose(
+        *readings,
+        read_only(meter, np.int32),
+        read_only(starts, np.int64),
+        limits,
+        rulings,
+        origin,
+        window,
+        rows,
+        kept,
+        resumes,
+    )
     return rows[: kept[-1]], kept, resumes
 
 

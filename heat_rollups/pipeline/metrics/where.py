@@ -13,7 +13,8 @@ def pick_keys(where: Mapping[str, Sequence[str]], devices: Devices, key_column: 
             f"`where` needs a {DEVICES_FILE} in the project's folder, with a row for each meter "
             f"and the columns {', '.join(dict.fromkeys([key_column, *where]))}"
         )
-    from heat_rollups.connectors.files.columns import list_names, match_column
+    from heat_rollups.connectors.files.columns import match_column
+    from heat_rollups.core.words import list_names
 
     keys = set(devices.keys)
     for attribute, wanted in where.items():

@@ -128,3 +128,8 @@ def test_the_digest_follows_the_bytes(save):
 def test_a_file_that_cannot_be_read_right_names_the_mend(save, content, layout, message):
     with pytest.raises(UserError, match=message):
         read(save(content), **layout)
+
+
+def test_a_quoted_key_after_a_space_loses_its_quotes_when_every_cell_is_filled(save):
+    result = read(save(HEADER + '2026-01-13 12:00, "007", 1234.5, 70.25\n'))
+    assert rows_of(result.readings) == EXPECTED[:1]

@@ -8,7 +8,7 @@ import pytest
 from heat_rollups.core.counters import CounterRules, Ruling, counted_rises
 from heat_rollups.core.spans import HOUR, MINUTE
 from heat_rollups_tests.core.counters.driving import START, calls, hours_spanned, kinds, roll, roll_one, total
-from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy
+from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy, troubled_at_edges
 
 SEEDS = range(18)
 
@@ -50,6 +50,18 @@ def test_thinning_never_changes_the_answer(seed):
     plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)  # a lone reading is never left out
     assert rows == plain_rows
     assert carry.equals(plain_carry)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_thinning_keeps_what_happens_at_an_hours_edge(seed):
+    rng = np.random.default_rng(seed)
+    fleet = {f"m{i}": troubled_at_edges(rng) for i in range(8)}
+    rules = CounterRules(max_gap=int(rng.choice([90, 5])) * MINUTE, rulings=[Ruling("m0", START + 3 * HOUR, "swap")])
+    for cuts in (None, range(1, hours_spanned(fleet) + 1)):
+        rows, carry = roll(fleet, cuts, rules)
+        plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)
+        assert rows == plain_rows
+        assert carry.equals(plain_carry)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
