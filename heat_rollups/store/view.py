@@ -108,11 +108,11 @@ class View:
     def scan(
         self, step: str, span: Span = ALWAYS, columns: Sequence[str] | None = None, *, rows: int = 2_000_000
     ) -> Iterator[pa.Table]:
-        """The rows of a span as they are now, in pieces of about `rows` that hold whole partitions."""
+        """The rows of a span as they are now, in pieces of about `rows` that end where a file does."""
         piece: list[Partition] = []
         held = 0
         for partition in self.partitions(step, span):
-            if held >= rows and partition.file not in (None, piece[-1].file):  # so that no file is decoded twice
+            if held >= rows and partition.file not in (None, piece[-1].file):
                 yield self.read(piece, columns)
                 piece, held = [], 0
             if partition.rows:

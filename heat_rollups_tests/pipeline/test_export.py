@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -10,6 +12,7 @@ from heat_rollups_tests.billing import START, hours, steady
 from heat_rollups_tests.projects import HEAT, at, deliver, make_project
 
 PIECE_ROWS = "heat_rollups.pipeline.export.PIECE_ROWS"
+FILE_ROWS = "heat_rollups.store.edit.FILE_ROWS"  # a piece ends where a file does
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +20,8 @@ def project(tmp_path_factory):
     """Three months, a meter that starts in the second, and one that is swapped."""
     project = make_project(tmp_path_factory.mktemp("export"), start=START)
     swapped = steady("a", hours(last="2026-03-03"), rate=2.13, jumps=[("2026-02-10T10:00", 400_000)])
-    deliver(project, swapped, steady("b", hours("2026-02-20", "2026-03-03")))
+    with patch(FILE_ROWS, 24):
+        deliver(project, swapped, steady("b", hours("2026-02-20", "2026-03-03")))
     return project
 
 

@@ -8,14 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from heat_rollups.connectors.files.columns import (
-    find_column,
-    find_time_columns,
-    is_time_name,
-    list_names,
-    match_column,
-)
+from heat_rollups.connectors.files.columns import find_column, find_time_columns, is_time_name, match_column
 from heat_rollups.core.units import factor, is_unit, same_unit
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 

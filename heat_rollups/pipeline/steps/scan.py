@@ -41,6 +41,7 @@ class ScanStep(Step):
             inputs=[raw],
             settings=scan_settings(config, devices),
         )
+        self._counters = max(len(config.counters), 1)
         self.corrections_note = f"corrections/{raw.measurement}"
 
     def corrections(self, view: View | None = None) -> list[Correction]:
@@ -71,7 +72,8 @@ class ScanStep(Step):
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         # A meter gets rows for the hours between its readings too.
         meters = np.maximum.accumulate([orjson.loads(hour.summary).get("meters", 0) for hour in inputs])
-        return super().costs(inputs) + _READINGS_PER_ROW * meters
+        # At worst no reading can be left out, and each counter holds its own copy of them.
+        return (super().costs(inputs) + _READINGS_PER_ROW * meters) * self._counters
 
     def affected(self, new: Partition, old: Partition | None) -> Span:
         # An hour is not final while the one before it is missing.
