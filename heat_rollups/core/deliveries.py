@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core import aggregates
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import concat, keyed_table, narrowed, shared_codes, values
+from heat_rollups.core.tables import concat, keyed_table, shared_codes, values
 
 _IDENTITY = ("time", "key", "delivery")
 _PER_REVISION = 1_000_000  # numbers, so that the files of one commit each get one
@@ -51,27 +50,38 @@ def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) 
     pieces = both.to_batches()
     codes_by_piece, names = shared_codes([piece["key"] for piece in pieces])
     times = [values(piece, "time") for piece in pieces]
-    if ordered := order_by_hour_and_key(times, codes_by_piece, first_hour, len(names)):  # needs no comparison sort
-        places, sorted_codes = ordered
-        columns = {"key": sorted_codes, "delivery": values(incoming, "delivery")}
-        for field in both.schema:
-            if field.name not in columns or (field.name == "delivery" and stored.num_rows):
-                parts = [values(piece, field.name) for piece in pieces]
-                columns[field.name] = scatter(parts, places, field.type.to_pandas_dtype())
-        return Merged(_Log(columns, names).table(), None, 0)
+    places, codes, may_tie = order_by_hour_and_key(times, codes_by_piece, first_hour, len(names))
+    columns = {"key": codes, "delivery": values(incoming, "delivery")}
+    for field in both.schema:
+        if field.name not in columns or (field.name == "delivery" and stored.num_rows):
+            parts = [values(piece, field.name) for piece in pieces]
+            columns[field.name] = scatter(parts, places, field.type.to_pandas_dtype())
+    rows = _Log(columns, names)
+    if not may_tie or len(starts := rows.starts("time", "key")) == len(rows) + 1:
+        return Merged(rows.table(), None, 0)
+    fresh = np.ones(len(rows), bool)
+    fresh[places[: stored.num_rows]] = False
+    return _resolve(rows, starts, fresh, pulled=delivery < 0)
 
-    time, codes = np.concatenate(times), np.concatenate(codes_by_piece)
-    group = narrowed((time - first_hour) // HOUR * len(names) + codes)
-    order = np.lexsort((np.abs(values(both, "delivery")), time, group))
-    columns = {name: values(both, name).take(order) for name in both.column_names if name != "key"}
-    log = _Log(columns | {"key": codes.take(order)}, names)
-    fresh = order >= stored.num_rows
-    if delivery < 0:
+
+def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray, *, pulled: bool) -> Merged:
+    """Only the readings that have several rows need a closer look. Reading i has rows starts[i]:starts[i + 1]."""
+    repeated = np.flatnonzero(np.diff(starts) > 1)
+    theirs, their_starts = aggregates.rows_of_groups(starts, repeated)
+    reading = np.repeat(np.arange(len(repeated)), np.diff(their_starts))
+    theirs = theirs[np.lexsort((np.abs(rows.columns["delivery"][theirs]), reading))]
+    log, fresh = rows.where(theirs), fresh[theirs]
+    if pulled:
         log, fresh = log.without_echoes(fresh)
     corrected, overruled = log.count_differing(~fresh), log.count_differing(fresh, where_given=True)
     log = log.folded("time", "key", "delivery")
-    current = log.folded("time", "key")
-    return Merged(current.table(), log.table() if len(log) > len(current) else None, corrected, overruled)
+    current = rows.where(starts[:-1]).overwritten(repeated, log.folded("time", "key"))
+    if len(log) == len(repeated):
+        return Merged(current.table(), None, corrected, overruled)
+    sizes, is_repeated = np.ones(len(current), np.int64), np.diff(starts) > 1
+    sizes[repeated] = np.diff(log.starts("time", "key"))
+    whole_log = current.where(np.repeat(np.arange(len(current)), sizes)).overwritten(np.repeat(is_repeated, sizes), log)
+    return Merged(current.table(), whole_log.table(), corrected, overruled)
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,11 @@ class _Log:
 
     def where(self, keep: np.ndarray) -> "_Log":
         return _Log({name: column[keep] for name, column in self.columns.items()}, self.names)
+
+    def overwritten(self, places: np.ndarray, rows: "_Log") -> "_Log":
+        for name, column in self.columns.items():
+            column[places] = rows.columns[name]
+        return self
 
     def starts(self, *by: str) -> np.ndarray:
         return aggregates.group_starts(*(self.columns[name] for name in by))

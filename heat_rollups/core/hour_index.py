@@ -34,19 +34,21 @@ class _Piece:
         ends = group_starts(hour)
         return cls(batch, order, first + hour[ends[:-1]].astype(np.int64) * HOUR, ends)
 
-    def rows(self, chosen: slice | np.ndarray) -> pa.RecordBatch:
+    def rows(self, low: int, high: int) -> pa.RecordBatch:
         """By their places in the order of hours."""
-        if self.order is None:
-            return self.batch[chosen] if isinstance(chosen, slice) else self.batch.take(chosen)
-        return self.batch.take(self.order[chosen])
+        return self.batch[low:high] if self.order is None else self.batch.take(self.order[low:high])
 
     def only(self, kept: np.ndarray) -> list["_Piece"]:
         """A piece with the marked hours alone, if there are any."""
         if kept.all() or not kept.any():
             return [self] if kept.all() else []
         sizes = np.diff(self.ends)
-        batch = self.rows(np.flatnonzero(np.repeat(kept, sizes)))
-        return [_Piece(batch, None, self.hours[kept], np.append(0, np.cumsum(sizes[kept])))]
+        marked = np.repeat(kept, sizes)
+        order = np.flatnonzero(marked) if self.order is None else self.order[marked]
+        hours, ends = self.hours[kept], np.append(0, np.cumsum(sizes[kept]))
+        # A few rows are copied, so that they do not keep the whole batch in memory.
+        few = 2 * len(order) < self.batch.num_rows
+        return [_Piece(self.batch.take(order), None, hours, ends) if few else _Piece(self.batch, order, hours, ends)]
 
 
 def _pieces(batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> list[_Piece]:
@@ -72,7 +74,7 @@ class HourIndex:
     def __init__(self, pieces: Sequence[_Piece] = ()) -> None:
         self._pieces = list(pieces)
         self._first, self._last = (np.array([piece.hours[end] for piece in pieces], np.int64) for end in (0, -1))
-        self.num_rows = sum(piece.batch.num_rows for piece in pieces)
+        self.num_rows = sum(int(piece.ends[-1]) for piece in pieces)
 
     @classmethod
     def of(cls, readings: pa.Table, hour_of: Callable[[int], int]) -> Self:
@@ -101,7 +103,7 @@ class HourIndex:
             piece = self._pieces[index]
             low, high = piece.ends[np.searchsorted(piece.hours, span)]
             if high > low:
-                batches.append(piece.rows(slice(low, high)))
+                batches.append(piece.rows(low, high))
         return pa.Table.from_batches(batches) if batches else NO_ROWS
 
     def split(self, hours: np.ndarray) -> tuple["HourIndex", "HourIndex"]:

@@ -15,10 +15,10 @@ _INFINITY, NAN_BITS = np.array([np.inf, np.nan]).view(np.uint64)
 
 def order_by_hour_and_key(
     times: Sequence[np.ndarray], codes: Sequence[np.ndarray], first_hour: int, keys: int
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each row's place when ordered by hour, key and time, and the codes in that order.
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Each row's place in a stable order by hour, key and time; the codes in that order; and whether rows may tie.
 
-    The columns come in pieces. None unless each meter's times come strictly rising within each hour.
+    The columns come in pieces.
     """
     bins, first, count = np.empty(sum(map(len, times)), np.int64), 0, 0
     pieces = [(read_only(time, np.int64), read_only(some, np.int32)) for time, some in zip(times, codes, strict=True)]
@@ -30,12 +30,19 @@ def order_by_hour_and_key(
         used, bins = np.unique(bins, return_inverse=True)
         count = len(used)
     sizes, latest, first = np.zeros(count, np.int64), np.full(count, np.iinfo(np.int64).min), 0
+    rising = True
     for time, _ in pieces:
-        if not _tally(time, bins[first : first + len(time)], sizes, latest):
-            return None
+        rising &= _tally(time, bins[first : first + len(time)], sizes, latest)
         first += len(time)
-    _place(bins, np.cumsum(sizes) - sizes)
-    return bins, np.repeat(((np.arange(count) if used is None else used) % max(keys, 1)).astype(np.int32), sizes)
+    ends = np.cumsum(sizes) - sizes
+    _place(bins, ends)
+    if not rising:
+        bins = _order_by_time(scatter(times, bins, np.int64), ends).take(bins)
+    return (
+        bins,
+        np.repeat(((np.arange(count) if used is None else used) % max(keys, 1)).astype(np.int32), sizes),
+        not rising,
+    )
 
 
 def meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -97,11 +104,26 @@ def _tally(time: np.ndarray, bins: np.ndarray, sizes: np.ndarray, latest: np.nda
 
 @compiled
 def _place(bins: np.ndarray, next_place: np.ndarray) -> None:
-    """A counting sort, which turns `bins` into places."""
+    """A counting sort, which turns `bins` into places, and the bins' starts into their ends."""
     for row in range(len(bins)):
         index = bins[row]
         bins[row] = next_place[index]
         next_place[index] += 1
+
+
+@compiled
+def _order_by_time(time: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Each row's place once every group is in order."""
+    places, start = np.arange(len(time)), 0
+    for end in ends:
+        ordered = True
+        for row in range(start + 1, end):
+            ordered &= time[row - 1] <= time[row]
+        if not ordered:
+            for place, row in enumerate(np.argsort(time[start:end], kind="mergesort")):
+                places[start + row] = start + place
+        start = end
+    return places
 
 
 @compiled

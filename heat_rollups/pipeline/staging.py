@@ -27,7 +27,7 @@ from heat_rollups.store.manifest import Partition
 
 # In a file that is roughly in order of time, an hour that so many rows have not mentioned is over.
 _ROWS_UNTIL_OVER = 1_500_000
-_MOST_ROWS_HELD = 30_000_000
+_MOST_VALUES_HELD = 160_000_000  # about 1.2 GB
 
 
 class _Part(NamedTuple):
@@ -64,7 +64,7 @@ class Staged:
                 read.append((self.num_rows, part.readings.hours()))
             read = [(end, hours) for end, hours in read if end >= self.num_rows - _ROWS_UNTIL_OVER]
             held, over = held.split(np.concatenate([hours for _, hours in read]))
-            if held.num_rows > _MOST_ROWS_HELD:
+            if held.num_rows * (len(raw.columns) + 2) > _MOST_VALUES_HELD:
                 map_threaded(call, self._writers(HourIndex.join([over, held])))
                 held = over = HourIndex()
         map_threaded(call, self._writers(HourIndex.join([over, held])))

@@ -33,7 +33,7 @@ def in_small_parts(most_held=10**6):
         patch.object(delimited, "_PART_BYTES", 2000),
         patch.object(parquet, "_PART_ROWS", 50),
         patch.object(hour_index, "_BLOCK_ROWS", 8),
-        patch.multiple(staging, _ROWS_UNTIL_OVER=60, _MOST_ROWS_HELD=most_held),
+        patch.multiple(staging, _ROWS_UNTIL_OVER=60, _MOST_VALUES_HELD=most_held),
     ):
         yield
 
@@ -92,7 +92,7 @@ def test_staged_files_end_as_whole_ones_do(tmp_path, seed):
     whole, staged = (make_project(tmp_path / name, timezone="Asia/Kolkata") for name in ("whole", "staged"))
     for paths in ([first], [second, small], [first], [small, third] if seed % 3 else [third, small, second]):
         expected = ingest(whole, *paths)
-        with in_small_parts(rng.choice([200, 10**6])):
+        with in_small_parts(rng.choice([800, 10**6])):
             assert ingest(staged, *paths) == expected
         assert stored(staged) == stored(whole)
     assert undo(staged, second, DEFAULTS)[1:] == undo(whole, second, DEFAULTS)[1:]

@@ -69,8 +69,8 @@ def _smooth_joint(
     Where the step between the groups is as ordinary as those inside them, these rows can stand for a tail and a head.
     """
     took = time[first] - time[last]
-    ordinary = is_ordinary(value[first] - value[last], took, limits.max_rate) and took <= limits.max_gap
-    if not ordinary or find_ruling(rulings, limits, time[last], time[first]) >= 0:
+    ordinary = value[last] > 0 and is_ordinary(value[first] - value[last], took, limits.max_rate)
+    if not ordinary or took > limits.max_gap or find_ruling(rulings, limits, time[last], time[first]) >= 0:
         return -1, -1
     while value[last - 1] == value[last]:
         last -= 1

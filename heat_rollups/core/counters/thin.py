@@ -79,6 +79,18 @@ def _ordinary_until(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
 
 
 @compiled
+def _ordinary_despite_gaps(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
+    """The same of the readings that have a value."""
+    rows, times, values = np.empty(len(time), np.int64), np.empty_like(time), np.empty_like(value)
+    n = 0
+    for i in range(len(time)):
+        rows[n], times[n], values[n] = i, time[i], value[i]
+        n += 0 <= value[i] < np.inf
+    tail = _ordinary_until(times[:n], values[:n], limits) if 0 < n < len(time) else 0
+    return rows[tail] if tail else 0
+
+
+@compiled
 def _choose(
     all_times: np.ndarray,
     all_values: np.ndarray,
@@ -100,7 +112,7 @@ def _choose(
         plain = time[last] < limits.retired_at and find_ruling(rulings, limits, time[0], time[last]) < 0
         tail = 0
         if plain and last >= _HEAD + _TAIL and (time[0] - origin) // window == (time[last] - origin) // window:
-            tail = _ordinary_until(time, value, limits)
+            tail = _ordinary_until(time, value, limits) or _ordinary_despite_gaps(time, value, limits)
         i = changes = run_length = 0
         shown = np.nan
         while i <= last:

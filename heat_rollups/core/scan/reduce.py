@@ -66,8 +66,12 @@ def _summarise(numbers: np.ndarray, starts: np.ndarray, gauge: Gauge) -> dict[st
     with np.errstate(invalid="ignore", over="ignore"):
         mean = np.add.reduceat(numbers, starts[:-1]) / count
     if len(flawed := np.flatnonzero(np.isnan(mean) | may_be_invalid(low, high, gauge))):
-        rows, starts = aggregates.rows_of_groups(starts, flawed)
-        valid = valid_only(numbers[rows], gauge)
+        if 3 * len(flawed) > len(count):  # picking out so many costs more than it saves
+            flawed = np.arange(len(count))
+        else:
+            rows, starts = aggregates.rows_of_groups(starts, flawed)
+            numbers = numbers[rows]
+        valid = valid_only(numbers, gauge)
         mean[flawed], count[flawed] = aggregates.mean(valid, starts), aggregates.count(valid, starts)
         low[flawed], high[flawed] = aggregates.minimum(valid, starts), aggregates.maximum(valid, starts)
     return {"mean": mean, "min": low, "max": high, "count": count}

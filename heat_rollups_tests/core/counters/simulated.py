@@ -76,5 +76,6 @@ def troubled_at_edges(rng):
             case 3:
                 present[during] = False
             case 4:
-                value[during] = rng.choice([np.nan, 0])
+                value[during] = rng.choice([np.nan, 0, -1])
+    value[rng.random(len(value)) < rng.choice([0, 0, 0.02, 0.5])] = np.nan
     return time[present], value[present]
