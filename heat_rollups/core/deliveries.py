@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core import aggregates
-from heat_rollups.core.tables import concat, keyed_table, shared_codes, values
+from heat_rollups.core.tables import NO_ROWS, concat, keyed_table, shared_codes, values
 
 _IDENTITY = ("time", "key", "delivery")
 _PER_REVISION = 1_000_000  # numbers, so that the files of one commit each get one
+_SHARED_NUMBERS = 1 << 20
+_EMPTY_LOG = NO_ROWS.append_column("delivery", pa.array([], pa.int64()))
 
 
 def first_number(revision: int) -> int:
@@ -37,43 +39,49 @@ class Merged:
 
     current: pa.Table  # one row a reading, numbered with its first delivery
     log: pa.Table | None  # None when it would be the same as `current`
-    corrected: int  # stored readings that now have another value
+    corrected: int  # readings that have another value than they were stored, or first delivered, with
     overruled: int = 0  # incoming readings with a value that a later delivery has replaced
 
 
-def merge(stored: pa.Table, incoming: pa.Table, delivery: int, first_hour: int) -> Merged:
-    """Add a delivery to a log. The later delivery wins, field by field; a missing value replaces nothing."""
+def numbered(readings: pa.Table, delivery: int) -> pa.Table:
+    """The log of one delivery. The chunks of its new column share their memory."""
+    numbers = pa.array(np.full(min(readings.num_rows, _SHARED_NUMBERS), delivery))
+    chunks = [numbers[: len(batch)] for batch in readings.to_batches(_SHARED_NUMBERS)]
+    return readings.append_column("delivery", pa.chunked_array(chunks, pa.int64()))
+
+
+def merge(stored: pa.Table, incoming: pa.Table, first_hour: int) -> Merged:
+    """Add a log to a log. The later delivery wins, field by field; a missing value replaces nothing."""
     from heat_rollups.core.loops import order_by_hour_and_key, scatter
 
-    incoming = incoming.append_column("delivery", pa.array(np.full(incoming.num_rows, delivery)))
-    both = concat([stored, incoming])
+    both = concat([_EMPTY_LOG, stored, incoming])
     pieces = both.to_batches()
     codes_by_piece, names = shared_codes([piece["key"] for piece in pieces])
     times = [values(piece, "time") for piece in pieces]
     places, codes, may_tie = order_by_hour_and_key(times, codes_by_piece, first_hour, len(names))
-    columns = {"key": codes, "delivery": values(incoming, "delivery")}
-    for field in both.schema:
-        if field.name not in columns or (field.name == "delivery" and stored.num_rows):
-            parts = [values(piece, field.name) for piece in pieces]
-            columns[field.name] = scatter(parts, places, field.type.to_pandas_dtype())
-    rows = _Log(columns, names)
+    columns = {
+        field.name: scatter([values(piece, field.name) for piece in pieces], places, field.type.to_pandas_dtype())
+        for field in both.schema
+        if field.name != "key"
+    }
+    rows = _Log(columns | {"key": codes}, names)
     if not may_tie or len(starts := rows.starts("time", "key")) == len(rows) + 1:
         return Merged(rows.table(), None, 0)
     fresh = np.ones(len(rows), bool)
     fresh[places[: stored.num_rows]] = False
-    return _resolve(rows, starts, fresh, pulled=delivery < 0)
+    return _resolve(rows, starts, fresh)
 
 
-def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray, *, pulled: bool) -> Merged:
+def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray) -> Merged:
     """Only the readings that have several rows need a closer look. Reading i has rows starts[i]:starts[i + 1]."""
     repeated = np.flatnonzero(np.diff(starts) > 1)
     theirs, their_starts = aggregates.rows_of_groups(starts, repeated)
     reading = np.repeat(np.arange(len(repeated)), np.diff(their_starts))
     theirs = theirs[np.lexsort((np.abs(rows.columns["delivery"][theirs]), reading))]
     log, fresh = rows.where(theirs), fresh[theirs]
-    if pulled:
+    if (log.columns["delivery"][fresh] < 0).any():
         log, fresh = log.without_echoes(fresh)
-    corrected, overruled = log.count_differing(~fresh), log.count_differing(fresh, where_given=True)
+    corrected, overruled = log.count_differing(log.first_known(fresh)), log.count_differing(fresh, where_given=True)
     log = log.folded("time", "key", "delivery")
     current = rows.where(starts[:-1]).overwritten(repeated, log.folded("time", "key"))
     if len(log) == len(repeated):
@@ -130,6 +138,12 @@ class _Log:
             columns[name] = np.where(fresh & (columns[name] == said), np.nan, columns[name])
             echo &= np.isnan(columns[name])
         return _Log(columns, self.names).where(~echo), fresh[~echo]
+
+    def first_known(self, fresh: np.ndarray) -> np.ndarray:
+        """Marks a reading's stored rows or, if it has none, those of its first delivery."""
+        starts, delivery = self.starts("time", "key"), self.columns["delivery"]
+        new = np.repeat(aggregates.every(fresh, starts), np.diff(starts))
+        return np.where(new, delivery == np.repeat(delivery[starts[:-1]], np.diff(starts)), ~fresh)
 
     def count_differing(self, chosen: np.ndarray, *, where_given: bool = False) -> int:
         """The readings of which the chosen rows alone say something else than all rows do."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.deliveries import merge
+from heat_rollups.core.deliveries import merge, numbered
 from heat_rollups.core.hour_index import HourIndex
 from heat_rollups.core.spans import HOUR, Span, join_spans
-from heat_rollups.core.tables import NO_ROWS, concat, row_edges
+from heat_rollups.core.tables import concat, row_edges
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.raw import RawStep
@@ -49,29 +49,26 @@ def land(
         for name in (raw.name, raw.log_name)
     )
     drafts = [stamp(stored.get(hour) or Partition(raw.name, hour, hour + HOUR, hour)) for hour in hours.tolist()]
-    hour_of = partial(raw.project.calendar.floor, "hour")
-    routes = [
-        (number, HourIndex.of(some, hour_of) if isinstance(some, pa.Table) else some) for number, some in deliveries
-    ]
-    counts = [route.counts(hours) for _, route in routes]
-    incoming = sum(counts, np.zeros(len(hours), np.int64))
+    at_hand = _index(raw, [(number, some) for number, some in deliveries if isinstance(some, pa.Table)])
+    staged = [(number, some, some.counts(hours)) for number, some in deliveries if isinstance(some, Staged)]
+    incoming = sum((counts for _, _, counts in staged), at_hand.counts(hours))
     held = np.array([draft.rows for draft in drafts], np.int64)
     corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
     touched = (incoming > 0) | ((held > 0) & (sift is not None)) | (corrupt & raw.pulled)
 
     results, to_merge = [], touched.copy()
-    for (number, route), own in zip(routes, counts, strict=True):
-        if isinstance(route, Staged) and route.number == number:
-            for index in np.flatnonzero((own > 0) & (own == incoming + held) & ~corrupt):
-                if staged := route.hand_over(drafts[index]):
-                    edit.put([staged])
-                    results.append(([staged], Landed(staged.rows)))
-                    to_merge[index] = False
-                    advance(staged.rows)
+    for number, delivery, counts in staged:
+        alone = (counts > 0) & (counts == incoming + held) & ~corrupt & (number == delivery.number)
+        for index in np.flatnonzero(alone):
+            if hour := delivery.hand_over(drafts[index]):
+                edit.put([hour])
+                results.append(([hour], Landed(hour.rows)))
+                to_merge[index] = False
+                advance(hour.rows)
 
     def land_hours(chosen: np.ndarray) -> tuple[list[Partition], Landed]:
-        pieces = [(number, route.take(hours[chosen])) for number, route in routes]
-        result = _rewrite(edit, raw, [drafts[index] for index in chosen], stored, logs, pieces, sift)
+        arrivals = [at_hand.take(hours[chosen]), *(some.take(hours[chosen], number) for number, some, _ in staged)]
+        result = _rewrite(edit, raw, [drafts[index] for index in chosen], stored, logs, concat(arrivals), sift)
         advance(int(incoming[chosen].sum()))
         return result
 
@@ -88,6 +85,14 @@ def land(
     raw.mark_dependants(edit, changed, stored)
     raw.project.pin_meanings(edit)
     return Landed(*map(sum, zip(*(landed for _, landed in results), strict=True)))
+
+
+def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourIndex:
+    """As one log. Small deliveries are joined, or a file for each meter would leave every hour in as many pieces."""
+    logs = [numbered(readings, number) for number, readings in deliveries]
+    groups = [logs[group] for group in file_groups(np.array([log.num_rows for log in logs], np.int64))]
+    joined = [concat(group).combine_chunks() if len(group) > 1 else group[0] for group in groups]
+    return HourIndex.of(concat(joined), partial(raw.project.calendar.floor, "hour"))
 
 
 def stored_log(raw: RawStep, span: Span) -> pa.Table:
@@ -107,18 +112,13 @@ def _rewrite(
     drafts: list[Partition],
     stored: dict[int, Partition],
     logs: dict[int, Partition],
-    deliveries: Sequence[tuple[int, pa.Table]],
+    incoming: pa.Table,
     sift: Callable[[pa.Table], pa.Table] | None,
 ) -> tuple[list[Partition], Landed]:
     log, lost = _salvage(edit, drafts, logs)
     if sift and log.num_rows:
         log = sift(log)
-    corrected = overruled = 0
-    for number, readings in deliveries or [(0, NO_ROWS)]:
-        merged = merge(log, raw.with_every_field(readings), number, drafts[0].start)
-        log = merged.current if merged.log is None else merged.log
-        corrected += merged.corrected
-        overruled += merged.overruled
+    merged = merge(log, raw.with_every_field(incoming), drafts[0].start)
 
     edges = np.array([draft.start for draft in drafts] + [drafts[-1].end])
     rows = row_edges(merged.current, edges)
@@ -134,8 +134,9 @@ def _rewrite(
     ]
     changed = edit.write(records, merged.current, rows, stored)
     if merged.log is not None or any(draft.start in logs for draft in drafts):
-        _write_logs(edit, raw, drafts, logs, log, edges, np.diff(rows))
-    return changed, Landed(merged.current.num_rows - sum(draft.rows for draft in drafts), corrected, overruled)
+        _write_logs(edit, raw, drafts, logs, merged.log or merged.current, edges, np.diff(rows))
+    added = merged.current.num_rows - sum(draft.rows for draft in drafts)
+    return changed, Landed(added, merged.corrected, merged.overruled)
 
 
 def _still_stale(draft: Partition) -> str | None:

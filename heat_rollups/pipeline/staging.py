@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.deliveries import merge, reserved_number
+from heat_rollups.core.deliveries import merge, numbered, reserved_number
 from heat_rollups.core.hashing import add_hashes
 from heat_rollups.core.hour_index import HourIndex
 from heat_rollups.core.spans import ALWAYS, HOUR, Span
@@ -72,10 +72,11 @@ class Staged:
     def counts(self, hours: np.ndarray) -> np.ndarray:
         return np.array([sum(run.rows for run in self._runs.get(hour, ())) for hour in hours.tolist()], np.int64)
 
-    def take(self, hours: np.ndarray) -> pa.Table:
+    def take(self, hours: np.ndarray, number: int) -> pa.Table:
+        """These hours' readings, as the log of a delivery with this number."""
         runs = [(turn, run) for hour in hours.tolist() for turn, run in enumerate(self._runs.get(hour, ()))]
         in_order = [run for _, run in sorted(runs, key=lambda each: each[0])]
-        return self._edit.read(in_order).drop_columns("delivery") if runs else NO_ROWS
+        return numbered(self._edit.read(in_order).drop_columns("delivery"), number) if runs else NO_ROWS
 
     def hand_over(self, hour: Partition) -> Partition | None:
         """An empty hour with the staged rows in it, if they were written in one go."""
@@ -102,7 +103,7 @@ class Staged:
 
     def _write(self, readings: HourIndex, hours: np.ndarray) -> None:
         edges = np.append(hours, hours[-1] + HOUR)
-        rows = merge(NO_ROWS, readings.take(hours), self.number, edges[0]).current
+        rows = merge(NO_ROWS, numbered(readings.take(hours), self.number), edges[0]).current
         ends = row_edges(rows, edges)
         summaries = as_summaries(self._raw.summarise(rows, ends), len(hours))
         drafts = [

@@ -76,7 +76,7 @@ def count_unit_rows(rows: Sequence[Row]) -> int:
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:
     """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows."""
     extent = max(map(_extent, head), default=0)
-    date_column = _find_date_column(head) if dated else None
+    date_column = _find_date_column(head[:MARGIN_ROWS]) if dated else None
     dated = date_column is not None
 
     def is_note(row: Row, set_off: bool) -> bool:
@@ -114,11 +114,14 @@ def _is_date(cell: str) -> bool:
 
 
 def _cells(row: Row) -> list[str]:
-    return [cell.strip() for cell in row if cell.strip()]
+    return list(filter(None, map(str.strip, row)))
 
 
 def _extent(row: Row) -> int:
-    return max((position + 1 for position, cell in enumerate(row) if cell.strip()), default=0)
+    extent = len(row)
+    while extent and not row[extent - 1].strip():
+        extent -= 1
+    return extent
 
 
 def _is_comment(row: Row) -> bool:
@@ -126,8 +129,8 @@ def _is_comment(row: Row) -> bool:
 
 
 def _has_date(row: Row) -> bool:
-    return any(_DATE.search(cell) for cell in row)
+    return any(map(_DATE.search, row))
 
 
 def _has_value(row: Row) -> bool:
-    return any(_NUMBER.fullmatch(cell) for cell in _cells(row)) or _has_date(row)
+    return any(map(_NUMBER.fullmatch, map(str.strip, row))) or _has_date(row)
