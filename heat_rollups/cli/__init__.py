@@ -62,7 +62,7 @@ def main() -> None:
         build_app()()
     except SystemExit as ending:
         if ending.code == _INTERRUPTED:
-            print("Interrupted. Nothing is lost: the same command, or `repair`, finishes the work.", file=sys.stderr)
+            print("Interrupted. Nothing stored is lost. Run the same command again to finish it.", file=sys.stderr)
         raise
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

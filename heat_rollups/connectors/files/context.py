@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from heat_rollups.core.parsing.numbers import doubts_mark
 from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, unwrap
 from heat_rollups.core.parsing.times import ParsedTimes
 from heat_rollups.core.spans import HOUR, Span
@@ -22,9 +22,7 @@ _DATE_OR_EPOCH = ((1970e6, 2100e6), (1970e8, 2100e8))  # such as 2026011312
 
 
 def numbers_stand_alone(column: Column, mark: str) -> bool:
-    """Only a value with the other mark could put the expected decimal mark in doubt."""
-    other = "," if mark == "." else "."
-    return not is_text(column.type) or not pc.any(pc.match_substring(column.cast(pa.string()), other)).as_py()
+    return not (is_text(column.type) and doubts_mark(column.cast(pa.string()), mark))
 
 
 def times_stand_alone(column: Column, parsed: ParsedTimes, zone: tzinfo, date_order: str | None) -> bool:

@@ -1,6 +1,7 @@
 """CSV and its relatives: Python's csv module finds the table in the first and last lines, and Arrow reads it."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -126,20 +127,24 @@ class _Body:
     delimiter: str
     names: list[str]
     is_part: bool = False
+    is_last: bool = True
 
     def cut(self, wish: Wish) -> list[Callable[[], Rows]]:
         edges = {self.start, self.end}
         for position in range(self.start + _PART_BYTES, self.end - _PART_BYTES // 2, _PART_BYTES):
             if (line_end := self.content.read(position, min(_LINE_BYTES, self.end - position)).find(b"\n")) >= 0:
                 edges.add(position + line_end + 1)
-        parts = [replace(self, start=start, end=end, is_part=True) for start, end in pairwise(sorted(edges))]
+        parts = [
+            replace(self, start=start, end=end, is_part=True, is_last=end == self.end)
+            for start, end in pairwise(sorted(edges))
+        ]
         return [partial(part.read, wish) for part in parts] if len(parts) >= FEWEST_PARTS else []
 
     def read(self, wish: Wish | None) -> Rows:
         if self.start >= self.end:
             return Rows(text_table(self.names, []))
         quoted = any(b'"' in block for block in self.content.blocks(self.start, self.end))
-        if quoted and self.is_part and self._count(b'"', self.end) % 2:  # it may end inside a cell
+        if quoted and not self.is_last and self._count(b'"', self.end) % 2:  # it may end inside a cell
             raise NeedsWholeFile
         if wish:
             typed = arrow_csv.ConvertOptions(
@@ -181,6 +186,12 @@ class _Body:
         blocks = self.content.blocks(self.start, end)
         return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte))) for block in blocks)
 
+    def _where(self) -> str:
+        """A pointer to the first line with an odd number of quotes."""
+        with io.BufferedReader(self.content.open()) as file:
+            odd = next((number for number, line in enumerate(file, 1) if line.count(b'"') % 2), None)
+        return f"; see line {odd:,}" if odd else ""
+
     def _read_ragged(self, convert: arrow_csv.ConvertOptions, quoted: bool) -> Rows:
         """Rows that only lack their last cells, or have empty ones too many, are mended in place."""
         ragged: dict[int, str] = {}
@@ -192,7 +203,9 @@ class _Body:
         try:
             table = self._parse(convert, quoted, note)
         except pa.ArrowInvalid as error:
-            raise UserError("A row runs on for megabytes. Look for a quote that is never closed.") from error
+            raise UserError(
+                f"A row runs on for megabytes. Look for a quote that is never closed{self._where()}."
+            ) from error
         count, width = table.num_rows + len(ragged), len(self.names)
         # A lone short row at the very end, without its line break, is a file cut in mid-number.
         cut = len(ragged) == 1 and count - 1 in ragged and self.content.read(self.end - 1, 1) not in b"\r\n"
@@ -218,7 +231,9 @@ class _Body:
         for column in table.columns:
             for cell in islice(column.filter(pc.match_substring_regex(column, whole_row)), 1):
                 opening = cell.as_py().splitlines()[0][:60]
-                raise UserError(f"The quote before {opening!r} is not closed on its line, and swallows rows. Mend it.")
+                raise UserError(
+                    f"The quote before {opening!r} is not closed on its line, and swallows rows{self._where()}."
+                )
             spaced = pc.any(pc.starts_with(column, ' "')).as_py()
             columns.append(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") if spaced else column)
         return pa.table(columns, names=table.column_names)

@@ -1,6 +1,7 @@
 """Reading a file of meter readings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from heat_rollups.connectors.files.columns import find_column, holds_dates, join
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.context import numbers_stand_alone, times_stand_alone
 from heat_rollups.connectors.files.formats import naming_file, open_cells
+from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
@@ -62,17 +64,20 @@ class ReadingsFile:
 
     def read(self) -> FileReadings:
         with naming_file(self._path):
-            return self._convert(self._cells.read(self._wish), is_part=False)
+            rows = self._cells.read(self._wish)
+            refuse_other_headers(rows, self._cells.head.column_names)
+            return self._convert(rows, is_part=False)
 
     def parts(self) -> list[Callable[[], FileReadings]]:
         """What gives the same as `read` a part at a time, or raises NeedsWholeFile. None for most files."""
 
         def read_part(read_rows: Callable[[], Rows]) -> FileReadings:
             with naming_file(self._path):
-                try:
-                    return self._convert(read_rows(), is_part=True)
-                except UserError as error:  # other rows may settle it
-                    raise NeedsWholeFile from error
+                with _doubts_need_the_whole():
+                    rows = read_rows()
+                refuse_other_headers(rows, self._cells.head.column_names)
+                with _doubts_need_the_whole():
+                    return self._convert(rows, is_part=True)
 
         with naming_file(self._path):
             return [partial(read_part, read_rows) for read_rows in self._cells.cut(self._wish)]
@@ -137,6 +142,15 @@ class ReadingsFile:
         if is_part and not times_stand_alone(column, times, zone, date_order):
             raise NeedsWholeFile
         return times
+
+
+@contextmanager
+def _doubts_need_the_whole() -> Iterator[None]:
+    """The other rows may settle what a part cannot."""
+    try:
+        yield
+    except UserError as error:
+        raise NeedsWholeFile from error
 
 
 def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptions) -> Wish:

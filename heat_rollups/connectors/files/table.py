@@ -12,6 +12,7 @@ from heat_rollups.connectors.files.columns import find_column, find_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.formulas import unguard_formulas
+from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.margins import unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
@@ -35,7 +36,9 @@ def read_table(path: Path, options: ReadOptions = DEFAULT_OPTIONS, *, text_colum
     """
     with naming_file(path):
         cells = open_cells(open_content(path), options)
-        table, malformed = cells.read(None)
+        table, malformed = rows = cells.read(None)
+        if options.dated:
+            refuse_other_headers(rows, table.column_names)
         if malformed:
             raise UserError(
                 f"{len(malformed):,} of its rows cannot be split into its {table.num_columns} columns, first "

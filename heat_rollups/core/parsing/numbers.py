@@ -55,6 +55,17 @@ def find_decimal(columns: Iterable[Column]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def doubts_mark(text: Column, mark: str) -> bool:
+    """Whether any value can be read with the other decimal mark, other than those that are plain under this one."""
+    marked = text.filter(pc.match_substring_regex(text, "[.,]"))
+    odd = split_distinct(marked.filter(~matches(marked, _plain(mark))))[0]
+    return bool(_fits(_tidy(odd))[_OTHER[mark]].any())
+
+
+def _plain(mark: str) -> str:
+    return rf"-?\d+(?:[{mark}]\d+)?"
+
+
 def write_unambiguously(numbers: Column) -> Column:
     """Numbers as text that reads back the same whatever the decimal mark is said to be."""
     return pc.replace_substring_regex(numbers.cast(pa.string()), f"^({AMBIGUOUS})$", r"\10")
@@ -68,9 +79,9 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
 def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
     """Most values are plain numbers with the expected mark; only the others are looked at closely."""
     mark = decimal or clues.seen or clues.usual
-    plain = matches(text, rf"-?\d+(?:[{mark}]\d+)?")
+    plain = matches(text, _plain(mark))
     others, positions = split_distinct(text.filter(~plain))
-    if not decimal and _fits(_tidy(others))[_OTHER[mark]][matches(others, ".*[.,].*")].any():
+    if not decimal and doubts_mark(others, mark):
         distinct, positions = split_distinct(text)  # the mark is in doubt, so every value has a say
         return _parse_distinct(distinct, None, clues, name)[positions]
     if not len(others):

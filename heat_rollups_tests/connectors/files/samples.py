@@ -32,13 +32,13 @@ EXPECTED = [(NOON, "007", 1234.5, 70.25), (NOON, "Nørre 2", 8, None), (NOON + H
 def read(path, options=None, **layout):
     """Whatever file a test reads is also cut into tiny parts, which must give the same or ask for the whole."""
     file = ReadingsFile(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
-    in_parts = read_in_parts(file)
     try:
         readings, set_aside = file.read()
     except UserError:
-        assert in_parts is None
+        with suppress(UserError):
+            assert read_in_parts(file) is None
         raise
-    if in_parts:
+    if in_parts := read_in_parts(file):
         assert [row for part in in_parts for row in rows_of(part.readings)] == rows_of(readings)
         reasons = [reason for part in in_parts for reason in part.set_aside["reason"].to_pylist()]
         assert sorted(reasons) == sorted(set_aside["reason"].to_pylist())
