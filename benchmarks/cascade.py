@@ -117,11 +117,15 @@ def live(folder: Path, days: int) -> None:
 
 
 def scale(folder: Path, days: int) -> None:
-    print("Landed raw to hourly and daily, for larger fleets.")
-    for meters, every, length in ((640, 10, 2), (6400, 10, 2), (10_000, 3600, 7), (100_000, 3600, 7)):
-        project = landed(folder / "project", fleet(meters, every * SECOND), length, piece=2 * HOUR)
-        ours = timed(job("jobs", "tiers"), project.root)
-        print(f"  {meters:7,} meters, {every:4} s apart, {length} days: {float(ours.output):6.2f} s; process {ours}")
+    print("A week of landed raw to hourly and daily, for larger fleets.")
+    for every, fleets in ((10, (640, 6400)), (3600, (640, 10_000, 100_000))):
+        seconds: list[float] = []
+        for meters in fleets:
+            project = landed(folder / "project", fleet(meters, every * SECOND), 7, piece=2 * HOUR)
+            ours = timed(job("jobs", "tiers"), project.root, times=3, before=restorer(project))
+            seconds.append(float(ours.output))
+            growth = f"{seconds[-1] / seconds[0]:5.1f} times as long for {meters / fleets[0]:3.0f} times the meters"
+            print(f"  {meters:7,} meters, {every:4} s apart: {seconds[-1]:6.2f} s, {growth}; process {ours}")
 
 
 def commands(folder: Path, days: int) -> None:

@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.aggregates import group_starts
-from heat_rollups.core.spans import HOUR, Span
+from heat_rollups.core.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.tables import NO_ROWS, narrowed, values
 from heat_rollups.core.threads import map_threaded
 
 _PIECE_ROWS = 1 << 20
 _BLOCK_ROWS = 1 << 13
+_FEWEST_BLOCKS = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def _pieces(batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> list[_Piece
     earliest, latest = (extreme.reduceat(time, blocks[:-1]) for extreme in (np.minimum, np.maximum))
     first = hour_of(int(earliest.min()))
     hour = np.where((earliest - first) // HOUR == (latest - first) // HOUR, (earliest - first) // HOUR, -1)
+    lengths = np.diff(group_starts(hour))
+    hour[np.repeat(lengths < _FEWEST_BLOCKS, lengths)] = -1  # not worth a piece of their own
     pieces = []
     for start, end in pairwise(group_starts(hour)):
         rows = slice(blocks[start], blocks[end])
@@ -108,6 +111,7 @@ class HourIndex:
 
     def split(self, hours: np.ndarray) -> tuple["HourIndex", "HourIndex"]:
         """The readings of these hours, and the others."""
-        marks = [(piece, np.isin(piece.hours, hours)) for piece in self._pieces]
+        hours = np.append(np.unique(hours), ALWAYS.end)
+        marks = [(piece, hours[np.searchsorted(hours, piece.hours)] == piece.hours) for piece in self._pieces]
         inside = [part for piece, marked in marks for part in piece.only(marked)]
         return HourIndex(inside), HourIndex([part for piece, marked in marks for part in piece.only(~marked)])

@@ -32,7 +32,7 @@ def in_small_parts(most_held=10**6):
     with (
         patch.object(delimited, "_PART_BYTES", 2000),
         patch.object(parquet, "_PART_ROWS", 50),
-        patch.object(hour_index, "_BLOCK_ROWS", 8),
+        patch.object(hour_index, "_BLOCK_ROWS", 4),
         patch.multiple(staging, _ROWS_UNTIL_OVER=60, _MOST_VALUES_HELD=most_held),
     ):
         yield
