@@ -5,6 +5,7 @@ python -m benchmarks.cascade [tiers] [ingest] [backfill] [live] [scale] [command
 
 import argparse
 import shutil
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.timing import COMMAND, START, day, fleet, job, landed, new_project, restorer, timed
+from benchmarks.timing import COMMAND, START, day, fleet, in_turns, job, landed, new_project, restorer, timed
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.core.tables import values
@@ -38,12 +39,16 @@ def tiers(folder: Path, days: int) -> None:
     project = landed(folder / "faulty", fleet(), days)
     readings = sum(hour.rows for hour in project.store.partitions("substation_raw"))
     print(f"Landed raw to hourly and daily, {readings:,} readings. The answers agree on clean data.")
-    ours = timed(job("jobs", "tiers"), project.root, times=3, before=restorer(project))
+    raw = project.root / "data" / "substation_raw"
+    runs = in_turns(
+        {"heat-rollups": partial(timed, job("jobs", "tiers"), project.root, before=restorer(project))}
+        | {peer: partial(timed, job("peers", peer, raw, folder), folder) for peer in (*PEERS, "decode")}
+    )
     print(f"  {'':14}{'the work':>10}{'whole process':>22}   ours is")
-    print(f"  {'heat-rollups':14}{float(ours.output):8.2f} s  {ours}")
-    for peer in (*PEERS, "decode"):
-        theirs = timed(job("peers", peer, project.root / "data" / "substation_raw", folder), folder, times=3)
-        print(f"  {peer:14}{float(theirs.output):8.2f} s  {theirs}   {float(theirs.output) / float(ours.output):.2f}x")
+    for name, run in runs.items():
+        print(
+            f"  {name:14}{float(run.output):8.2f} s  {run}   {float(run.output) / float(runs['heat-rollups'].output):.2f}x"
+        )
 
 
 def check_agreement(project: Project, peer_days: Path) -> None:
@@ -83,8 +88,12 @@ def ingest(folder: Path, days: int) -> None:
 
     print(f"Ingest of {write_arrivals(fleet(), min(days, 7), folder):,} readings in one file, whole process.")
     for file in (folder / "readings.parquet", folder / "readings.csv"):
-        ours = timed([*COMMAND, "ingest", file], clean.root, times=3, before=lambda: new_project(clean.root))
-        theirs = timed(job("peers", "polars_ingest", file, folder), folder, times=3)
+        ours, theirs = in_turns(
+            {
+                "ours": partial(timed, [*COMMAND, "ingest", file], clean.root, before=lambda: new_project(clean.root)),
+                "Polars": partial(timed, job("peers", "polars_ingest", file, folder), folder),
+            }
+        ).values()
         print(f"  {file.suffix:9} heat-rollups {ours}   Polars {theirs}   {theirs.seconds / ours.seconds:.2f}x")
 
 

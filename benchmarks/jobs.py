@@ -31,7 +31,7 @@ def tiers() -> None:
         assert catch_up([project.graph.steps[f"substation_{tier}"] for tier in ("hourly", "daily")]) == {}
 
     with TemporaryDirectory() as folder:
-        build(landed(Path(folder), fleet(2, HOUR), 1))
+        build(landed(Path(folder), fleet(2, MINUTE), 1))
     print(seconds(lambda: build(Project.open())))
 
 
