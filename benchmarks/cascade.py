@@ -46,9 +46,8 @@ def tiers(folder: Path, days: int) -> None:
     )
     print(f"  {'':14}{'the work':>10}{'whole process':>22}   ours is")
     for name, run in runs.items():
-        print(
-            f"  {name:14}{float(run.output):8.2f} s  {run}   {float(run.output) / float(runs['heat-rollups'].output):.2f}x"
-        )
+        ratio = float(run.output) / float(runs["heat-rollups"].output)
+        print(f"  {name:14}{float(run.output):8.2f} s  {run}   {ratio:.2f}x")
 
 
 def check_agreement(project: Project, peer_days: Path) -> None:
@@ -128,13 +127,12 @@ def live(folder: Path, days: int) -> None:
 def scale(folder: Path, days: int) -> None:
     print("A week of landed raw to hourly and daily, for larger fleets.")
     for every, fleets in ((10, (640, 6400)), (3600, (640, 10_000, 100_000))):
-        seconds: list[float] = []
-        for meters in fleets:
-            project = landed(folder / "project", fleet(meters, every * SECOND), 7, piece=2 * HOUR)
-            ours = timed(job("jobs", "tiers"), project.root, times=3, before=restorer(project))
-            seconds.append(float(ours.output))
-            growth = f"{seconds[-1] / seconds[0]:5.1f} times as long for {meters / fleets[0]:3.0f} times the meters"
-            print(f"  {meters:7,} meters, {every:4} s apart: {seconds[-1]:6.2f} s, {growth}; process {ours}")
+        projects = {n: landed(folder / str(n), fleet(n, every * SECOND), 7, piece=2 * HOUR) for n in fleets}
+        tiers_of = partial(timed, job("jobs", "tiers"))
+        runs = in_turns({n: partial(tiers_of, each.root, before=restorer(each)) for n, each in projects.items()})
+        for meters, run in runs.items():
+            growth = f"{float(run.output) / float(runs[640].output):5.1f} times as long for {meters / 640:3.0f} times"
+            print(f"  {meters:7,} meters, {every:4} s apart: {float(run.output):6.2f} s, {growth}; process {run}")
 
 
 def commands(folder: Path, days: int) -> None:

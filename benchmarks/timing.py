@@ -58,7 +58,7 @@ def timed(line: Sequence[object], folder: Path, *, times: int = 1, before: Calla
     return statistics.median_low(runs)
 
 
-def in_turns(rivals: dict[str, Callable[[], Timed]], rounds: int = 5) -> dict[str, Timed]:
+def in_turns(rivals: dict[Any, Callable[[], Timed]], rounds: int = 5) -> dict[Any, Timed]:
     """The median run of each. They take turns, so that a machine whose speed drifts treats them alike."""
     runs = [{name: run() for name, run in rivals.items()} for _ in range(rounds)]
     return {name: statistics.median_low(each[name] for each in runs) for name in rivals}

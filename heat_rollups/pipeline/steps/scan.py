@@ -22,8 +22,6 @@ from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.view import View
 
-_READINGS_PER_ROW = 10  # what an hourly row adds to a batch's size
-
 
 class ScanStep(Step):
     internal = True
@@ -72,8 +70,10 @@ class ScanStep(Step):
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         # A meter gets rows for the hours between its readings too.
         meters = np.maximum.accumulate([orjson.loads(hour.summary).get("meters", 0) for hour in inputs])
+        # A repair replays a batch, so a small fleet's is kept short. A large fleet's carry is worth more rows.
+        for_rows = np.minimum(100 * meters, 100_000 + 9 * meters)
         # At worst no reading can be left out, and each counter holds its own copy of them.
-        return (super().costs(inputs) + _READINGS_PER_ROW * meters) * self._counters
+        return (super().costs(inputs) + for_rows) * self._counters
 
     def affected(self, new: Partition, old: Partition | None) -> Span:
         # An hour is not final while the one before it is missing.
