@@ -131,8 +131,9 @@ def scale(folder: Path, days: int) -> None:
         tiers_of = partial(timed, job("jobs", "tiers"))
         runs = in_turns({n: partial(tiers_of, each.root, before=restorer(each)) for n, each in projects.items()})
         for meters, run in runs.items():
-            growth = f"{float(run.output) / float(runs[640].output):5.1f} times as long for {meters / 640:3.0f} times"
-            print(f"  {meters:7,} meters, {every:4} s apart: {float(run.output):6.2f} s, {growth}; process {run}")
+            seconds = float(run.output)
+            growth = f"{seconds / float(runs[640].output):5.1f} times as long as 640"
+            print(f"  {meters:7,} meters, {every:4} s apart: {seconds:6.2f} s, {growth}; process {run}")
 
 
 def commands(folder: Path, days: int) -> None:
