@@ -30,10 +30,17 @@ def distinct(values: Integers) -> Integers:
     return values[group_starts(values)[:-1]]
 
 
+def offsets_of(sizes: NDArray[Any]) -> Integers:
+    """The `starts` of groups of these sizes."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
 def rows_of_groups(starts: Integers, chosen: Integers) -> tuple[Integers, Integers]:
     """The rows of some groups, end to end, and the groups' `starts` among those."""
     sizes = starts[chosen + 1] - starts[chosen]
-    packed = np.append(0, np.cumsum(sizes))
+    packed = offsets_of(sizes)
     return np.repeat(starts[chosen] - packed[:-1], sizes) + np.arange(packed[-1]), packed
 
 

@@ -74,7 +74,8 @@ def merge(stored: pa.Table, incoming: pa.Table, first_hour: int) -> Merged:
 
 def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray) -> Merged:
     """Only the readings that have several rows need a closer look. Reading i has rows starts[i]:starts[i + 1]."""
-    repeated = np.flatnonzero(np.diff(starts) > 1)
+    is_repeated = np.diff(starts) > 1
+    repeated = np.flatnonzero(is_repeated)
     theirs, their_starts = aggregates.rows_of_groups(starts, repeated)
     reading = np.repeat(np.arange(len(repeated)), np.diff(their_starts))
     theirs = theirs[np.lexsort((np.abs(rows.columns["delivery"][theirs]), reading))]
@@ -86,7 +87,7 @@ def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray) -> Merged:
     current = rows.where(starts[:-1]).overwritten(repeated, log.folded("time", "key"))
     if len(log) == len(repeated):
         return Merged(current.table(), None, corrected, overruled)
-    sizes, is_repeated = np.ones(len(current), np.int64), np.diff(starts) > 1
+    sizes = np.ones(len(current), np.int64)
     sizes[repeated] = np.diff(log.starts("time", "key"))
     whole_log = current.where(np.repeat(np.arange(len(current)), sizes)).overwritten(np.repeat(is_repeated, sizes), log)
     return Merged(current.table(), whole_log.table(), corrected, overruled)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.aggregates import group_starts
+from heat_rollups.core.aggregates import group_starts, offsets_of
 from heat_rollups.core.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.tables import NO_ROWS, narrowed, values
 from heat_rollups.core.threads import map_threaded
@@ -46,7 +46,7 @@ class _Piece:
         sizes = np.diff(self.ends)
         marked = np.repeat(kept, sizes)
         order = np.flatnonzero(marked) if self.order is None else self.order[marked]
-        hours, ends = self.hours[kept], np.append(0, np.cumsum(sizes[kept]))
+        hours, ends = self.hours[kept], offsets_of(sizes[kept])
         # A few rows are copied, so that they do not keep the whole batch in memory.
         few = 2 * len(order) < self.batch.num_rows
         return [_Piece(self.batch.take(order), None, hours, ends) if few else _Piece(self.batch, order, hours, ends)]

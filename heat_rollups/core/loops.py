@@ -1,9 +1,11 @@
 """Passes over every landed reading that take NumPy several temporary arrays each. Importing this loads numba."""
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 
+from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.compiled import compiled, read_only
 from heat_rollups.core.spans import HOUR
 
@@ -20,29 +22,20 @@ def order_by_hour_and_key(
 
     The columns come in pieces.
     """
-    bins, first, count = np.empty(sum(map(len, times)), np.int64), 0, 0
-    pieces = [(read_only(time, np.int64), read_only(some, np.int32)) for time, some in zip(times, codes, strict=True)]
-    for time, some in pieces:
-        count = max(count, _bin(time, some, first_hour, keys, bins[first : first + len(time)]))
-        first += len(time)
-    used = None
-    if count > _BINS_PER_ROW * len(bins):
-        used, bins = np.unique(bins, return_inverse=True)
-        count = len(used)
-    sizes, latest, first = np.zeros(count, np.int64), np.full(count, np.iinfo(np.int64).min), 0
+    times, ends = [read_only(time, np.int64) for time in times], offsets_of(np.array([len(time) for time in times]))
+    pieces = list(starmap(slice, pairwise(ends)))
+    bins, count = np.empty(ends[-1], np.int64), 0
+    for time, some, piece in zip(times, codes, pieces, strict=True):
+        count = max(count, _bin(time, read_only(some, np.int32), first_hour, keys, bins[piece]))
+    used, bins = np.unique(bins, return_inverse=True) if count > _BINS_PER_ROW * len(bins) else (np.arange(count), bins)
+    sizes, latest = np.zeros(len(used), np.int64), np.full(len(used), np.iinfo(np.int64).min)
     rising = True
-    for time, _ in pieces:
-        rising &= _tally(time, bins[first : first + len(time)], sizes, latest)
-        first += len(time)
-    ends = np.cumsum(sizes) - sizes
-    _place(bins, ends)
-    if not rising:
-        bins = _order_by_time(scatter(times, bins, np.int64), ends).take(bins)
-    return (
-        bins,
-        np.repeat(((np.arange(count) if used is None else used) % max(keys, 1)).astype(np.int32), sizes),
-        not rising,
-    )
+    for time, piece in zip(times, pieces, strict=True):
+        rising &= _tally(time, bins[piece], sizes, latest)
+    next_place = offsets_of(sizes)[:-1]
+    _place(bins, next_place)
+    places = bins if rising else _order_by_time(scatter(times, bins, np.int64), next_place).take(bins)
+    return places, np.repeat((used % max(keys, 1)).astype(np.int32), sizes), not rising
 
 
 def meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

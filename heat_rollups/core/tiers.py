@@ -76,6 +76,7 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
     order = np.argsort(group, kind="stable")
     starts = aggregates.group_starts(group[order])
     leading = order[starts[:-1]]
+    seconds = np.repeat(np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND, lengths).take(order)
 
     def column(name: str) -> np.ndarray:
         return pick(rows, name, order)
@@ -84,7 +85,6 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
         return {name: merge(column(name), starts)}
 
     def coverage(name: str) -> Columns:
-        seconds = np.repeat(np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND, lengths).take(order)
         # Time for which the meter has no row is not covered either, so the divisor is the whole window.
         return {name: aggregates.total(column(name) * seconds, starts) / (np.diff(edges) // SECOND)[window[leading]]}
 

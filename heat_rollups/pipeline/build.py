@@ -13,7 +13,7 @@ from heat_rollups.pipeline.plan import Plan, plan_batch
 from heat_rollups.pipeline.pull import pull
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.restatements import log_restatements
-from heat_rollups.pipeline.step import Batch, Step, as_summaries
+from heat_rollups.pipeline.step import Batch, Step
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_STALE
@@ -135,7 +135,7 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
     if rows[0]:
         drafts[0] = drafts[0]._replace(reach=int(values(output.rows[: rows[0]], "time").min()))
         rows[0] = 0
-    summaries = as_summaries(step.summarise(output.rows, rows), len(drafts))
+    summaries = step.summaries(output.rows, rows)
     drafts = [draft._replace(summary=summary) for draft, summary in zip(drafts, summaries, strict=True)]
     following = _NOTHING
     if step.stateful:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.deliveries import merge, numbered
 from heat_rollups.core.hour_index import HourIndex
 from heat_rollups.core.spans import HOUR, Span, join_spans
@@ -15,7 +16,6 @@ from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.staging import Staged
-from heat_rollups.pipeline.step import as_summaries
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale
@@ -128,7 +128,7 @@ def _rewrite(
                 f"{lost[draft.start]}. It held {draft.rows:,} readings of {raw.project.show_span(draft.span)}, and "
                 f"only {count:,} are at hand; ingest all that hour's files together, or restore it from a backup"
             )
-    summaries = as_summaries(raw.summarise(merged.current, rows), len(drafts))
+    summaries = raw.summaries(merged.current, rows)
     records = [
         draft._replace(summary=text, stale=_still_stale(draft)) for draft, text in zip(drafts, summaries, strict=True)
     ]
@@ -155,7 +155,7 @@ def _write_logs(
     sizes = np.diff(row_edges(log, edges))
     repeated = sizes > readings
     records = [Partition(raw.log_name, draft.start, draft.end, draft.end) for draft in drafts]
-    edit.write(records, log.filter(np.repeat(repeated, sizes)), np.append(0, np.cumsum(sizes * repeated)), logs)
+    edit.write(records, log.filter(np.repeat(repeated, sizes)), offsets_of(sizes * repeated), logs)
 
 
 def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> tuple[pa.Table, dict[int, CorruptFile]]:

@@ -21,7 +21,6 @@ from heat_rollups.core.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.tables import NO_ROWS, extent, row_edges
 from heat_rollups.core.threads import WORKERS, map_threaded
 from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import as_summaries
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.manifest import Partition
 
@@ -105,7 +104,7 @@ class Staged:
         edges = np.append(hours, hours[-1] + HOUR)
         rows = merge(NO_ROWS, numbered(readings.take(hours), self.number), edges[0]).current
         ends = row_edges(rows, edges)
-        summaries = as_summaries(self._raw.summarise(rows, ends), len(hours))
+        summaries = self._raw.summaries(rows, ends)
         drafts = [
             Partition(self._raw.name, hour, hour + HOUR, hour, summary=summary)
             for hour, summary in zip(hours.tolist(), summaries, strict=True)

@@ -101,6 +101,12 @@ class Step:
         """Figures to show, one value for each partition."""
         return {"rows": np.diff(row_edges), "meters": count_meters(rows, row_edges)}
 
+    def summaries(self, rows: pa.Table, row_edges: np.ndarray) -> list[str]:
+        """Those figures as the manifest keeps them: a JSON object for each partition."""
+        figures = {name: column.tolist() for name, column in self.summarise(rows, row_edges).items()}
+        places = range(len(row_edges) - 1)
+        return [orjson.dumps({name: column[i] for name, column in figures.items()}).decode() for i in places]
+
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         """What each input partition counts toward `batch_rows`."""
         return np.array([partition.rows for partition in inputs])
@@ -190,8 +196,3 @@ def sum_partitions(rows: pa.Table, column: str, row_edges: np.ndarray) -> np.nda
     numbers = values(rows, column).astype(float, copy=False)
     totals[filled] = aggregates.total(numbers, np.append(row_edges[:-1][filled], row_edges[-1]))
     return np.nan_to_num(totals)
-
-
-def as_summaries(figures: Figures, partitions: int) -> list[str]:
-    columns = {name: column.tolist() for name, column in figures.items()}
-    return [orjson.dumps({name: column[i] for name, column in columns.items()}).decode() for i in range(partitions)]

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.core.aggregates import group_starts
+from heat_rollups.core.aggregates import distinct
 
 _DICTIONARY = "dictionary"
 _SAMPLE_VALUES = 2000
@@ -41,4 +41,4 @@ def _encoding(column: pa.ChunkedArray) -> str | None:
     if column.type == pa.int64():
         return "DELTA_BINARY_PACKED"
     # A gauge has few distinct values. As a dictionary it takes a third of the space, and half the time to read.
-    return _DICTIONARY if 2 * len(group_starts(np.sort(sample))) < len(sample) else "BYTE_STREAM_SPLIT"
+    return _DICTIONARY if 2 * len(distinct(sample)) < len(sample) else "BYTE_STREAM_SPLIT"

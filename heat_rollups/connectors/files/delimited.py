@@ -110,11 +110,10 @@ def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
     return clean, sum(1 if len(row) == width else 0.5 for row in rows[header:] if len(row) > 1)
 
 
-def _keeps_quotes(table: pa.Table) -> bool:
+def _keeps_quotes(column: pa.ChunkedArray) -> bool:
     """Arrow takes a quote after `, ` for part of the text."""
-    chunks = (chunk for column in table.columns if is_text(column.type) for chunk in column.chunks)
-    texts = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in chunks)
-    return any(pc.any(pc.starts_with(text, ' "')).as_py() for text in texts)
+    texts = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in column.chunks)
+    return is_text(column.type) and any(pc.any(pc.starts_with(text, ' "')).as_py() for text in texts)
 
 
 @dataclass(frozen=True)
@@ -156,8 +155,7 @@ class _Body:
             )
             try:
                 table = self._parse(typed, quoted)
-                # With fewer rows than lines, a stray quote may have swallowed some.
-                if not quoted or (table.num_rows > self._count(b"\n", self.end - 1) and not _keeps_quotes(table)):
+                if not quoted or self._quotes_did_no_harm(table):
                     return Rows(table)
             except pa.ArrowInvalid:
                 pass
@@ -181,6 +179,10 @@ class _Body:
         # Not closed here: after a failure Arrow's threads may still be reading ahead.
         stream = self.content.open().get_stream(self.start, self.end - self.start)
         return arrow_csv.read_csv(stream, read, parse, convert)
+
+    def _quotes_did_no_harm(self, table: pa.Table) -> bool:
+        """With fewer rows than lines, a stray quote may have swallowed some."""
+        return table.num_rows > self._count(b"\n", self.end - 1) and not any(map(_keeps_quotes, table.columns))
 
     def _count(self, byte: bytes, end: int) -> int:
         blocks = self.content.blocks(self.start, end)
@@ -234,6 +236,6 @@ class _Body:
                 raise UserError(
                     f"The quote before {opening!r} is not closed on its line, and swallows rows{self._where()}."
                 )
-            spaced = pc.any(pc.starts_with(column, ' "')).as_py()
+            spaced = _keeps_quotes(column)
             columns.append(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") if spaced else column)
         return pa.table(columns, names=table.column_names)

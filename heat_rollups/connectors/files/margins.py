@@ -68,7 +68,7 @@ def unnamed(position: int) -> str:
 
 def count_unit_rows(rows: Sequence[Row]) -> int:
     """How many of the rows below the header hold units or a rule, where the others have dates."""
-    if _find_date_column(rows[:MARGIN_ROWS]) is None:
+    if _find_date_column(rows) is None:
         return 0
     return next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
 
@@ -76,7 +76,7 @@ def count_unit_rows(rows: Sequence[Row]) -> int:
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:
     """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows."""
     extent = max(map(_extent, head), default=0)
-    date_column = _find_date_column(head[:MARGIN_ROWS]) if dated else None
+    date_column = _find_date_column(head) if dated else None
     dated = date_column is not None
 
     def is_note(row: Row, set_off: bool) -> bool:
@@ -104,6 +104,7 @@ def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = Tr
 
 def _find_date_column(rows: Sequence[Row]) -> int | None:
     """Where a series of readings has its times. None for other tables, such as a list with installation dates."""
+    rows = rows[:MARGIN_ROWS]
     timed = (row for row in rows if row and (_is_date(row[0]) or any(map(_TIME.search, row))))
     columns = Counter(position for row in timed for position, cell in enumerate(row) if _is_date(cell))
     return next((column for column, count in columns.most_common(1) if 2 * count >= sum(map(_has_value, rows))), None)

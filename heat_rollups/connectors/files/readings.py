@@ -50,10 +50,10 @@ class ReadingsFile:
         self._path, self._layout, self._options, self._latest = path, layout, options, now + CLOCK_SKEW
         with naming_file(path):
             content = open_content(path)
-            self._digest = in_background(lambda: content.digest)
             self._cells = open_cells(content, options, layout.measurement)
             self._columns = locate_columns(self._cells.head, layout)
             self._wish = _wish(self._cells, self._columns, layout, options)
+        self._digest = in_background(lambda: content.digest)  # not for a file that does not fit
         self.fields = list(self._columns.fields)
         self.unused = [name for name in self._cells.head.column_names if name not in self._wish.types]
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.compiled import compiled
 from heat_rollups.core.counters.draws import SHORTEST_FREEZE, is_ordinary
 from heat_rollups.core.counters.limits import find_ruling
@@ -14,7 +15,6 @@ from heat_rollups.core.counters.records import (
     POINT,
     SETTLED,
     Record,
-    offsets_of,
 )
 
 _BATCH_READINGS = 150_000

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.counters.records import offsets_of
+from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.spans import MINUTE
 from heat_rollups.core.tables import shared_names
 

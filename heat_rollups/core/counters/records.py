@@ -81,9 +81,3 @@ def fresh_states(count: int) -> np.ndarray:
     states["level"] = np.nan
     states["heard_at"] = states["final_until"] = LONG_AGO
     return states
-
-
-def offsets_of(sizes: np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets

@@ -38,9 +38,3 @@ def take_in_pieces(values: NDArray[Any], rows: Integers) -> NDArray[Any]:
     values = np.ascontiguousarray(values)  # or `take` would copy all of them for each piece
     map_threaded(lambda piece: values.take(rows[piece], out=taken[piece], mode="clip"), cut_rows(len(rows)))
     return taken
-
-
-def rows_between(firsts: Integers, ends: Integers) -> tuple[Integers, Integers]:
-    """The rows of each `first:end`, one run after the other, and the `starts` of the runs among them."""
-    starts = np.append(0, np.cumsum(ends - firsts))
-    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], ends - firsts), starts

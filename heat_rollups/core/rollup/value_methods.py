@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core import aggregates
-from heat_rollups.core.aggregates import Flags, Integers
-from heat_rollups.core.rollup.pieces import reduce_in_pieces, rows_between
+from heat_rollups.core.aggregates import Flags, Integers, rows_of_groups
+from heat_rollups.core.rollup.pieces import reduce_in_pieces
 
 
 def first(column: pd.Series, starts: Integers) -> Any:
@@ -53,7 +53,7 @@ def _edge_value(
     values = column.array.take(edge_rows)
     nulls = np.flatnonzero(pd.isna(values))
     if len(nulls):  # Only these groups are searched.
-        rows, bounds = rows_between(starts[nulls], starts[nulls + 1])
+        rows, bounds = rows_of_groups(starts, nulls)
         found = find(~pd.isna(column.array.take(rows)), bounds)
         edge_rows = edge_rows.copy()
         edge_rows[nulls] = np.where(found < 0, -1, rows[found])

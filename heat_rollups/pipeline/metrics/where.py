@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.devices import DEVICES_FILE, Devices
 
@@ -14,7 +15,6 @@ def pick_keys(where: Mapping[str, Sequence[str]], devices: Devices, key_column: 
             f"and the columns {', '.join(dict.fromkeys([key_column, *where]))}"
         )
     from heat_rollups.connectors.files.columns import match_column
-    from heat_rollups.core.words import list_names
 
     keys = set(devices.keys)
     for attribute, wanted in where.items():
