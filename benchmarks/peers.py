@@ -2,7 +2,8 @@
 
     python -m benchmarks.peers NAME INPUT OUTPUT_FOLDER
 
-Each prints the seconds that its work took, after its imports.
+Each prints the seconds that its work took, after its imports. Raw files hold whole seconds, Wh and tenths of a degree.
+The peers reduce those as they are, and scale only the hours' figures.
 """
 
 import sys
@@ -12,8 +13,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-HOUR = 3600 * 10**9
+HOUR = 3600
 DAY = 24 * HOUR
+PER_KWH, PER_DEGREE = 1000, 10
 
 
 def decode(raw: Path, out: Path) -> None:
@@ -21,7 +23,11 @@ def decode(raw: Path, out: Path) -> None:
     import pyarrow.parquet as pq
 
     def read(path: Path) -> int:
-        return pq.ParquetFile(path).read(["time", "key", "energy_kwh", "supply_temp_c"], use_threads=False).num_rows
+        return (
+            pq.ParquetFile(path, pre_buffer=False)
+            .read(["time", "key", "energy_kwh", "supply_temp_c"], use_threads=False)
+            .num_rows
+        )
 
     with ThreadPoolExecutor(2) as pool:
         assert sum(pool.map(read, raw.glob("*.parquet")))
@@ -30,7 +36,7 @@ def decode(raw: Path, out: Path) -> None:
 def polars(raw: Path, out: Path) -> None:
     import polars as pl
 
-    _polars_tiers(pl.scan_parquet(raw / "*.parquet"), out, "streaming")
+    _polars_tiers(pl.scan_parquet(raw / "*.parquet"), out, PER_KWH, PER_DEGREE)
 
 
 def polars_ingest(file: Path, out: Path) -> None:
@@ -44,22 +50,20 @@ def polars_ingest(file: Path, out: Path) -> None:
         scan = pl.scan_parquet(file)
     time, key = pl.col("time"), pl.col("key").to_physical()
     raw = (
-        scan.select(
-            time.dt.epoch("ns"), "energy_kwh", "supply_temp_c", key=pl.col("substation_id").cast(pl.Categorical)
-        )
-        .sort(key.cast(pl.Int64) * 2**40 + time // 10**9, maintain_order=True)
+        scan.select(time.dt.epoch("s"), "energy_kwh", "supply_temp_c", key=pl.col("substation_id").cast(pl.Categorical))
+        .sort(key.cast(pl.Int64) * 2**40 + time, maintain_order=True)
         .filter(((time != time.shift(-1)) | (key != key.shift(-1))).fill_null(True))
         .collect()
     )
     raw.write_parquet(out / "raw.parquet", compression="lz4", statistics=False)
-    _polars_tiers(raw.lazy(), out, "streaming")
+    _polars_tiers(raw.lazy(), out, 1, 1)
 
 
-def _polars_tiers(raw: Any, out: Path, engine: Any) -> None:
+def _polars_tiers(raw: Any, out: Path, per_kwh: int, per_degree: int) -> None:
     import polars as pl
 
     col = pl.col
-    temp = pl.when(col("supply_temp_c").is_between(1, 200)).then("supply_temp_c")
+    temp = pl.when(col("supply_temp_c").is_between(per_degree, 200 * per_degree)).then("supply_temp_c")
     hours = (
         raw.with_columns(temp=temp, hour=col("time") // HOUR * HOUR)
         .group_by("key", "hour")
@@ -74,7 +78,8 @@ def _polars_tiers(raw: Any, out: Path, engine: Any) -> None:
             sample_count=col("temp").count(),
             reading_count=pl.len(),
         )
-        .collect(engine=engine)
+        .collect(engine="streaming")
+        .with_columns(col("e0", "e1") / per_kwh, col("temp_mean", "temp_min", "temp_max") / per_degree)
         .sort("hour")
     )
     t_next, e_next = col("t0").shift(-1).over("key"), col("e0").shift(-1).over("key")
@@ -99,9 +104,10 @@ def duckdb(raw: Path, out: Path) -> None:
         CREATE TABLE hours AS
         WITH reduced AS (
             SELECT key, time // {HOUR} * {HOUR} AS hour, min(time) t0, max(time) t1,
-                   min(energy_kwh) e0, max(energy_kwh) e1, avg(temp) temp_mean, min(temp) temp_min,
-                   max(temp) temp_max, count(temp) sample_count, count(*) reading_count
-            FROM (SELECT *, CASE WHEN supply_temp_c BETWEEN 1 AND 200 THEN supply_temp_c END AS temp
+                   min(energy_kwh) / {PER_KWH} e0, max(energy_kwh) / {PER_KWH} e1, avg(temp) / {PER_DEGREE} temp_mean,
+                   min(temp) / {PER_DEGREE} temp_min, max(temp) / {PER_DEGREE} temp_max, count(temp) sample_count,
+                   count(*) reading_count
+            FROM (SELECT *, if(supply_temp_c BETWEEN {PER_DEGREE} AND {200 * PER_DEGREE}, supply_temp_c, NULL) AS temp
                   FROM read_parquet(?))
             GROUP BY ALL
         ), closed AS (
@@ -128,7 +134,7 @@ def pandas(raw: Path, out: Path) -> None:
 
     def reduce(path: Path) -> pd.DataFrame:
         rows = pd.read_parquet(path, columns=["time", "key", "energy_kwh", "supply_temp_c"])
-        rows["temp"] = rows["supply_temp_c"].where(rows["supply_temp_c"].between(1, 200))
+        rows["temp"] = rows["supply_temp_c"].where(rows["supply_temp_c"].between(PER_DEGREE, 200 * PER_DEGREE))
         rows["hour"] = rows["time"] // HOUR * HOUR
         return rows.groupby(["key", "hour"], observed=True, sort=False, as_index=False).agg(
             t0=("time", "first"),
@@ -144,6 +150,8 @@ def pandas(raw: Path, out: Path) -> None:
 
     with ThreadPoolExecutor(2) as pool:
         hours = pd.concat(pool.map(reduce, raw.glob("*.parquet")), ignore_index=True).sort_values("hour")
+    hours[["e0", "e1"]] /= PER_KWH
+    hours[["temp_mean", "temp_min", "temp_max"]] /= PER_DEGREE
     hours[["t0", "t1"]] -= hours["hour"].min()
     following = hours.groupby("key")[["t0", "e0"]].shift(-1)
     share = (hours["hour"] - hours["hour"].min() + HOUR - hours["t1"]) / (following["t0"] - hours["t1"])

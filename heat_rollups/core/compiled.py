@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
@@ -17,10 +16,3 @@ def compiled(loop: Loop) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
     loop.__qualname__ += f"_{_CORE_CHECKSUM:08x}"
     return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy")(loop))
-
-
-def read_only(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """One array type for every caller, since numba would compile a loop again for each."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view

@@ -43,6 +43,10 @@ class Merged:
     overruled: int = 0  # incoming readings with a value that a later delivery has replaced
 
 
+def is_log(table: pa.Table) -> bool:
+    return "delivery" in table.schema.names
+
+
 def numbered(readings: pa.Table, delivery: int) -> pa.Table:
     """The log of one delivery. The chunks of its new column share their memory."""
     numbers = pa.array(np.full(min(readings.num_rows, _SHARED_NUMBERS), delivery))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from heat_rollups.core.tables import read_only
 from heat_rollups.core.threads import map_threaded
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -52,7 +53,6 @@ class RowHasher:
         return totals
 
     def _add_column(self, hashes: np.ndarray, name: str, column: pa.Array) -> None:
-        from heat_rollups.core.compiled import read_only
         from heat_rollups.core.loops import NAN_BITS, mix_in, mix_in_entries
 
         factor = np.uint64(xxh3_64_intdigest(name.encode()) | 1)

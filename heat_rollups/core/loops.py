@@ -6,8 +6,10 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from heat_rollups.core.aggregates import offsets_of
-from heat_rollups.core.compiled import compiled, read_only
+from heat_rollups.core.compiled import compiled
+from heat_rollups.core.packing.columns import Times
 from heat_rollups.core.spans import HOUR
+from heat_rollups.core.tables import read_only
 
 _BINS_PER_ROW = 8
 _HALF = np.uint64(32)
@@ -38,9 +40,9 @@ def order_by_hour_and_key(
     return places, np.repeat((used % max(keys, 1)).astype(np.int32), sizes), not rising
 
 
-def meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def meter_hours(times: Times, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of rows in the order of hour, key and time: where each meter's hour starts, which hour it is, and the key."""
-    return _meter_hours(read_only(time, np.int64), read_only(codes, np.int32), origin)
+    return _meter_hours(times, read_only(codes, np.int32), origin)
 
 
 def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np.ndarray:
@@ -53,13 +55,18 @@ def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np
 
 
 @compiled
-def _meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rows = len(time)
+def _meter_hours(times: Times, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows, narrow, wide = len(codes), times.words, times.words[: 2 * len(codes) * times.wide].view(np.int64)
+
+    def time_at(row: int) -> int:
+        return (wide[row] if times.wide else narrow[row]) * times.factor
+
     starts, hours, keys = np.empty(rows + 1, np.int64), np.empty(rows, np.int64), np.empty(rows, np.int32)
     count = row = 0
     step = 1
     while row < rows:
-        hour = time[row] - (time[row] - origin) % HOUR
+        time = time_at(row)
+        hour = time - (time - origin) % HOUR
         starts[count], hours[count], keys[count] = row, hour, codes[row]
         # The end is searched for, first where it would be if this meter sent as many readings as the one before.
         inside, outside, probe = row, rows, row + step - 1
@@ -67,7 +74,7 @@ def _meter_hours(time: np.ndarray, codes: np.ndarray, origin: int) -> tuple[np.n
         while outside - inside > 1:
             if not inside < probe < outside:
                 probe = inside + 1 if probe == inside else (inside + outside) // 2
-            if codes[probe] == codes[row] and time[probe] < hour + HOUR:
+            if codes[probe] == codes[row] and time_at(probe) < hour + HOUR:
                 inside, probe, step = probe, probe + step, 2 * step
             else:
                 outside = probe

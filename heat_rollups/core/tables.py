@@ -17,13 +17,36 @@ from heat_rollups.core.threads import map_threaded
 KEY_TYPE = pa.dictionary(pa.int32(), pa.string())
 NO_ROWS = pa.schema({"time": pa.int64(), "key": KEY_TYPE}).empty_table()
 _CELLS_PER_ROW = 4
+_PLAIN_TYPES = {pa.from_numpy_dtype(kind): np.dtype(kind) for kind in (np.int32, np.int64, np.float64)}
 
 
 def values(table: pa.Table | pa.RecordBatch, name: str) -> np.ndarray:
     """A column as NumPy, not to be written to. One that the table lacks is all NaN."""
     if name not in table.schema.names:
         return np.full(table.num_rows, np.nan)
-    return table[name].to_numpy(zero_copy_only=False)
+    return as_numpy(table[name])
+
+
+def as_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """As `to_numpy`, which gives up the GIL and has to queue for it again, even where it copies nothing."""
+    if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    if isinstance(column, pa.ChunkedArray) or column.null_count or not len(column) or column.type not in _PLAIN_TYPES:
+        return column.to_numpy(zero_copy_only=False)
+    kind = _PLAIN_TYPES[column.type]
+    return read_only(np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize))
+
+
+def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """One array type for every caller of a compiled loop, since numba would compile it again for each."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def joined(parts: Iterable[np.ndarray], dtype: type) -> np.ndarray:
+    """End to end. There may be none."""
+    return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
 
 
 def texts(table: pa.Table, name: str) -> pa.Array:
@@ -62,7 +85,7 @@ def shared_codes(chunks: Sequence[pa.DictionaryArray]) -> tuple[list[np.ndarray]
 def key_codes(table: pa.Table) -> tuple[np.ndarray, pa.Array]:
     """Each row's place in a sorted list of key names, and that list."""
     codes, names = shared_codes(table["key"].chunks)
-    return np.concatenate([np.empty(0, np.int32), *codes]), names
+    return joined(codes, np.int32), names
 
 
 def keyed_table(time: np.ndarray, codes: np.ndarray, names: pa.Array, columns: Mapping[str, Any]) -> pa.Table:

@@ -2,11 +2,11 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,31 +22,45 @@ def _helpers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(WORKERS - 1, 1))
 
 
+class SharedWork(Generic[Item, Result]):
+    """Work on items that free helpers begin at once, and that whoever wants the results joins."""
+
+    def __init__(self, work: Callable[[Item], Result], items: Sequence[Item], helpers: int = WORKERS - 1) -> None:
+        self._work = work
+        self._waiting = deque(enumerate(items))
+        self._results: dict[int, Result] = {}
+        self._errors: dict[int, Exception] = {}
+        self._helping = [_helpers(os.getpid()).submit(self._drain) for _ in range(helpers)]
+
+    def finish(self) -> list[Result]:
+        try:
+            self._drain()
+        finally:
+            self.stop()
+        if self._errors:
+            raise self._errors.pop(min(self._errors))
+        # A cancelled helper stays in the queue for a while, and must not keep the results alive.
+        return [self._results.pop(place) for place in range(len(self._results))]
+
+    def stop(self) -> None:
+        """Leave the items that have not been begun."""
+        self._waiting.clear()
+        wait([helper for helper in self._helping if not helper.cancel()])
+
+    def _drain(self) -> None:
+        with suppress(IndexError):
+            while not self._errors:
+                place, item = self._waiting.popleft()
+                try:
+                    self._results[place] = self._work(item)
+                except Exception as error:
+                    self._errors[place] = error
+
+
 def map_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """The caller works too, and is joined by whichever helpers are free, so calls may be nested."""
-    waiting = deque(enumerate(items))
-    results: dict[int, Result] = {}
-    errors: dict[int, Exception] = {}
-
-    def drain() -> None:
-        with suppress(IndexError):
-            while not errors:
-                place, item = waiting.popleft()
-                try:
-                    results[place] = work(item)
-                except Exception as error:
-                    errors[place] = error
-
-    helping = [_helpers(os.getpid()).submit(drain) for _ in range(min(WORKERS, len(waiting)) - 1)]
-    try:
-        drain()
-    finally:
-        waiting.clear()
-        wait([helper for helper in helping if not helper.cancel()])
-    if errors:
-        raise errors.pop(min(errors))
-    # A cancelled helper stays in the queue for a while, and must not keep the results alive.
-    return [results.pop(place) for place in range(len(results))]
+    items = list(items)
+    return SharedWork(work, items, min(WORKERS, len(items)) - 1).finish()
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:

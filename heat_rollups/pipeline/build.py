@@ -17,6 +17,7 @@ from heat_rollups.pipeline.step import Batch, Step
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_STALE
+from heat_rollups.store.pieces import ReadAhead
 
 Advance = Callable[[Span], None]
 
@@ -67,23 +68,24 @@ def _build_spans(step: Step, spans: Sequence[Span], forced: Span, advance: Advan
     todo = subtract_spans(ready(store, step, spans), unrepeatable)
     held = subtract_spans(spans, todo)
     corrupt_files = 0
-    while todo:
-        try:
-            outcome = _build_next(step, todo[0], forced)
-        except CorruptFile as error:
-            # Reading it has marked its users, so that a lost carry is replayed and a lost internal input is rebuilt.
-            corrupt_files += 1
-            if corrupt_files > _CORRUPT_FILES_PASSED or not _mend(step, error):
-                raise
-            continue
-        if outcome is None:
-            first = Span(todo[0].start, step.project.calendar.ceil(step.grain, todo[0].start + 1))
-            held.append(first)
-            todo = ready(store, step, subtract_spans(todo, [first]))
-            continue
-        done, following = outcome
-        advance(done)
-        todo = subtract_spans([*todo, following], [done])
+    with ReadAhead() as ahead:
+        while todo:
+            try:
+                outcome = _build_next(step, todo[0], forced, ahead)
+            except CorruptFile as error:
+                # Reading it has marked its users, so a lost carry is replayed and a lost internal input is rebuilt.
+                corrupt_files += 1
+                if corrupt_files > _CORRUPT_FILES_PASSED or not _mend(step, error):
+                    raise
+                continue
+            if outcome is None:
+                first = Span(todo[0].start, step.project.calendar.ceil(step.grain, todo[0].start + 1))
+                held.append(first)
+                todo = ready(store, step, subtract_spans(todo, [first]))
+                continue
+            done, following = outcome
+            advance(done)
+            todo = subtract_spans([*todo, following], [done])
     return join_spans(held)
 
 
@@ -96,7 +98,7 @@ def _mend(step: Step, error: CorruptFile) -> bool:
     return owner == step.name
 
 
-def _build_next(step: Step, wanted: Span, forced: Span) -> tuple[Span, Span] | None:
+def _build_next(step: Step, wanted: Span, forced: Span, ahead: ReadAhead) -> tuple[Span, Span] | None:
     """Build one batch. Returns its span, and the partition after it if the changed carry has made that stale."""
     attempted = wanted
 
@@ -106,7 +108,8 @@ def _build_next(step: Step, wanted: Span, forced: Span) -> tuple[Span, Span] | N
         if plan is None or not step.can_repeat(step.settings_for(plan.drafts[0].settings)):
             return None
         attempted = plan.span
-        return plan.span, _run_batch(edit, step, plan, not plan.span.clip(forced).empty)
+        upcoming = Span(plan.span.end, max(plan.span.end, wanted.end))
+        return plan.span, _run_batch(edit, step, plan, not plan.span.clip(forced).empty, upcoming, ahead)
 
     try:
         outcome = step.project.store.change(work)
@@ -118,7 +121,7 @@ def _build_next(step: Step, wanted: Span, forced: Span) -> tuple[Span, Span] | N
     return outcome
 
 
-def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
+def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool, upcoming: Span, ahead: ReadAhead) -> Span:
     drafts, stored = plan.drafts, plan.stored
     carry_file = plan.checkpoint.carry_file if plan.checkpoint else None
     batch = Batch(
@@ -129,6 +132,8 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool) -> Span:
         carry=edit.read_file(carry_file) if carry_file else None,
         stored=list(stored.values()),
         forced=forced,
+        upcoming=upcoming,
+        ahead=ahead,
     )
     output = step.compute(batch)
     rows = row_edges(output.rows, batch.edges)

@@ -18,6 +18,7 @@ from heat_rollups.pipeline.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale
+from heat_rollups.store.pieces import ReadAhead
 from heat_rollups.store.view import View
 
 Figures = dict[str, np.ndarray]
@@ -41,6 +42,8 @@ class Batch:
     carry: pa.Table | None
     stored: list[Partition]
     forced: bool  # asked for by a backfill, stale or not
+    upcoming: Span  # what is to be built straight afterwards
+    ahead: ReadAhead  # which lasts from one batch to the next
 
     @property
     def span(self) -> Span:

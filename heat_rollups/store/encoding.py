@@ -1,44 +1,60 @@
-"""A table as Parquet, each column in the encoding that is quickest to write and read for its kind of values."""
+"""A table as Parquet and back, each column in the encoding that is quickest for its kind of values."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heat_rollups.core.aggregates import distinct
+from heat_rollups.core.deliveries import is_log
+from heat_rollups.core.packing.columns import pack
 
 _DICTIONARY = "dictionary"
+_DELTA = "DELTA_BINARY_PACKED"
+_SPLIT = "BYTE_STREAM_SPLIT"
 _SAMPLE_VALUES = 2000
 
 
 def encode(table: pa.Table) -> pa.Buffer:
-    # Columns declared free of nulls have no definition levels to decode.
-    schema = pa.schema(
-        field.with_nullable(table[field.name].null_count > 0 or field.type == pa.null()) for field in table.schema
-    )
-    encodings = {name: _encoding(table[name]) for name in schema.names}
+    # Only readings are packed, so that reading a tier does not have to load the compiled loops.
+    prepared = [_prepare(name, table[name], may_pack=is_log(table)) for name in table.column_names]
+    encodings = {field.name: encoding for field, _, encoding in prepared}
     sink = pa.BufferOutputStream()
     pq.write_table(
-        pa.Table.from_arrays(table.columns, schema=schema),
+        pa.table([column for _, column, _ in prepared], schema=pa.schema(field for field, _, _ in prepared)),
         sink,
         row_group_size=max(table.num_rows, 1),
         compression="lz4",
         use_dictionary=[name for name, encoding in encodings.items() if encoding == _DICTIONARY],
         column_encoding={name: encoding for name, encoding in encodings.items() if encoding not in (_DICTIONARY, None)},
         write_statistics=False,
-        write_page_checksum=True,
         write_batch_size=1 << 13,
     )
     return sink.getvalue()
 
 
-def _encoding(column: pa.ChunkedArray) -> str | None:
+def decode(content: pa.Buffer, columns: Sequence[str] | None) -> pa.Table:
+    """The rows in one chunk, still packed. Of `columns`, those that it has."""
+    # Files of store format 1 have a checksum in each page, and none in their name.
+    file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+    return file.read(columns, use_threads=False).combine_chunks()
+
+
+def _prepare(name: str, column: pa.ChunkedArray, may_pack: bool) -> tuple[pa.Field, pa.ChunkedArray, str | None]:
+    # Columns declared free of nulls have no definition levels to decode.
+    field = pa.field(name, column.type, nullable=column.null_count > 0 or column.type == pa.null())
     if column.type not in (pa.int64(), pa.float64()):
-        return _DICTIONARY if pa.types.is_dictionary(column.type) else None
-    bits, stride = column.to_numpy().view(np.int64), len(column) // _SAMPLE_VALUES + 1
-    sample = bits[:-1:stride]
-    if 10 * np.count_nonzero(sample != bits[1::stride]) <= len(sample):
-        return "PLAIN"  # the compression alone deals with long runs
-    if column.type == pa.int64():
-        return "DELTA_BINARY_PACKED"
+        return field, column, _DICTIONARY if pa.types.is_dictionary(column.type) else None
+    values, stride = column.to_numpy(), len(column) // _SAMPLE_VALUES + 1
+    sample = values.view(np.int64)[:-1:stride]
+    if 10 * np.count_nonzero(sample != values.view(np.int64)[1::stride]) <= len(sample):
+        return field, column, "PLAIN"  # the compression alone deals with long runs
+    counts = column.type == pa.int64()
+    if may_pack and not field.nullable and (packed := pack(field, values)):
+        field, numbers = packed
+        return field, pa.chunked_array([numbers]), _DELTA if counts and field.type == pa.int64() else _SPLIT
+    if counts:
+        return field, column, _DELTA
     # A gauge has few distinct values. As a dictionary it takes a third of the space, and half the time to read.
-    return _DICTIONARY if 2 * len(distinct(sample)) < len(sample) else "BYTE_STREAM_SPLIT"
+    return field, column, _DICTIONARY if 2 * len(distinct(sample)) < len(sample) else _SPLIT

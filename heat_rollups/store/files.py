@@ -9,10 +9,10 @@ from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.fs as pafs
-import pyarrow.parquet as pq
+from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.errors import UserError
-from heat_rollups.store.encoding import encode
+from heat_rollups.store.encoding import decode, encode
 
 
 class CorruptFile(UserError):
@@ -36,9 +36,10 @@ class Files:
         return f"{self._root}/{name}"
 
     def write(self, folder: str, table: pa.Table) -> str:
-        """Store the table durably, and return the name of its file."""
-        name = f"{folder}/{uuid4().hex}.parquet"
-        self.put(name, encode(table))
+        """Store the table durably, and return the name of its file, which ends in its checksum."""
+        content = encode(table)
+        name = f"{folder}/{uuid4().hex}-{xxh3_64_hexdigest(content)}.parquet"
+        self.put(name, content)
         return name
 
     def put(self, name: str, content: pa.Buffer) -> None:
@@ -63,11 +64,12 @@ class Files:
             raise UserError(f"cannot read {self.path(name)}: {error.strerror or error}") from error
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """The file's rows in one chunk. Of `columns`, those that it has."""
+        """The file's rows in one chunk, still packed. Of `columns`, those that it has."""
         content = self.read_bytes(name)
+        if (own := _OWN_NAME.fullmatch(name)) and own["checksum"] and own["checksum"] != xxh3_64_hexdigest(content):
+            raise CorruptFile(name, self.path(name), "its checksum is wrong")
         try:
-            file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-            return file.read(columns, use_threads=False).combine_chunks()
+            return decode(content, columns)
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -84,7 +86,7 @@ class Files:
             self._system.delete_file(self.path(name))
 
 
-_OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}\.(parquet|partial)")
+_OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}(-(?P<checksum>[0-9a-f]{16}))?\.(parquet|partial)")
 
 
 def _write_durably(path: Path, content: pa.Buffer) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from heat_rollups.core.spans import Span
 from heat_rollups.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 _WAIT_FOR_WRITER_S = 300
 _SQLITE: dict[str, Any] = {"connect_args": {"timeout": _WAIT_FOR_WRITER_S}}
 _POSTGRES: dict[str, Any] = {
@@ -63,7 +63,7 @@ state = sql.Table(
     "heat_rollups_state",
     _schema,
     sql.Column("format", sql.Integer, primary_key=True, autoincrement=False),
-    sql.Column("revision", sql.BigInteger, nullable=False),
+    sql.Column("last_revision", sql.BigInteger, nullable=False, key="revision"),
 )
 partitions = sql.Table(
     "heat_rollups_partitions",
@@ -104,7 +104,10 @@ class Manifest:
             if not sql.inspect(connection).has_table(state.name):
                 _create(connection, embedded)
             found = connection.scalar(sql.select(state.c.format))
-        if found != FORMAT:
+        if found == 1:
+            with self.connect() as connection:
+                _upgrade_from_format_1(connection, embedded)
+        elif found != FORMAT:
             raise UserError(
                 f"this store has format {found}, and this heat-rollups reads format {FORMAT}; upgrade heat-rollups"
             )
@@ -139,11 +142,26 @@ class Manifest:
 
 
 def _create(connection: sql.Connection, embedded: bool) -> None:
-    # The lock lets several processes open a new store at once.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "SELECT pg_advisory_xact_lock(1751474548)")
+    _lock_schema(connection, embedded)
     _schema.create_all(connection)
     if connection.scalar(sql.select(state.c.format)) is None:
         connection.execute(state.insert().values(format=FORMAT, revision=0))
+
+
+def _upgrade_from_format_1(connection: sql.Connection, embedded: bool) -> None:
+    """Its files are read as they are. An older release that is still running would misread packed ones as numbers.
+
+    Every edit begins and ends with the renamed column, so such a process fails instead.
+    """
+    _lock_schema(connection, embedded)
+    if connection.scalar(sql.select(state.c.format)) == 1:
+        connection.exec_driver_sql(f"ALTER TABLE {state.name} RENAME COLUMN revision TO last_revision")
+        connection.execute(state.update().values(format=2))
+
+
+def _lock_schema(connection: sql.Connection, embedded: bool) -> None:
+    """It lets several processes open a store at once."""
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "SELECT pg_advisory_xact_lock(1751474548)")
 
 
 def take_turn(connection: sql.Connection, revisions: int = 0) -> None:

@@ -1,20 +1,21 @@
 """Reading the store."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
-from itertools import count, groupby
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sql
 
+from heat_rollups.core.packing.columns import unpack
 from heat_rollups.core.spans import ALWAYS, Span, join_spans
 from heat_rollups.core.tables import concat
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.store.files import CorruptFile, Files
 from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
+from heat_rollups.store.pieces import Cut, cuts_of
 
 Condition = sql.ColumnElement[bool]
 Result = TypeVar("Result")
@@ -87,22 +88,17 @@ class View:
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
         """The partitions' rows, in their order. No chunk ends inside a partition."""
-        return concat(self.reduce(chosen, columns, lambda piece: piece))
+        return concat(self.reduce(chosen, lambda cut: list(cut.pieces(unpack(self.files.read(cut.file, columns))))))
 
-    def reduce(
-        self, chosen: Sequence[Partition], columns: Sequence[str] | None, work: Callable[[pa.Table], Result]
-    ) -> list[Result]:
-        """What `work` makes of each piece of `read`. A file is let go, still in the cache, before the next is read."""
-        ranges: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
-        places = count()
-        for name, run in groupby((part for part in chosen if part.file), lambda part: str(part.file)):
-            ranges[name] += [(next(places), first, end) for first, end in row_ranges(list(run))]
+    def reduce(self, chosen: Sequence[Partition], work: Callable[[Cut], Sequence[Result]]) -> list[Result]:
+        """What `work` makes of each piece of the partitions, in their order. It reads the file itself."""
+        cuts = cuts_of(chosen)
 
-        def reduce_file(name: str) -> dict[int, Result]:
-            table = self.read_file(name, columns)
-            return {place: work(table.slice(first, end - first)) for place, first, end in ranges[name]}
+        def reduce_file(cut: Cut) -> dict[int, Result]:
+            with self._reporting_corrupt():
+                return dict(zip(cuts[cut], work(cut), strict=True))
 
-        results = {place: result for some in map_threaded(reduce_file, ranges) for place, result in some.items()}
+        results = {place: result for some in map_threaded(reduce_file, cuts) for place, result in some.items()}
         return [results[place] for place in range(len(results))]
 
     def scan(
@@ -122,10 +118,15 @@ class View:
             yield self.read(piece, columns)
 
     def read_file(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        with self._reporting_corrupt():
+            return unpack(self.files.read(name, columns))
+
+    @contextmanager
+    def _reporting_corrupt(self) -> Iterator[None]:
         try:
-            return self.files.read(name, columns)
-        except CorruptFile:
-            self.report_corrupt(name)
+            yield
+        except CorruptFile as error:
+            self.report_corrupt(error.name)
             raise
 
     def report_corrupt(self, name: str) -> None:
@@ -156,13 +157,3 @@ def overlap(step: str, span: Span) -> dict[str, Any]:
 def _narrowed(query: sql.Select, conditions: tuple[Condition, ...]) -> sql.Select:
     """Putting a statement together takes several times as long as running it."""
     return query.where(OVERLAPS, *conditions)
-
-
-def row_ranges(run: Sequence[Partition]) -> Iterator[tuple[int, int]]:
-    first = end = run[0].first_row
-    for partition in run:
-        if partition.first_row != end:
-            yield first, end
-            first = partition.first_row
-        end = partition.first_row + partition.rows
-    yield first, end

@@ -30,6 +30,7 @@ from heat_rollups_tests.pipeline.test_order_free import (
 )
 from heat_rollups_tests.projects import HEAT, command, deliver, make_project
 from heat_rollups_tests.restatement_logs import assert_log_explains_days
+from heat_rollups_tests.store.test_upgrade import assert_upgrades
 
 TABLE = fleet(np.random.default_rng(3), START, HOURS)
 
@@ -49,6 +50,10 @@ def test_any_order_of_files_runs_and_crashes_ends_in_the_rows_of_one_machine(tmp
     assert tiers(project) == clean_build(tmp_path / "clean", TABLE)
     assert verify(project, project.lifetime()) == []
     assert_log_explains_days(project)
+
+
+def test_a_manifest_of_format_1_is_upgraded(tmp_path, database):
+    assert_upgrades(tmp_path, HEAT + store_table())
 
 
 @pytest.mark.parametrize("mode", ["race", "kill"])

@@ -88,7 +88,7 @@ class Substations(Fleet):
             elif fault.kind == "dropout":
                 sent.fields["energy_kwh"][hit] = sent.fields["supply_temp_c"][hit] = 0
             elif fault.kind == "spike":
-                sent.fields["energy_kwh"][hit] += 2**20  # a flipped bit
+                sent.fields["energy_kwh"][hit] = np.round(sent.fields["energy_kwh"][hit] + 2**20, 3)  # a flipped bit
         return sent
 
     def _registers(self, block: Block) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """What the counter rules are given."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.spans import MINUTE
-from heat_rollups.core.tables import shared_names
+from heat_rollups.core.tables import joined, shared_names
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class CounterReadings:
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
         keys, places = shared_names(piece.keys for piece in pieces)
-
-        def joined(parts: Iterable[np.ndarray], dtype: type) -> np.ndarray:
-            return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
-
         return cls(
             keys,
             meter=joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),

@@ -14,12 +14,8 @@ _RULING_KINDS = {"real": REAL, "swap": SWAP}
 
 
 def common_limits(rules: CounterRules, meters: int) -> np.ndarray:
-    limits = np.zeros(meters, LIMITS)
-    limits["max_rate"] = rules.max_rate
-    limits["rollover"] = rules.rollover or np.inf
-    limits["max_gap"] = rules.max_gap
-    limits["retired_at"] = NEVER
-    return limits
+    common = np.array((rules.max_rate, rules.rollover or np.inf, rules.max_gap, NEVER, 0, 0), LIMITS)
+    return np.frombuffer(bytearray(common.tobytes() * meters), LIMITS)
 
 
 def limits_by_meter(rules: CounterRules, keys: pa.Array, through: int) -> tuple[np.ndarray, np.ndarray]:
@@ -27,8 +23,7 @@ def limits_by_meter(rules: CounterRules, keys: pa.Array, through: int) -> tuple[
     limits = common_limits(rules, len(keys))
     _override(limits["max_rate"], keys, rules.max_rate_by_key)
     _override(limits["rollover"], keys, rules.rollover_by_key)
-    _override(limits["retired_at"], keys, rules.retired_at)
-    limits["retired_at"][limits["retired_at"] > through] = NEVER
+    _override(limits["retired_at"], keys, {key: at for key, at in rules.retired_at.items() if at <= through})
 
     rulings = sorted(rules.rulings, key=lambda ruling: (ruling.key, ruling.time))
     numbered = list(enumerate(rulings))

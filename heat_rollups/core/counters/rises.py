@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled, read_only
+from heat_rollups.core.compiled import compiled
 from heat_rollups.core.counters.gather import Groups, batches, gather_points
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
 from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states
 from heat_rollups.core.counters.thin import choose_rows
+from heat_rollups.core.packing.columns import Times, Values
+from heat_rollups.core.tables import read_only
 from heat_rollups.core.threads import map_threaded
 
 _DEFAULT_RULES = CounterRules()
@@ -35,12 +37,14 @@ def counted_rises(
         size, of = series.stop - series.start, groups_of[series.start : series.stop + 1]
         states, limits = fresh_states(size), common_limits(replace(rules, max_gap=NEVER), size)
         meter = np.repeat(np.arange(size), np.diff(of))
-        rows, kept, resumes = choose_rows(time, value, meter, edges[of[0] : of[-1] + 1], limits, rulings, 0, NEVER)
-        thinned = read_only(time[rows], np.int64), read_only(value[rows], np.float64)
-        groups, carried_of = Groups(of - of[0], kept[:-1], kept[1:], resumes), np.zeros(size + 1, np.int64)
+        starts = edges[of[0] : of[-1] + 1]
+        kept = choose_rows(Times.plain(time), Values.plain(value), meter, starts, limits, rulings, 0, NEVER)
+        thinned = read_only(kept.time), read_only(kept.value)
+        groups = Groups(of - of[0], kept.starts[:-1], kept.starts[1:], kept.resumes)
+        carried_of = np.zeros(size + 1, np.int64)
         points, points_of, source = gather_points(*thinned, groups, carried, carried_of, states, limits, rulings)
         judge_points(points, points_of, states, limits, rulings, 0)
-        _spread(points, points_of, rows[source], value, rises)
+        _spread(points, points_of, kept.rows[source], value, rises)
 
     map_threaded(count, batches(np.diff(starts) + 1))
     return rises

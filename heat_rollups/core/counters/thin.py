@@ -1,16 +1,20 @@
 """Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from heat_rollups.core.compiled import compiled, read_only
+from heat_rollups.core.compiled import compiled
 from heat_rollups.core.counters.draws import CHANGES, is_ordinary
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.limits import find_ruling, limits_by_meter
 from heat_rollups.core.counters.records import NEVER, Record
 from heat_rollups.core.counters.verdicts import LOOKAHEAD
+from heat_rollups.core.packing.columns import Times, Values
+from heat_rollups.core.packing.loops import unpack_times, unpack_values
 from heat_rollups.core.spans import HOUR
+from heat_rollups.core.tables import read_only
 
 # Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
 # These many changes at its head and tail are still judged one by one.
@@ -18,49 +22,49 @@ _HEAD = LOOKAHEAD + CHANGES
 _TAIL = LOOKAHEAD + CHANGES + 1
 
 
-def thin(readings: CounterReadings, rules: CounterRules, hour_origin: int) -> CounterReadings:
-    """Fewer readings, from which `roll_counter` gives the same rows and carry under these rules."""
-    if len(readings.time) <= 2 * len(readings.meter):
-        return readings
-    limits, rulings = limits_by_meter(rules, readings.keys, NEVER)
-    rows, starts, resumes = choose_rows(
-        readings.time, readings.value, readings.meter, readings.starts, limits, rulings, hour_origin % HOUR, HOUR
-    )
-    return replace(
-        readings, starts=starts, resumes=resumes, time=readings.time.take(rows), value=readings.value.take(rows)
-    )
+def thin(
+    keys: pa.StringArray,
+    meter: np.ndarray,
+    starts: np.ndarray,
+    times: Times,
+    values: Values,
+    rules: CounterRules,
+    hour_origin: int,
+) -> CounterReadings:
+    """Fewer of such readings, from which `roll_counter` gives the same rows and carry under these rules."""
+    if starts[-1] <= 2 * len(meter):
+        return CounterReadings(keys, meter, starts, times.unpacked(), values.unpacked())
+    limits, rulings = limits_by_meter(rules, keys, NEVER)
+    kept = choose_rows(times, values, meter, starts, limits, rulings, hour_origin % HOUR, HOUR)
+    return CounterReadings(keys, meter, kept.starts, kept.time, kept.value, kept.resumes)
+
+
+class Kept(NamedTuple):
+    """The readings to keep, and the groups' `starts` and `resumes` among them."""
+
+    rows: np.ndarray
+    time: np.ndarray
+    value: np.ndarray
+    starts: np.ndarray
+    resumes: np.ndarray
 
 
 def choose_rows(
-    time: np.ndarray,
-    value: np.ndarray,
+    times: Times,
+    values: Values,
     meter: np.ndarray,
     starts: np.ndarray,
     limits: np.ndarray,
     rulings: np.ndarray,
     origin: int,
     window: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows to keep, and the groups' `starts` and `resumes` among them.
-
-    The register stays known at each edge of origin + k * window.
-    """
-    rows, kept = np.empty(starts[-1] - starts[0], np.int64), np.zeros(len(starts), np.int64)
-    resumes = np.zeros(len(meter), np.int64)
-    readings = read_only(time, np.int64), read_only(value, np.float64)
-    _choose(
-        *readings,
-        read_only(meter, np.int32),
-        read_only(starts, np.int64),
-        limits,
-        rulings,
-        origin,
-        window,
-        rows,
-        kept,
-        resumes,
+) -> Kept:
+    """The register stays known at each edge of origin + k * window."""
+    return Kept(
+        *_choose(
+            times, values, read_only(meter, np.int32), read_only(starts, np.int64), limits, rulings, origin, window
+        )
     )
-    return rows[: kept[-1]], kept, resumes
 
 
 @compiled
@@ -92,22 +96,26 @@ def _ordinary_despite_gaps(time: np.ndarray, value: np.ndarray, limits: Record) 
 
 @compiled
 def _choose(
-    all_times: np.ndarray,
-    all_values: np.ndarray,
+    times: Times,
+    values: Values,
     meter: np.ndarray,
     given_starts: np.ndarray,
     all_limits: np.ndarray,
     rulings: np.ndarray,
     origin: int,
     window: int,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    resumes: np.ndarray,
-) -> None:
-    n = 0
+) -> tuple[np.ndarray, ...]:
+    most = given_starts[-1] - given_starts[0]
+    rows, kept_time, kept_value = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most)
+    starts, resumes = np.zeros(len(given_starts), np.int64), np.zeros(len(meter), np.int64)
+    n = longest = 0
     for g in range(len(meter)):
-        first, limits = given_starts[g], all_limits[meter[g]]
-        time, value = all_times[first : given_starts[g + 1]], all_values[first : given_starts[g + 1]]
+        longest = max(longest, given_starts[g + 1] - given_starts[g])
+    # Unpacked a group at a time, readings never leave the processor's nearest cache.
+    time_room, value_room = np.empty(longest, np.int64), np.empty(longest)
+    for g in range(len(meter)):
+        first, size, limits = given_starts[g], given_starts[g + 1] - given_starts[g], all_limits[meter[g]]
+        time, value = unpack_times(times, first, time_room[:size]), unpack_values(values, first, value_room[:size])
         last = len(time) - 1
         plain = time[last] < limits.retired_at and find_ruling(rulings, limits, time[0], time[last]) < 0
         tail = 0
@@ -122,13 +130,14 @@ def _choose(
                 if value[i] != shown:
                     shown, run_length = value[i], 0
                     changes += 1
-                elif plain and run_length > 1 and time[i] - all_times[rows[n - 2]] <= limits.max_gap:
+                elif plain and run_length > 1 and time[i] - kept_time[n - 2] <= limits.max_gap:
                     n -= 1  # the middle one of three equal values
                 run_length += 1
             elif plain and 0 < i < last:  # the first and the last still show when the meter was heard from
                 i += 1
                 continue
-            rows[n] = first + i
+            rows[n], kept_time[n], kept_value[n] = first + i, time[i], value[i]
             n += 1
             i += 1
         starts[g + 1] = n
+    return rows[:n], kept_time[:n].copy(), kept_value[:n].copy(), starts, resumes

@@ -1,33 +1,41 @@
-"""From reduced pieces, in time order, to the scan's rows and the next carry."""
+"""From reduced readings to the scan's rows and the next carry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter
+from heat_rollups.core.counters import CounterRules, roll_counter
 from heat_rollups.core.counters.carry import unpack_carry
 from heat_rollups.core.scan.reduce import Reduced
 from heat_rollups.core.spans import ALWAYS
-from heat_rollups.core.tables import align, concat, key_codes, pick_columns, source_rows, values
+from heat_rollups.core.tables import (
+    align,
+    concat,
+    key_codes,
+    keyed_table,
+    pick_columns,
+    source_rows,
+    values,
+)
 from heat_rollups.core.tiers import COUNTER_PARTS
 
 
 def stitch(
-    pieces: Sequence[Reduced], carry: pa.Table | None, rules: Mapping[str, CounterRules], start: int, through: int
+    reduced: Reduced, carry: pa.Table | None, rules: Mapping[str, CounterRules], start: int, through: int
 ) -> tuple[pa.Table, pa.Table]:
     """A counter's `final` is 1 or 0 in the rows that say something about that counter, and NaN in the others."""
     counted, carries = {}, []
     for name, its_rules in rules.items():
-        readings = CounterReadings.join([piece.counters[name] for piece in pieces])
         counted[name], kept = roll_counter(
-            readings, _carry_of(carry, name), its_rules, hour_origin=start, through=through
+            reduced.counters[name], _carry_of(carry, name), its_rules, hour_origin=start, through=through
         )
         carries.append(kept.append_column("counter", pa.repeat(name, kept.num_rows)))
         if its_rules.rulings:
             carries.append(_waiting_rulings(name, its_rules, kept, through))
-    return _join(concat([piece.gauges for piece in pieces]), counted), concat(carries)
+    gauges = keyed_table(reduced.hours, reduced.meter, reduced.keys, reduced.gauges)
+    return _join(gauges, counted), concat(carries)
 
 
 def without_retired(rows: pa.Table, retired_at: dict[str, int]) -> pa.Table:

@@ -13,13 +13,16 @@ import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.corrections import Correction, correct_readings, retirements
+from heat_rollups.core.packing.columns import unpack
 from heat_rollups.core.scan.settings import CounterSettings, ScanSettings
 from heat_rollups.core.spans import HOUR, Span
 from heat_rollups.pipeline.devices import Devices
+from heat_rollups.pipeline.plan import affordable_end
 from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.step import Batch, Output, Step
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
+from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
 
 
@@ -47,20 +50,31 @@ class ScanStep(Step):
         return [Correction(*each) for each in (view or self.project.store).note(self.corrections_note, [])]
 
     def compute(self, batch: Batch) -> Output:
-        from heat_rollups.core.scan.reduce import Reduced, reduce_piece
+        from heat_rollups.core.scan.reduce import Reduced, join_pieces, reduce_piece
         from heat_rollups.core.scan.stitch import stitch, without_retired
 
         settings: ScanSettings = batch.settings
-        span, corrections = batch.span, self.corrections(batch.edit)
-        bearing = [each for each in corrections if each.start < span.end and each.end > span.start]
+        store, raw, span = self.project.store, self.inputs[0].name, batch.span
+        upcoming = batch.upcoming._replace(end=affordable_end(self, batch.upcoming))
+        corrections = self.corrections(batch.edit)
+        bearing = [each for each in corrections if each.start < upcoming.end and each.end > span.start]
         rules = {name: settings.rules(name, corrections) for name in settings.counters}
+        columns = ["time", "key", *settings.fields]
 
         def reduce(readings: pa.Table) -> list[Reduced]:
-            pieces = (correct_readings(piece, bearing) for piece in readings.to_batches())
+            pieces = readings.to_batches()
+            if bearing:
+                pieces = [correct_readings(piece, bearing) for piece in unpack(readings).to_batches()]
             return [reduce_piece(piece, settings, rules, span.start) for piece in pieces if piece.num_rows]
 
-        hours = batch.edit.partitions(self.inputs[0].name, span)
-        reduced = list(chain(*batch.edit.reduce(hours, ["time", "key", *settings.fields], reduce)))
+        def reduce_file(cut: Cut) -> list[list[Reduced]]:
+            return list(map(reduce, cut.pieces(store.files.read(cut.file, columns))))
+
+        done, hours = batch.ahead.collect((settings, corrections)), batch.edit.partitions(raw, span)
+        pieces = chain.from_iterable(batch.edit.reduce(hours, lambda cut: done.pop(cut, None) or reduce_file(cut)))
+        reduced = join_pieces(list(pieces), settings)
+        # Stitching and committing keep one core busy, so the others go on reading.
+        batch.ahead.begin((settings, corrections), reduce_file, store.partitions(raw, upcoming))
         rows, carry = stitch(reduced, batch.carry, rules, span.start, batch.through)
         return Output(without_retired(rows, retirements(bearing)), carry)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter, thin
+from heat_rollups.core.packing.columns import Times, Values
 from heat_rollups.core.spans import HOUR, MINUTE
 
 START = 1_767_571_200 * 10**9 + 30 * MINUTE  # a half-hour zone's midnight
@@ -34,6 +35,11 @@ def readings_between(fleet, start, end, group_by=HOUR):
     return CounterReadings(pa.array(list(fleet)), meter[starts], np.append(starts, len(time)), time, value)
 
 
+def thinned(readings, rules):
+    times, values = Times.plain(readings.time), Values.plain(readings.value)
+    return thin(readings.keys, readings.meter, readings.starts, times, values, rules, START)
+
+
 def hours_spanned(fleet):
     return max(int(time[-1] - START) // HOUR + 1 for time, _ in fleet.values())
 
@@ -43,7 +49,7 @@ def calls(fleet, cuts, rules=DEFAULT_RULES, group_by=HOUR):
     carry, start = None, START
     for cut in cuts:
         end = START + int(cut) * HOUR
-        readings = thin(readings_between(fleet, start, end, group_by), rules, START)
+        readings = thinned(readings_between(fleet, start, end, group_by), rules)
         rows, carry = roll_counter(readings, carry, rules, hour_origin=START, through=end)
         yield by_key_and_hour(rows), carry
         start = end
