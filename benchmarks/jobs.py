@@ -11,6 +11,7 @@ from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 from heat_rollups.core.spans import HOUR, MINUTE, Span
 
@@ -40,6 +41,7 @@ def empty_backfill(first: str, last: str) -> None:
     import dagster as dg
 
     from heat_rollups.defs.backfill import QUIET
+    from heat_rollups.defs.event_log import events_kept_open
     from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
     from heat_rollups.defs.storage import open_instance
     from heat_rollups.pipeline.project import Project
@@ -54,8 +56,10 @@ def empty_backfill(first: str, last: str) -> None:
             def empty() -> None:
                 pass
 
+            job = dg.Definitions([empty], jobs=[dg.define_asset_job("empty_job")]).resolve_job_def("empty_job")
             for run in keys.runs(step, span):
-                assert dg.materialize([empty], instance=instance, tags=keys.tags(step, run), run_config=QUIET).success
+                with events_kept_open(instance, run_id := str(uuid4())):
+                    assert job.execute_in_process(QUIET, instance, tags=keys.tags(step, run), run_id=run_id).success
 
 
 def live(now: str) -> None:

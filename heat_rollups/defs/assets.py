@@ -8,6 +8,7 @@ import orjson
 
 from heat_rollups.core.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.defs.checks import Review, check_outputs, check_specs
+from heat_rollups.defs.event_log import events_kept_open
 from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
 from heat_rollups.defs.runs import REPAIR_TAG, wait_for_offset
 from heat_rollups.errors import UserError
@@ -34,6 +35,10 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
         check_specs=check_specs(step, keys),
     )
     def build_partitions(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with events_kept_open(context.instance, context.run.run_id):
+            yield from build_and_report(context)
+
+    def build_and_report(context: dg.AssetExecutionContext) -> Iterator[Any]:
         store, span = step.project.store, keys.span(step, *context.partition_key_range)
         # Whatever a person starts re-reads and recomputes; automation builds only what is missing or stale.
         force = REPAIR_TAG not in context.run.tags or context.run.parent_run_id is not None

@@ -2,11 +2,13 @@
 
 import socket
 from collections.abc import Callable, Iterator
+from uuid import uuid4
 
 import dagster as dg
 
 from heat_rollups.core.spans import Span
 from heat_rollups.defs.assemble import build_definitions
+from heat_rollups.defs.event_log import events_kept_open
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.repair import job_name
 from heat_rollups.defs.runs import HOST_TAG
@@ -55,7 +57,10 @@ def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[st
     def execute(instance: dg.DagsterInstance, step: Step, runs: dict[Span, Tags]) -> Iterator[str]:
         job = definitions.resolve_job_def(job_name(step))
         for tags in runs.values():
-            yield why_failed(job.execute_in_process(QUIET, instance, tags=tags, raise_on_error=False))
+            run_id = str(uuid4())
+            with events_kept_open(instance, run_id):
+                result = job.execute_in_process(QUIET, instance, tags=tags, raise_on_error=False, run_id=run_id)
+            yield why_failed(result)
 
     return execute
 

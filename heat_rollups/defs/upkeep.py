@@ -1,6 +1,7 @@
 """Keeping Dagster level with the store, and the daily sweep."""
 
 import time
+from contextlib import nullcontext
 from uuid import uuid4
 
 import dagster as dg
@@ -8,6 +9,7 @@ import dagster as dg
 from heat_rollups.core.spans import ALWAYS, Span
 from heat_rollups.defs.assets import materialization
 from heat_rollups.defs.checks import Review
+from heat_rollups.defs.event_log import events_kept_open
 from heat_rollups.defs.partitions import Partitions
 from heat_rollups.defs.runs import fail_dead_runs, forget_old_runs, in_flight, may_start
 from heat_rollups.errors import UserError
@@ -17,6 +19,7 @@ from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD
 
 _ON = dg.DefaultSensorStatus.RUNNING
+_NO_RUN = ""  # the run id of events that have none
 _TELLING_S = 8
 _TOLD_AT_A_TIME = 48
 _INSTANCE_NOTE = "dagster_instance"
@@ -46,9 +49,10 @@ def tell_dagster(instance: dg.DagsterInstance, project: Project, keys: Partition
         ended = Span(project.lifetime().start, project.calendar.floor(step.grain, project.clock()))
         untold = store.newest(step.name, ended, IS_UNTOLD, IS_COMPLETE, ~IS_STALE, limit=_TOLD_AT_A_TIME)
         review = Review(step, keys, untold)
-        for partition in untold:
-            instance.report_runless_asset_event(materialization(step, keys, partition, review))
-        review.report(instance)
+        with events_kept_open(instance, _NO_RUN) if untold else nullcontext():
+            for partition in untold:
+                instance.report_runless_asset_event(materialization(step, keys, partition, review))
+            review.report(instance)
         store.mark_told(untold)
         told += len(untold)
         if untold:
