@@ -1,6 +1,7 @@
 """The `heat-rollups` command. Each command is the function `run` of the module with its name."""
 
 import gc
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -58,6 +59,8 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # Imports and manifest rows are many small objects that stay alive, so frequent collections only cost time.
     gc.set_threshold(200_000)
+    # Ending by an exception removes the files that are half written.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         build_app()()
     except SystemExit as ending:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
@@ -13,12 +13,13 @@ Result = TypeVar("Result")
 
 WORKERS = min(os.cpu_count() or 1, 8)
 
+# Once glibc has freed a block this large, it keeps NumPy's temporaries for reuse instead of handing them back.
+bytes(30 * 2**20)
+
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     """They stay, since a new thread has to fault in its allocator's memory afresh. A forked process gets its own."""
-    # Once glibc has freed a block this large, it keeps NumPy's temporaries for reuse instead of handing them back.
-    bytes(30 * 2**20)
     return ThreadPoolExecutor(max(WORKERS - 1, 1))
 
 
@@ -48,13 +49,19 @@ class SharedWork(Generic[Item, Result]):
         wait([helper for helper in self._helping if not helper.cancel()])
 
     def _drain(self) -> None:
-        with suppress(IndexError):
-            while not self._errors:
-                place, item = self._waiting.popleft()
-                try:
-                    self._results[place] = self._work(item)
-                except Exception as error:
-                    self._errors[place] = error
+        for place, item in taken_from(self._waiting):
+            try:
+                self._results[place] = self._work(item)
+            except Exception as error:
+                self._errors[place] = error
+                self._waiting.clear()
+
+
+def taken_from(queue: deque[Item]) -> Iterator[Item]:
+    """Its items until it is empty, while other threads may be taking too."""
+    with suppress(IndexError):
+        while True:
+            yield queue.popleft()
 
 
 def map_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

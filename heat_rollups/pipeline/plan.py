@@ -12,6 +12,7 @@ from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import HAS_CARRY, Partition
 
 _LONGEST_BATCH = 92 * DAY
+_REACHES = (6 * DAY, 24 * DAY, _LONGEST_BATCH + 2 * DAY)
 
 
 class Plan(NamedTuple):
@@ -77,10 +78,14 @@ def _resume_point(edit: Edit, step: Step, wanted: int) -> tuple[int, Partition |
 def affordable_end(step: Step, span: Span) -> int:
     """Where `batch_rows` runs out: at a midnight if one is in reach, and after one partition at least."""
     calendar = step.project.calendar
-    inputs = step.project.store.partitions(step.inputs[0].name, span)
-    affordable = int(np.searchsorted(np.cumsum(step.costs(inputs)), step.batch_rows, "right")) if inputs else 0
-    if affordable == len(inputs):
-        return span.end
+    # Most batches of a long build end early, so the manifest is read only as far as it has to be.
+    for end in sorted({min(span.start + reach, span.end) for reach in _REACHES}):
+        inputs = step.project.store.partitions(step.inputs[0].name, Span(span.start, end))
+        affordable = int(np.searchsorted(np.cumsum(step.costs(inputs)), step.batch_rows, "right")) if inputs else 0
+        if affordable < len(inputs):
+            break
+    else:
+        return end
     limit = inputs[affordable].start
     for grain in ("day", step.grain):
         if calendar.floor(grain, limit) > span.start:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.core.hashing import RowHasher
 from heat_rollups.core.spans import Span
-from heat_rollups.core.tables import align, spread, values
+from heat_rollups.core.tables import align, spread, values, with_columns
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.build import build
@@ -97,9 +97,20 @@ def check_tiers(project: Project, span: Span, watch: Watch = unwatched) -> Itera
         scratch.store.manifest.close()
 
 
+def _same_figures(store: Store, old: Partition, new: Partition) -> bool:
+    """Of 0 and -0, either may have been stored as an hour's extreme."""
+
+    def without_signed_zeros(partition: Partition) -> str:
+        rows = store.read([partition])
+        floats = [field.name for field in rows.schema if field.type == pa.float64()]
+        return RowHasher().whole(with_columns(rows, {name: values(rows, name) + 0.0 for name in floats}))
+
+    return old.rows == new.rows and (old.hash == new.hash or without_signed_zeros(old) == without_signed_zeros(new))
+
+
 def _compare(step: Step, before: list[Partition], scratch: Store, span: Span) -> Iterator[str]:
     after = {part.start: part for part in scratch.partitions(step.name, span)}
-    wrong = [old for old in before if (old.hash, old.rows) != (after[old.start].hash, after[old.start].rows)]
+    wrong = [old for old in before if not _same_figures(scratch, old, after[old.start])]
     for old in wrong[:_SHOWN_PER_STEP]:
         where = f"{step.name} {step.project.show_span(old.span)}"
         if old.stale:

@@ -20,7 +20,6 @@ from heat_rollups.store.pieces import row_ranges
 from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
 
 FILE_ROWS = 250_000
-_FILE_COLUMNS = 5  # a wider table's files have fewer rows, so that no file takes more memory to read or write
 
 _DELETE = partitions.delete().where(partitions.c.step == sql.bindparam("of"), partitions.c.start == sql.bindparam("at"))
 _MARK_STALE = (
@@ -113,7 +112,7 @@ class Edit(View):
                 unwritten.append(record._replace(first_row=first))
             else:
                 records.append(record)
-        for written in map_threaded(lambda run: self._write_run(run, table), file_runs(unwritten, table.num_columns)):
+        for written in map_threaded(lambda run: self._write_run(run, table), file_runs(unwritten)):
             records += written
         return sorted(records, key=lambda record: record.start)
 
@@ -191,6 +190,5 @@ def file_groups(rows: np.ndarray) -> Iterator[slice]:
         first = end
 
 
-def file_runs(records: list[Partition], columns: int = _FILE_COLUMNS) -> Iterator[list[Partition]]:
-    rows = np.array([record.rows for record in records], np.int64)
-    return (records[group] for group in file_groups(rows * max(columns, _FILE_COLUMNS) // _FILE_COLUMNS))
+def file_runs(records: list[Partition]) -> Iterator[list[Partition]]:
+    return (records[group] for group in file_groups(np.array([record.rows for record in records], np.int64)))

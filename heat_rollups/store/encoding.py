@@ -30,6 +30,7 @@ def encode(table: pa.Table) -> pa.Buffer:
         column_encoding={name: encoding for name, encoding in encodings.items() if encoding not in (_DICTIONARY, None)},
         write_statistics=False,
         write_batch_size=1 << 13,
+        max_rows_per_page=1 << 17,
     )
     return sink.getvalue()
 

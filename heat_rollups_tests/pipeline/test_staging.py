@@ -3,6 +3,8 @@
 import gc
 import os
 from contextlib import contextmanager
+from functools import partial
+from threading import Event
 from unittest.mock import patch
 
 import numpy as np
@@ -15,9 +17,11 @@ from heat_rollups.connectors.files import delimited, parquet
 from heat_rollups.core import hour_index
 from heat_rollups.core.spans import HOUR, MINUTE
 from heat_rollups.core.tables import values
+from heat_rollups.core.threads import WORKERS
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline import staging
 from heat_rollups.pipeline.ingest import take, undo
+from heat_rollups.pipeline.raw import RawStep
 from heat_rollups.pipeline.receive import IngestOptions, receive
 from heat_rollups.pipeline.staging import Staged
 from heat_rollups.pipeline.verify import verify
@@ -166,3 +170,19 @@ def test_of_files_taken_in_together_the_later_corrects_the_earlier(tmp_path):
     assert deliver(project, first, readings([START], "b", supply_temp_c=70), second, build=False).landed == (3, 1, 0)
     rows = project.store.read(project.store.partitions("substation_raw")).to_pylist()
     assert [row["energy_kwh"] for row in rows if row["key"] == "a"] == [1000, 1012]
+
+
+def test_parts_that_are_finished_out_of_turn_keep_their_order(tmp_path):
+    project, last_begun = make_project(tmp_path), Event()
+
+    def part(number):
+        if number == 0 and WORKERS > 1:
+            assert last_begun.wait(60)
+        if number == 5:
+            last_begun.set()
+        return readings([START + number % 2 * HOUR] * 100, "a", energy_kwh=number)
+
+    with in_small_parts():
+        staged = staging.Staged(project.graph.only(RawStep), [partial(part, number) for number in range(6)])
+    deliver(project, staged, build=False)
+    assert project.store.read(project.store.partitions("substation_raw"))["energy_kwh"].to_pylist() == [4, 5]

@@ -174,7 +174,10 @@ class _Body:
         threads = not (on_ragged_row or self.is_part)
         read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=threads)
         parse = arrow_csv.ParseOptions(
-            delimiter=self.delimiter, newlines_in_values=quoted, invalid_row_handler=on_ragged_row
+            delimiter=self.delimiter,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
+            invalid_row_handler=on_ragged_row,
         )
         # Not closed here: after a failure Arrow's threads may still be reading ahead.
         stream = self.content.open().get_stream(self.start, self.end - self.start)

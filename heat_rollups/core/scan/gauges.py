@@ -9,6 +9,7 @@ from heat_rollups.core.packing.columns import Values
 from heat_rollups.core.packing.loops import unpack_values
 
 _HIGHEST = 2**63 - 1
+_BLOCK_VALUES = 1024  # so many stay in the processor's nearest cache
 
 
 def summarise(values: Values, starts: np.ndarray, lowest: float, highest: float) -> dict[str, np.ndarray]:
@@ -30,14 +31,18 @@ def _sift(values: Values, starts: np.ndarray, lowest: float, highest: float) -> 
     groups = len(starts) - 1
     terms, counts = np.empty(starts[-1]), np.empty(groups, np.int64)
     lows, highs = np.full(groups, np.nan), np.full(groups, np.nan)
+    unpacked = 0
     for group in range(groups):
-        own = unpack_values(values, starts[group], terms[starts[group] : starts[group + 1]])
+        if starts[group + 1] > unpacked:
+            end = min(max(starts[group + 1], unpacked + _BLOCK_VALUES), len(terms))
+            unpack_values(values, unpacked, terms[unpacked:end])
+            unpacked = end
         low, high, count = _HIGHEST, -_HIGHEST, 0
-        for i in range(len(own)):
-            value = own[i]
+        for i in range(np.uint64(starts[group]), np.uint64(starts[group + 1])):
+            value = terms[i]
             valid, rank = (value >= lowest) & (value <= highest), _rank(np.float64(value).view(np.int64))
             low, high = min(low, rank if valid else _HIGHEST), max(high, rank if valid else -_HIGHEST)
-            own[i] = value if valid else 0.0
+            terms[i] = value if valid else 0.0
             count += valid
         counts[group] = count
         if count:

@@ -13,8 +13,6 @@ from heat_rollups.pipeline.steps.scan import ScanStep
 
 
 class _Tier(Step):
-    batch_rows = 300_000  # few enough for its many columns to reuse the memory of the batch before
-
     def __init__(self, below: Step, config: CascadeMeasurement, name: str, offset: int) -> None:
         self.config = config
         self.tier = TierColumns.of(config)
