@@ -47,8 +47,7 @@ def meter_hours(times: Times, codes: np.ndarray, origin: int) -> tuple[np.ndarra
 
 def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np.ndarray:
     """The 64-bit values of the pieces, end to end, each moved to its place."""
-    # Filling it first fetches its memory in order, which is several times as fast as where the values fall.
-    moved, first = np.full(len(places), 0), 0
+    moved, first = np.empty(len(places), np.int64), 0
     for piece in pieces:
         _scatter(read_only(piece.view(np.int64), np.int64), places[first : first + len(piece)], moved)
         first += len(piece)
@@ -130,7 +129,7 @@ def _order_by_time(time: np.ndarray, ends: np.ndarray) -> np.ndarray:
 @compiled
 def _scatter(values: np.ndarray, places: np.ndarray, moved: np.ndarray) -> None:
     for row in range(len(values)):
-        moved[np.uint64(places[row])] = values[row]
+        moved[places[row]] = values[row]
 
 
 @compiled

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.tables import key_codes, values
+from heat_rollups.core.tables import key_codes, narrowed, values
 
 _SLIVER = 1.0
 
@@ -22,7 +22,7 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     time, value = values(readings, "time"), values(readings, field)
     # Zeros are left out: they are dropouts in a register and idle periods in interval values, so they show neither.
     usable = np.flatnonzero(np.isfinite(value) & (value > 0))
-    order = usable[np.lexsort((time[usable], codes[usable]))]
+    order = usable[np.lexsort((time[usable], narrowed(codes[usable])))]
     codes, time, value = codes[order], time[order], value[order]
 
     def tally(marked: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.manifest import Partition
 
 # In a file that is roughly in order of time, an hour that so many rows have not mentioned is over.
-_ROWS_UNTIL_OVER = 1_500_000
+_ROWS_UNTIL_OVER = 750_000
 _MOST_VALUES_HELD = 160_000_000  # about 1.2 GB
 
 

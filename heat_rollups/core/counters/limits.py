@@ -15,7 +15,7 @@ _RULING_KINDS = {"real": REAL, "swap": SWAP}
 
 def common_limits(rules: CounterRules, meters: int) -> np.ndarray:
     common = np.array((rules.max_rate, rules.rollover or np.inf, rules.max_gap, NEVER, 0, 0), LIMITS)
-    return np.frombuffer(bytearray(common.tobytes() * meters), LIMITS)
+    return np.frombuffer(bytearray(common.tobytes() * meters), LIMITS)  # NumPy would copy field by field
 
 
 def limits_by_meter(rules: CounterRules, keys: pa.Array, through: int) -> tuple[np.ndarray, np.ndarray]:

@@ -60,11 +60,8 @@ def choose_rows(
     window: int,
 ) -> Kept:
     """The register stays known at each edge of origin + k * window."""
-    return Kept(
-        *_choose(
-            times, values, read_only(meter, np.int32), read_only(starts, np.int64), limits, rulings, origin, window
-        )
-    )
+    meter, starts = read_only(meter, np.int32), read_only(starts, np.int64)
+    return Kept(*_choose(times, values, meter, starts, limits, rulings, origin, window))
 
 
 @compiled

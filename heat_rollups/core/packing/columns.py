@@ -1,6 +1,6 @@
 """A packed column is integers, and its field's metadata says what they stand for."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import orjson
@@ -17,8 +17,8 @@ _SAMPLE_VALUES = 200
 class Times(NamedTuple):
     """Each is its number times `factor`. Numbers are held as words, so that a loop is compiled once for every kind."""
 
-    words: np.ndarray
-    wide: bool
+    words: np.ndarray  # int32
+    wide: bool  # two words make a number
     factor: int = 1
 
     @classmethod
@@ -88,6 +88,6 @@ def unpack(table: pa.Table) -> pa.Table:
     return table
 
 
-def _recipe(schema: pa.Schema, name: str) -> dict:
+def _recipe(schema: pa.Schema, name: str) -> dict[str, Any]:
     metadata = schema.field(name).metadata if schema.get_field_index(name) >= 0 else None
     return orjson.loads(metadata[_RECIPE]) if metadata and _RECIPE in metadata else {}
