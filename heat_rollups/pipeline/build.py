@@ -108,8 +108,7 @@ def _build_next(step: Step, wanted: Span, forced: Span, ahead: ReadAhead) -> tup
         if plan is None or not step.can_repeat(step.settings_for(plan.drafts[0].settings)):
             return None
         attempted = plan.span
-        upcoming = Span(plan.span.end, max(plan.span.end, wanted.end))
-        return plan.span, _run_batch(edit, step, plan, not plan.span.clip(forced).empty, upcoming, ahead)
+        return plan.span, _run_batch(edit, step, plan, not plan.span.clip(forced).empty, ahead)
 
     try:
         outcome = step.project.store.change(work)
@@ -121,7 +120,7 @@ def _build_next(step: Step, wanted: Span, forced: Span, ahead: ReadAhead) -> tup
     return outcome
 
 
-def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool, upcoming: Span, ahead: ReadAhead) -> Span:
+def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool, ahead: ReadAhead) -> Span:
     drafts, stored = plan.drafts, plan.stored
     carry_file = plan.checkpoint.carry_file if plan.checkpoint else None
     batch = Batch(
@@ -132,7 +131,7 @@ def _run_batch(edit: Edit, step: Step, plan: Plan, forced: bool, upcoming: Span,
         carry=edit.read_file(carry_file) if carry_file else None,
         stored=list(stored.values()),
         forced=forced,
-        upcoming=upcoming,
+        upcoming=plan.upcoming,
         ahead=ahead,
     )
     output = step.compute(batch)

@@ -12,13 +12,14 @@ from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import HAS_CARRY, Partition
 
 _LONGEST_BATCH = 92 * DAY
-_REACHES = (6 * DAY, 24 * DAY, _LONGEST_BATCH + 2 * DAY)
+_REACHES = (6 * DAY, 24 * DAY)
 
 
 class Plan(NamedTuple):
     drafts: list[Partition]
     stored: dict[int, Partition]
     checkpoint: Partition | None
+    upcoming: Span  # what the next batch may reach
 
     @property
     def span(self) -> Span:
@@ -37,7 +38,7 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
         # Ending where a carry is stored lets the build stop there if it is unchanged.
         following = edit.first(step.name, Span(end - 1, start + _LONGEST_BATCH), HAS_CARRY)
         end = following.end if following else end
-    end = min(end, calendar.ceil("day", start + _LONGEST_BATCH))
+    end = min(end, _furthest_end(step, start))
     end = affordable_end(step, Span(start, end))
     open_spans = ready(edit, step, [Span(start, end)])
     if not open_spans or open_spans[0].start != start:
@@ -61,7 +62,12 @@ def plan_batch(edit: Edit, step: Step, wanted: Span, forced: Span) -> Plan | Non
             break
         drafts.append(draft)
     end = drafts[-1].end
-    return Plan(drafts, {start: old for start, old in stored.items() if start < end}, checkpoint)
+    upcoming = Span(end, max(end, min(wanted.end, _furthest_end(step, end))))
+    return Plan(drafts, {start: old for start, old in stored.items() if start < end}, checkpoint, upcoming)
+
+
+def _furthest_end(step: Step, start: int) -> int:
+    return step.project.calendar.ceil("day", start + _LONGEST_BATCH)
 
 
 def _resume_point(edit: Edit, step: Step, wanted: int) -> tuple[int, Partition | None]:
@@ -79,13 +85,13 @@ def affordable_end(step: Step, span: Span) -> int:
     """Where `batch_rows` runs out: at a midnight if one is in reach, and after one partition at least."""
     calendar = step.project.calendar
     # Most batches of a long build end early, so the manifest is read only as far as it has to be.
-    for end in sorted({min(span.start + reach, span.end) for reach in _REACHES}):
+    for end in sorted({span.end, *(min(span.start + reach, span.end) for reach in _REACHES)}):
         inputs = step.project.store.partitions(step.inputs[0].name, Span(span.start, end))
         affordable = int(np.searchsorted(np.cumsum(step.costs(inputs)), step.batch_rows, "right")) if inputs else 0
         if affordable < len(inputs):
             break
     else:
-        return end
+        return span.end
     limit = inputs[affordable].start
     for grain in ("day", step.grain):
         if calendar.floor(grain, limit) > span.start:
