@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from heat_rollups.core.aggregates import group_starts, offsets_of
 from heat_rollups.core.spans import ALWAYS, HOUR, Span
-from heat_rollups.core.tables import NO_ROWS, narrowed, values
+from heat_rollups.core.tables import NO_ROWS, joined, narrowed, values
 from heat_rollups.core.threads import map_threaded
 
 _PIECE_ROWS = 1 << 20
@@ -90,7 +90,7 @@ class HourIndex:
         return cls([piece for index in indexes for piece in index._pieces])
 
     def hours(self) -> np.ndarray:
-        return np.unique(np.concatenate([np.empty(0, np.int64), *(piece.hours for piece in self._pieces)]))
+        return np.unique(joined((piece.hours for piece in self._pieces), np.int64))
 
     def counts(self, hours: np.ndarray) -> np.ndarray:
         """How many readings each hour has. `hours` rise, and include all that have any."""

@@ -11,7 +11,7 @@ from heat_rollups.core.aggregates import offsets_of
 from heat_rollups.core.deliveries import merge, numbered
 from heat_rollups.core.hour_index import HourIndex
 from heat_rollups.core.spans import HOUR, Span, join_spans
-from heat_rollups.core.tables import concat, row_edges
+from heat_rollups.core.tables import concat, joined, row_edges
 from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.raw import RawStep
@@ -43,7 +43,7 @@ def land(
     `stamp` sets how far each of those hours is known. `sift` takes rows out of the stored logs first.
     """
     spans = join_spans(spans)
-    hours = np.concatenate([np.arange(*span, HOUR) for span in spans] or [np.empty(0, np.int64)])
+    hours = joined((np.arange(*span, HOUR) for span in spans), np.int64)
     stored, logs = (
         {partition.start: partition for span in spans for partition in edit.partitions(name, span)}
         for name in (raw.name, raw.log_name)
@@ -91,8 +91,8 @@ def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourInde
     """As one log. Small deliveries are joined, or a file for each meter would leave every hour in as many pieces."""
     logs = [numbered(readings, number) for number, readings in deliveries]
     groups = [logs[group] for group in file_groups(np.array([log.num_rows for log in logs], np.int64))]
-    joined = [concat(group).combine_chunks() if len(group) > 1 else group[0] for group in groups]
-    return HourIndex.of(concat(joined), partial(raw.project.calendar.floor, "hour"))
+    tables = [concat(group).combine_chunks() if len(group) > 1 else group[0] for group in groups]
+    return HourIndex.of(concat(tables), partial(raw.project.calendar.floor, "hour"))
 
 
 def stored_log(raw: RawStep, span: Span) -> pa.Table:

@@ -43,7 +43,9 @@ def reduce_piece(
     weights = {
         weight: standing_times(times.unpacked(), starts, hours)
         if weight == "time"
-        else np.nan_to_num(counted_rises(times.unpacked(), registers[weight].unpacked(), starts, rules[weight]))
+        else np.nan_to_num(
+            counted_rises(times.unpacked(), registers[weight].unpacked(), starts, rules[weight]), copy=False
+        )
         for weight in {gauge.weight for gauge in settings.gauges.values()} - {"count"}
     }
     columns = {"reading_count": starts[1:] - starts[:-1]}

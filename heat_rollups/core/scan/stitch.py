@@ -10,15 +10,7 @@ from heat_rollups.core.counters import CounterRules, roll_counter
 from heat_rollups.core.counters.carry import unpack_carry
 from heat_rollups.core.scan.reduce import Reduced
 from heat_rollups.core.spans import ALWAYS
-from heat_rollups.core.tables import (
-    align,
-    concat,
-    key_codes,
-    keyed_table,
-    pick_columns,
-    source_rows,
-    values,
-)
+from heat_rollups.core.tables import align, concat, key_codes, keyed_table, pick_columns, source_rows, values
 from heat_rollups.core.tiers import COUNTER_PARTS
 
 
