@@ -18,13 +18,13 @@ import pyarrow.parquet as pq
 
 from benchmarks.timing import COMMAND, START, day, fleet, in_turns, job, landed, new_project, restorer, timed
 from heat_rollups.connectors.source import Source
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
-from heat_rollups.core.tables import values
-from heat_rollups.pipeline.catch_up import catch_up
-from heat_rollups.pipeline.export import export
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
 
 PEERS = ("polars", "duckdb", "pandas")
 
@@ -50,7 +50,7 @@ def tiers(folder: Path, days: int) -> None:
         print(f"  {name:14}{float(run.output):8.2f} s  {run}   {ratio:.2f}x")
 
 
-def check_agreement(project: Project, peer_days: Path) -> None:
+def check_agreement(project: Pipeline, peer_days: Path) -> None:
     ours = export(project, "daily").to_pandas().sort_values(["time", "substation_id"])
     theirs = pd.read_parquet(peer_days).astype({"key": str}).sort_values(["time", "key"])
     for column in ("energy_sum", "temp_mean", "temp_min", "temp_max", "sample_count", "reading_count"):
@@ -117,7 +117,7 @@ def live(folder: Path, days: int) -> None:
         source = 'source = { type = "simulator", seed = 7 }\nkey = '
         config.write_text(config.read_text().replace("key = ", source, 1))
         now = START + history * DAY + HOUR + 10 * MINUTE
-        assert catch_up(Project.open(project.root, lambda now=now: now).graph.assets(), patient=True) == {}
+        assert catch_up(Pipeline.open(project.root, lambda now=now: now).graph.assets(), patient=True) == {}
         tick, first, run = map(float, timed(job("jobs", "live", now), project.root).output.split())
         print(
             f"  {history:5} days of history: tick {tick:.3f} s; run {run:.3f} s, or {first:.2f} s as a process's first"

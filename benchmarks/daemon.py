@@ -16,21 +16,21 @@ import dagster as dg
 
 from benchmarks.influxdb import fill
 from heat_rollups.connectors.simulator import simulate
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
-from heat_rollups.defs.storage import open_instance
-from heat_rollups.pipeline.catch_up import catch_up
-from heat_rollups.pipeline.export import export
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.scaffold import write_project
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.defs.cluster.storage import open_instance
+from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.influx_server import Influx, find_influxd, run_influxd
 from heat_rollups_tests.serving import serving, wait_for
 
 LEAD = 2 * MINUTE  # to prepare the project and start the daemon
 
 
-def prepare(folder: Path, influx: Influx) -> tuple[Project, Span, Span]:
+def prepare(folder: Path, influx: Influx) -> tuple[Pipeline, Span, Span]:
     """A project with one old fleet day, and an offset that makes its next hour due shortly. Returns both spans."""
     due_at = time.time_ns() + LEAD
     hour = Span(due_at // HOUR * HOUR - HOUR, due_at // HOUR * HOUR)
@@ -48,7 +48,7 @@ def prepare(folder: Path, influx: Influx) -> tuple[Project, Span, Span]:
     )
     fill(influx, buckets["heat_raw"], 640, Span(hour.start - HOUR, hour.end + HOUR))
 
-    project = Project.open(folder)
+    project = Pipeline.open(folder)
     old = simulate("heat", meters=640, seed=1, start=day.start, clock=time.time_ns, faults=False)
     push(project.graph.only(RawStep), [Delivery(old.read(day))])
     assert catch_up(project.graph.assets(), patient=True) == {}

@@ -23,10 +23,10 @@ import psutil
 
 from benchmarks.influxdb_rollup import QUERIES_AT_ONCE, with_flux, with_influxql
 from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
-from heat_rollups.pipeline.build import build
-from heat_rollups.pipeline.export import export
-from heat_rollups.pipeline.project import Project
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.influx_server import Influx, find_influxd, run_influxd
 from heat_rollups_tests.projects import HEAT, at, command, make_project
 
@@ -111,12 +111,12 @@ def drain(client: InfluxClient, queries: list[tuple[str | None, str]]) -> None:
         list(pool.map(lambda query: client.query_with(*query, len), queries))
 
 
-def build_tiers(project: Project, span: Span, *tiers: str) -> None:
+def build_tiers(project: Pipeline, span: Span, *tiers: str) -> None:
     for tier in tiers:
         build(project.graph.steps[f"substation_{tier}"], span, force=True)
 
 
-def check_agreement(project: Project, points: list[dict[str, Any]], between_hours: np.ndarray) -> None:
+def check_agreement(project: Pipeline, points: list[dict[str, Any]], between_hours: np.ndarray) -> None:
     ours = export(project, "daily").to_pandas()
     theirs = pd.DataFrame(points).sort_values(["time", "substation_id"])
     theirs["energy_sum"] += between_hours.ravel()

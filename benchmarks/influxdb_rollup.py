@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from influxdb_client import InfluxDBClient
 
 from heat_rollups.connectors.influxdb.syntax import during
-from heat_rollups.core.spans import DAY, HOUR, Span
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups_tests.influx_server import Influx
 
 QUERIES_AT_ONCE = 2  # as many as a backfill has

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-from heat_rollups.core.spans import HOUR, MINUTE, Span
+from heat_rollups.core.time.spans import HOUR, MINUTE, Span
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -25,28 +25,28 @@ def seconds(work: Callable[[], object]) -> float:
 def tiers() -> None:
     """From landed raw to hourly and daily, after the imports and the loading of the compiled loops."""
     from benchmarks.timing import fleet, landed
-    from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.graph import Pipeline
 
-    def build(project: Project) -> None:
+    def build(project: Pipeline) -> None:
         assert catch_up([project.graph.steps[f"substation_{tier}"] for tier in ("hourly", "daily")]) == {}
 
     with TemporaryDirectory() as folder:
         build(landed(Path(folder), fleet(2, MINUTE), 1))
-    print(seconds(lambda: build(Project.open())))
+    print(seconds(lambda: build(Pipeline.open())))
 
 
 def empty_backfill(first: str, last: str) -> None:
     """The runs that `backfill` makes, of assets that do nothing."""
     import dagster as dg
 
+    from heat_rollups.defs.assets.event_log import events_kept_open
+    from heat_rollups.defs.assets.partitions import PARTITIONS_PER_RUN, Partitions
     from heat_rollups.defs.backfill import QUIET
-    from heat_rollups.defs.event_log import events_kept_open
-    from heat_rollups.defs.partitions import PARTITIONS_PER_RUN, Partitions
-    from heat_rollups.defs.storage import open_instance
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.defs.cluster.storage import open_instance
+    from heat_rollups.pipeline.graph import Pipeline
 
-    project = Project.open()
+    project = Pipeline.open()
     keys, span = Partitions(project), project.calendar.days(date.fromisoformat(first), date.fromisoformat(last))
     with open_instance(project) as instance:
         for step in project.graph.assets():
@@ -67,14 +67,14 @@ def live(now: str) -> None:
     import dagster as dg
 
     from heat_rollups.defs.assemble import build_definitions
+    from heat_rollups.defs.assets.partitions import Partitions
+    from heat_rollups.defs.assets.runs import REPAIR_TAG
     from heat_rollups.defs.backfill import QUIET
-    from heat_rollups.defs.partitions import Partitions
-    from heat_rollups.defs.runs import REPAIR_TAG
-    from heat_rollups.defs.storage import open_instance
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.defs.cluster.storage import open_instance
+    from heat_rollups.pipeline.graph import Pipeline
 
     clock = [int(now)]
-    project = Project.open(clock=lambda: clock[0])
+    project = Pipeline.open(clock=lambda: clock[0])
     defs, keys, hourly = build_definitions(project), Partitions(project), project.graph.steps["substation_hourly"]
     with open_instance(project) as instance:
 

@@ -16,16 +16,16 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.timing import COMMAND, best_time, timed
-from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
-from heat_rollups.core.tables import keyed_table, values
-from heat_rollups.pipeline.build import build
-from heat_rollups.pipeline.catch_up import catch_up
-from heat_rollups.pipeline.export import export
-from heat_rollups.pipeline.metrics.functions import exponential_filter
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.scaffold import write_project
+from heat_rollups.core.arrays.tables import keyed_table, values
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.scaffold import write_project
+from heat_rollups.pipeline.steps.metrics.functions import exponential_filter
 
 FIRST_DAY = date(2021, 1, 1)
 START = pd.Timestamp(FIRST_DAY).value
@@ -33,12 +33,12 @@ ALPHA = 0.9
 FILTER = f'\n[metrics.smooth]\ntype = "exponential_filter"\nof = "substation.supply_temp_c"\nalpha = {ALPHA}\n'
 
 
-def landed_project(folder: Path, meters: int, days: int, every: int, tables: str = "") -> Project:
+def landed_project(folder: Path, meters: int, days: int, every: int, tables: str = "") -> Pipeline:
     """The heat template, with healthy readings landed and nothing built from them."""
     write_project(folder, timezone="UTC", start=FIRST_DAY)
     with (folder / "heat_rollups.toml").open("a") as config:
         config.write(tables)
-    project = Project.open(folder)
+    project = Pipeline.open(folder)
     times = np.arange(START, START + days * DAY, every)
     instants, codes = np.repeat(times, meters), np.tile(np.arange(meters), len(times))
     fields = {
@@ -72,7 +72,7 @@ def filter_fleet_day(folder: Path, meters: int) -> None:
     # Each try has a name of its own, since rows that are stored already are not written again.
     with (folder / "heat_rollups.toml").open("a") as config:
         config.write(FILTER.replace("smooth", "again") + FILTER.replace("smooth", "once_more"))
-    steps = Project.open(folder).graph.steps
+    steps = Pipeline.open(folder).graph.steps
     unbuilt = [steps[name] for name in ("smooth", "again", "once_more")]
     ours, _ = best_time(lambda: build(unbuilt.pop(), Span(START, START + DAY)), 3)
     theirs, _ = best_time(pandas_job, 3)

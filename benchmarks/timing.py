@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from heat_rollups.connectors.simulator import simulate
 from heat_rollups.connectors.source import Source
-from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.scaffold import write_project
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.scaffold import write_project
 
 FIRST_DAY = date(2023, 1, 1)
 START = (FIRST_DAY - date(1970, 1, 1)).days * DAY
@@ -85,13 +85,13 @@ def fleet(meters: int = 640, every: int = 10 * SECOND, *, faults: bool = True) -
     return simulate("heat", meters=meters, seed=7, start=START, clock=time.time_ns, faults=faults, every=every)
 
 
-def new_project(folder: Path) -> Project:
+def new_project(folder: Path) -> Pipeline:
     shutil.rmtree(folder, ignore_errors=True)
     write_project(folder, timezone="UTC", start=FIRST_DAY)
-    return Project.open(folder)
+    return Pipeline.open(folder)
 
 
-def landed(folder: Path, source: Source, days: int, piece: int = 6 * HOUR) -> Project:
+def landed(folder: Path, source: Source, days: int, piece: int = 6 * HOUR) -> Pipeline:
     """A project whose raw tier holds these days, with nothing built from it."""
     project = new_project(folder)
     end = START + days * DAY
@@ -102,7 +102,7 @@ def landed(folder: Path, source: Source, days: int, piece: int = 6 * HOUR) -> Pr
     return project
 
 
-def restorer(project: Project) -> Callable[[], None]:
+def restorer(project: Pipeline) -> Callable[[], None]:
     """What puts the project back as it is now. Files never change, so the manifest is all there is to it."""
     project.store.manifest.close()
     manifest = project.root / "data" / "manifest.sqlite"

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any
 
 _HOMES: dict[str, str] = {
-    "metric": "heat_rollups.pipeline.metrics.declare",
+    "metric": "heat_rollups.pipeline.steps.metrics.declare",
     "rollup": "heat_rollups.core.rollup.table",
-    "read": "heat_rollups.pipeline.frames",
+    "read": "heat_rollups.pipeline.billing.frames",
 }
 
 __all__ = list(_HOMES)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from heat_rollups.core.spans import HOUR
-from heat_rollups.pipeline.export import export
+from heat_rollups.core.time.spans import HOUR
+from heat_rollups.pipeline.billing.export import export
 from heat_rollups_tests.projects import at, readings
 
 START = "2026-01-28"

@@ -2,8 +2,8 @@
 
 from datetime import date
 
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.scaffold import write_project
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.projects import Clock
 
 
@@ -16,4 +16,4 @@ def make_farm(folder, now, *edits, more=""):
         assert old in text
         text = text.replace(old, new)
     path.write_text(text + more)
-    return Project.open(folder, Clock(now))
+    return Pipeline.open(folder, Clock(now))

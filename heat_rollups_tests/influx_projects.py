@@ -1,6 +1,6 @@
 """Projects that use the test server, and a small fleet whose right answers are plain."""
 
-from heat_rollups.core.spans import DAY, HOUR, MINUTE
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 from heat_rollups_tests.projects import HEAT, Clock, at, make_project
 
 START = at("2026-01-05")

@@ -6,7 +6,7 @@ On 2.x they run as Flux. 1.x has no Flux, so there the same arithmetic is done h
 from collections import defaultdict
 from itertools import pairwise
 
-from heat_rollups.core.spans import DAY, HOUR
+from heat_rollups.core.time.spans import DAY, HOUR
 
 HOURLY = """
 hour = (field) => from(bucket: "{raw}")

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.hashing import RowHasher
-from heat_rollups.core.spans import HOUR, SECOND, Span
-from heat_rollups.core.tables import KEY_TYPE, values
+from heat_rollups.core.arrays.hashing import RowHasher
+from heat_rollups.core.arrays.tables import KEY_TYPE, values
+from heat_rollups.core.time.spans import HOUR, SECOND, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.catch_up import catch_up
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
 
 HEAT = """
 [measurements.substation]
@@ -42,7 +42,7 @@ def make_project(folder, body=HEAT, *, timezone="UTC", start="2026-01-05", clock
     folder.mkdir(parents=True, exist_ok=True)
     head = f'timezone = "{timezone}"\n' + (f"start = {start}\n" if start else "")
     (folder / "heat_rollups.toml").write_text(head + body)
-    return Project.open(folder, clock or Clock())
+    return Pipeline.open(folder, clock or Clock())
 
 
 def readings(time, key, **fields):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from heat_rollups.core.spans import Span
-from heat_rollups.core.tables import texts, values, with_columns
+from heat_rollups.core.arrays.tables import texts, values, with_columns
+from heat_rollups.core.time.spans import Span
 from heat_rollups_tests.projects import at
 
 

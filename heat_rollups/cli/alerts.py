@@ -8,10 +8,10 @@ from heat_rollups.errors import UserError
 
 def run(test: Annotated[bool, typer.Option("--test", help="Send a test alert to each channel.")] = False) -> None:
     """List the open incidents, or test that alerts arrive."""
-    from heat_rollups.pipeline import alerts
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.engine import alerts
+    from heat_rollups.pipeline.graph import Pipeline
 
-    project = Project.open()
+    project = Pipeline.open()
     if not test:
         incidents = alerts.open_incidents(project).values()
         for message in incidents:

@@ -6,11 +6,11 @@ import typer
 
 from heat_rollups.cli.options import FIRST_DAY, LAST_DAY, KeysOption
 from heat_rollups.cli.progress import Bars, raise_failures, say
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.graph import Pipeline
 
 
 def run(
@@ -27,18 +27,18 @@ def run(
 ) -> None:
     """Re-read and recompute days in every tier, as Dagster runs, under today's settings."""
     from heat_rollups.defs.backfill import backfill
-    from heat_rollups.pipeline.export import day_span
-    from heat_rollups.pipeline.gate import expected
-    from heat_rollups.pipeline.housekeeping import collect_garbage
-    from heat_rollups.pipeline.prepare import prepare
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.engine.gate import expected
+    from heat_rollups.pipeline.engine.prepare import prepare
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.operate.housekeeping import collect_garbage
 
     if keys and not replace:
         raise UserError("--key only limits what --replace drops; a backfill itself builds every meter")
     if keep_raw and replace:
         raise UserError("--replace has to read the source, which --keep-raw rules out; choose one")
-    project = Project.open()
+    project = Pipeline.open()
     asked, raws = day_span(project, first, last), project.graph.of_kind(RawStep)
     prepare(project.graph.assets())
     known = [span for raw in raws if not (span := expected(raw, project.clock())).empty]
@@ -62,9 +62,9 @@ def run(
             say(f"{step.name} counts from {project.show_day(whole.start)}, so it waits until those days are built too.")
 
 
-def _replace(project: "Project", span: Span, keys: list[str], yes: bool) -> None:
-    from heat_rollups.pipeline.raw import RawStep
-    from heat_rollups.pipeline.replace import count_deleted, drop_deleted
+def _replace(project: "Pipeline", span: Span, keys: list[str], yes: bool) -> None:
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.intake.replace import count_deleted, drop_deleted
 
     counts = {raw: count_deleted(raw, span, keys) for raw in project.graph.of_kind(RawStep) if raw.pulled}
     if not counts:

@@ -9,8 +9,8 @@ from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
     from heat_rollups.connectors.influxdb.source import InfluxSource
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.publish import PublishStep
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.steps.publish import PublishStep
 
 
 def run(
@@ -22,11 +22,11 @@ def run(
     from heat_rollups.connectors.influxdb import catalog
     from heat_rollups.connectors.influxdb.client import InfluxClient
     from heat_rollups.connectors.influxdb.source import InfluxSource
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.publish import PublishStep
-    from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.steps.publish import PublishStep
 
-    project = Project.open()
+    project = Pipeline.open()
     graph, connection = project.graph, project.config.influxdb
     if connection is None:
         print("ok       the configuration is valid; it names no InfluxDB server")
@@ -50,7 +50,7 @@ def _passes(check: Callable[[], str]) -> bool:
     return True
 
 
-def _check_source(project: "Project", source: "InfluxSource") -> str:
+def _check_source(project: "Pipeline", source: "InfluxSource") -> str:
     earliest = source.earliest() if source.check_names(every_field=True) else None
     held = "it has no readings yet" if earliest is None else f"readings from {project.show(earliest)}"
     return f"reads {source}: {held}, kept {_how_long(source.retention())}"

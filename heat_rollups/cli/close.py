@@ -15,11 +15,11 @@ def run(
     """Freeze a month's figures as invoiced. Later changes show as differences."""
     import pyarrow.compute as pc
 
-    from heat_rollups.pipeline.closing import close_month, parse_month
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.billing.closing import close_month, parse_month
+    from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
-    project = Project.open()
+    project = Pipeline.open()
     daily = project.graph.only(DailyStep, measurement)
     rows = close_month(daily, parse_month(project, month))
     totals = [counted(rows.num_rows, "meter")]

@@ -33,12 +33,12 @@ def run(
 
     from heat_rollups.config.influxdb import InfluxTarget
     from heat_rollups.connectors.files.write import write_table
-    from heat_rollups.pipeline.compare import compare
-    from heat_rollups.pipeline.export import day_span
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.operate.compare import compare
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
-    project = Project.open()
+    project = Pipeline.open()
     daily = project.graph.only(DailyStep, measurement)
     try:
         theirs = InfluxTarget(bucket=bucket, measurement=their_measurement or daily.name)

@@ -5,10 +5,10 @@ import typer
 
 from heat_rollups.cli.options import PortOption
 from heat_rollups.cli.progress import Bars, raise_failures, say
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.graph import Pipeline
 
 
 def run(
@@ -26,9 +26,9 @@ def run(
 
     from heat_rollups.defs.backfill import backfill
     from heat_rollups.defs.serve import serve
-    from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.demo import make_demo
-    from heat_rollups.pipeline.verify import verify
+    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.operate.demo import make_demo
+    from heat_rollups.pipeline.operate.verify import verify
 
     project, span = make_demo(folder, template, days, time.time_ns())
     say(f"Simulating {project.show_span(span)} in {project.root} ...")
@@ -51,11 +51,11 @@ def run(
         serve(project, port, show)
 
 
-def _print_totals(project: "Project", span: Span) -> None:
+def _print_totals(project: "Pipeline", span: Span) -> None:
     from collections import Counter
 
-    from heat_rollups.pipeline.demo import energy_totals
-    from heat_rollups.pipeline.export import export
+    from heat_rollups.pipeline.billing.export import export
+    from heat_rollups.pipeline.operate.demo import energy_totals
 
     kinds = Counter(export(project, "events", span)["kind"].to_pylist())
     print("\nMeter events:", ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()) or "none")

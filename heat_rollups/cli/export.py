@@ -20,13 +20,13 @@ def run(
     """Write figures as CSV, Parquet or xlsx."""
     from heat_rollups.cli.progress import say
     from heat_rollups.connectors.files.write import check_ending, write_pieces
-    from heat_rollups.pipeline.export import day_span, export_pieces
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.statement import other_columns
+    from heat_rollups.pipeline.billing.export import day_span, export_pieces
+    from heat_rollups.pipeline.billing.statement import other_columns
+    from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
     check_ending(output)
-    project = Project.open()
+    project = Pipeline.open()
     span = day_span(project, first, last)
     pieces = export_pieces(project, what, span, keys or (), measurement, unit=unit, decimals=decimals)
     if not write_pieces(pieces, output, decimals=decimals):

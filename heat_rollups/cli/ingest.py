@@ -16,9 +16,9 @@ from heat_rollups.cli.progress import Bars, raise_failures, say
 from heat_rollups.core.words import counted
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.raw import RawStep
-    from heat_rollups.pipeline.receive import IngestOptions
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.intake.receive import IngestOptions
 
 
 def run(
@@ -46,12 +46,12 @@ def run(
     undo: Annotated[bool, typer.Option("--undo", help="Take back what these files delivered.")] = False,
 ) -> None:
     """Take in readings, and bring everything they touch up to date."""
-    from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.housekeeping import collect_garbage
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.receive import IngestOptions
+    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.receive import IngestOptions
+    from heat_rollups.pipeline.operate.housekeeping import collect_garbage
 
-    project = Project.open()
+    project = Pipeline.open()
     options = IngestOptions(
         measurement,
         dict(split_pairs(columns, "--column", "OURS=THEIRS")),
@@ -70,10 +70,10 @@ def run(
     raise_failures("the readings are stored, but not everything could be built from them", errors)
 
 
-def _take(project: "Project", files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:
-    from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.ingest import take
-    from heat_rollups.pipeline.receive import receive
+def _take(project: "Pipeline", files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:
+    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.intake.ingest import take
+    from heat_rollups.pipeline.intake.receive import receive
 
     read = bars.count("reading files", len(files))
     received = []
@@ -92,8 +92,8 @@ def _take(project: "Project", files: list[Path], options: "IngestOptions", bars:
     return [taken.raw for taken in results]
 
 
-def _undo(project: "Project", files: list[Path], options: "IngestOptions") -> list["RawStep"]:
-    from heat_rollups.pipeline.ingest import undo
+def _undo(project: "Pipeline", files: list[Path], options: "IngestOptions") -> list["RawStep"]:
+    from heat_rollups.pipeline.intake.ingest import undo
 
     changed = []
     for path in files:

@@ -22,7 +22,7 @@ def run(
     ] = None,
 ) -> None:
     """Write a new project."""
-    from heat_rollups.pipeline.scaffold import write_project
+    from heat_rollups.pipeline.project.scaffold import write_project
 
     write_project(folder, timezone=timezone, template=template, start=start, influxdb=influxdb)
     following = "heat-rollups check" if influxdb else "heat-rollups ingest FILE"

@@ -9,8 +9,8 @@ from heat_rollups.cli.options import FromOption, ToOption
 from heat_rollups.cli.progress import say
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.lateness import Finding
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.operate.lateness import Finding
 
 _FEWEST_SAMPLES_TO_APPLY = 30
 
@@ -27,12 +27,12 @@ def run(
     apply: Annotated[bool, typer.Option("--apply", help="Write the recommended offsets into the project.")] = False,
 ) -> None:
     """Measure how late readings arrive, and recommend offsets. By default, over the last 24 hours."""
-    from heat_rollups.pipeline.export import day_span
-    from heat_rollups.pipeline.lateness import last_day, measure
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.operate.lateness import last_day, measure
 
-    project = Project.open()
+    project = Pipeline.open()
     span = day_span(project, first, last) if first or last else last_day(project)
     findings = [measure(RawStep(project, name), span) for name in project.config.measurements]
     rows = [list(findings[0].row()), *([_cell(value) for value in finding.row().values()] for finding in findings)]
@@ -60,11 +60,11 @@ def _print_table(rows: list[list[str]]) -> None:
         print("  ".join(f"{cell or '-':{side}{width}}" for cell, side, width in cells), flush=True)
 
 
-def _apply(project: "Project", findings: list["Finding"]) -> None:
+def _apply(project: "Pipeline", findings: list["Finding"]) -> None:
     from heat_rollups.config.fields import format_duration
     from heat_rollups.config.project import CONFIG_FILE
-    from heat_rollups.pipeline.lateness import FRESHNESS_LAG
-    from heat_rollups.pipeline.offsets import needed_settings, write_settings
+    from heat_rollups.pipeline.operate.lateness import FRESHNESS_LAG
+    from heat_rollups.pipeline.project.offsets import needed_settings, write_settings
 
     changes = {}
     for finding in findings:

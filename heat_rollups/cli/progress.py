@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from heat_rollups.core.spans import Span, intersect_spans
+from heat_rollups.core.time.spans import Span, intersect_spans
 from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
-    from heat_rollups.pipeline.step import Step
+    from heat_rollups.pipeline.engine.step import Step
 
 
 def say(message: object) -> None:

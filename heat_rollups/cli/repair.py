@@ -4,13 +4,13 @@ from heat_rollups.errors import UserError
 
 def run() -> None:
     """Do once, without Dagster, what the sensors do: take in the inbox, sweep the sources, build what is due."""
-    from heat_rollups.pipeline.catch_up import catch_up
-    from heat_rollups.pipeline.housekeeping import collect_garbage, sweep_history
-    from heat_rollups.pipeline.inbox import empty_inbox
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.raw import RawStep
+    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.inbox import empty_inbox
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.operate.housekeeping import collect_garbage, sweep_history
 
-    project = Project.open()
+    project = Pipeline.open()
     taken, rejected = empty_inbox(project)
     for each in taken:
         say(each)

@@ -15,14 +15,14 @@ def run(
     measurement: MeasurementOption = None,
 ) -> None:
     """Write one HTML page with the fleet's charts, coverage, statement, events and restatements."""
-    from heat_rollups.pipeline.export import day_span
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
     from heat_rollups.report.page import days_with_figures, render_report
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"the report is a web page, so end the name {output} in .html; a browser can print it as PDF")
-    project = Project.open()
+    project = Pipeline.open()
     daily, span = project.graph.only(DailyStep, measurement), day_span(project, first, last)
     output.write_bytes(render_report(daily, span).encode())
     shown = days_with_figures(daily, span)

@@ -8,8 +8,8 @@ from heat_rollups.cli.progress import say
 
 def run(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `backup` wrote.")]) -> None:
     """Copy a backup's data into this project's empty store, such as one on PostgreSQL."""
-    from heat_rollups.pipeline.backup import restore
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.operate.backup import restore
 
-    files = restore(Project.open(), Project.open(folder))
+    files = restore(Pipeline.open(), Pipeline.open(folder))
     say(f"Copied the manifest and {files:,} data files from {folder}. `heat-rollups verify` checks them.")

@@ -5,8 +5,8 @@ from heat_rollups.cli.progress import say
 def run(port: PortOption = 3000) -> None:
     """Run the web UI and the daemon on loopback, with schedules and sensors on."""
     from heat_rollups.defs.serve import serve
-    from heat_rollups.pipeline.project import Project
+    from heat_rollups.pipeline.graph import Pipeline
 
-    project = Project.open()
+    project = Pipeline.open()
     say(f"Starting Dagster for {project.root} ...")
     serve(project, port, lambda url: say(f"The UI is at {url}. Ctrl-C stops it."))

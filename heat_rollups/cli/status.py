@@ -16,16 +16,16 @@ def run(
 ) -> None:
     """Show what is built, missing, stale or failing. Exits with 1 when behind."""
     from heat_rollups.config.fields import parse_duration
-    from heat_rollups.pipeline.prepare import prepare
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.raw import RawStep
-    from heat_rollups.pipeline.status import standing
+    from heat_rollups.pipeline.engine.prepare import prepare
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.operate.status import standing
 
     try:
         longest = parse_duration(max_age) if max_age else None
     except ValueError as error:
         raise UserError(f"--max-age: {error}") from None
-    project = Project.open()
+    project = Pipeline.open()
     steps = project.graph.assets()
     prepare([step for step in steps if step.inputs])  # without raw, so that it answers while a source is down
     width, behind = max(len(step.name) for step in steps), False

@@ -14,11 +14,11 @@ def run(
     source: Annotated[bool, typer.Option("--source", help="Also compare raw with the source.")] = False,
 ) -> None:
     """Check every file, recompute from raw, and compare with every tier."""
-    from heat_rollups.pipeline.export import day_span
-    from heat_rollups.pipeline.project import Project
-    from heat_rollups.pipeline.verify import verify
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.operate.verify import verify
 
-    project = Project.open()
+    project = Pipeline.open()
     span = day_span(project, first, last)
     with Bars() as bars:
         problems = verify(project, span, source=source, watch=bars.watch)

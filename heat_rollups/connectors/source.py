@@ -4,7 +4,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 
 
 class Source(Protocol):

@@ -4,24 +4,24 @@ import warnings
 
 import dagster as dg
 
-from heat_rollups.core.spans import HOUR
-from heat_rollups.defs.alerts import make_alert_sensor
-from heat_rollups.defs.assets import make_asset
-from heat_rollups.defs.inbox import make_inbox_sensor
-from heat_rollups.defs.lateness import lateness_definitions
-from heat_rollups.defs.partitions import Partitions
-from heat_rollups.defs.repair import make_job, make_repair_sensor
-from heat_rollups.defs.schedules import make_refresh, make_schedule
-from heat_rollups.defs.upkeep import make_status_sensor, make_sweep_sensor
-from heat_rollups.pipeline.catch_up import Watch, unwatched
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Step
+from heat_rollups.core.time.spans import HOUR
+from heat_rollups.defs.assets.asset import make_asset
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.automation.alerts import make_alert_sensor
+from heat_rollups.defs.automation.inbox import make_inbox_sensor
+from heat_rollups.defs.automation.lateness import lateness_definitions
+from heat_rollups.defs.automation.repair import make_job, make_repair_sensor
+from heat_rollups.defs.automation.schedules import make_refresh, make_schedule
+from heat_rollups.defs.automation.upkeep import make_status_sensor, make_sweep_sensor
+from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
-def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definitions:
+def build_definitions(project: Pipeline, watch: Watch = unwatched) -> dg.Definitions:
     # Dagster's minor version is pinned, so its notes on young features are nothing that users can act on.
     for notice in (dg.BetaWarning, dg.PreviewWarning):
         warnings.filterwarnings("ignore", category=notice)
@@ -54,16 +54,16 @@ def build_definitions(project: Project, watch: Watch = unwatched) -> dg.Definiti
     return dg.Definitions.merge(tiers, *lateness)
 
 
-def _executor(project: Project) -> dg.ExecutorDefinition:
+def _executor(project: Pipeline) -> dg.ExecutorDefinition:
     if not project.config.workers:
         return dg.in_process_executor
     project.workers()  # says what is missing before the import can fail
-    from heat_rollups.defs.executor import make_executor
+    from heat_rollups.defs.cluster.executor import make_executor
 
     return make_executor(project)
 
 
-def _scheduled_chains(project: Project) -> dict[str, list[Step]]:
+def _scheduled_chains(project: Pipeline) -> dict[str, list[Step]]:
     """By tier, the steps that one scheduled run builds: raw with the hours, the tier, and its publishing."""
     chains = {}
     for tier in project.graph.assets():

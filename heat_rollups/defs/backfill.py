@@ -6,26 +6,26 @@ from uuid import uuid4
 
 import dagster as dg
 
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 from heat_rollups.defs.assemble import build_definitions
-from heat_rollups.defs.event_log import events_kept_open
-from heat_rollups.defs.partitions import Partitions
-from heat_rollups.defs.repair import job_name
-from heat_rollups.defs.runs import HOST_TAG
-from heat_rollups.defs.storage import open_instance
-from heat_rollups.defs.upkeep import recognise
-from heat_rollups.pipeline.catch_up import Watch, catch_up, unwatched
-from heat_rollups.pipeline.gate import expected, ready
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Step
+from heat_rollups.defs.assets.event_log import events_kept_open
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.runs import HOST_TAG
+from heat_rollups.defs.automation.repair import job_name
+from heat_rollups.defs.automation.upkeep import recognise
+from heat_rollups.defs.cluster.storage import open_instance
+from heat_rollups.pipeline.engine.catch_up import Watch, catch_up, unwatched
+from heat_rollups.pipeline.engine.gate import expected, ready
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.raw import RawStep
 
 Tags = dict[str, str]
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def backfill(project: Project, span: Span, watch: Watch = unwatched, *, keep_raw: bool = False) -> dict[str, str]:
+def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_raw: bool = False) -> dict[str, str]:
     """Re-read and recompute a prepared project's partitions in `span` that have ended. Returns errors, by asset."""
     execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
@@ -45,11 +45,11 @@ def backfill(project: Project, span: Span, watch: Watch = unwatched, *, keep_raw
     return {name: str(error) for name, error in catch_up(derived).items()} | errors
 
 
-def _choose_execute(project: Project, watch: Watch) -> Callable[..., Iterator[str]]:
+def _choose_execute(project: Pipeline, watch: Watch) -> Callable[..., Iterator[str]]:
     """What runs a step's ranges: the workers if there are any, or else this process. It yields why each failed."""
     if project.config.workers:
         project.workers()  # says what is missing before the import can fail
-        from heat_rollups.defs.spread import Spread
+        from heat_rollups.defs.cluster.spread import Spread
 
         return Spread(project, watch).execute
     definitions = build_definitions(project, watch)

@@ -14,18 +14,18 @@ from http.client import HTTPConnection, HTTPException
 import psutil
 from filelock import FileLock, Timeout
 
-from heat_rollups.defs.partitions import Partitions
-from heat_rollups.defs.runs import fail_dead_runs
-from heat_rollups.defs.storage import open_instance
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.runs import fail_dead_runs
+from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.graph import Pipeline
 
 HOST = "127.0.0.1"
 _POLL_S = 1
 _TIME_TO_STOP_S = 15
 
 
-def serve(project: Project, port: int, on_ready: Callable[[str], None]) -> None:
+def serve(project: Pipeline, port: int, on_ready: Callable[[str], None]) -> None:
     """Returns after SIGTERM or SIGINT, with every process that it started ended."""
     stopping = threading.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
@@ -40,7 +40,7 @@ def serve(project: Project, port: int, on_ready: Callable[[str], None]) -> None:
         raise UserError(f"`heat-rollups serve` is running already in {project.root}") from None
 
 
-def _supervise(project: Project, port: int, stopping: threading.Event, on_ready: Callable[[str], None]) -> None:
+def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready: Callable[[str], None]) -> None:
     loaded = _definitions_version(project)
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-h", HOST, "-p", str(port)]
     dagster = psutil.Popen(
@@ -79,7 +79,7 @@ def _stop(dagster: psutil.Popen, family: set[psutil.Process]) -> None:
         psutil.wait_procs(family, 2)
 
 
-def _definitions_version(project: Project) -> object:
+def _definitions_version(project: Pipeline) -> object:
     files = {}
     for path in project.defining_files():
         with suppress(FileNotFoundError):
@@ -106,6 +106,6 @@ def _check_port(port: int) -> None:
         raise UserError(f"cannot listen on port {port} ({error.strerror}); choose another with --port") from None
 
 
-def _fail_leftover_runs(project: Project) -> None:
+def _fail_leftover_runs(project: Pipeline) -> None:
     with open_instance(project) as instance:
         fail_dead_runs(instance, project, Partitions(project), restarted=True)

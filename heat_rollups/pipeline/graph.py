@@ -1,16 +1,17 @@
 """The project's steps, made from its configuration."""
 
+from functools import cached_property
 from typing import TypeVar
 
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.devices import load_devices
-from heat_rollups.pipeline.metrics.assemble import metric_steps
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Step
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.metrics.assemble import metric_steps
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
@@ -65,7 +66,15 @@ class Graph:
             raise UserError(f"two assets would be named `{step.name}`; rename a measurement or a metric")
         self.steps[step.name] = step
         if target:
-            from heat_rollups.pipeline.publish import PublishStep
+            from heat_rollups.pipeline.steps.publish import PublishStep
 
             self._add(PublishStep(step, target))
         return step
+
+
+class Pipeline(Project):
+    """A project together with its steps. What lies below this module knows only the project."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self)

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.spans import DAY, HOUR, Span
-from heat_rollups.core.windows import Calendar
+from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.windows import Calendar
 
 BLUE, AMBER, RUST, PALE_RUST = "#4a80b5", "#e9a93a", "#b5482f", "#f3d9d1"
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 34, 26

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.spans import DAY, Span
-from heat_rollups.core.tables import row_edges, values
-from heat_rollups.pipeline.export import stored
-from heat_rollups.pipeline.fleet_days import sum_by_window
+from heat_rollups.core.arrays.tables import row_edges, values
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.fleet_days import sum_by_window
 from heat_rollups.report import labels
 from heat_rollups.report.charts import PALE_RUST, RUST, Series, time_chart, usage_series
 

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from itertools import pairwise
 
 from heat_rollups.config.fields import format_duration
-from heat_rollups.core.lateness import HISTOGRAM_EDGES_S, Profile
-from heat_rollups.core.spans import SECOND
+from heat_rollups.core.readings.lateness import HISTOGRAM_EDGES_S, Profile
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.report.charts import svg_text
 
 _BAR, _LEFT, _FLOOR, _TALLEST = 34, 20, 190, 130

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 import numpy as np
 
-from heat_rollups.pipeline.checks import CheckedDay
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.checks import CheckedDay
 from heat_rollups.report.charts import AMBER, BLUE
 
 _LEFT, _TOP, _FLOOR, _HOUR_WIDTH, _DIGIT_WIDTH = 16, 18, 98, 15, 6

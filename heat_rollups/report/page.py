@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from heat_rollups.core.spans import DAY, Span, intersect_spans
-from heat_rollups.core.tables import values
-from heat_rollups.pipeline.fleet_days import FleetDays
-from heat_rollups.pipeline.statement import unsettled_days
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import DAY, Span, intersect_spans
+from heat_rollups.pipeline.billing.statement import unsettled_days
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.fleet_days import FleetDays
 from heat_rollups.report import labels, tables
 from heat_rollups.report.charts import time_ticks
 from heat_rollups.report.fleet_charts import fleet_charts

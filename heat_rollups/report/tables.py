@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.spans import Span
-from heat_rollups.core.tables import values
-from heat_rollups.pipeline.export import events, restated
-from heat_rollups.pipeline.fleet_days import FleetDays
-from heat_rollups.pipeline.statement import statement
-from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import Span
+from heat_rollups.pipeline.billing.export import restated
+from heat_rollups.pipeline.billing.statement import statement
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.events import events
+from heat_rollups.pipeline.steps.fleet_days import FleetDays
 from heat_rollups.report import labels
 
 MOST_ROWS = 20_000  # of events and of restatements; a fleet that glitches at every reading has millions
@@ -94,7 +95,7 @@ def statement_table(daily: DailyStep, span: Span) -> list[Column]:
 
 def meter_events(daily: DailyStep, span: Span) -> pa.Table:
     """The gravest kind first, and the newest within each."""
-    rows = events(daily.project.graph.only(HourlyStep, daily.measurement), span)
+    rows = events(daily.hourly, span)
     gravity = pc.index_in(rows["kind"], pa.array(list(_MEANINGS)))
     return rows.append_column("gravity", gravity).sort_by([("gravity", "ascending"), ("time", "descending")])
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from heat_rollups.core.spans import ALWAYS, Span
+from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.store.edit import Edit, file_runs
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_STALE, Partition

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sql
 
-from heat_rollups.core.hashing import RowHasher
-from heat_rollups.core.spans import ALWAYS, Span, intersect_spans, join_spans
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.arrays.hashing import RowHasher
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions

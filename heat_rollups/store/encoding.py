@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.core.aggregates import distinct
-from heat_rollups.core.deliveries import is_log
-from heat_rollups.core.packing.columns import pack
+from heat_rollups.core.arrays.aggregates import distinct
+from heat_rollups.core.arrays.packing.columns import pack
+from heat_rollups.core.readings.deliveries import is_log
 
 _DICTIONARY = "dictionary"
 _DELTA = "DELTA_BINARY_PACKED"

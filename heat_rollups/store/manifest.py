@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError
 
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 
 FORMAT = 2

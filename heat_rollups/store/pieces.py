@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
-from heat_rollups.core.threads import SharedWork
+from heat_rollups.core.arrays.threads import SharedWork
 from heat_rollups.store.manifest import Partition
 
 

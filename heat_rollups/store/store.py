@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.files import Files

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import sqlalchemy as sql
 
-from heat_rollups.core.packing.columns import unpack
-from heat_rollups.core.spans import ALWAYS, Span, join_spans
-from heat_rollups.core.tables import concat
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.arrays.tables import concat
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.store.files import CorruptFile, Files
 from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
 from heat_rollups.store.pieces import Cut, cuts_of

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from heat_rollups.core.spans import DAY, HOUR, MINUTE
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 from heat_rollups_tests.influx_projects import START, Site, fleet_lines
 from heat_rollups_tests.old_tasks import run_old_tasks
 from heat_rollups_tests.projects import build_all, command

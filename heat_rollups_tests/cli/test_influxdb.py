@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.influx_projects import Site, fleet_lines
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
 from heat_rollups_tests.old_tasks import run_old_tasks

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, time, timedelta
 import dagster as dg
 import psutil
 
-from heat_rollups.defs.runs import unfinished_runs
-from heat_rollups.defs.storage import open_instance
-from heat_rollups.pipeline.gate import due
-from heat_rollups.pipeline.project import Project
+from heat_rollups.defs.assets.runs import unfinished_runs
+from heat_rollups.defs.cluster.storage import open_instance
+from heat_rollups.pipeline.engine.gate import due
+from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.projects import command
 from heat_rollups_tests.serving import serving, wait_for
@@ -36,7 +36,7 @@ def day_keys(*days):
 def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command(tmp_path, "init", ".")
-    project, inbox = Project.open(tmp_path), tmp_path / "inbox"
+    project, inbox = Pipeline.open(tmp_path), tmp_path / "inbox"
 
     def days():
         return [row["energy_sum"] for row in records(project, "daily")]
@@ -92,4 +92,4 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             assert server.process.wait(60) == 0
             assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
         assert unfinished_runs(instance) == []
-    assert [row["energy_sum"] for row in records(Project.open(tmp_path / "backup"), "daily")] == [243, 237, 240]
+    assert [row["energy_sum"] for row in records(Pipeline.open(tmp_path / "backup"), "daily")] == [243, 237, 240]

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from heat_rollups.core.spans import DAY, HOUR
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.scaffold import write_project
+from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.browser import chromium, visit  # noqa: F401
 from heat_rollups_tests.projects import at, build_all, deliver, readings
 from heat_rollups_tests.serving import serving, wait_for
@@ -26,7 +26,7 @@ def url(chromium, tmp_path_factory):  # noqa: F811
     write_project(folder, timezone="UTC", start=FIRST, simulated=True)
     config = folder / "heat_rollups.toml"
     config.write_text(config.read_text().replace('model = "heat"', 'model = "heat", meters = 3, every = "10m"'))
-    project, start = Project.open(folder), at(str(FIRST))
+    project, start = Pipeline.open(folder), at(str(FIRST))
     build_all(project)
     deliver(project, readings(range(start, start + DAY, HOUR), ODD_NAME, energy_kwh=range(100, 124)), close_day=False)
     with serving(folder) as server:

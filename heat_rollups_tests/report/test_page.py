@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from heat_rollups.core.spans import ALWAYS, Span
+from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.report import tables
 from heat_rollups.report.page import render_report

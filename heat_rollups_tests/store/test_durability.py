@@ -12,17 +12,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.core.spans import ALWAYS, DAY, HOUR, Span
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.backup import back_up
-from heat_rollups.pipeline.build import build
-from heat_rollups.pipeline.catch_up import catch_up
-from heat_rollups.pipeline.housekeeping import GRACE, collect_garbage
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.push import Delivery, push
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Output
-from heat_rollups.pipeline.verify import verify
+from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.step import Output
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.backup import back_up
+from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
+from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store.manifest import Stale
 from heat_rollups_tests.fleets import between, fleet, records, tiers
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
@@ -255,7 +255,7 @@ def test_a_backup_is_a_project_as_it_was_when_the_copy_began(tmp_path, monkeypat
     )
     back_up(project, tmp_path / "copy")
 
-    copy = Project.open(tmp_path / "copy")
+    copy = Pipeline.open(tmp_path / "copy")
     assert tiers(copy) == before != tiers(project)
     assert verify(copy, ALWAYS) == []
     with pytest.raises(UserError, match="not empty"):
@@ -267,11 +267,11 @@ def test_a_newer_format_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "data" / "manifest.sqlite")) as connection, connection:
         connection.execute("UPDATE heat_rollups_state SET format = 99")
     with pytest.raises(UserError, match=r"format 99.*upgrade heat-rollups"):
-        _ = Project.open(tmp_path).store
+        _ = Pipeline.open(tmp_path).store
 
 
 def test_data_without_its_manifest_is_not_taken_for_an_empty_store(tmp_path):
     built(tmp_path, TABLE).store.manifest.close()
     (tmp_path / "data" / "manifest.sqlite").unlink()
     with pytest.raises(UserError, match=r"manifest\.sqlite is missing"):
-        _ = Project.open(tmp_path).store
+        _ = Pipeline.open(tmp_path).store

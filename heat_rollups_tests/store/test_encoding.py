@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.core.deliveries import numbered
-from heat_rollups.core.packing.columns import unpack
-from heat_rollups.core.spans import SECOND
-from heat_rollups.core.tables import values
+from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.readings.deliveries import numbered
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.store.encoding import decode, encode
 from heat_rollups_tests.projects import at, readings
 

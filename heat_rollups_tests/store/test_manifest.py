@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.counters.records import POINT, STATE
-from heat_rollups.core.hashing import RowHasher
-from heat_rollups.core.spans import ALWAYS, HOUR
+from heat_rollups.core.time.spans import ALWAYS, HOUR
 from heat_rollups.store.manifest import FORMAT, HAS_CARRY, IS_OPEN, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.store import Store
 from heat_rollups_tests.projects import make_project, readings

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from heat_rollups.core.spans import ALWAYS, DAY
+from heat_rollups.core.time.spans import ALWAYS, DAY
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.housekeeping import GRACE, collect_garbage
-from heat_rollups.pipeline.project import Project
-from heat_rollups.pipeline.verify import verify
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
+from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.fleets import between, fleet, tiers
 from heat_rollups_tests.projects import HEAT, Clock, at, deliver, make_project
 from heat_rollups_tests.store.format_1 import write_file, writing_format_1
@@ -29,8 +29,8 @@ def old_store(folder, body=HEAT):
 def assert_upgrades(folder, body=HEAT):
     root, before = old_store(folder / "old", body)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: Project.open(root).store.revision(), range(4)))
-    project = Project.open(root, Clock())
+        list(pool.map(lambda _: Pipeline.open(root).store.revision(), range(4)))
+    project = Pipeline.open(root, Clock())
     assert (tiers(project), verify(project, ALWAYS)) == (before, [])
 
     deliver(project, LATE)
@@ -46,7 +46,7 @@ def test_format_1_keeps_its_rows_takes_more_and_shuts_out_older_releases(tmp_pat
 
 
 def test_a_flipped_bit_in_a_file_of_format_1_is_found(tmp_path):
-    project = Project.open(old_store(tmp_path)[0], Clock())
+    project = Pipeline.open(old_store(tmp_path)[0], Clock())
     path = tmp_path / "data" / project.store.first("substation_raw").file
     content = bytearray(path.read_bytes())
     content[100] ^= 1
@@ -56,7 +56,7 @@ def test_a_flipped_bit_in_a_file_of_format_1_is_found(tmp_path):
 
 
 def test_unused_files_of_format_1_are_deleted(tmp_path):
-    project = Project.open(old_store(tmp_path)[0], Clock())
+    project = Pipeline.open(old_store(tmp_path)[0], Clock())
     write_file(project.store.files, "substation_raw", LATE)
     for _ in range(2):
         collect_garbage(project)

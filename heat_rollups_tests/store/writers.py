@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 
 import pyarrow.parquet as pq
 
-from heat_rollups.pipeline.project import Project
+from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.projects import Clock, deliver, make_project
 
 FORK = multiprocessing.get_context("fork")
 
 
 def write(folder, pieces, done):
-    project = Project.open(folder, Clock())
+    project = Pipeline.open(folder, Clock())
     for piece in pieces:
         deliver(project, piece)
         done.value += 1

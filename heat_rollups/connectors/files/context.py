@@ -12,8 +12,8 @@ import pyarrow as pa
 from heat_rollups.core.parsing.numbers import doubts_mark
 from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, unwrap
 from heat_rollups.core.parsing.times import ParsedTimes
-from heat_rollups.core.spans import HOUR, Span
-from heat_rollups.core.windows import clock_offsets
+from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.time.windows import clock_offsets
 
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.].*"
 _DOTTED = r"\d\d?\.(0?\d|1[0-2])\.\d{4}(\D.*)?"

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from heat_rollups.connectors.files.cells import Cells
 from heat_rollups.connectors.files.content import MAX_UNPACKED_BYTES, Content, check_size
 from heat_rollups.connectors.files.points import MEASUREMENT, pick_measurement, pivot, spread_tags, unescape
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import Column, matches, split_distinct, to_mask, unwrap
-from heat_rollups.core.threads import map_threaded
 
 # Escaped and quoted separators are swapped for control characters, so that plain splitting is right.
 _MASKS = {" ": "\x01", ",": "\x02", "=": "\x03"}

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from heat_rollups.connectors.files.cells import FEWEST_PARTS, HEAD_ROWS, Cells, Rows, Wish, as_text
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
+from heat_rollups.core.arrays.tables import KEY_TYPE
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.times import in_nanoseconds
-from heat_rollups.core.tables import KEY_TYPE
-from heat_rollups.core.threads import map_threaded
 
 _PART_ROWS = 250_000
 

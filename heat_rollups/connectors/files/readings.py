@@ -18,12 +18,12 @@ from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
+from heat_rollups.core.arrays.tables import KEY_TYPE, extent
+from heat_rollups.core.arrays.threads import in_background, map_threaded
 from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches
 from heat_rollups.core.parsing.times import ParsedTimes
-from heat_rollups.core.spans import ALWAYS, MINUTE, SECOND
-from heat_rollups.core.tables import KEY_TYPE, extent
-from heat_rollups.core.threads import in_background, map_threaded
+from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 from heat_rollups.core.units import convert
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError

@@ -15,9 +15,9 @@ from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.margins import unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
 from heat_rollups.core.parsing.text import Column, is_text, matches, normalise, to_mask, unwrap
-from heat_rollups.core.threads import map_threaded
 from heat_rollups.errors import UserError
 
 __all__ = ["find_column", "find_time_columns", "join_time_columns", "read_table"]

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.connectors.files.formulas import guard_formulas
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import is_text, matches, split_distinct
-from heat_rollups.core.threads import map_threaded
 
 _BATCH_ROWS = 2**15  # small enough for each batch to reuse the memory of the one before
 

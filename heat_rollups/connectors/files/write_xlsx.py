@@ -11,7 +11,7 @@ from rustpy_xlsxwriter import Format, write_worksheet
 
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.core.parsing.stamps import SPREADSHEET_1970
-from heat_rollups.core.spans import DAY
+from heat_rollups.core.time.spans import DAY
 from heat_rollups.errors import UserError
 
 MAX_SHEET_ROWS = 1_048_575  # below the header

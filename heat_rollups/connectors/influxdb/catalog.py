@@ -5,7 +5,7 @@ from typing import Any
 
 from heat_rollups.connectors.influxdb.client import InfluxClient, RefusedError
 from heat_rollups.connectors.influxdb.syntax import identifier
-from heat_rollups.core.spans import HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 

@@ -22,7 +22,7 @@ from heat_rollups.connectors.influxdb.responses import (
     decode_series,
 )
 from heat_rollups.connectors.influxdb.syntax import identifier
-from heat_rollups.core.spans import SECOND
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
 
 Answer = TypeVar("Answer")

@@ -9,7 +9,7 @@ from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.syntax import during, escape_measurement, escape_name, identifier, literal
-from heat_rollups.core.spans import MINUTE, Span
+from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.errors import UserError
 
 Value = float | int | bool | str

@@ -11,7 +11,7 @@ from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.responses import Numbers
 from heat_rollups.connectors.influxdb.syntax import during, field_list
-from heat_rollups.core.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from heat_rollups.core.spans import Span
+from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 
 # No version can store these control characters or a final backslash, and they disagree about the other backslashes.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from heat_rollups.connectors.simulator.fleet import Block, Fleet, Sent
-from heat_rollups.core.spans import HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
 
 _FIXES_PER_BATCH = 3
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from heat_rollups.connectors.simulator.chance import Chance
-from heat_rollups.core.spans import ALWAYS, DAY, HOUR, SECOND, Span
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, SECOND, Span
 
 _BLOCK_READINGS = 120_000  # a block's arrays stay in the processor's cache
 

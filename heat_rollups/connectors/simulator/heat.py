@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from heat_rollups.connectors.simulator import load
 from heat_rollups.connectors.simulator.fleet import Block, Fleet, Sent
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 
 # Each meter goes round this cycle, one fault a turn, so its register's last restart is found without a search.
 # The meters are spread evenly over the cycle, so any two days of a large fleet hold some of each fault.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.time.spans import HOUR
 
 YEAR_H = 365.2425 * 24
 

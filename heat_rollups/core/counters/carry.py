@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.counters.gather import only_lengthens_run
 from heat_rollups.core.counters.records import (
     ACCEPTED,
@@ -15,8 +16,7 @@ from heat_rollups.core.counters.records import (
     STATE,
     fresh_states,
 )
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import read_only
+from heat_rollups.core.time.spans import HOUR
 
 CARRY_SCHEMA = pa.schema([("key", pa.string()), ("state", pa.large_binary()), ("points", pa.large_binary())])
 

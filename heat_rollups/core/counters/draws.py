@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.records import Record
-from heat_rollups.core.spans import DAY, HOUR, MINUTE
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 
 SLIVER = 1.000001  # one unit, and the float noise of a converted unit
 CHANGES = 3  # how many changes on each side show a meter's own draw

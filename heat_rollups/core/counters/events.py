@@ -7,7 +7,7 @@ import orjson
 import pyarrow as pa
 
 from heat_rollups.core.counters.records import EVENT_NAMES
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.time.spans import HOUR
 
 
 def describe_events(points: np.ndarray, points_of: np.ndarray, first_hour: np.ndarray, rows_of: np.ndarray) -> pa.Array:

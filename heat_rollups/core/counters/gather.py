@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.aggregates import offsets_of
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.aggregates import offsets_of
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.draws import SHORTEST_FREEZE, is_ordinary
 from heat_rollups.core.counters.limits import find_ruling
 from heat_rollups.core.counters.records import (

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.records import BRIDGED, CATCH_UP, SUSPECT
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.time.spans import HOUR
 
 FIGURES = ("sum", "estimated", "open", "close", "coverage", "step", "peak")
 _SUM, _ESTIMATED, _OPEN, _CLOSE, _COVERAGE, _STEP, _PEAK = range(len(FIGURES))

@@ -7,9 +7,9 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.aggregates import offsets_of
-from heat_rollups.core.spans import MINUTE
-from heat_rollups.core.tables import joined, shared_names
+from heat_rollups.core.arrays.aggregates import offsets_of
+from heat_rollups.core.arrays.tables import joined, shared_names
+from heat_rollups.core.time.spans import MINUTE
 
 
 @dataclass(frozen=True)

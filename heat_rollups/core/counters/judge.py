@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.draws import (
     SHORTEST_FREEZE,
     SLIVER,
@@ -34,7 +34,7 @@ from heat_rollups.core.counters.records import (
     Record,
 )
 from heat_rollups.core.counters.verdicts import FEW, LOOKAHEAD, judge_registers, judge_step, may_be_glitch
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.time.spans import HOUR
 
 
 def judge_points(

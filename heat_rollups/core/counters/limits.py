@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.records import LIMITS, NEVER, REAL, RULING, SWAP, Record
 

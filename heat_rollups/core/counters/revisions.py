@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.records import NEVER
-from heat_rollups.core.spans import HOUR
+from heat_rollups.core.time.spans import HOUR
 
 
 @compiled

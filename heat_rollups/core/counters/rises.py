@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.packing.columns import Times, Values
+from heat_rollups.core.arrays.tables import read_only
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.gather import Groups, batches, gather_points
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import common_limits
 from heat_rollups.core.counters.records import NEVER, POINT, RULING, fresh_states
 from heat_rollups.core.counters.thin import choose_rows
-from heat_rollups.core.packing.columns import Times, Values
-from heat_rollups.core.tables import read_only
-from heat_rollups.core.threads import map_threaded
 
 _DEFAULT_RULES = CounterRules()
 _GROUP_READINGS = 1024  # a fault keeps only its own group from being thinned

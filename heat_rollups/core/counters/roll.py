@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.aggregates import offsets_of
+from heat_rollups.core.arrays.aggregates import offsets_of
+from heat_rollups.core.arrays.tables import read_only
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, keep_needed_points, pack_carry, unpack_carry
 from heat_rollups.core.counters.events import describe_events
 from heat_rollups.core.counters.gather import Groups, batches, gather_points
@@ -13,9 +15,7 @@ from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.judge import judge_points
 from heat_rollups.core.counters.limits import limits_by_meter
 from heat_rollups.core.counters.revisions import find_first_changes
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import read_only
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.time.spans import HOUR
 
 
 def roll_counter(

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.packing.columns import Times, Values
+from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values
+from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.counters.draws import CHANGES, is_ordinary
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.limits import find_ruling, limits_by_meter
 from heat_rollups.core.counters.records import NEVER, Record
 from heat_rollups.core.counters.verdicts import LOOKAHEAD
-from heat_rollups.core.packing.columns import Times, Values
-from heat_rollups.core.packing.loops import unpack_times, unpack_values
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import read_only
+from heat_rollups.core.time.spans import HOUR
 
 # Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
 # These many changes at its head and tail are still judged one by one.

@@ -5,7 +5,7 @@ Every function judges `runs[i]` and sees no further than `runs[end - 1]`.
 
 import numpy as np
 
-from heat_rollups.core.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.counters.draws import (
     CHANGES,
     OWN_RATE_FACTOR,
@@ -21,7 +21,7 @@ from heat_rollups.core.counters.draws import (
     usual_rise,
 )
 from heat_rollups.core.counters.records import GLITCH, NEVER, NO_EVENT, REAL, RESET, ROLLOVER, SUSPECT, SWAP, Record
-from heat_rollups.core.spans import DAY, HOUR
+from heat_rollups.core.time.spans import DAY, HOUR
 
 FEW = 5  # the most values in a glitch
 LOOKAHEAD = FEW + 1 + CHANGES  # a glitch, its return and the draw after it

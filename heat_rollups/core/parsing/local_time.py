@@ -5,8 +5,8 @@ from datetime import tzinfo
 
 import numpy as np
 
-from heat_rollups.core.spans import DAY, Span
-from heat_rollups.core.windows import clock_offsets
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.core.time.windows import clock_offsets
 
 RowValues = Callable[[np.ndarray], np.ndarray]
 

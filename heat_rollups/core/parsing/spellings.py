@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.stamps import NO_OFFSET, UNREAD, Stamps, midnights, read_numbers
 from heat_rollups.core.parsing.text import matches, split_distinct, to_mask
-from heat_rollups.core.spans import SECOND
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
 
 DATE_ORDERS = ("day-first", "month-first", "year-first")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.spans import DAY, SECOND
+from heat_rollups.core.time.spans import DAY, SECOND
 
 UNREAD = np.iinfo(np.int64).min
 NO_OFFSET = np.iinfo(np.int32).min

@@ -12,7 +12,7 @@ from heat_rollups.core.parsing.local_time import RowValues, localise
 from heat_rollups.core.parsing.spellings import DATE_ORDERS, read_text
 from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
-from heat_rollups.core.spans import ALWAYS, SECOND
+from heat_rollups.core.time.spans import ALWAYS, SECOND
 from heat_rollups.errors import UserError
 
 _NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from heat_rollups.core.spans import DAY, HOUR, MINUTE
-from heat_rollups.core.windows import Interval
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
+from heat_rollups.core.time.windows import Interval
 from heat_rollups.errors import UserError
 
 Choice = TypeVar("Choice")

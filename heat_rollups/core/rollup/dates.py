@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from heat_rollups.core.aggregates import Flags, Integers
+from heat_rollups.core.arrays.aggregates import Flags, Integers
 from heat_rollups.core.parsing import ParsedTimes, Problem, parse_times
-from heat_rollups.core.spans import ALWAYS, SECOND
-from heat_rollups.core.windows import wall_times
+from heat_rollups.core.time.spans import ALWAYS, SECOND
+from heat_rollups.core.time.windows import wall_times
 from heat_rollups.errors import UserError
 
 _NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}

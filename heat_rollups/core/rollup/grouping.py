@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from heat_rollups.core.aggregates import Integers, group_starts
+from heat_rollups.core.arrays.aggregates import Integers, group_starts
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
 from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
 from heat_rollups.core.rollup.pieces import cut_groups, take_in_pieces
-from heat_rollups.core.spans import DAY, HOUR, Span
-from heat_rollups.core.threads import map_threaded
-from heat_rollups.core.windows import Interval, Windows, wall_times
+from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.windows import Interval, Windows, wall_times
 
 _FIRST_MONDAY = 4 * DAY
 

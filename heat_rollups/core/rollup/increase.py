@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core import aggregates
-from heat_rollups.core.aggregates import Floats, Integers
+from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.aggregates import Floats, Integers
 from heat_rollups.core.counters import CounterRules, counted_rises
 from heat_rollups.core.rollup.grouping import Groups
 from heat_rollups.core.rollup.notes import note

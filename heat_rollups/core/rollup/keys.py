@@ -5,9 +5,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from heat_rollups.core.aggregates import Integers
+from heat_rollups.core.arrays.aggregates import Integers
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.rollup.pieces import cut_rows
-from heat_rollups.core.threads import map_threaded
 
 
 def number_keys(frame: pd.DataFrame, columns: Sequence[Hashable]) -> Integers | None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from heat_rollups.core import aggregates
-from heat_rollups.core.aggregates import Floats, Integers
+from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.aggregates import Floats, Integers
 from heat_rollups.core.rollup.numbers import Numbers
 from heat_rollups.core.rollup.pieces import reduce_in_pieces
 

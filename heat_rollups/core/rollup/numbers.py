@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from heat_rollups.core.aggregates import Floats
+from heat_rollups.core.arrays.aggregates import Floats
 from heat_rollups.core.parsing import parse_numbers
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.words import counted

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from heat_rollups.core.aggregates import Integers
+from heat_rollups.core.arrays.aggregates import Integers
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.rollup.pieces import cut_rows
-from heat_rollups.core.threads import map_threaded
 
 
 def stable_order(values: Integers) -> Integers | None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from heat_rollups.core.aggregates import Integers, distinct
-from heat_rollups.core.threads import map_threaded
+from heat_rollups.core.arrays.aggregates import Integers, distinct
+from heat_rollups.core.arrays.threads import map_threaded
 
 PIECE_ROWS = 2**17  # Small enough to stay in the processor's cache from one pass over it to the next.
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core import aggregates
-from heat_rollups.core.aggregates import Flags, Integers, rows_of_groups
+from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.aggregates import Flags, Integers, rows_of_groups
 from heat_rollups.core.rollup.pieces import reduce_in_pieces
 
 

@@ -1,1 +1,1 @@
-"""The steps that make the tiers."""
+"""The kinds of step: the scan, the tiers, windows, metrics and publishing, and the checks on their rows."""

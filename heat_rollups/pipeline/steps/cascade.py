@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
-from heat_rollups.core.scan.settle import settle_hours
-from heat_rollups.core.spans import HOUR, Span, subtract_spans
-from heat_rollups.core.tiers import TierColumns, merge_windows
-from heat_rollups.pipeline.invoices import alert_moved_months
-from heat_rollups.pipeline.step import Batch, Figures, Output, Step, sum_partitions
+from heat_rollups.core.tiers.columns import TierColumns, merge_windows
+from heat_rollups.core.tiers.scan.settle import settle_hours
+from heat_rollups.core.time.spans import HOUR, Span, subtract_spans
+from heat_rollups.pipeline.billing.invoices import alert_moved_months
+from heat_rollups.pipeline.engine.step import Batch, Figures, Output, Step, sum_partitions
 from heat_rollups.pipeline.steps.scan import ScanStep
 
 
@@ -44,6 +44,7 @@ class _Tier(Step):
 class HourlyStep(_Tier):
     def __init__(self, scan: ScanStep, config: CascadeMeasurement) -> None:
         super().__init__(scan, config, "hourly", config.offset)
+        self.scan = scan
 
     def compute(self, batch: Batch) -> Output:
         edit, span, scan = batch.edit, batch.span, self.inputs[0].name
@@ -59,6 +60,7 @@ class DailyStep(_Tier):
 
     def __init__(self, hourly: HourlyStep, config: CascadeMeasurement) -> None:
         super().__init__(hourly, config, "daily", config.daily_offset)
+        self.hourly = hourly
 
     def compute(self, batch: Batch) -> Output:
         hours = self.project.calendar.edges("hour", batch.span)

@@ -12,14 +12,14 @@ import orjson
 import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
-from heat_rollups.core.corrections import Correction, correct_readings, retirements
-from heat_rollups.core.packing.columns import unpack
-from heat_rollups.core.scan.settings import CounterSettings, ScanSettings
-from heat_rollups.core.spans import HOUR, Span
-from heat_rollups.pipeline.devices import Devices
-from heat_rollups.pipeline.plan import affordable_end
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Batch, Output, Step
+from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.readings.corrections import Correction, correct_readings, retirements
+from heat_rollups.core.tiers.scan.settings import CounterSettings, ScanSettings
+from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.pipeline.engine.plan import affordable_end
+from heat_rollups.pipeline.engine.step import Batch, Output, Step
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.pieces import Cut
@@ -50,8 +50,8 @@ class ScanStep(Step):
         return [Correction(*each) for each in (view or self.project.store).note(self.corrections_note, [])]
 
     def compute(self, batch: Batch) -> Output:
-        from heat_rollups.core.scan.reduce import Reduced, join_pieces, reduce_piece
-        from heat_rollups.core.scan.stitch import stitch, without_retired
+        from heat_rollups.core.tiers.scan.reduce import Reduced, join_pieces, reduce_piece
+        from heat_rollups.core.tiers.scan.stitch import stitch, without_retired
 
         settings: ScanSettings = batch.settings
         store, raw, span = self.project.store, self.inputs[0].name, batch.span

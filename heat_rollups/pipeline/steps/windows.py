@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from heat_rollups.config.fields import Duration, Model, format_duration
 from heat_rollups.config.measurements import WindowedField, WindowedMeasurement
-from heat_rollups.core.spans import HOUR
-from heat_rollups.core.tables import values
-from heat_rollups.core.validity import valid_only
-from heat_rollups.core.windowed import window_rows
-from heat_rollups.pipeline.raw import RawStep
-from heat_rollups.pipeline.step import Batch, Output, Step
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.readings.validity import valid_only
+from heat_rollups.core.tiers.windowed import window_rows
+from heat_rollups.core.time.spans import HOUR
+from heat_rollups.pipeline.engine.step import Batch, Output, Step
+from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.manifest import Partition
 
 

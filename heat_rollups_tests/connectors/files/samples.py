@@ -11,7 +11,7 @@ from heat_rollups.connectors.files.cells import NeedsWholeFile
 from heat_rollups.connectors.files.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
-from heat_rollups.core.spans import DAY, HOUR, SECOND
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND
 from heat_rollups.errors import UserError
 
 NOON = 1768302000 * SECOND  # 2026-01-13 12:00 in Copenhagen

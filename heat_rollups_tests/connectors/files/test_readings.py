@@ -4,7 +4,7 @@ import pytest
 
 from heat_rollups.connectors.files import delimited, parquet
 from heat_rollups.connectors.files.options import ReadOptions
-from heat_rollups.core.spans import HOUR, SECOND
+from heat_rollups.core.time.spans import HOUR, SECOND
 from heat_rollups.errors import UserError
 from heat_rollups_tests.connectors.files.samples import BODY, CLEAN, EXPECTED, HEADER, NOON, read, rows_of
 

@@ -6,7 +6,7 @@ import pytest
 
 from heat_rollups.connectors.influxdb import client as client_module
 from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.core.spans import SECOND
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
 from heat_rollups_tests.influx_proxy import Reply, proxy_to
 from heat_rollups_tests.influx_server import CREDENTIALS, Influx, require_influxd, run_influxd, use_credentials

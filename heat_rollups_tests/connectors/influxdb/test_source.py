@@ -6,7 +6,7 @@ import pytest
 
 from heat_rollups.connectors.influxdb.source import InfluxSource
 from heat_rollups.connectors.influxdb.syntax import escape_measurement, escape_name
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.errors import UserError
 
 START = 20_458 * DAY  # Monday 2026-01-05, on which a shard starts

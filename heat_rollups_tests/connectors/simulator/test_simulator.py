@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from heat_rollups.connectors.simulator import simulate
-from heat_rollups.core import lateness
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.core.readings import lateness
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 
 START = pd.Timestamp("2026-01-05", tz="Europe/Copenhagen").value
 FIRST_DAY = Span(START, START + DAY)

@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter, thin
-from heat_rollups.core.packing.columns import Times, Values
-from heat_rollups.core.spans import HOUR, MINUTE
+from heat_rollups.core.time.spans import HOUR, MINUTE
 
 START = 1_767_571_200 * 10**9 + 30 * MINUTE  # a half-hour zone's midnight
 DEFAULT_RULES = CounterRules()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.core.counters.driving import START
 
 SORTS = ("smooth", "coarse", "draws", "large")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.counters import CounterRules, Ruling, counted_rises
-from heat_rollups.core.spans import HOUR, MINUTE
+from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups_tests.core.counters.driving import START, kinds, roll_one, series, total
 
 CASES = tomllib.loads(Path(__file__).with_name("cases.toml").read_text())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.counters import CounterRules, Ruling, counted_rises
-from heat_rollups.core.spans import HOUR, MINUTE
+from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups_tests.core.counters.driving import START, calls, hours_spanned, kinds, roll, roll_one, total
 from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy, troubled_at_edges
 

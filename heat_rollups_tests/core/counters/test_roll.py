@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from heat_rollups.core.counters import CounterReadings, CounterRules, Ruling, counted_rises, roll_counter
-from heat_rollups.core.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.core.counters.driving import (
     START,
     by_key_and_hour,

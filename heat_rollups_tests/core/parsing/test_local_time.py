@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from heat_rollups.core.parsing import Problem, parse_times
-from heat_rollups.core.spans import SECOND
+from heat_rollups.core.time.spans import SECOND
 
 COPENHAGEN = ZoneInfo("Europe/Copenhagen")
 CLOCKS_GO_BACK = {

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from heat_rollups.core.parsing import Problem, parse_times
-from heat_rollups.core.spans import HOUR, MINUTE
+from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups.errors import UserError
 
 COPENHAGEN = ZoneInfo("Europe/Copenhagen")

@@ -1,0 +1,1 @@
+"""From readings to rows: the scan, the merge of hours into days, windows, weights and rounding."""

@@ -1,0 +1,117 @@
+"""The columns of the hourly, daily and monthly tiers, and the one merge that makes each tier from the one below."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.config.fields import Model
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.tables import key_codes, keyed_table, narrowed, pick, values
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.time.spans import SECOND
+
+Columns = dict[str, np.ndarray]
+
+
+class GaugeColumns(Model):
+    count: str
+    weight: str = "count"
+
+
+class TierColumns(Model):
+    counters: tuple[str, ...]
+    gauges: dict[str, GaugeColumns]
+
+    @classmethod
+    def of(cls, measurement: CascadeMeasurement) -> Self:
+        gauges = {
+            name: GaugeColumns(count=gauge.count or f"{name}_count", weight=gauge.weight)
+            for name, gauge in measurement.gauges.items()
+        }
+        return cls(counters=tuple(measurement.counters), gauges=gauges)
+
+    def coverage(self, counter: str) -> str:
+        """The first counter's is the row's own `coverage`."""
+        return "coverage" if counter == self.counters[0] else f"{counter}_coverage"
+
+    def shown(self) -> list[str]:
+        names = []
+        for counter in self.counters:
+            names += [f"{counter}_{part}" for part in ("sum", "estimated", "open", "close")] + [self.coverage(counter)]
+        for gauge, columns in self.gauges.items():
+            names += [f"{gauge}_{part}" for part in ("mean", "min", "max")] + [columns.count]
+        return [*names, "reading_count", "final", *(f"{counter}_peak" for counter in self.counters)]
+
+    def stored(self) -> list[str]:
+        """All that the merge needs."""
+        weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
+        return [*self.shown(), *(f"{counter}_step" for counter in self.counters), *weights, "event_count"]
+
+
+_COUNTER_MERGES = {
+    "sum": aggregates.total,
+    "estimated": aggregates.total,
+    "open": aggregates.first,
+    "close": aggregates.last,
+    "step": aggregates.total,
+    "peak": aggregates.maximum,
+}
+COUNTER_PARTS = tuple(_COUNTER_MERGES)
+_EXTREMES = {"min": aggregates.minimum, "max": aggregates.maximum}
+
+
+def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray, edges: np.ndarray) -> pa.Table:
+    """One row for each meter and window of `edges`, from its rows for the shorter windows of `inner_edges`."""
+    time = values(rows, "time")
+    codes, names = key_codes(rows)
+    runs = aggregates.group_starts(time)
+    inner, lengths = time[runs[:-1]], np.diff(runs)
+    window = np.repeat(np.searchsorted(edges, inner, "right") - 1, lengths)
+    group = narrowed(window * len(names) + codes)
+    order = np.argsort(group, kind="stable")
+    starts = aggregates.group_starts(group[order])
+    leading = order[starts[:-1]]
+    seconds = np.repeat(np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND, lengths).take(order)
+
+    def column(name: str) -> np.ndarray:
+        return pick(rows, name, order)
+
+    def merged(name: str, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Columns:
+        return {name: merge(column(name), starts)}
+
+    def coverage(name: str) -> Columns:
+        # Time for which the meter has no row is not covered either, so the divisor is the whole window.
+        return {name: aggregates.total(column(name) * seconds, starts) / (np.diff(edges) // SECOND)[window[leading]]}
+
+    def mean(gauge: str, named: GaugeColumns) -> Columns:
+        means, counts = column(f"{gauge}_mean"), column(named.count)
+        plain = aggregates.weighted_mean(means, counts, starts)
+        figures = {f"{gauge}_mean": plain, named.count: _whole_total(counts, starts)}
+        if named.weight != "count":
+            # Counts stand in where nothing has weight, and where a row was built before the gauge was weighted.
+            weights = column(f"{gauge}_weight")
+            known = aggregates.every(~np.isnan(weights), starts)
+            weight = figures[f"{gauge}_weight"] = np.where(known, aggregates.total(weights, starts), np.nan)
+            figures[f"{gauge}_mean"] = np.where(weight > 0, aggregates.weighted_mean(means, weights, starts), plain)
+        return figures
+
+    jobs = []
+    for counter in columns.counters:
+        jobs += [partial(merged, f"{counter}_{part}", merge) for part, merge in _COUNTER_MERGES.items()]
+        jobs.append(partial(coverage, columns.coverage(counter)))
+    for gauge, named in columns.gauges.items():
+        jobs += [partial(merged, f"{gauge}_{part}", merge) for part, merge in _EXTREMES.items()]
+        jobs.append(partial(mean, gauge, named))
+    jobs += [partial(merged, name, _whole_total) for name in ("reading_count", "event_count")]
+    jobs.append(partial(merged, "final", lambda final, starts: aggregates.every(final == 1, starts)))
+    figures = {name: figure for some in map_threaded(call, jobs) for name, figure in some.items()}
+    return keyed_table(edges[window[leading]], codes[leading], names, figures)
+
+
+def _whole_total(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(aggregates.total(counts, starts)).astype(np.int64)

@@ -1,0 +1,1 @@
+"""Instants, spans, and the local calendar of hours, days and months."""

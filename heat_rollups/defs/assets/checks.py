@@ -1,0 +1,142 @@
+"""The daily tier's checks and pictures, reported for each partition, by a run or without one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sql
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+
+from heat_rollups.core.time.spans import DAY
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.checks import Check, CheckedDay, check_days, checks_of
+from heat_rollups.report.load_curve import load_curve
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Partition
+
+_CONCERNS_SHOWN = 15
+_STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
+
+_FORGET_RUNLESS = sql.text(
+    "DELETE FROM asset_check_executions WHERE asset_key = :asset AND run_id = '' AND \"partition\" IN :keys"
+).bindparams(sql.bindparam("keys", expanding=True))
+
+
+def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(
+            check.name, asset=step.name, description=check.description, partitions_def=keys.by_grain[step.grain]
+        )
+        for check in checks_of(step)
+    ]
+
+
+def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
+    """Dagster wants an output for each check of a run that succeeds."""
+    for name, spec in context.assets_def.check_specs_by_output_name.items():
+        if spec.key in context.selected_asset_check_keys:
+            yield dg.Output(None, name)
+
+
+def trouble(step: Step, check: Check) -> str | None:
+    """What keeps a check's incident open. Dagster's latest result cannot say: it may be of any partition."""
+    troubles = step.project.store.note(_troubles_note(step, check))
+    return ": ".join(max(troubles.items())) if troubles else None
+
+
+def _troubles_note(step: Step, check: Check) -> str:
+    return f"checks/{step.name}/{check.name}"
+
+
+class Review:
+    """What Dagster is told of some partitions besides their figures. For a step without checks that is nothing."""
+
+    def __init__(self, step: Step, keys: Partitions, partitions: Sequence[Partition]) -> None:
+        self._step, self._keys = step, keys
+        checked = check_days(step, [partition.span for partition in partitions])
+        self._days = {keys.key(step, each.day.start): each for each in checked}
+
+    def pictures(self, partition: Partition) -> dict[str, Any]:
+        checked = self._days.get(self._keys.key(self._step, partition.start)) if self._days else None
+        if not checked or not isinstance(self._step, DailyStep):
+            return {}
+        pictures: dict[str, Any] = {}
+        if curve := load_curve(self._step, checked):
+            pictures["load_curve"] = dg.MetadataValue.md(curve)
+        return pictures | _concerns(self._step, checked)
+
+    def report(self, instance: dg.DagsterInstance) -> None:
+        """Without a run, after the materializations."""
+        if not self._days:
+            return
+        # Dagster keeps one result for each check, partition and run, and takes all that have no run for one run.
+        with instance.event_log_storage.index_connection() as connection:  # type: ignore[attr-defined]
+            connection.execute(
+                _FORGET_RUNLESS, {"asset": dg.AssetKey(self._step.name).to_string(), "keys": list(self._days)}
+            )
+        for evaluation in self.evaluations(instance):
+            instance.report_runless_asset_event(evaluation)
+
+    def evaluations(self, instance: dg.DagsterInstance) -> Iterator[dg.AssetCheckEvaluation]:
+        """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range."""
+        if not self._days:
+            return
+        targets, asset = self._targets(instance), dg.AssetKey(self._step.name)
+        self._step.project.store.change(self._note_troubles)
+        for key, day in self._days.items():
+            for check, (passed, text, figures) in day.verdicts.items():
+                yield dg.AssetCheckEvaluation(
+                    asset,
+                    check.name,
+                    passed,
+                    severity=dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN,
+                    description=f"{key}: {text}",
+                    metadata=figures,
+                    partition=key,
+                    target_materialization_data=targets.get(key),
+                )
+
+    def _note_troubles(self, edit: Edit) -> None:
+        """For each check, keep the days that hold its incident open.
+
+        That is any day which cannot be published. A warning is about the newest day alone, and only while it is news.
+        """
+        step = self._step
+        newest = step.project.store.last(step.name)
+        recent = newest and newest.end > step.project.clock() - _STILL_NEWS
+        news = self._keys.key(step, newest.start) if newest and recent else None
+        for check in checks_of(step):
+            note = _troubles_note(step, check)
+            verdicts = {key: day.verdicts[check] for key, day in self._days.items()}
+            before = edit.note(note, {})
+            troubles = before | {key: "" if verdict.passed else verdict.text for key, verdict in verdicts.items()}
+            # Until the newest day is reported, the one before it still speaks for a warning.
+            heeded = troubles if check.withholds else [news] if news in verdicts else before if news else []
+            troubles = {key: text for key, text in troubles.items() if text and key in heeded}
+            if troubles != before:
+                edit.set_note(note, troubles or None)
+
+    def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
+        """The UI shows a partition's result only if it names that partition's latest materialization."""
+        chosen = dg.AssetRecordsFilter(dg.AssetKey(self._step.name), asset_partitions=list(self._days))
+        return {
+            record.partition_key: AssetCheckEvaluationTargetMaterializationData(
+                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+            )
+            for record in reversed(instance.fetch_materializations(chosen, limit=len(self._days)).records)
+        }
+
+
+def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:
+    """As a table, not as Markdown, so that a meter's name stays text."""
+    shown: dict[str, Any] = {"meters_to_look_at": len(checked.concerns)}
+    records = [
+        dg.TableRecord({"meter": key, "why": why} | ({"coverage": f"{coverage:.0%}"} if daily.tier.counters else {}))
+        for key, coverage, why in checked.concerns[:_CONCERNS_SHOWN]
+    ]
+    if records:
+        schema = dg.TableSchema([dg.TableColumn(name) for name in records[0].data])
+        shown["needs_attention"] = dg.MetadataValue.table(records, schema)
+    return shown

@@ -1,0 +1,1 @@
+"""The schedules and sensors that keep the assets current and tell people what is wrong."""

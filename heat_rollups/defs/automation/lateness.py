@@ -1,0 +1,141 @@
+"""For each measurement: the lateness asset, its two checks, its schedule, and the sensor that watches freshness."""
+
+import time
+from base64 import b64encode
+from typing import Any
+
+import dagster as dg
+
+from heat_rollups.config.fields import format_duration
+from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.readings.lateness import ALARM_PERCENT
+from heat_rollups.core.time.spans import SECOND
+from heat_rollups.defs.assets.runs import may_start
+from heat_rollups.defs.automation.alerts import latest_evaluation
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.freshness import freshness, sample_lag
+from heat_rollups.pipeline.operate.lateness import Finding, last_day, measure
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.report.histogram import lateness_histogram
+
+P99_CHECK = "p99_within_offset"
+FRESHNESS_CHECK = "keeps_up"
+
+_WARN = dg.AssetCheckSeverity.WARN
+_TICK_S = 67  # no whole minute, so that the samples fall all over a meter's reporting cycle
+_REPEAT_VERDICT_S = 3600  # an unchanged verdict is recorded no more often, which keeps the event log small
+_REMEASURE_PAUSE_S = 300
+
+
+def lateness_definitions(raw: RawStep, tier: Step) -> dg.Definitions:
+    """`tier` is the first one made from `raw`."""
+    project, name = raw.project, f"{raw.measurement}_lateness"
+
+    @dg.asset(
+        name=name,
+        group_name=raw.measurement,
+        deps=[raw.name],
+        description="How late the last 24 hours' readings arrived, and the offset that this calls for.",
+        check_specs=[
+            dg.AssetCheckSpec(P99_CHECK, asset=name, description=f"p99 is within {ALARM_PERCENT}% of the offset."),
+            dg.AssetCheckSpec(
+                FRESHNESS_CHECK, asset=name, description=f"{tier.name} is within `every` plus `offset` of the clock."
+            ),
+        ],
+    )
+    def lateness() -> dg.MaterializeResult:
+        finding = measure(raw, last_day(project))
+        checks = [_judge_p99(finding), dg.AssetCheckResult(**_judge_freshness(raw, tier))]
+        return dg.MaterializeResult(metadata=_metadata(finding), check_results=checks)
+
+    job = dg.define_asset_job(f"{name}_job", selection=[lateness])
+    return dg.Definitions(
+        assets=[lateness],
+        jobs=[job],
+        schedules=[_schedule(project, name, job)],
+        sensors=[_sensor(raw, tier, name, job)],
+    )
+
+
+def _schedule(project: Project, name: str, job: Any) -> dg.ScheduleDefinition:
+    cron = project.config.lateness.schedule
+    try:
+        return dg.ScheduleDefinition(
+            name=f"{name}_schedule",
+            job=job,
+            cron_schedule=cron,
+            execution_timezone=project.config.timezone,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise UserError(
+            f'{CONFIG_FILE}: lateness.schedule: {cron!r} is not a cron schedule; Mondays at 06:00 is "0 6 * * 1"'
+        ) from None
+
+
+def _sensor(raw: RawStep, tier: Step, name: str, job: Any) -> dg.SensorDefinition:
+    key = dg.AssetKey(name)
+
+    @dg.sensor(
+        name=f"{raw.measurement}_freshness",
+        job=job,
+        minimum_interval_seconds=_TICK_S,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        """Checks that results keep up, samples freshness lag, and measures lateness once for each new offset."""
+        instance, verdict = context.instance, _judge_freshness(raw, tier)
+        last, recorded_at = latest_evaluation(instance, dg.AssetCheckKey(key, FRESHNESS_CHECK))
+        if not last or last.passed != verdict["passed"] or time.time() - recorded_at > _REPEAT_VERDICT_S:
+            # Recorded at once, since a source that hangs can make the rest of the tick time out.
+            instance.report_runless_asset_event(dg.AssetCheckEvaluation(asset_key=key, **verdict))
+        try:
+            sample_lag(raw)
+        except UserError as error:
+            return dg.SkipReason(f"Could not sample freshness lag: {error}")
+        unmeasured = verdict["passed"] and _offset_measured(instance, key) != raw.offset // SECOND
+        if unmeasured and may_start(instance, job.name, pause_s=_REMEASURE_PAUSE_S):
+            return dg.RunRequest()
+        return dg.SkipReason(verdict["description"])
+
+    return watch
+
+
+def _offset_measured(instance: dg.DagsterInstance, key: dg.AssetKey) -> object:
+    event = instance.get_latest_materialization_event(key)
+    offset = event.asset_materialization.metadata.get("offset_s") if event and event.asset_materialization else None
+    return offset.value if offset else None
+
+
+def _metadata(finding: Finding) -> dict[str, Any]:
+    metadata: dict[str, Any] = {name: value for name, value in finding.row().items() if value is not None}
+    if finding.profile:
+        image = b64encode(lateness_histogram(finding.profile, finding.raw.offset).encode()).decode()
+        metadata["histogram"] = dg.MetadataValue.md(f"![Lateness histogram](data:image/svg+xml;base64,{image})")
+    return metadata | ({"notes": ". ".join(finding.notes)} if finding.notes else {})
+
+
+def _judge_p99(finding: Finding) -> dg.AssetCheckResult:
+    profile, passed = finding.profile, finding.status in ("ok", "no data")
+    description = "There is nothing to measure yet."
+    if profile:
+        offset, recommended = format_duration(finding.raw.offset), format_duration(profile.recommended)
+        description = f"p99 by {finding.basis} is {profile.p99_s:g} s, and the offset is {offset}."
+        if not passed:
+            description += f" The recommended offset is {recommended}; see `heat-rollups lateness`."
+    return dg.AssetCheckResult(check_name=P99_CHECK, passed=passed, severity=_WARN, description=description)
+
+
+def _judge_freshness(raw: RawStep, tier: Step) -> dict[str, Any]:
+    """The arguments that a check's result and a runless evaluation share."""
+    trailing, allowed, problem = freshness(raw, tier)
+    figures = {"allowed_s": allowed // SECOND} | ({} if trailing is None else {"trailing_s": trailing // SECOND})
+    return {
+        "check_name": FRESHNESS_CHECK,
+        "passed": problem is None,
+        "severity": _WARN,
+        "description": problem or f"{tier.name} {'has no result due yet' if trailing is None else 'keeps up'}.",
+        "metadata": figures,
+    }

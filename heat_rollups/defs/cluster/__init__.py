@@ -1,0 +1,1 @@
+"""Running on several machines, with PostgreSQL and Celery workers."""

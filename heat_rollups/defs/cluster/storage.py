@@ -1,0 +1,38 @@
+"""Opening the project's Dagster instance, with errors that name a mend where its storage is on PostgreSQL."""
+
+import os
+
+import dagster as dg
+from dagster._core.instance.ref import InstanceRef
+
+from heat_rollups.config.cluster import postgres_url, require_extra
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.graph import Pipeline
+
+_MEND = "in dagster.yaml, write storage: {postgres: {postgres_url: {env: VARIABLE}}}"
+
+
+def open_instance(project: Pipeline) -> dg.DagsterInstance:
+    """This makes the project the working directory, since the paths in its dagster.yaml are relative."""
+    if not (project.root / "dagster.yaml").is_file():
+        raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
+    os.chdir(project.root)
+    reference = InstanceRef.from_dir(str(project.root))
+    storage = reference.storage_data
+    if not (storage and storage.module_name == "dagster_postgres"):
+        if project.config.workers:
+            raise UserError(f"[workers] need Dagster's storage on PostgreSQL; {_MEND}")
+        return dg.DagsterInstance.from_ref(reference)
+
+    require_extra("PostgreSQL storage in dagster.yaml", "dagster_postgres")
+    from dagster_postgres.utils import DagsterPostgresException
+
+    setting = storage.config_dict.get("postgres_url")
+    if not isinstance(setting, dict):
+        raise UserError(f"Dagster shows its storage settings in the UI and in process lists; {_MEND}")
+    postgres_url(setting["env"])
+    try:
+        return dg.DagsterInstance.from_ref(reference)
+    except DagsterPostgresException as error:
+        cause = getattr(error.__cause__, "orig", error)
+        raise UserError(f"the database in {setting['env']} cannot be used: {str(cause).strip()}") from None

@@ -1,0 +1,1 @@
+"""Figures as people take them away: exports, statements and closed months."""

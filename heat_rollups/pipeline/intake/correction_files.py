@@ -1,0 +1,214 @@
+"""Reading corrections.csv, and `active_from` and `active_to` in devices.csv."""
+
+import math
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.connectors.files.columns import match_column, simplify
+from heat_rollups.connectors.files.content import as_utf8, open_content
+from heat_rollups.core.parsing import Problem, parse_times
+from heat_rollups.core.readings.corrections import Correction
+from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.core.time.windows import Calendar
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.corrections import CORRECTIONS_FILE
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices, read_keyed_table
+from heat_rollups.pipeline.project.project import Project
+
+_TEXT_COLUMNS = ("kind", "time", "until", "field")
+_REGISTERS = ("old_close", "new_open")
+_KINDS = {"swap": "swap", "meterchange": "swap", "real": "real", "void": "void"}
+_TIME_FORM = "write it as 2026-01-15 or 2026-01-15 10:30"
+
+
+class _Moment(NamedTuple):
+    """A time as it was written: an instant, or a whole day."""
+
+    start: int
+    end: int  # equal to `start` for an instant
+
+
+class _BadLine(Exception):
+    pass
+
+
+Moments = dict[str, _Moment | str]  # by its text, a time or what is wrong with it
+
+
+def read_corrections(project: Project) -> dict[str, list[Correction]]:
+    """For each measurement that has hours and days."""
+    measurements = project.config.measurements
+    cascades = {name: config for name, config in measurements.items() if isinstance(config, CascadeMeasurement)}
+    found = _read_lines(project, cascades)
+    devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
+    for name in cascades:
+        found[name] += _inactive(project, devices[name].column("active_from"), devices[name].column("active_to"))
+    return found
+
+
+def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> dict[str, list[Correction]]:
+    path = project.root / CORRECTIONS_FILE
+    table, key_columns = read_keyed_table(path, {name: config.key for name, config in cascades.items()}, _TEXT_COLUMNS)
+    found: dict[str, dict[Correction, Correction]] = {name: {} for name in cascades}
+    columns = _find_columns(table.column_names, list(key_columns.values())) if table.num_rows else {}
+    rows = table.to_pylist()
+    lines = [{name: row.get(column or "") for name, column in columns.items()} for row in rows]
+    moments = _parse_moments(project.calendar, [line[name] for line in lines for name in ("time", "until")])
+    for index, (row, line) in enumerate(zip(rows, lines, strict=True)):
+        keys = {name: row[column] for name, column in key_columns.items() if row[column]}
+        try:
+            if not keys:
+                raise _BadLine(f"it names no meter; fill in {' or '.join(dict.fromkeys(key_columns.values()))}")
+            for name, field in _fields(line["field"], {name: cascades[name] for name in keys}).items():
+                for correction in _corrections(keys[name], field, line, moments, cascades[name]):
+                    subject = correction._replace(kind="real", old_close=None, new_open=None)
+                    if (
+                        found[name].setdefault(subject if correction.is_ruling else correction, correction)
+                        != correction
+                    ):
+                        raise _BadLine("an earlier line rules otherwise on the same time; keep one")
+        except _BadLine as error:
+            shown = [*key_columns.values(), columns["kind"], columns["time"]]
+            cells = [[row[name] for name in dict.fromkeys(shown) if row[name]] for row in rows[: index + 1]]
+            raise UserError(f"{_name_line(path, cells)}: {error}") from None
+    return {name: list(corrections.values()) for name, corrections in found.items()}
+
+
+def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
+    """Other columns are the operator's notes, unless they look like a slip for one of ours."""
+    columns = {name: match_column(names, name) for name in (*_TEXT_COLUMNS, *_REGISTERS)}
+    columns["field"] = columns["field"] or match_column(names, "counter")  # as `export events` calls it
+    absent = [name for name, column in columns.items() if not column]
+    for name in (name for name in names if name not in (*columns.values(), *keys)):
+        alike = [register for register in _REGISTERS if register in absent and simplify(name)[:3] == register[:3]]
+        for meant in get_close_matches(name.lower(), absent, n=1, cutoff=0.75) or alike:
+            raise UserError(f"{CORRECTIONS_FILE} has a column `{name}`; name it `{meant}`, or `note` if it is a note")
+    for name in ("kind", "time"):
+        if name in absent:
+            raise UserError(f"{CORRECTIONS_FILE} needs a column `{name}`; it has {', '.join(names)}")
+    return columns
+
+
+def _fields(written: str | None, cascades: dict[str, CascadeMeasurement]) -> dict[str, str]:
+    """For each measurement that the line is about, the field that it names by either of its names; "" for none."""
+    if not written:
+        return dict.fromkeys(cascades, "")
+    found, choices = {}, list[str]()
+    for measurement, config in cascades.items():
+        fields = {name: each.field for name, each in (config.counters | config.gauges).items() if each.field}
+        choices += fields
+        for name, field in fields.items():
+            if simplify(written) in (simplify(name), simplify(field)):
+                found[measurement] = field
+    if not found:
+        raise _BadLine(f"there is no field `{written}`; write one of {', '.join(choices)}, or nothing")
+    return found
+
+
+def _corrections(
+    key: str, field: str, line: dict[str, Any], moments: Moments, config: CascadeMeasurement
+) -> list[Correction]:
+    kind: Any = _KINDS.get(simplify(line["kind"] or ""))
+    if not kind:
+        raise _BadLine(f"`kind` is {line['kind'] or 'empty'}; write swap, real or void")
+    time = _moment(moments, "time", line["time"])
+    old_close, new_open = (_register(name, line[name]) for name in _REGISTERS)
+    has_registers = (old_close, new_open) != (None, None)
+    if has_registers and kind != "swap":
+        raise _BadLine("only a swap has `old_close` and `new_open`; leave them empty")
+    if kind == "void":
+        until = _moment(moments, "until", line["until"])
+        end = max(until.end, until.start + 1)
+        if end <= time.start:
+            raise _BadLine("`until` is before `time`; write the stretch's start first")
+        return [Correction(key, kind, time.start, end, field)]
+
+    counters = [counter.field for counter in config.counters.values()]
+    if not counters or (field and field not in counters):
+        raise _BadLine(f"`{kind}` rules on a counter's step; name a counter in `field`, or use void")
+    if line["until"]:
+        raise _BadLine("only void has an `until`; leave it empty")
+    if time.end != time.start:
+        raise _BadLine("a day has many steps; add the time of day, as `heat-rollups export events` shows it")
+    ruling = Correction(key, kind, time.start, time.start + 1, field or counters[0], old_close, new_open)
+    # A new meter changes all its registers at once.
+    return [ruling, Correction(key, kind, *ruling.span)] if kind == "swap" and not field else [ruling]
+
+
+def _register(name: str, cell: Any) -> float | None:
+    try:
+        number = None if cell is None else float(cell)
+    except (TypeError, ValueError):
+        number = math.nan
+    if number is not None and not 0 <= number < math.inf:
+        raise _BadLine(f"`{name}` is {cell}; write the register as a number in the counter's unit, or nothing")
+    return number
+
+
+def _inactive(project: Project, firsts: dict[str, Any], lasts: dict[str, Any]) -> list[Correction]:
+    firsts, lasts = ({key: str(cell) for key, cell in cells.items()} for cells in (firsts, lasts))
+    moments = _parse_moments(project.calendar, [*firsts.values(), *lasts.values()])
+    found = []
+    for key in firsts | lasts:
+        try:
+            start = _moment(moments, "active_from", firsts[key]).start if key in firsts else ALWAYS.start
+            # A reading at the very end still counts: it closes the last hour.
+            end = _moment(moments, "active_to", lasts[key]).end + 1 if key in lasts else ALWAYS.end
+            if end <= start + 1:
+                raise _BadLine("`active_to` is not after `active_from`; mend one of them")
+        except _BadLine as error:
+            cells = [key, *(cells[key] for cells in (firsts, lasts) if key in cells)]
+            raise UserError(f"{_name_line(project.root / DEVICES_FILE, [cells])}: {error}") from None
+        found += [Correction(key, "inactive", ALWAYS.start, start), Correction(key, "inactive", end, ALWAYS.end)]
+    return [correction for correction in found if not correction.span.empty]
+
+
+def _parse_moments(calendar: Calendar, cells: Sequence[str | None]) -> Moments:
+    """All together, since one date may show whether the others put the day or the month first."""
+    texts = list(dict.fromkeys(cell for cell in cells if cell))
+    if not texts:
+        return {}
+    try:
+        parsed = parse_times(pa.array(texts, pa.string()), calendar.zone, keys=np.arange(len(texts)))
+    except UserError:
+        if len(texts) == 1:
+            return {texts[0]: f"which could have the day or the month first; {_TIME_FORM}"}
+        return {text: _parse_moments(calendar, [text])[text] for text in texts}
+    moments: Moments = {}
+    for text, instant, problem in zip(texts, parsed.ns.tolist(), parsed.problems.tolist(), strict=True):
+        if problem == Problem.NONEXISTENT:
+            moments[text] = "which the clock skipped that night; write a time before or after the change"
+        elif problem:
+            moments[text] = f"which is not a time; {_TIME_FORM}"
+        else:
+            is_day = calendar.floor("day", instant) == instant and not re.search(r"\d:\d|[ T]0?0\.?00|\d{9}", text)
+            moments[text] = _Moment(instant, calendar.ceil("day", instant + 1) if is_day else instant)
+    return moments
+
+
+def _moment(moments: Moments, name: str, cell: str | None) -> _Moment:
+    if not cell:
+        raise _BadLine(f"`{name}` is empty; {_TIME_FORM}")
+    if isinstance(moment := moments[cell], str):
+        raise _BadLine(f"`{name}` is {cell}, {moment}")
+    return moment
+
+
+def _name_line(path: Path, rows: Sequence[Sequence[str]]) -> str:
+    """The last of these rows, by some of its cells. The reader skips titles and blanks, so the line is searched for."""
+    try:
+        lines = enumerate(as_utf8(open_content(path)).read().decode().splitlines(), 1)
+    except UserError:  # not text, but a workbook
+        lines = enumerate([])
+    number = None
+    for cells in rows:
+        patterns = [rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells]
+        number = next((n for n, line in lines if all(re.search(pattern, line) for pattern in patterns)), None)
+    return f"{path.name}{f', line {number}' if number else ''} ({', '.join(rows[-1])})"

@@ -1,0 +1,142 @@
+"""Reading a source into the raw tier, and noticing when it has changed since."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.core.readings.deliveries import pulled_number
+from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine import failures
+from heat_rollups.pipeline.intake.land import Landed, land
+from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stamp_through
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
+
+_READ_ROWS = 700_000
+_LONGEST_READ = 31 * DAY
+_READS_AT_ONCE = 2
+
+Sift = Callable[[pa.Table, pa.Table], pa.Table]
+
+
+class Answer(NamedTuple):
+    span: Span
+    asked_at: int
+    fingerprints: dict[int, str]
+    readings: pa.Table
+
+
+def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], sift: Sift | None = None) -> None:
+    """Read the hours of `span` that have begun, and land them a few at a time.
+
+    `sift` is given a stored log and what the source holds now, and returns the rows of the log to keep.
+    """
+    project = raw.project
+    span = span.clip(Span(span.start, project.calendar.ceil("hour", project.clock())))
+    for answer in read_source(raw, span):
+        with failures.recorded(raw, answer.span):
+            _land_answer(raw, answer, sift)
+        advance(answer.span)
+    if raw.needs_neighbours and not span.empty:
+        _peek_outside(raw, span)
+
+
+def read_source(raw: RawStep, span: Span) -> Iterator[Answer]:
+    """The source's readings in order, in pieces that fit in memory. The next pieces are read meanwhile."""
+    length, start = HOUR, span.start
+    asked: deque[tuple[Span, Future[Answer]]] = deque()
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        while asked or start < span.end:
+            while start < span.end and len(asked) < _READS_AT_ONCE:
+                piece = Span(start, min(start + length, span.end))
+                asked.append((piece, pool.submit(_ask, raw, piece)))
+                start = piece.end
+            piece, future = asked.popleft()
+            if future.exception() and piece.end - piece.start > HOUR:
+                # Going on by single hours, so that only the one at fault is held to be failing.
+                asked.clear()
+                length, start = HOUR, piece.start
+                continue
+            with failures.recorded(raw, piece, clear=False):
+                answer = future.result()
+            hours = (piece.end - piece.start) // HOUR
+            fitting = hours * _READ_ROWS // max(answer.readings.num_rows, 1)
+            # An empty stretch says nothing of how dense the next one is.
+            length = min(max(1, min(fitting, 4 * hours)) * HOUR, _LONGEST_READ if answer.readings.num_rows else DAY)
+            yield answer
+
+
+def find_start(raw: RawStep) -> None:
+    """In a project with no configured start, let the source's earliest reading set it, once."""
+    store, note = raw.project.store, f"earliest/{raw.name}"
+    if not raw.project.config.start and store.note(note) is None:
+        earliest = raw.source.earliest()
+
+        def work(edit: Edit) -> None:
+            assert earliest is not None
+            move_start(edit, raw, max(earliest, earliest_allowed(raw)))
+            edit.set_note(note, earliest)
+
+        if earliest is not None:
+            store.change(work)
+
+
+def sweep(raw: RawStep, span: Span) -> list[Span]:
+    """Mark as stale, and return, the complete hours whose fingerprint is not the one last seen."""
+    store, changed = raw.project.store, []
+    for held in store.spans(raw.name, span, IS_COMPLETE):
+        for start in range(held.start, held.end, DAY):
+            day = Span(start, min(start + DAY, held.end))
+            # Read first: if a run lands newer readings meanwhile, the worst is one needless re-read.
+            hours = store.partitions(raw.name, day)
+            seen = raw.source.fingerprints(day)
+            differing = [hour.span for hour in hours if not hour.stale and hour.fingerprint != seen.get(hour.start, "")]
+            store.change(partial(Edit.mark_stale, step=raw.name, spans=differing, reason=Stale.SOURCE))
+            changed += differing
+    return join_spans(changed)
+
+
+def _ask(raw: RawStep, span: Span) -> Answer:
+    # In this order, a reading that arrives in between shows as a change instead of being missed.
+    return Answer(span, raw.project.clock(), raw.source.fingerprints(span), raw.source.read(span))
+
+
+def _land_answer(raw: RawStep, answer: Answer, sift: Sift | None) -> Landed:
+    through = answer.asked_at if isinstance(raw.config, CascadeMeasurement) else raw.horizon(answer.asked_at)
+
+    def stamp(hour: Partition) -> Partition:
+        return stamp_through(through, hour)._replace(
+            fingerprint=answer.fingerprints.get(hour.start, ""),
+            stale=hour.stale if hour.stale == Stale.CORRUPT else None,
+        )
+
+    def work(edit: Edit) -> Landed:
+        deliveries = [(pulled_number(edit.base), answer.readings)]
+        keep = (lambda log: sift(log, answer.readings)) if sift else None
+        return land(edit, raw, [answer.span], deliveries, stamp=stamp, sift=keep)
+
+    return raw.project.store.change(work)
+
+
+def _peek_outside(raw: RawStep, span: Span) -> None:
+    """Land the hour on each side without calling it complete, so that the edges of `span` are right at once."""
+    project = raw.project
+    around = Span(span.start - HOUR, span.end + HOUR)
+    allowed = Span(project.lifetime().start, project.calendar.ceil("hour", project.clock()))
+    known: Sequence[Span] = [span, *project.store.spans(raw.name, around, IS_COMPLETE)]
+    for hour in subtract_spans([around.clip(allowed)], known):
+        # That hour's own run will report what is wrong with it.
+        with suppress(UserError):
+            project.store.change(partial(_land_peek, raw, hour, raw.source.read(hour)))
+
+
+def _land_peek(raw: RawStep, hour: Span, readings: pa.Table, edit: Edit) -> None:
+    land(edit, raw, [hour], [(pulled_number(edit.base), readings)])

@@ -1,0 +1,76 @@
+"""The raw tier: each reading once, whoever delivered it."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.config.influxdb import InfluxSourceConfig
+from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
+from heat_rollups.connectors.source import Source
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import DAY
+from heat_rollups.pipeline.engine.step import Figures, Step, count_meters
+from heat_rollups.pipeline.project.project import Project
+
+_DEFAULT_LOOKBACK = 35 * DAY
+
+
+class RawStep(Step):
+    """It has no `compute`: files are pushed into it, and a source is pulled."""
+
+    def __init__(self, project: Project, measurement: str) -> None:
+        self.config = project.config.measurements[measurement]
+        super().__init__(
+            project,
+            f"{measurement}_raw",
+            measurement=measurement,
+            description=f"One row is one reading of `{measurement}`, with repeats and corrections resolved.",
+            offset=self.config.offset,
+            columns=self.config.field_names,
+        )
+        self.pulled = self.config.source is not None
+        self.log_name = f"{self.name}.deliveries"
+        # A counter's hour is read at both edges, so it needs the readings just outside it too.
+        self.needs_neighbours = isinstance(self.config, CascadeMeasurement) and bool(self.config.counters)
+
+    @cached_property
+    def source(self) -> Source:
+        project, source = self.project, self.config.source
+        assert source is not None
+        if isinstance(source, InfluxSourceConfig):
+            from heat_rollups.connectors.influxdb.source import InfluxSource
+
+            assert project.config.influxdb is not None
+            name = source.measurement or self.measurement
+            return InfluxSource(
+                project.config.influxdb, source.bucket, name, self.config.key, self.columns, [ARRIVAL_FIELD]
+            )
+        from heat_rollups.connectors.simulator import simulate
+
+        return simulate(
+            source.model,
+            meters=source.meters,
+            seed=source.seed,
+            start=project.start() or project.calendar.floor("day", project.clock()),
+            clock=project.clock,
+            faults=source.faults,
+            every=source.every,
+        )
+
+    def horizon(self, now: int) -> int:
+        """The last multiple of `every` that is at least the offset ago."""
+        midnight = self.project.calendar.floor("day", now - self.offset)
+        return midnight + (now - self.offset - midnight) // self.config.every * self.config.every
+
+    def lookback(self) -> int:
+        """How far back the source is searched for changes."""
+        return self.config.lookback or self.source.retention() or _DEFAULT_LOOKBACK
+
+    def with_every_field(self, readings: pa.Table) -> pa.Table:
+        for name in (name for name in self.columns if name not in readings.column_names):
+            readings = readings.append_column(name, pa.array(values(readings, name)))
+        return readings
+
+    def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
+        return {"readings": np.diff(row_edges), "meters": count_meters(rows, row_edges)}

@@ -1,0 +1,1 @@
+"""Looking after a project: its status, backups, housekeeping, verification, lateness and the demo."""

@@ -1,0 +1,120 @@
+"""How far a measurement trails the clock: its newest readings, and its latest result."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.config.fields import format_duration
+from heat_rollups.config.measurements import ARRIVAL_FIELD
+from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.readings.lateness import lateness_of, without_stalls
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Partition, partitions
+
+RUN_ALLOWANCE = 3 * MINUTE
+"""A result is `every` plus `offset` old at the moment that the next run is due, so that run gets time to finish."""
+
+_SAMPLES_KEPT = 35 * DAY
+_WITNESSES = 3  # a sample takes the third freshest meter, so that one or two fast clocks do not decide it
+_HOURS_OF_HABIT = 4
+
+
+class Freshness(NamedTuple):
+    trailing: int | None  # None before there is any result
+    allowed: int
+    problem: str | None
+
+
+def freshness(raw: RawStep, tier: Step) -> Freshness:
+    """Whether `tier`, the first one made from `raw`, keeps within `every` plus `offset` of the clock."""
+    project, now = raw.project, raw.project.clock()
+    allowed = raw.config.every + raw.offset
+    limit = f"`every` plus `offset` is {format_duration(allowed)}"
+    latest = project.store.last(tier.name, ALWAYS, partitions.c.through > partitions.c.start)
+    if latest is None:
+        overdue = raw.pulled and now - project.lifetime().start > allowed + RUN_ALLOWANCE
+        return Freshness(None, allowed, f"{tier.name} has never been built; {limit}" if overdue else None)
+    if now - latest.through > allowed + RUN_ALLOWANCE:
+        problem = f"{tier.name} is built only up to {project.show(latest.through)}; {limit}"
+        return Freshness(now - latest.through, allowed, problem)
+    if (newest := _fell_silent(raw, latest.through)) is not None:
+        problem = f"{tier.name} is on schedule, but has had no reading since {project.show(newest)}"
+        return Freshness(now - newest, allowed, problem)
+    return Freshness(max(0, now - latest.through), allowed, None)
+
+
+def _fell_silent(raw: RawStep, through: int) -> int | None:
+    """The newest reading's time, if it is more than `every` before `through` and twice any recent pause."""
+    times, before = np.empty(0, np.int64), ALWAYS.end
+    for _ in range(_HOURS_OF_HABIT):
+        hour = _last_with_readings(raw, before)
+        if hour is None:
+            break
+        times, before = np.append(times, values(raw.project.store.read([hour], ["time"]), "time")), hour.start
+        if through - times.max() <= raw.config.every:
+            return None
+    pauses = np.diff(np.unique(times))
+    return int(times.max()) if len(pauses) and through - times.max() > 2 * pauses.max() else None
+
+
+def sample_lag(raw: RawStep) -> int | None:
+    """Record and return the age of the newest readings; None if they have `ingest_ts`, or are over a day old."""
+    store, now = raw.project.store, raw.project.clock()
+    hour = _last_with_readings(raw, ALWAYS.end)
+    stored = store.read([hour] if hour else [], ["time", "key", ARRIVAL_FIELD])
+    if not np.isnan(lateness_of(values(stored, "time"), values(stored, ARRIVAL_FIELD))).all():
+        return None
+    newest = _newest_in_source(raw, now) if raw.pulled else _newest_by_meter(stored, now)
+    witness = int(newest[_WITNESSES - 1 if len(newest) >= _WITNESSES else 0]) if len(newest) else ALWAYS.start
+    if now - witness > DAY:
+        return None
+    prefix = _prefix(raw)
+    today = f"{prefix}{now // DAY}"
+    days = store.notes(prefix) if store.note(today) is None else ()
+
+    def work(edit: Edit) -> None:
+        edit.set_note(today, [*edit.note(today, []), [now // SECOND, witness // SECOND]])
+        for name in days:
+            if int(name.removeprefix(prefix)) < (now - _SAMPLES_KEPT) // DAY:
+                edit.set_note(name, None)
+
+    store.change(work)
+    return now - witness
+
+
+def sampled_lags(raw: RawStep, span: Span) -> np.ndarray:
+    """The samples taken in `span`, in seconds."""
+    samples = [sample for day in raw.project.store.notes(_prefix(raw)).values() for sample in day]
+    chosen = [sample for sample in samples if span.start <= sample[0] * SECOND < span.end]
+    sampled_s, newest_s = np.array(chosen, float).reshape(-1, 2).T
+    return without_stalls(newest_s, sampled_s - newest_s)
+
+
+def _prefix(raw: RawStep) -> str:
+    return f"freshness/{raw.measurement}/"
+
+
+def _last_with_readings(raw: RawStep, before: int) -> Partition | None:
+    return raw.project.store.last(raw.name, Span(ALWAYS.start, before), partitions.c.rows > 0)
+
+
+def _newest_in_source(raw: RawStep, now: int) -> np.ndarray:
+    """Looks further and further back, so that a dense source is asked for little."""
+    reach = MINUTE
+    while True:
+        newest = _newest_by_meter(raw.source.read(Span(now - reach, now + HOUR)), now)
+        if len(newest) >= _WITNESSES or (len(newest) and reach > HOUR) or reach > DAY:
+            return newest
+        reach *= 4
+
+
+def _newest_by_meter(readings: pa.Table, now: int) -> np.ndarray:
+    """Newest first. A meter with readings from the future is left out."""
+    codes, names = key_codes(readings)
+    newest = np.full(len(names), ALWAYS.start)
+    np.maximum.at(newest, codes, values(readings, "time"))
+    return np.sort(newest[(newest > ALWAYS.start) & (newest <= now)])[::-1]

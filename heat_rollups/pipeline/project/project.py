@@ -1,0 +1,115 @@
+"""A project folder, opened: its configuration, calendar and store."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from heat_rollups.config.cluster import WorkersConfig, require_extra
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.config.project import CONFIG_FILE, Config, load_config
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
+from heat_rollups.core.time.windows import Calendar
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.store import Store
+from heat_rollups.store.view import View
+
+ZONE_NOTE = "timezone"
+START_NOTE = "start"
+_UNITS_NOTE = "units"
+_DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
+
+
+@dataclass
+class Project:
+    root: Path
+    config: Config
+    clock: Callable[[], int] = time.time_ns
+
+    @classmethod
+    def open(cls, root: Path | str = ".", clock: Callable[[], int] = time.time_ns) -> Self:
+        root = Path(root).resolve()
+        return cls(root, load_config(root), clock)
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(ZoneInfo(self.config.timezone))
+
+    @cached_property
+    def store(self) -> Store:
+        files = self.config.store.files
+        store = Store.open(files if "://" in files else self.root / files, self.config.store.manifest_url())
+        zone = store.note(ZONE_NOTE, self.config.timezone)
+        if zone != self.config.timezone:
+            raise UserError(
+                f"the stored hours and days follow {zone}, but {CONFIG_FILE} says {self.config.timezone}; "
+                f'put back timezone = "{zone}", or make a new project for the other zone'
+            )
+        for field, unit in store.note(_UNITS_NOTE, {}).items():
+            if self._units.get(field, unit) != unit:
+                raise UserError(
+                    f"the stored values of {field} are in {unit}, but {CONFIG_FILE} says {self._units[field]}; "
+                    f'put back unit = "{unit}". `ingest --unit` and `export --unit` convert from and to other units'
+                )
+        return store
+
+    def pin_meanings(self, edit: Edit) -> None:
+        """Record the zone and the units that stored readings are in. Changing either would falsify them all."""
+        if edit.note(ZONE_NOTE) is None:
+            edit.set_note(ZONE_NOTE, self.config.timezone)
+        if (units := edit.note(_UNITS_NOTE, {})) != self._units | units:
+            edit.set_note(_UNITS_NOTE, self._units | units)
+
+    @cached_property
+    def _units(self) -> dict[str, str]:
+        return {
+            f"{name}.{counter.field}": counter.unit
+            for name, measurement in self.config.measurements.items()
+            if isinstance(measurement, CascadeMeasurement)
+            for counter in measurement.counters.values()
+            if counter.unit
+        }
+
+    def defining_files(self) -> list[Path]:
+        """Those that the steps are made from."""
+        return [path for pattern in _DEFINING for path in self.root.glob(pattern) if path.is_file()]
+
+    def workers(self) -> WorkersConfig:
+        if not self.config.workers:
+            raise UserError(f"this project has no workers; add a [workers] table with `broker_env` to {CONFIG_FILE}")
+        require_extra("[workers]", "dagster_celery", "dagster_postgres", "redis")
+        return self.config.workers
+
+    def start(self, view: View | None = None) -> int | None:
+        """The first day's midnight: as configured, or else that of the earliest data. None before there is any."""
+        if self.config.start:
+            return self.calendar.midnight(self.config.start)
+        return (view or self.store).note(START_NOTE)
+
+    def lifetime(self) -> Span:
+        """From the start to the end of today."""
+        end = self.calendar.ceil("day", self.clock() + 1)
+        start = self.start()
+        return Span(end if start is None else min(start, end), end)
+
+    def published_span(self) -> Span:
+        """The time that publishing may touch."""
+        first_day = self.config.influxdb.publish_from if self.config.influxdb else None
+        return Span(self.calendar.midnight(first_day), ALWAYS.end) if first_day else ALWAYS
+
+    def show(self, instant: int) -> str:
+        return f"{self.calendar.local(instant):%Y-%m-%d %H:%M}"
+
+    def show_day(self, instant: int) -> str:
+        return f"{self.calendar.local(instant):%Y-%m-%d}"
+
+    def show_span(self, span: Span) -> str:
+        """In a message: the day or the hour, or the first and the last of them."""
+        show = self.show_day if span == self.calendar.cover("day", span) else self.show
+        first, last = show(span.start), show(span.end - HOUR)
+        return first if first == last else f"{first} to {last}"

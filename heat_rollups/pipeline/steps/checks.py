@@ -1,0 +1,271 @@
+"""Checking stored days: against their hours and the registers, and for meters that do not report as they should."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heat_rollups.core.arrays.tables import key_codes, shared_names, values
+from heat_rollups.core.time.spans import HOUR, Span, join_spans
+from heat_rollups.core.words import counted
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.events import events
+from heat_rollups.pipeline.steps.fleet_days import DAYS_REMEMBERED, FleetDays, sum_by_window
+from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale
+
+LEAST_COVERAGE = 0.95
+MOST_SILENT = 0.02  # of the fleet: in a large one, some meter is always silent
+_NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floating point, with room to spare
+_DAYS_AT_A_TIME = 48
+_METERS_NAMED = 5
+_TRIES = 20
+# Glitches and rollovers are left out: the rules deal with those, and leave nothing to doubt.
+_DOUBTFUL_EVENTS = {
+    "suspect": "suspect step, to rule on",
+    "held": "reading held back",
+    "swap": "taken for a meter swap",
+    "reset": "register reset",
+}
+
+
+class Check(NamedTuple):
+    name: str
+    description: str
+    withholds: bool  # a day that fails it is not published
+
+
+RECONCILES = Check(
+    "reconciles",
+    "Each meter's day equals its hours, equals close minus open plus recorded steps, and opens at the last close.",
+    withholds=True,
+)
+NOT_NEGATIVE = Check("not_negative", "No meter's day or hour has a counter's sum below zero.", withholds=True)
+COVERAGE = Check(
+    "fleet_coverage", f"Readings cover at least {LEAST_COVERAGE:.0%} of the fleet's time.", withholds=False
+)
+SILENCE = Check(
+    "silent_meters",
+    f"At most {MOST_SILENT:.0%} of the meters of the last {DAYS_REMEMBERED} days sent nothing all day.",
+    withholds=False,
+)
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    text: str
+    figures: dict[str, float]
+
+
+class Concern(NamedTuple):
+    key: str
+    coverage: float
+    why: str
+
+
+class CheckedDay(NamedTuple):
+    day: Partition
+    verdicts: dict[Check, Verdict]
+    concerns: list[Concern]  # the gravest first
+    load: np.ndarray  # by hour, the fleet's sum of the first counter
+    estimated_load: np.ndarray
+
+
+Faults = dict[int, dict[int, str]]  # by the places of the day and the meter in the grids
+
+
+def checks_of(step: Step) -> tuple[Check, ...]:
+    if not isinstance(step, DailyStep):
+        return ()
+    return (RECONCILES, NOT_NEGATIVE, COVERAGE, SILENCE) if step.tier.counters else (RECONCILES, SILENCE)
+
+
+def unfit_days(step: Step, span: Span) -> list[tuple[Span, str]]:
+    """The days in `span` that must not be published, and why. Stale days are left to the gate."""
+    return [
+        (checked.day.span, "; ".join(reasons))
+        for checked in check_days(step, [span])
+        if (reasons := [each.text for check, each in checked.verdicts.items() if check.withholds and not each.passed])
+    ]
+
+
+def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
+    """The current days in `spans`, in order. A step that is no daily tier has none."""
+    if not isinstance(step, DailyStep):
+        return
+    for span in join_spans(spans):
+        edges = step.project.calendar.edges("day", span).tolist()
+        for first in range(0, len(edges) - 1, _DAYS_AT_A_TIME):
+            piece = Span(edges[first], edges[min(first + _DAYS_AT_A_TIME, len(edges) - 1)])
+            yield from _check_piece(step, piece)
+
+
+def _check_piece(daily: DailyStep, span: Span, tries: int = _TRIES) -> list[CheckedDay]:
+    store, hourly = daily.project.store, daily.inputs[0]
+    reach = Span(span.start - HOUR, span.end)
+    before = store.partitions(daily.name, span, IS_COMPLETE, ~IS_STALE)
+    hours = store.partitions(hourly.name, reach)
+    unsettled = [hour.span for hour in hours if hour.stale] + store.spans(hourly.inputs[0].name, reach, IS_STALE)
+    # A day that is the same before and after the look at its hours was made from exactly those.
+    after = {(day.start, day.hash) for day in store.partitions(daily.name, span, ~IS_STALE)}
+    lost = {daily.project.calendar.floor("day", hour.start) for hour in hours if hour.stale == Stale.CORRUPT}
+    days = [day for day in before if (day.start, day.hash) in after and day.start not in lost]
+    if not days:
+        return []
+    wanted = Span(days[0].start - HOUR, days[-1].end)
+    hours = [hour for hour in hours if hour.stale != Stale.CORRUPT and not hour.span.clip(wanted).empty]
+    try:
+        return list(_Inspection(daily, days, hours, unsettled).days())
+    except CorruptFile:
+        # Reading the file has marked its partitions for repair, so the next try leaves them out.
+        if not tries:
+            raise
+        return _check_piece(daily, span, tries - 1)
+
+
+class _Inspection:
+    def __init__(self, daily: DailyStep, days: list[Partition], hours: list[Partition], unsettled: list[Span]) -> None:
+        self.daily, self.partitions, self.counters = daily, days, daily.tier.counters
+        own = [f"{counter}_{part}" for counter in self.counters for part in ("sum", "estimated", "open", "close")]
+        steps = [f"{counter}_step" for counter in self.counters]
+        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage"])
+        read = [name for name in own if not name.endswith("_open")]
+        rows = daily.project.store.read(hours, ["time", "key", "reading_count", *read])
+        self.hours, self.time = rows, values(rows, "time")
+        # A meter that has hours but no day is a fault too, so the grids are widened to hold it.
+        codes, names = key_codes(rows)
+        names, (self._columns, places) = shared_names([fleet.names, names])
+        self.keys, self.meter = names.to_pylist(), places[codes]
+        self.day = np.searchsorted(fleet.edges, self.time, "right") - 1
+        self.shape = (len(fleet.edges) - 1, len(names))
+        # While a repair passes midnight, the hours on either side of it are of different ages.
+        self.settled = np.ones(self.shape[0], bool)
+        for span in unsettled:
+            self.settled &= (span.end <= fleet.edges[:-1] - HOUR) | (span.start >= fleet.edges[1:])
+
+    def days(self) -> Iterator[CheckedDay]:
+        fleet, calendar = self.fleet, self.daily.project.calendar
+        unreconciled, negative = self._unreconciled(), self._negative()
+        expected = self._widened(fleet.expected(), False)
+        silent = expected & ~(self._grid("reading_count") > 0)
+        coverage = np.nan_to_num(self._grid("coverage")) if self.counters else np.where(silent, 0.0, 1.0)
+        doubts, last_heard = self._doubts(), self._widened(fleet.last_heard, -1)
+        hour_edges = calendar.edges("hour", Span(int(fleet.edges[0]) - HOUR, int(fleet.edges[-1])))
+        load, estimated = (
+            sum_by_window(self.hours, values(self.hours, f"{(*self.counters, '')[0]}_{part}"), hour_edges)
+            for part in ("sum", "estimated")
+        )
+        for partition in self.partitions:
+            day = int(np.searchsorted(fleet.edges, partition.start))
+            verdicts = {
+                RECONCILES: self._judge_faults(unreconciled[day], "does not reconcile", "Every meter reconciles."),
+                NOT_NEGATIVE: self._judge_faults(negative[day], "is negative", "No sum is negative."),
+                COVERAGE: _judge_coverage(coverage[day, expected[day]]),
+                SILENCE: _judge_silence([self.keys[m] for m in np.flatnonzero(silent[day])], int(expected[day].sum())),
+            }
+            notes = [*unreconciled[day].items(), *negative[day].items()]
+            notes += [(m, self._since(last_heard[day, m])) for m in np.flatnonzero(silent[day]).tolist()]
+            notes += doubts[day]
+            patchy = np.flatnonzero(expected[day] & ~silent[day] & (coverage[day] < LEAST_COVERAGE))
+            notes += [(m, "gaps between readings") for m in patchy[np.argsort(coverage[day, patchy], kind="stable")]]
+            reasons = defaultdict(list)
+            for meter, why in notes:
+                reasons[meter].append(why)
+            concerns = [Concern(self.keys[m], float(coverage[day, m]), "; ".join(why)) for m, why in reasons.items()]
+            hours = slice(*np.searchsorted(hour_edges, partition.span))
+            verdicts = {check: verdicts[check] for check in checks_of(self.daily)}
+            yield CheckedDay(partition, verdicts, concerns, load[hours], estimated[hours])
+
+    def _unreconciled(self) -> Faults:
+        faults: Faults = defaultdict(dict)
+
+        def compare(column: str, found: np.ndarray, due: np.ndarray, noise: np.ndarray | float, origin: str) -> None:
+            for day, meter in np.argwhere(np.abs(found - due) > noise).tolist():
+                text = f"{column} is {found[day, meter]:.12g}, but {origin} {due[day, meter]:.12g}"
+                faults[day].setdefault(meter, text)
+
+        for counter in self.counters:
+            total, opening, closing, step = (self._grid(f"{counter}_{x}") for x in ("sum", "open", "close", "step"))
+            noise = _NOISE * sum(np.abs(np.nan_to_num(size)) for size in (total, opening, closing, step)) + 1e-9
+            for name in (f"{counter}_sum", f"{counter}_estimated"):
+                compare(name, np.nan_to_num(self._grid(name)), self._summed(name), noise, "its hours add up to")
+            advance = np.nan_to_num(closing - opening + np.nan_to_num(step))
+            compare(f"{counter}_sum", np.nan_to_num(total), advance, noise, "the register advanced by")
+            compare(f"{counter}_open", opening, self._last_close(counter), noise, "the day before closed at")
+        readings = np.nan_to_num(self._grid("reading_count"))
+        compare("reading_count", readings, self._summed("reading_count"), 0, "its hours add up to")
+        return faults
+
+    def _negative(self) -> Faults:
+        faults: Faults = defaultdict(dict)
+        for name in (f"{counter}_sum" for counter in self.counters):
+            total, hourly = self._grid(name), values(self.hours, name)
+            for day, meter in np.argwhere(total < 0).tolist():
+                faults[day].setdefault(meter, f"{name} is {total[day, meter]:.12g}")
+            for row in np.flatnonzero(hourly < 0):
+                text = f"{name} is {hourly[row]:.12g} at {self.daily.project.show(int(self.time[row]))}"
+                faults[int(self.day[row])].setdefault(int(self.meter[row]), text)
+        return faults
+
+    def _doubts(self) -> dict[int, list[tuple[int, str]]]:
+        """By day, the meters that had a doubtful event and what it was, the gravest first."""
+        span = Span(self.partitions[0].start, self.partitions[-1].end)
+        rows = events(self.daily.hourly, span)
+        days = np.searchsorted(self.fleet.edges, values(rows, "time").astype(np.int64), "right") - 1
+        found = dict.fromkeys(zip(days.tolist(), rows.column(1).to_pylist(), rows["kind"].to_pylist(), strict=True))
+        places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
+        for wanted, why in _DOUBTFUL_EVENTS.items():
+            for day, key, kind in found:
+                if kind == wanted and key in places:
+                    doubts[day].append((places[key], why))
+        return doubts
+
+    def _grid(self, column: str) -> np.ndarray:
+        return self._widened(self.fleet[column], np.nan)
+
+    def _widened(self, grid: np.ndarray, empty: float) -> np.ndarray:
+        wide = np.full(self.shape, empty, grid.dtype)
+        wide[:, self._columns] = grid
+        return wide
+
+    def _summed(self, column: str) -> np.ndarray:
+        """By another route than the merge that made the days."""
+        days, meters = self.shape
+        cells = (self.day + 1) * meters + self.meter  # the hour before the first day goes into a row that is dropped
+        sums = np.bincount(cells, np.nan_to_num(values(self.hours, column)), (days + 1) * meters)
+        return sums[meters:].reshape(self.shape)
+
+    def _last_close(self, counter: str) -> np.ndarray:
+        """From the hour before each day, so that a day is not blamed for a wrong row of the day before."""
+        closes, starts = np.full(self.shape, np.nan), self.fleet.edges[:-1]
+        last = np.flatnonzero(np.isin(self.time + HOUR, starts[self.settled]))
+        closes[self.day[last] + 1, self.meter[last]] = values(self.hours, f"{counter}_close")[last]
+        return closes
+
+    def _since(self, last_heard: int) -> str:
+        return "silent" if last_heard < 0 else f"silent; last reading on {self.daily.project.show_day(int(last_heard))}"
+
+    def _judge_faults(self, faults: dict[int, str], fault: str, in_order: str) -> Verdict:
+        if not faults:
+            return Verdict(True, in_order, {"meters_failing": 0})
+        meter, text = next(iter(faults.items()))
+        more = f" (and {len(faults) - 1:,} more)" if len(faults) > 1 else ""
+        return Verdict(False, f"meter {self.keys[meter]} {fault}: {text}{more}", {"meters_failing": len(faults)})
+
+
+def _judge_coverage(coverage: np.ndarray) -> Verdict:
+    if not len(coverage):
+        return Verdict(True, "No meter is expected.", {})
+    mean, patchy = float(coverage.mean()), int((coverage < LEAST_COVERAGE).sum())
+    text = f"Readings cover {mean:.1%} of the fleet's time; {counted(patchy, 'meter')} under {LEAST_COVERAGE:.0%}."
+    return Verdict(mean >= LEAST_COVERAGE, text, {"coverage": mean})
+
+
+def _judge_silence(silent: list[str], expected: int) -> Verdict:
+    named = ", ".join(silent[:_METERS_NAMED]) + (", ..." if len(silent) > _METERS_NAMED else "")
+    text = (
+        f"{len(silent):,} of {counted(expected, 'meter')} sent nothing: {named}" if silent else "No meter was silent."
+    )
+    return Verdict(len(silent) <= MOST_SILENT * expected, text, {"silent_meters": len(silent)})

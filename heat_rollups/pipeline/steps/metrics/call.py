@@ -1,0 +1,107 @@
+"""Calling a metric's function on consecutive partitions."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from heat_rollups.core.arrays.tables import NO_ROWS, concat, key_codes, row_edges, values, with_keys
+from heat_rollups.core.readings.corrections import correct_readings
+from heat_rollups.core.readings.validity import valid_only
+from heat_rollups.core.tiers.columns import TierColumns
+from heat_rollups.core.time.spans import Span
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.steps.metrics.discover import describe_error
+from heat_rollups.pipeline.steps.metrics.results import as_rows
+from heat_rollups.pipeline.steps.metrics.state import NO_STATE, pack, unpack
+from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.store.view import View
+
+if TYPE_CHECKING:
+    from heat_rollups.pipeline.steps.metrics.step import MetricSettings, MetricStep
+
+
+class Caller:
+    """Holds the state from one call to the next. It is packed each time, so a backfill sees what a schedule sees."""
+
+    def __init__(self, step: "MetricStep", settings: "MetricSettings", state: bytes | None) -> None:
+        self.step, self.settings, self.state = step, settings, state or NO_STATE
+        self.many = step.definition.declaration.many
+        self.time_type = pd.DatetimeTZDtype("ns", step.project.calendar.zone)
+        with self._users_code("could not be loaded"):
+            self.function = step.definition.load()
+            self.wants_edges = "edges" in inspect.signature(self.function).parameters
+
+    def run(self, view: View, edges: np.ndarray) -> list[pa.Table]:
+        """The rows of each call."""
+        settings, span = self.settings, Span(int(edges[0]), int(edges[-1]))
+        table = view.read(view.partitions(settings.source, span), ["time", "key", *settings.columns])
+        table = table if settings.keys is None else with_keys(table, settings.keys)
+        table = self._corrected(view, table)
+        frame, rows = self._as_frame(table), row_edges(table, edges)
+        calls = [(0, len(edges) - 1)] if self.many else pairwise(range(len(edges)))
+        return [
+            self._call(frame.iloc[rows[first] : rows[end]].reset_index(drop=True), edges[first : end + 1])
+            for first, end in calls
+            if rows[end] > rows[first] or self.state != NO_STATE
+        ] or [NO_ROWS]
+
+    def _call(self, rows: pd.DataFrame, edges: np.ndarray) -> pa.Table:
+        step = self.step
+        arguments: dict[str, Any] = dict(self.settings.model_dump(include={"options"})["options"])
+        if step.stateful:
+            arguments["state"] = unpack(self.state)
+        if self.wants_edges:
+            arguments["edges"] = pd.DatetimeIndex(edges, dtype=self.time_type, copy=True)
+        failed = f"failed on {step.project.show_span(Span(int(edges[0]), int(edges[-1])))}"
+        with self._users_code(failed):
+            result = self.function(rows, **arguments)
+        try:
+            if step.stateful:
+                if not (isinstance(result, tuple) and len(result) == 2):
+                    raise UserError("it takes a `state`, so it must return two things: `return frame, state`")
+                result, self.state = result[0], pack(result[1])
+            return as_rows(result, step.key_column, edges, step.project.show, many=self.many)
+        except UserError as error:
+            raise UserError(f"{step.place} {failed}: {error}") from None
+
+    def _corrected(self, view: View, table: pa.Table) -> pa.Table:
+        """Raw readings are stored as they came, so what the operator has voided is taken out here, as for the tiers."""
+        scans = (step for step in self.step.inputs[0].dependants if isinstance(step, ScanStep))
+        corrections = [correction for scan in scans for correction in scan.corrections(view)]
+        if not corrections:
+            return table
+        return concat([pa.table(correct_readings(piece, corrections)) for piece in table.to_batches() if len(piece)])
+
+    def _as_frame(self, table: pa.Table) -> pd.DataFrame:
+        codes, names = key_codes(table)
+        keys = pd.Categorical.from_codes(codes, pd.Index(names.to_pylist(), dtype=str), validate=False)
+        columns = {
+            "time": pd.DatetimeIndex(values(table, "time"), dtype=self.time_type, copy=False),
+            self.step.key_column: keys if self.many else keys.categories.take(codes),
+        }
+        tier = self.step.inputs[0].settings
+        whole: dict[str, type] = {}
+        if isinstance(tier, TierColumns):
+            whole = {"final": bool, "reading_count": int} | {gauge.count: int for gauge in tier.gauges.values()}
+        for name in self.settings.columns:
+            numbers = values(table, name)
+            if name in self.settings.validity:
+                numbers = valid_only(numbers, self.settings.validity[name])
+            columns[name] = np.nan_to_num(numbers).astype(whole[name]) if name in whole else numbers
+        return pd.DataFrame(columns, copy=False)
+
+    @contextmanager
+    def _users_code(self, failed: str) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            cause = describe_error(error, self.step.project.root)
+            # Where no line of the project is to blame, as with a wrong parameter, the declaration's line stands in.
+            subject = f"metric `{self.step.name}`" if ", line " in cause.partition(":")[0] else self.step.place
+            raise UserError(f"{subject} {failed}: {cause}") from error

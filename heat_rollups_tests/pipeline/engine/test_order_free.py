@@ -1,0 +1,143 @@
+"""Whatever the order of deliveries, runs and crashes, the rows end as those of one clean build."""
+
+import os
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.engine.gate import NotReady, due
+from heat_rollups.pipeline.intake.imports import take_back
+from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.housekeeping import sweep_history
+from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups.store import edit, files
+from heat_rollups_tests.fleets import between, fleet, records, tiers
+from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project
+from heat_rollups_tests.restatement_logs import assert_log_explains_days
+
+START, HOURS = at("2026-01-05"), 120
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def crashing(monkeypatch, rng):
+    """Stop dead at one of the next few writes: before a file, before a commit, or just after one."""
+    countdown = [int(rng.integers(12))]
+
+    def tick():
+        countdown[0] -= 1
+        if countdown[0] < 0:
+            raise Crash
+
+    def guarded(write):
+        return lambda *arguments: (tick(), write(*arguments), tick())[1]
+
+    with monkeypatch.context() as patch, suppress(Crash):
+        patch.setattr(files.Files, "put", guarded(files.Files.put))
+        patch.setattr(edit.Edit, "commit", guarded(edit.Edit.commit))
+        yield
+
+
+def random_pieces(rng, table):
+    """The table cut by time, by meter and by chance, in a random order."""
+    time, key = table["time"].to_numpy(), np.unique(table["key"].to_pylist(), return_inverse=True)[1]
+    piece = np.searchsorted(np.sort(rng.choice(time, 6)), time) * 2 + (key % 2)
+    piece[rng.random(len(piece)) < 0.02] = -1
+    return [table.filter(piece == number) for number in rng.permutation(np.unique(piece))]
+
+
+def garbled(rng, piece):
+    return piece.set_column(
+        2, "energy_kwh", pa.array(piece["energy_kwh"].to_numpy() + rng.choice([0, 3, 9e5], len(piece)))
+    )
+
+
+def run_something(rng, project):
+    step = rng.choice(project.graph.assets())
+    first = START + int(rng.integers(HOURS)) * HOUR
+    with suppress(NotReady):
+        build(step, Span(first, first + int(rng.integers(1, 60)) * HOUR), force=bool(rng.integers(2)))
+
+
+def clean_build(folder, table):
+    project = make_project(folder)
+    deliver(project, table)
+    return tiers(project)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 12))))
+def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    table = fleet(rng, START, HOURS)
+    project = make_project(tmp_path / "messy")
+    raw = project.graph.only(RawStep)
+    if seed % 2:
+        project.graph.steps["substation_scan"].batch_rows = 600
+    delivered = []
+    for piece in random_pieces(rng, table):
+        for version in [garbled(rng, piece), piece] if rng.random() < 0.4 else [piece]:
+            with crashing(monkeypatch, rng):
+                deliver(project, version)
+            deliver(project, version, build=rng.random() < 0.5)
+            delivered.append(version)
+            with crashing(monkeypatch, rng):
+                run_something(rng, project)
+        if rng.random() < 0.3:
+            deliver(project, delivered[rng.integers(len(delivered))], build=False)
+        if rng.random() < 0.2:
+            push(raw, [Delivery(garbled(rng, fleet(rng, START + DAY, 30)), "wrong.csv")])
+            build_all(project)
+            take_back([raw], "wrong.csv", None)
+    build_all(project)
+
+    assert tiers(project) == clean_build(tmp_path / "clean", table)
+    assert [due(step, patient=False) for step in project.graph.assets()] == [[], [], []]
+    assert verify(project, project.lifetime()) == []
+    assert_log_explains_days(project)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 8))))
+def test_a_source_that_fills_in_any_order_ends_in_the_rows_of_one_clean_build(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    table = fleet(rng, START, HOURS)
+    project = make_project(tmp_path / "messy", HEAT + TableSource.CONFIG, clock=Clock("2026-01-05"))
+    raw, source = project.graph.only(RawStep), TableSource(project, table[:0])
+    arrived = []
+    for piece in random_pieces(rng, table):
+        for version in [garbled(rng, piece), piece] if rng.random() < 0.4 else [piece]:
+            source.table = pa.concat_tables([*arrived, version])
+            project.clock.now = min(project.clock.now + int(rng.integers(12 * HOUR)), START + HOURS * HOUR)
+            with crashing(monkeypatch, rng):
+                run_something(rng, project)
+            if rng.random() < 0.4:
+                with crashing(monkeypatch, rng):
+                    sweep_history(raw)
+                    build_all(project, patient=True)
+        arrived.append(piece)
+    project.clock.now = START + HOURS * HOUR + HOUR - 1
+    sweep_history(raw)
+    build_all(project, patient=True)
+
+    assert tiers(project) == clean_build(tmp_path / "clean", table)
+    assert [due(step) for step in project.graph.assets()] == [[], [], []]
+    assert_log_explains_days(project)
+
+
+def test_hour_by_hour_equals_one_build_and_keeps_one_carry_a_day_of_old_ones(tmp_path):
+    table = fleet(np.random.default_rng(5), START, HOURS, faulty=8)
+    project = make_project(tmp_path / "live")
+    for hour in range(HOURS):
+        deliver(project, between(table, START + hour * HOUR, START + (hour + 1) * HOUR), close_day=hour == HOURS - 1)
+
+    assert tiers(project) == clean_build(tmp_path / "clean", table)
+    old = project.store.partitions("substation_scan", Span(START, START + 2 * DAY))
+    assert [part.end for part in old if part.carry_file] == [START + DAY, START + 2 * DAY]
+    assert records(project, "daily")
