@@ -15,7 +15,8 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import Manifest, Partition, Stale, next_revision, notes, partitions
+from heat_rollups.store.manifest import FORMAT, Manifest, Partition, Stale, next_revision, notes, partitions
+from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import row_ranges
 from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
 
@@ -45,20 +46,18 @@ class Edit(View):
         self._notes_found: set[str] = set()
         self._partitions: dict[tuple[str, int], Partition] = {}
         self._marks: list[tuple[str, Span, Stale]] = []
-        self._notes: dict[str, Any] = {}
+        self._notes: dict[str, tuple[str, int] | None] = {}
         self._written: list[str] = []
 
-    def note(self, name: str, default: Any = None) -> Any:
-        self._notes_read.add(name)
-        document = super().note(name)
-        if document is None:
-            return default
-        self._notes_found.add(name)
-        return document
+    def keep(self, note: Note, *address: str) -> None:
+        self._notes[note.name_at(address)] = note.encode(), FORMAT
+
+    def drop(self, kind: type[Note], *address: str) -> None:
+        self._notes[kind.name_at(address)] = None
 
     def set_note(self, name: str, document: Any) -> None:
         """None removes the note."""
-        self._notes[name] = document
+        self._notes[name] = None if document is None else (json.dumps(document), 2)
 
     def put(self, records: Iterable[Partition]) -> None:
         self._partitions.update({(record.step, record.start): record for record in records})
@@ -133,10 +132,12 @@ class Edit(View):
                     overlap(step, span) | {"why": why.value, "number": revision} for step, span, why in self._marks
                 ]
                 connection.execute(_MARK_STALE, marks)
-            for name, document in self._notes.items():
+            for name, stored in self._notes.items():
                 connection.execute(notes.delete().where(notes.c.name == name))
-                if document is not None:
-                    connection.execute(notes.insert().values(name=name, json=json.dumps(document), revision=revision))
+                if stored:
+                    connection.execute(
+                        notes.insert().values(name=name, json=stored[0], format=stored[1], revision=revision)
+                    )
 
     def overtaken(self) -> bool:
         """Whether another writer has changed something that this edit has read."""
@@ -148,6 +149,12 @@ class Edit(View):
         """Remove the files of an edit that will not be committed."""
         for name in self._written:
             self.files.delete(name)
+
+    def _stored_note(self, name: str) -> tuple[str, int] | None:
+        self._notes_read.add(name)
+        if found := super()._stored_note(name):
+            self._notes_found.add(name)
+        return found
 
     def _select(
         self, query: sql.Select, step: str, span: Span, conditions: tuple[Condition, ...], **more: int

@@ -11,7 +11,8 @@ from sqlalchemy.exc import DBAPIError
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 
-FORMAT = 2
+FORMAT = 3
+_REVISION_COLUMNS = {1: "revision", 2: "last_revision"}  # by earlier format
 _WAIT_FOR_WRITER_S = 300
 _SQLITE: dict[str, Any] = {"connect_args": {"timeout": _WAIT_FOR_WRITER_S}}
 _POSTGRES: dict[str, Any] = {
@@ -63,10 +64,10 @@ state = sql.Table(
     "heat_rollups_state",
     _schema,
     sql.Column("format", sql.Integer, primary_key=True, autoincrement=False),
-    sql.Column("last_revision", sql.BigInteger, nullable=False, key="revision"),
+    sql.Column("latest_revision", sql.BigInteger, nullable=False, key="revision"),
 )
 partitions = sql.Table(
-    "heat_rollups_partitions",
+    "heat_rollups_partitions_3",
     _schema,
     *(
         sql.Column(name, _SQL_TYPES.get(kind, sql.Text), primary_key=name in ("step", "start"))
@@ -74,11 +75,12 @@ partitions = sql.Table(
     ),
 )
 notes = sql.Table(
-    "heat_rollups_notes",
+    "heat_rollups_notes_3",
     _schema,
     sql.Column("name", sql.Text, primary_key=True),
     sql.Column("json", sql.Text, nullable=False),
-    sql.Column("revision", sql.BigInteger, nullable=False, index=True),
+    sql.Column("revision", sql.BigInteger, nullable=False),
+    sql.Column("format", sql.Integer, nullable=False),  # of the store when the note was written
 )
 
 IS_STALE = partitions.c.stale.is_not(None)
@@ -88,6 +90,7 @@ IS_UNTOLD = ~partitions.c.told
 HAS_CARRY = partitions.c.carry_file.is_not(None)
 
 sql.Index("heat_rollups_by_revision", partitions.c.revision)
+sql.Index("ix_heat_rollups_notes_revision", notes.c.revision)
 # Few partitions meet these conditions, so finding them costs the same however long the history is.
 for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY, "untold": IS_UNTOLD}.items():
     sql.Index(
@@ -104,9 +107,9 @@ class Manifest:
             if not sql.inspect(connection).has_table(state.name):
                 _create(connection, embedded)
             found = connection.scalar(sql.select(state.c.format))
-        if found == 1:
+        if found in _REVISION_COLUMNS:
             with self.connect() as connection:
-                _upgrade_from_format_1(connection, embedded)
+                _upgrade(connection, embedded)
         elif found != FORMAT:
             raise UserError(
                 f"this store has format {found}, and this heat-rollups reads format {FORMAT}; upgrade heat-rollups"
@@ -148,19 +151,26 @@ def _create(connection: sql.Connection, embedded: bool) -> None:
         connection.execute(state.insert().values(format=FORMAT, revision=0))
 
 
-def _upgrade_from_format_1(connection: sql.Connection, embedded: bool) -> None:
-    """Its files are read as they are. An older release that is still running would misread packed ones as numbers.
+def _upgrade(connection: sql.Connection, embedded: bool) -> None:
+    """Bring a manifest of format 1 or 2 to this one. Its files and notes stay as they are, and are read as such.
 
-    Every edit begins and ends with the renamed column, so such a process fails instead.
+    All that an older release reads gets a new name, so one that is still running fails instead of misreading.
     """
     _lock_schema(connection, embedded)
-    if connection.scalar(sql.select(state.c.format)) == 1:
-        connection.exec_driver_sql(f"ALTER TABLE {state.name} RENAME COLUMN revision TO last_revision")
-        connection.execute(state.update().values(format=2))
+    found = connection.execute(sql.select(state.c.format)).scalar_one()
+    if found in _REVISION_COLUMNS:
+        for statement in (
+            f"{state.name} RENAME COLUMN {_REVISION_COLUMNS[found]} TO {state.c.revision.name}",
+            f"heat_rollups_partitions RENAME TO {partitions.name}",
+            f"heat_rollups_notes RENAME TO {notes.name}",
+            f"{notes.name} ADD COLUMN format INTEGER NOT NULL DEFAULT {found}",
+        ):
+            connection.exec_driver_sql(f"ALTER TABLE {statement}")
+        connection.execute(state.update().values(format=FORMAT))
 
 
 def _lock_schema(connection: sql.Connection, embedded: bool) -> None:
-    """It lets several processes open a store at once."""
+    """Let several processes open a store at once."""
     connection.exec_driver_sql("BEGIN IMMEDIATE" if embedded else "SELECT pg_advisory_xact_lock(1751474548)")
 
 

@@ -15,6 +15,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, next_revision, partitions, take_turn
+from heat_rollups.store.notes import Note
 from heat_rollups.store.pairing import pair
 from heat_rollups.store.view import OVERLAPS, View, overlap
 
@@ -66,6 +67,9 @@ class Store(View):
             finally:
                 edit.discard()
         raise UserError("other writers keep changing the same partitions; try again when they have finished")
+
+    def keep(self, note: Note, *address: str) -> None:
+        self.change(lambda edit: edit.keep(note, *address))
 
     def set_note(self, name: str, document: Any) -> None:
         self.change(lambda edit: edit.set_note(name, document))

@@ -15,10 +15,12 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.store.files import CorruptFile, Files
 from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
+from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import Cut, cuts_of
 
 Condition = sql.ColumnElement[bool]
 Result = TypeVar("Result")
+Kind = TypeVar("Kind", bound=Note)
 
 _LONGEST_PARTITION = 26 * 3600 * 10**9
 _start, _end = partitions.c.start, partitions.c.end
@@ -34,7 +36,7 @@ _OLDEST = _IN_ORDER.limit(1)
 _NEWEST = partitions.select().order_by(_start.desc()).limit(sql.bindparam("limit"))
 _SPANS: sql.Select = sql.select(_start, _end)
 _EXTENT: sql.Select = sql.select(sql.func.min(_start), sql.func.max(_end), sql.func.sum(_end - _start))
-_NOTE = sql.select(notes.c.json).where(notes.c.name == sql.bindparam("name"))
+_NOTE = sql.select(notes.c.json, notes.c.format).where(notes.c.name == sql.bindparam("name"))
 
 
 class View:
@@ -77,10 +79,21 @@ class View:
         """The partitions after `span` whose rows revise it."""
         return self.partitions(step, Span(span.end, ALWAYS.end), partitions.c.reach < span.end)
 
+    def get(self, kind: type[Kind], *address: str) -> Kind | None:
+        found = self._stored_note(kind.name_at(address))
+        return kind.decode(*found) if found else None
+
+    def every(self, kind: type[Kind], *address: str) -> dict[str, Kind]:
+        """The notes whose address begins so, by the rest of it. An edit does not count them as read."""
+        prefix = kind.name_at([*address, ""])
+        query = sql.select(notes.c.name, notes.c.json, notes.c.format).order_by(notes.c.name)
+        found = self._rows(query.where(sql.func.substr(notes.c.name, 1, len(prefix)) == prefix))
+        return {name.removeprefix(prefix): kind.decode(text, written_in) for name, text, written_in in found}
+
     def note(self, name: str, default: Any = None) -> Any:
         """A small JSON document kept under a name."""
-        found = self._rows(_NOTE, {"name": name})
-        return json.loads(found[0][0]) if found else default
+        found = self._stored_note(name)
+        return json.loads(found[0]) if found else default
 
     def notes(self, prefix: str) -> dict[str, Any]:
         query = sql.select(notes.c.name, notes.c.json).where(sql.func.substr(notes.c.name, 1, len(prefix)) == prefix)
@@ -136,6 +149,9 @@ class View:
             update = partitions.update().values(revision=next_revision(connection))
             connection.execute(update.where(partitions.c.file == name, unmarked).values(stale=Stale.CORRUPT.value))
             connection.execute(update.where(partitions.c.carry_file == name).values(carry_file=None))
+
+    def _stored_note(self, name: str) -> tuple[str, int] | None:
+        return next(iter(self._rows(_NOTE, {"name": name})), None)
 
     def _select(
         self, query: sql.Select, step: str, span: Span, conditions: tuple[Condition, ...], **more: int

@@ -23,6 +23,9 @@ def writing_format_1(project):
     with patch.object(Files, "write", write_file):
         yield
     with project.store.manifest.connect() as connection:
-        connection.exec_driver_sql("ALTER TABLE heat_rollups_state RENAME COLUMN last_revision TO revision")
+        connection.exec_driver_sql("ALTER TABLE heat_rollups_state RENAME COLUMN latest_revision TO revision")
+        connection.exec_driver_sql("ALTER TABLE heat_rollups_notes_3 DROP COLUMN format")
+        for table in ("heat_rollups_notes", "heat_rollups_partitions"):
+            connection.exec_driver_sql(f"ALTER TABLE {table}_3 RENAME TO {table}")
         connection.exec_driver_sql("UPDATE heat_rollups_state SET format = 1")
     project.store.manifest.close()

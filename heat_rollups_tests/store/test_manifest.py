@@ -29,7 +29,7 @@ def test_stored_hashes_and_carries_keep_their_meaning(tmp_path):
     """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
     rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
     settings = {name: step.settings_hash for name, step in make_project(tmp_path).graph.steps.items() if step.inputs}
-    assert (FORMAT, POINT.itemsize, STATE.itemsize) == (2, 40, 112)
+    assert (FORMAT, POINT.itemsize, STATE.itemsize) == (3, 40, 112)
     assert RowHasher().whole(rows) == "71b0fa8626a99bb5"
     assert settings == {
         "substation_scan": "57bd6117b57c592f",
