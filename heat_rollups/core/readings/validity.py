@@ -1,10 +1,33 @@
 """Telling a field's usable values from its missing ones."""
 
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
 import numpy as np
 
-from heat_rollups.config.measurements import Validity
+from heat_rollups.config.measurements import CascadeMeasurement, Measurement, Validity
 
 _LARGEST = float(np.finfo(np.float64).max)
+
+FieldRules = Mapping[str, Sequence[Validity]]
+
+
+def field_rules(measurement: Measurement) -> FieldRules:
+    """By field, a rule for each counter or gauge that reads it. No counter takes a negative value."""
+    if not isinstance(measurement, CascadeMeasurement):
+        return {name: [field] for name, field in measurement.fields.items()}
+    rules: dict[str, list[Validity]] = {name: [] for name in measurement.field_names}
+    for counter in measurement.counters.values():
+        lowest, highest = valid_range(counter)
+        rules[counter.field].append(Validity(valid=(max(lowest, 0), max(highest, 0)), missing=counter.missing))
+    for gauge in (gauge for gauge in measurement.gauges.values() if gauge.field):
+        rules[gauge.field].append(gauge)
+    return rules
+
+
+def valid_for_any(numbers: np.ndarray, rules: Sequence[Validity]) -> np.ndarray:
+    """NaN in place of the values that every rule rejects. With no rule, only infinities are rejected."""
+    return reduce(np.fmax, (valid_only(numbers, rule) for rule in rules or [Validity()]))
 
 
 def valid_only(numbers: np.ndarray, rule: Validity) -> np.ndarray:
