@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _HOMES: dict[str, str] = {
+    "dagster_definitions": "heat_rollups.defs.assemble",
     "metric": "heat_rollups.pipeline.steps.metrics.declare",
     "rollup": "heat_rollups.core.rollup.table",
     "read": "heat_rollups.pipeline.billing.frames",

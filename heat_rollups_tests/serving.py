@@ -50,12 +50,10 @@ class Child:
 
 
 class Server(Child):
-    def __init__(self, folder):
+    def __init__(self, folder, command, **options):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        super().__init__(
-            folder, "serve", "-m", "heat_rollups", "serve", "--port", str(self.port), start_new_session=True
-        )
+        super().__init__(folder, "serve", "-m", *command, "--port", str(self.port), start_new_session=True, **options)
 
     def wait_until_up(self):
         wait_for(lambda: self.url in self.log() or self.process.poll() is not None, "serve")
@@ -69,8 +67,8 @@ class Server(Child):
 
 
 @contextmanager
-def serving(folder):
-    server = Server(folder)
+def serving(folder, command=("heat_rollups", "serve"), **options):
+    server = Server(folder, command, **options)
     try:
         server.wait_until_up()
         yield server

@@ -11,6 +11,6 @@ def run(slots: Annotated[int, typer.Option(min=1, metavar="N", help="How many st
 
     project = Pipeline.open()
     project.workers()  # says what is missing before the import can fail
-    from heat_rollups.defs.cluster.worker import work
+    from heat_rollups.defs.worker import work
 
     raise typer.Exit(work(project, slots, lambda name: say(f"The worker {name} is ready. Ctrl-C stops it.")))

@@ -1,6 +1,8 @@
-"""The one builder of a project's Dagster definitions."""
+"""The one builder of a project's Dagster definitions, and the one module of defs/ that knows the kinds of step."""
 
 import warnings
+from os import PathLike
+from pathlib import Path
 
 import dagster as dg
 
@@ -9,10 +11,12 @@ from heat_rollups.defs.assets.asset import make_asset
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.automation.alerts import make_alert_sensor
 from heat_rollups.defs.automation.inbox import make_inbox_sensor
+from heat_rollups.defs.automation.jobs import asset_executor, asset_job, job_name
 from heat_rollups.defs.automation.lateness import lateness_definitions
-from heat_rollups.defs.automation.repair import make_job, make_repair_sensor
+from heat_rollups.defs.automation.repair import make_day_sensor, make_repair_sensor, make_source_sensor
 from heat_rollups.defs.automation.schedules import make_refresh, make_schedule
-from heat_rollups.defs.automation.upkeep import make_status_sensor, make_sweep_sensor
+from heat_rollups.defs.automation.sweep import make_sweep_sensor
+from heat_rollups.defs.automation.upkeep import make_status_sensor
 from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
@@ -21,54 +25,57 @@ from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
-def build_definitions(project: Pipeline, watch: Watch = unwatched) -> dg.Definitions:
-    # Dagster's minor version is pinned, so its notes on young features are nothing that users can act on.
+def dagster_definitions(folder: str | PathLike[str], *, prefix: str = "") -> dg.Definitions:
+    """The assets, jobs, schedules and sensors of the project in `folder`, to merge with other definitions.
+
+    With `prefix="north"`, every name starts with `north_`, so that several projects fit in one deployment.
+    """
+    return build_definitions(Pipeline.open(Path(folder)), prefix=prefix)
+
+
+def standalone_definitions(project: Pipeline) -> dg.Definitions:
+    """With a code location to itself, the project also chooses the executor of runs that start on an asset's page."""
+    return dg.Definitions.merge(
+        build_definitions(project), dg.Definitions(executor=asset_executor(Partitions(project)))
+    )
+
+
+def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: str = "") -> dg.Definitions:
+    # Dagster's version is pinned, so its notes on young features are nothing that users can act on.
     for notice in (dg.BetaWarning, dg.PreviewWarning):
         warnings.filterwarnings("ignore", category=notice)
-    graph, keys = project.graph, Partitions(project)
-    chains = _scheduled_chains(project)
-    schedules = [make_schedule(name, steps, keys) for name, steps in chains.items()]
+    graph, keys = project.graph, Partitions(project, prefix)
+    sources = [raw for raw in graph.of_kind(RawStep) if raw.pulled]
+    days = graph.of_kind(DailyStep)
+    first_tiers: list[Step] = [*graph.of_kind(HourlyStep), *graph.of_kind(WindowsStep)]
+    raws = {tier: graph.only(RawStep, tier.measurement) for tier in first_tiers}
+
+    chains = {tier: [raw, *_with_publishing(tier)] for tier, raw in raws.items()}
+    chains |= {tier: _with_publishing(tier) for tier in days}
+    schedules = [make_schedule(tier, steps, keys) for tier, steps in chains.items()]
     for windows in graph.of_kind(WindowsStep):
-        raw = graph.only(RawStep, windows.measurement)
-        if raw.config.every < HOUR:
-            schedules.append(make_refresh(raw, chains[windows.name]))
+        if raws[windows].config.every < HOUR:
+            schedules.append(make_refresh(raws[windows], chains[windows], keys))
 
     scheduled = {step for steps in chains.values() for step in steps}
-    jobs = {step: make_job(step) for step in graph.assets()}
-    sensors = [
-        make_repair_sensor(step, keys, job, scheduled=step in scheduled)
-        for step, job in jobs.items()
-        if not isinstance(step, RawStep) or step.pulled
-    ]
-    sensors += [make_inbox_sensor(project), make_alert_sensor(project)]
-    sensors += [make_status_sensor(project, keys), make_sweep_sensor(project, keys)]
+    jobs = {
+        step: asset_job(job_name(step), f"Builds a range of {keys.name(step.name)}.", [keys.asset(step)], keys)
+        for step in graph.assets()
+    }
+    others = [step for step in graph.assets() if step.inputs and step not in days]
+    sensors = [make_source_sensor(raw, keys, jobs[raw]) for raw in sources]
+    sensors += [make_day_sensor(step, keys, jobs[step]) for step in days]
+    sensors += [make_repair_sensor(step, keys, jobs[step], scheduled=step in scheduled) for step in others]
+    sensors += [make_inbox_sensor(keys), make_alert_sensor(keys)]
+    sensors += [make_status_sensor(keys), make_sweep_sensor(sources, keys)]
     tiers = dg.Definitions(
         assets=[make_asset(step, keys, watch) for step in graph.assets()],
         jobs=list(jobs.values()),
         schedules=schedules,
         sensors=sensors,
-        executor=_executor(project),
     )
-    first_tiers = [step for step in graph.assets() if isinstance(step, HourlyStep | WindowsStep)]
-    lateness = [lateness_definitions(graph.only(RawStep, tier.measurement), tier) for tier in first_tiers]
-    return dg.Definitions.merge(tiers, *lateness)
+    return dg.Definitions.merge(tiers, *(lateness_definitions(raw, tier, keys) for tier, raw in raws.items()))
 
 
-def _executor(project: Pipeline) -> dg.ExecutorDefinition:
-    if not project.config.workers:
-        return dg.in_process_executor
-    project.workers()  # says what is missing before the import can fail
-    from heat_rollups.defs.cluster.executor import make_executor
-
-    return make_executor(project)
-
-
-def _scheduled_chains(project: Pipeline) -> dict[str, list[Step]]:
-    """By tier, the steps that one scheduled run builds: raw with the hours, the tier, and its publishing."""
-    chains = {}
-    for tier in project.graph.assets():
-        if isinstance(tier, HourlyStep | DailyStep | WindowsStep):
-            raw = project.graph.only(RawStep, tier.measurement)
-            landing: list[Step] = [raw] if tier.grain == "hour" else []
-            chains[tier.name] = [*landing, tier, *(step for step in tier.dependants if step.publishes)]
-    return chains
+def _with_publishing(tier: Step) -> list[Step]:
+    return [tier, *(step for step in tier.dependants if step.publishes)]

@@ -1,6 +1,5 @@
 """Running Dagster's web UI and daemon for a project, until told to stop."""
 
-import json
 import os
 import signal
 import socket
@@ -9,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException
 
 import psutil
 from filelock import FileLock, Timeout
@@ -17,10 +15,10 @@ from filelock import FileLock, Timeout
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import fail_dead_runs
 from heat_rollups.defs.cluster.storage import open_instance
+from heat_rollups.defs.web_server import HOST, Reviver, WebServer
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
 
-HOST = "127.0.0.1"
 _POLL_S = 1
 _TIME_TO_STOP_S = 15
 
@@ -50,18 +48,21 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
         stdin=subprocess.DEVNULL,
         stdout=sys.stderr,
     )
-    family, ready = {dagster}, False
+    family, ready, server = {dagster}, False, WebServer(port)
+    reviver = Reviver(server)
     try:
         while not stopping.wait(_POLL_S):
             if dagster.poll() is not None:
                 raise UserError(f"Dagster stopped by itself, with exit code {dagster.returncode}; its log is above")
             with suppress(psutil.NoSuchProcess):
                 family = {member for member in family if member.is_running()} | set(dagster.children(recursive=True))
-            if not ready and (ready := _ask(port, "{ version }")):
+            if not ready and (ready := server.is_up()):
                 on_ready(f"http://{HOST}:{port}")
             version = _definitions_version(project)
-            if ready and version != loaded and _ask(port, "mutation { reloadWorkspace { __typename } }"):
+            if ready and version != loaded and server.reload():
                 loaded = version
+            elif ready:
+                reviver.watch()
     finally:
         _stop(dagster, family)
 
@@ -87,18 +88,6 @@ def _definitions_version(project: Pipeline) -> object:
     return files, project.start()
 
 
-def _ask(port: int, query: str) -> bool:
-    """Whether the web server answers this GraphQL request."""
-    connection = HTTPConnection(HOST, port, timeout=60)
-    try:
-        connection.request("POST", "/graphql", json.dumps({"query": query}), {"Content-Type": "application/json"})
-        return connection.getresponse().status == 200
-    except (OSError, HTTPException):
-        return False
-    finally:
-        connection.close()
-
-
 def _check_port(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
@@ -108,4 +97,4 @@ def _check_port(port: int) -> None:
 
 def _fail_leftover_runs(project: Pipeline) -> None:
     with open_instance(project) as instance:
-        fail_dead_runs(instance, project, Partitions(project), restarted=True)
+        fail_dead_runs(instance, Partitions(project), restarted=True)

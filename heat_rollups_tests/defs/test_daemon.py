@@ -1,5 +1,6 @@
 """One project's life under a real daemon."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 
 import dagster as dg
@@ -33,6 +34,13 @@ def day_keys(*days):
     return {f"{START + timedelta(days=day):%Y-%m-%d}" for day in days}
 
 
+def code_servers(server):
+    """The process that evaluates the sensors, once there is only one."""
+    with suppress(psutil.NoSuchProcess):
+        found = [member for member in server.family() if "api grpc" in " ".join(member.cmdline())]
+        return found if len(found) == 1 else []
+
+
 def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command(tmp_path, "init", ".")
@@ -61,9 +69,13 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             wait_for(lambda: keys("substation_hourly") == hour_keys(*range(23)) and settled(), "23 hours")
             assert (days(), keys("substation_daily")) == ([], set())
 
+            [code_server] = wait_for(lambda: code_servers(server), "the earlier code server to exit")
+            code_server.kill()
+
             drop(inbox, "the-rest.csv", steady([23.5, *range(24, 73)]))
             wait_for(lambda: keys("substation_daily") == day_keys(0, 1, 2) and settled(), "three days")
             assert days() == [240, 240, 240]
+            assert "code location does not answer" in server.log()
 
             mark = max(record.storage_id for step in project.graph.assets() for record in materialized(step.name))
             drop(inbox, "late.csv", {24: 1243})
@@ -86,6 +98,8 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             wait_for(lambda: keys("substation_daily") == day_keys(*range(6)) and settled(), "the ingested days")
             assert keys("substation_raw") == keys("substation_hourly") == hour_keys(*range(144))
             command(tmp_path, "status")
+
+            assert "code location does not answer" not in server.log()
 
             family = server.family()
             server.process.terminate()

@@ -20,9 +20,9 @@ def private_imports():
                 yield from ((path.relative_to(PACKAGE).as_posix(), node.module, each.name) for each in node.names)
 
 
-def test_private_parts_of_dagster_exist_and_stay_in_three_files():
+def test_private_parts_of_dagster_exist_and_stay_in_two_files():
     found = list(private_imports())
-    assert {file for file, _, _ in found} == {"defs/checks.py", "defs/executor.py", "defs/storage.py"}
+    assert {file for file, _, _ in found} == {"defs/assets/checks.py", "defs/cluster/executor.py"}
     assert [name for _, module, name in found if not hasattr(import_module(module), name)] == []
 
 

@@ -1,16 +1,19 @@
-"""The Dagster UI of `heat-rollups serve`, in Chromium, on three simulated meters and one with an odd name."""
+"""The Dagster UI of `heat-rollups serve`, in Chromium, on two days of files from two meters, one with an odd name."""
 
 import re
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
+import requests
 from playwright.sync_api import expect
 
 from heat_rollups.core.time.spans import DAY, HOUR
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.browser import chromium, visit  # noqa: F401
-from heat_rollups_tests.projects import at, build_all, deliver, readings
+from heat_rollups_tests.fleets import records
+from heat_rollups_tests.projects import at, deliver, readings
 from heat_rollups_tests.serving import serving, wait_for
 
 ODD_NAME = "<b>=1+1</b>"
@@ -20,16 +23,20 @@ PATIENCE_MS = 180_000
 
 
 @pytest.fixture(scope="module")
-def url(chromium, tmp_path_factory):  # noqa: F811
+def project(tmp_path_factory):
     """The days are built before Dagster starts, so it learns of them afterwards."""
     folder = tmp_path_factory.mktemp("ui")
-    write_project(folder, timezone="UTC", start=FIRST, simulated=True)
-    config = folder / "heat_rollups.toml"
-    config.write_text(config.read_text().replace('model = "heat"', 'model = "heat", meters = 3, every = "10m"'))
+    write_project(folder, timezone="UTC", start=FIRST)
     project, start = Pipeline.open(folder), at(str(FIRST))
-    build_all(project)
-    deliver(project, readings(range(start, start + DAY, HOUR), ODD_NAME, energy_kwh=range(100, 124)), close_day=False)
-    with serving(folder) as server:
+    odd = readings(range(start, start + DAY, HOUR), ODD_NAME, energy_kwh=range(100, 124))
+    times = range(start, start + 2 * DAY + HOUR, HOUR)
+    deliver(project, odd, readings(times, "a", energy_kwh=np.arange(49) * 100 / 7, supply_temp_c=70), close_day=False)
+    return project
+
+
+@pytest.fixture(scope="module")
+def url(chromium, project):  # noqa: F811
+    with serving(project.root) as server:
         wait_for(lambda: all(day.told for day in project.store.partitions("substation_daily")), "the days")
         yield server.url
 
@@ -50,25 +57,71 @@ def test_a_day_shows_its_load_curve_and_the_meters_that_need_attention(page, url
     page.goto(f"{url}/assets/substation_daily?view=partitions&partition={SECOND}")
     curve = page.get_by_alt_text("The fleet's load by hour")
     expect(curve).to_have_js_property("naturalWidth", 520, timeout=PATIENCE_MS)
-    expect(page.get_by_text(re.compile(r"Materialized \([23]\)"))).to_be_visible()
+    expect(page.get_by_text("Materialized (2)")).to_be_visible()
+    expect(page.locator("table", has_text="load_curve").get_by_role("row").first).to_contain_text(
+        "342.86 kWh of energy"
+    )
     row = page.get_by_role("cell", name=ODD_NAME, exact=True).locator("..")
     expect(row).to_contain_text(f"silent; last reading on {FIRST}")
 
 
-def test_a_backfill_launched_from_the_ui_completes(page, url):
-    page.goto(f"{url}/assets/substation_daily?view=partitions")
-    page.get_by_role("button", name="Materialize").first.click()
+def test_the_sensors_are_listed_with_their_descriptions(page, url):
+    page.goto(f"{url}/locations/heat_rollups/sensors/inbox")
+    expect(page.get_by_text("Watches the project's inbox/ folder")).to_be_visible(timeout=PATIENCE_MS)
+
+
+def launch_backfill(page):
+    """From the dialog that Materialize opens."""
     dialog = page.get_by_role("dialog")
     dialog.get_by_role("button", name="All", exact=True).click()
-    dialog.get_by_placeholder("ex:").fill(f"[{FIRST}...{SECOND}]")
-    page.keyboard.press("Enter")
     with page.expect_response(lambda answer: "LaunchPartitionBackfill" in answer.url) as launched:
         dialog.get_by_role("button", name="Launch backfill").click()
-    backfill = launched.value.json()["data"]["launchPartitionBackfill"]["backfillId"]
+    return launched.value.json()["data"]["launchPartitionBackfill"]["backfillId"]
 
-    page.goto(f"{url}/runs/b/{backfill}")
-    summary = re.compile(rf"{FIRST}\.\.\.{SECOND}\s*Status\s*Succeeded.*100% completed")
-    expect(page.locator("body")).to_contain_text(summary, timeout=PATIENCE_MS)
 
+def ask(url, query):
+    return requests.post(f"{url}/graphql", json={"query": query}, timeout=120).json()["data"]
+
+
+def wait_until_ended(url, backfill):
+    query = f'{{ it: partitionBackfillOrError(backfillId: "{backfill}") {{ ... on PartitionBackfill {{ status }} }} }}'
+    wait_for(lambda: ask(url, query)["it"]["status"].startswith("COMPLETED"), "the backfill", seconds=400)
+
+
+def test_a_changed_setting_shows_as_outdated_until_materialize_all_applies_it(page, url, project):
+    def samples():
+        return [day["sample_count"] for day in records(project, "daily")]
+
+    assert max(samples()) == 24
+    config = project.root / "heat_rollups.toml"
+    config.write_text(re.sub(r"valid = \[.*?\]", "valid = [1, 2]", config.read_text()))
+    day_page = f"{url}/assets/substation_daily?view=partitions&partition={SECOND}"
+    warning = page.get_by_text("The hours behind these figures are outdated")
+
+    def shows_warning():
+        page.goto(day_page)
+        page.get_by_text("342.86 kWh of energy").wait_for()
+        return warning.count() > 0
+
+    wait_for(shows_warning, "the day's page to say so")
+
+    page.goto(f"{url}/asset-groups")
+    page.get_by_role("button", name="Materialize all").first.click()
+    wait_until_ended(url, launch_backfill(page))
+    assert max(samples()) == 0
+    wait_for(lambda: not shows_warning(), "the warning to go")
+    page.goto(f"{url}/assets/substation_hourly?view=partitions")
+    expect(page.get_by_text("Materialized (48)")).to_be_visible(timeout=PATIENCE_MS)
     page.goto(f"{url}/assets/substation_daily?view=checks&checkDetail=reconciles")
-    expect(page.get_by_text(f"{SECOND}: Every meter reconciles.")).to_be_visible(timeout=PATIENCE_MS)
+    expect(page.get_by_text(f"{SECOND}: Every meter reconciles.").first).to_be_visible(timeout=PATIENCE_MS)
+
+
+def test_wiped_days_come_back(page, url):
+    wipe = 'mutation { wipeAssets(assetPartitionRanges: [{assetKey: {path: ["substation_daily"]}}]) { __typename } }'
+    assert ask(url, wipe) == {"wipeAssets": {"__typename": "AssetWipeSuccess"}}
+
+    def shows_both_days():
+        page.goto(f"{url}/assets/substation_daily?view=partitions")
+        return page.get_by_text(re.compile(r"Materialized \(\d+\)")).inner_text() == "Materialized (2)"
+
+    wait_for(shows_both_days, "the days")

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
-import orjson
 
 from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.defs.assets.checks import Review, check_outputs, check_specs
 from heat_rollups.defs.assets.event_log import events_kept_open
+from heat_rollups.defs.assets.outcomes import REFUSED
+from heat_rollups.defs.assets.pages import describe_asset, explain_outdated, outdated_inputs
 from heat_rollups.defs.assets.partitions import PARTITIONS_PER_RUN, Partitions
-from heat_rollups.defs.assets.runs import REPAIR_TAG, wait_for_offset
+from heat_rollups.defs.assets.runs import failing_within, started_by_hand, wait_for_offset, work_of
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import Watch
@@ -21,14 +22,18 @@ from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partit
 _NEIGHBOURS_REPORTED = 200  # the partition_status sensor reports any more
 
 
+class Outdated(UserError):
+    """A step was built as asked, but from inputs that today's settings have not reached."""
+
+
 def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinition:
     inputs = [shown for source in step.inputs for shown in (source.inputs if source.internal else [source])]
 
     @dg.asset(
-        name=step.name,
-        description=step.description,
-        group_name=step.measurement,
-        deps=[source.name for source in inputs],
+        key=keys.asset(step),
+        description=describe_asset(step),
+        group_name=keys.name(step.measurement),
+        deps=list(map(keys.asset, inputs)),
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
         kinds={"influxdb" if step.publishes else "parquet"},
@@ -36,64 +41,85 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
     )
     def build_partitions(context: dg.AssetExecutionContext) -> Iterator[Any]:
         with events_kept_open(context.instance, context.run.run_id):
-            yield from build_and_report(context)
-
-    def build_and_report(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        store, span = step.project.store, keys.span(step, *context.partition_key_range)
-        # Whatever a person starts re-reads and recomputes; automation builds only what is missing or stale.
-        force = REPAIR_TAG not in context.run.tags or context.run.parent_run_id is not None
-        wait_for_offset(step, context.run)
-        revision = store.revision()
-        failure = _try_build(step, span, force, watch)
-
-        changed = (IS_COMPLETE, IS_UNTOLD, ~IS_STALE, partitions.c.revision > revision)
-        neighbours = [part for part in store.partitions(step.name, ALWAYS, *changed) if part.span.clip(span).empty]
-        reported = neighbours[-_NEIGHBOURS_REPORTED:]
-        built = store.partitions(step.name, span, IS_COMPLETE)
-        if unfinished := subtract_spans([span], (part.span for part in built)):
-            failure = failure or NotReady(
-                step, [Wait(step, hours, "its offset has not passed") for hours in unfinished]
-            )
-        if failure:
-            reported += _built_despite(step, built, failure)
-        review = Review(step, keys, reported)
-        yield from (materialization(step, keys, part, review) for part in reported)
-        yield from review.evaluations(context.instance)
-        store.mark_told(reported)
-        if failure:
-            raise dg.Failure(str(failure), allow_retries=False)
-        review = Review(step, keys, built)
-        for part in built:
-            context.add_asset_metadata(metadata(part, review), partition_key=keys.key(step, part.start))
-        yield dg.MaterializeResult()
-        yield from review.evaluations(context.instance)
-        yield from check_outputs(context)
-        store.mark_told(built)
+            wait_for_offset(step, context.run)
+            yield from _Materializing(context, keys, watch).run(step)
 
     return build_partitions
 
 
-def materialization(step: Step, keys: Partitions, partition: Partition, review: Review) -> dg.AssetMaterialization:
-    return dg.AssetMaterialization(
-        step.name, partition=keys.key(step, partition.start), metadata=metadata(partition, review)
-    )
+class _Materializing:
+    def __init__(self, context: dg.AssetExecutionContext, keys: Partitions, watch: Watch) -> None:
+        self._context, self._keys, self._watch = context, keys, watch
+        # Whatever a person starts re-reads and recomputes; automation builds only what is missing or stale.
+        self._by_hand = started_by_hand(context.run)
+
+    def run(self, step: Step) -> Iterator[Any]:
+        span = self._keys.span(step, *self._context.partition_key_range)
+        built, neighbours, failure = self._build(step, span)
+        if not failure:
+            yield from self._report(step, neighbours)
+            yield from self._succeed(step, built)
+            return
+        yield from self._report(step, neighbours + built)
+        refused = self._by_hand and isinstance(failure, NotReady | Outdated)
+        if refused:
+            # Dagster skips whatever follows a failed step, though most of the range may be there to build from.
+            for later in self._later_steps(step):
+                built, neighbours, _ = self._build(later, span)
+                yield from self._report(later, neighbours + built)
+        raise dg.Failure(str(failure), {REFUSED: True} if refused else {}, allow_retries=False)
+
+    def _build(self, step: Step, span: Span) -> tuple[list[Partition], list[Partition], UserError | None]:
+        """The partitions of `span` that are in order, the others that changed with them, and what went wrong."""
+        store = step.project.store
+        revision = store.revision()
+        failure: UserError | None = None
+        try:
+            build(step, span, force=self._by_hand, advance=self._watch(step, [span]))
+        except UserError as error:
+            failure = error
+        changed = (IS_COMPLETE, IS_UNTOLD, ~IS_STALE, partitions.c.revision > revision)
+        neighbours = [part for part in store.partitions(step.name, ALWAYS, *changed) if part.span.clip(span).empty]
+        built = store.partitions(step.name, span, IS_COMPLETE)
+        failure = failure or self._shortfall(step, span, built)
+        return _built_despite(step, built, failure), neighbours[-_NEIGHBOURS_REPORTED:], failure
+
+    def _shortfall(self, step: Step, span: Span, built: list[Partition]) -> UserError | None:
+        """Why a build that raised nothing is still not what was asked for."""
+        if unfinished := subtract_spans([span], (part.span for part in built)):
+            return NotReady(step, [Wait(step, hours, "its offset has not passed") for hours in unfinished])
+        # Publishing is asked only to copy what is stored.
+        expects_new_figures = self._by_hand and not step.publishes
+        if expects_new_figures and (inputs := outdated_inputs(step, span)):
+            return Outdated(explain_outdated(step, inputs))
+        return None
+
+    def _later_steps(self, step: Step) -> list[Step]:
+        in_run = work_of(self._context.instance, self._context.run, self._keys)
+        return [later for later in self._keys.project.graph.assets() if later in in_run and step in later.ancestors()]
+
+    def _report(self, step: Step, built: list[Partition]) -> Iterator[Any]:
+        review = Review(step, self._keys, built)
+        yield from map(review.materialization, built)
+        yield from review.evaluations(self._context.instance)
+        step.project.store.mark_told(built)
+
+    def _succeed(self, step: Step, built: list[Partition]) -> Iterator[Any]:
+        context, review = self._context, Review(step, self._keys, built)
+        for part in built:
+            context.add_asset_metadata(review.page(part), partition_key=self._keys.key(step, part.start))
+        yield dg.MaterializeResult()
+        yield from review.evaluations(context.instance)
+        yield from check_outputs(context)
+        step.project.store.mark_told(built)
 
 
-def metadata(partition: Partition, review: Review) -> dict[str, Any]:
-    return review.pictures(partition) | (orjson.loads(partition.summary) or {"rows": 0})
-
-
-def _try_build(step: Step, span: Span, force: bool, watch: Watch) -> UserError | None:
-    try:
-        build(step, span, force=force, advance=watch(step, [span]))
-    except UserError as error:
-        return error
-    return None
-
-
-def _built_despite(step: Step, stored: list[Partition], failure: UserError) -> list[Partition]:
-    """Of a failed run's partitions, those that are in order all the same."""
+def _built_despite(step: Step, stored: list[Partition], failure: UserError | None) -> list[Partition]:
+    """Of a run's partitions, those that are in order even if it failed."""
+    if failure is None or isinstance(failure, Outdated):
+        return stored
     if not isinstance(failure, NotReady):
-        return [part for part in stored if not part.told and not part.stale]
-    held = [step.project.calendar.cover(step.grain, wait.span) for wait in failure.waits]
+        stored, held = [part for part in stored if not part.told], failing_within(step, ALWAYS)
+    else:
+        held = [step.project.calendar.cover(step.grain, wait.span) for wait in failure.waits]
     return [part for part in stored if not part.stale and subtract_spans([part.span], held)]

@@ -1,4 +1,4 @@
-"""The daily tier's checks and pictures, reported for each partition, by a run or without one."""
+"""What is reported of each partition, by a run or without one: its page and, for a day, its checks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +7,8 @@ import dagster as dg
 import sqlalchemy as sql
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
-from heat_rollups.core.time.spans import DAY
+from heat_rollups.core.time.spans import DAY, Span, intersect_spans
+from heat_rollups.defs.assets.pages import explain_outdated, figures, outdated_inputs, total
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -15,6 +16,7 @@ from heat_rollups.pipeline.steps.checks import Check, CheckedDay, check_days, ch
 from heat_rollups.report.load_curve import load_curve
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
+from heat_rollups.store.notes import Note
 
 _CONCERNS_SHOWN = 15
 _STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
@@ -24,10 +26,21 @@ _FORGET_RUNLESS = sql.text(
 ).bindparams(sql.bindparam("keys", expanding=True))
 
 
+class Troubles(Note):
+    """The days that hold a check's incident open, each with what is wrong. Kept for each step and check."""
+
+    kind = "checks"
+    by_day: dict[str, str]
+
+    @classmethod
+    def from_format_2(cls, stored: dict[str, str]) -> dict[str, Any]:
+        return {"by_day": stored}
+
+
 def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
     return [
         dg.AssetCheckSpec(
-            check.name, asset=step.name, description=check.description, partitions_def=keys.by_grain[step.grain]
+            check.name, asset=keys.asset(step), description=check.description, partitions_def=keys.by_grain[step.grain]
         )
         for check in checks_of(step)
     ]
@@ -42,23 +55,33 @@ def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
 
 def trouble(step: Step, check: Check) -> str | None:
     """What keeps a check's incident open. Dagster's latest result cannot say: it may be of any partition."""
-    troubles = step.project.store.note(_troubles_note(step, check))
-    return ": ".join(max(troubles.items())) if troubles else None
-
-
-def _troubles_note(step: Step, check: Check) -> str:
-    return f"checks/{step.name}/{check.name}"
+    troubles = step.project.store.get(Troubles, step.name, check.name)
+    return ": ".join(max(troubles.by_day.items())) if troubles else None
 
 
 class Review:
-    """What Dagster is told of some partitions besides their figures. For a step without checks that is nothing."""
+    """What Dagster is told of some partitions."""
 
     def __init__(self, step: Step, keys: Partitions, partitions: Sequence[Partition]) -> None:
         self._step, self._keys = step, keys
         checked = check_days(step, [partition.span for partition in partitions])
         self._days = {keys.key(step, each.day.start): each for each in checked}
+        self._outdated = {}
+        if partitions and step.grain == "day":
+            extent = Span(min(part.start for part in partitions), max(part.end for part in partitions))
+            self._outdated = outdated_inputs(step, extent)
 
-    def pictures(self, partition: Partition) -> dict[str, Any]:
+    def materialization(self, partition: Partition) -> dg.AssetMaterialization:
+        key = self._keys.key(self._step, partition.start)
+        return dg.AssetMaterialization(self._keys.asset(self._step), partition=key, metadata=self.page(partition))
+
+    def page(self, partition: Partition) -> dict[str, Any]:
+        behind = {source: intersect_spans(spans, [partition.span]) for source, spans in self._outdated.items()}
+        behind = {source: spans for source, spans in behind.items() if spans}
+        warning = {"outdated": explain_outdated(self._step, behind)} if behind else {}
+        return total(self._step, partition) | warning | self._pictures(partition) | figures(partition)
+
+    def _pictures(self, partition: Partition) -> dict[str, Any]:
         checked = self._days.get(self._keys.key(self._step, partition.start)) if self._days else None
         if not checked or not isinstance(self._step, DailyStep):
             return {}
@@ -74,7 +97,7 @@ class Review:
         # Dagster keeps one result for each check, partition and run, and takes all that have no run for one run.
         with instance.event_log_storage.index_connection() as connection:  # type: ignore[attr-defined]
             connection.execute(
-                _FORGET_RUNLESS, {"asset": dg.AssetKey(self._step.name).to_string(), "keys": list(self._days)}
+                _FORGET_RUNLESS, {"asset": self._keys.asset(self._step).to_string(), "keys": list(self._days)}
             )
         for evaluation in self.evaluations(instance):
             instance.report_runless_asset_event(evaluation)
@@ -83,17 +106,17 @@ class Review:
         """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range."""
         if not self._days:
             return
-        targets, asset = self._targets(instance), dg.AssetKey(self._step.name)
+        targets, asset = self._targets(instance), self._keys.asset(self._step)
         self._step.project.store.change(self._note_troubles)
         for key, day in self._days.items():
-            for check, (passed, text, figures) in day.verdicts.items():
+            for check, (passed, text, measured) in day.verdicts.items():
                 yield dg.AssetCheckEvaluation(
                     asset,
                     check.name,
                     passed,
                     severity=dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN,
                     description=f"{key}: {text}",
-                    metadata=figures,
+                    metadata=measured,
                     partition=key,
                     target_materialization_data=targets.get(key),
                 )
@@ -108,19 +131,21 @@ class Review:
         recent = newest and newest.end > step.project.clock() - _STILL_NEWS
         news = self._keys.key(step, newest.start) if newest and recent else None
         for check in checks_of(step):
-            note = _troubles_note(step, check)
+            kept = edit.get(Troubles, step.name, check.name)
             verdicts = {key: day.verdicts[check] for key, day in self._days.items()}
-            before = edit.note(note, {})
+            before = kept.by_day if kept else {}
             troubles = before | {key: "" if verdict.passed else verdict.text for key, verdict in verdicts.items()}
             # Until the newest day is reported, the one before it still speaks for a warning.
             heeded = troubles if check.withholds else [news] if news in verdicts else before if news else []
             troubles = {key: text for key, text in troubles.items() if text and key in heeded}
-            if troubles != before:
-                edit.set_note(note, troubles or None)
+            if troubles and troubles != before:
+                edit.keep(Troubles(by_day=troubles), step.name, check.name)
+            elif kept and not troubles:
+                edit.drop(Troubles, step.name, check.name)
 
     def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
         """The UI shows a partition's result only if it names that partition's latest materialization."""
-        chosen = dg.AssetRecordsFilter(dg.AssetKey(self._step.name), asset_partitions=list(self._days))
+        chosen = dg.AssetRecordsFilter(self._keys.asset(self._step), asset_partitions=list(self._days))
         return {
             record.partition_key: AssetCheckEvaluationTargetMaterializationData(
                 storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp

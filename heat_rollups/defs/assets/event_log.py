@@ -1,10 +1,14 @@
-"""Making Dagster's event log on SQLite quicker to write."""
+"""Dagster's event log on SQLite, which has a file for each run: writing it quickly, and leaving none behind."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import dagster as dg
+
+NO_RUN = ""  # the run id of events that have none
+_RUN_FILES = "????????-????-????-????-????????????.db"
 
 
 @contextmanager
@@ -20,3 +24,25 @@ def events_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None
                 idle = sqlite3.connect(path_of(shard), timeout=60, check_same_thread=False)
                 connections.enter_context(closing(idle)).execute("PRAGMA schema_version").fetchall()
         yield
+
+
+def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
+    """Dagster only empties the run's file."""
+    instance.delete_run(run_id)
+    if path_of := getattr(instance.event_log_storage, "path_for_shard", None):
+        _delete_database(Path(path_of(run_id)))
+
+
+def delete_files_of_deleted_runs(instance: dg.DagsterInstance, project_folder: Path) -> None:
+    """Runs are deleted in the UI too. Whose they were is lost by then, so only the project's own folder is tidied."""
+    path_of = getattr(instance.event_log_storage, "path_for_shard", None)
+    if path_of and (folder := Path(path_of("index")).resolve().parent).is_relative_to(project_folder):
+        files = list(folder.glob(_RUN_FILES))  # first, since a run is recorded before it has a file
+        kept = set(instance.get_run_ids())
+        for file in (file for file in files if file.stem not in kept):
+            _delete_database(file)
+
+
+def _delete_database(file: Path) -> None:
+    for suffix in ("-wal", "-shm", ""):
+        file.with_name(file.name + suffix).unlink(missing_ok=True)

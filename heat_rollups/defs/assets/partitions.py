@@ -1,13 +1,18 @@
-"""Dagster's partition keys and the pipeline's spans, each in terms of the other."""
+"""Dagster's names and partition keys, and the pipeline's steps and spans, each in terms of the other."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import SECOND, Span
+from heat_rollups.core.time.spans import SECOND, Span, join_spans
+from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
+
+Tags = dict[str, str]
 
 _FIRST = "dagster/asset_partition_range_start"
 _LAST = "dagster/asset_partition_range_end"
@@ -18,8 +23,11 @@ PARTITIONS_PER_RUN = {"hour": 31 * 24, "day": 366}
 
 
 class Partitions:
-    def __init__(self, project: Pipeline) -> None:
+    def __init__(self, project: Pipeline, prefix: str = "") -> None:
+        if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_]*)?", prefix):
+            raise UserError(f"the prefix {prefix!r} must be a letter, and then only letters, digits and underscores")
         self.project = project
+        self._prefix = prefix and f"{prefix.removesuffix('_')}_"
         self._start = project.start()
         first = project.calendar.local(project.clock() if self._start is None else self._start)
         start, zone = datetime.combine(first.date(), time()), project.config.timezone
@@ -28,11 +36,32 @@ class Partitions:
             "day": dg.DailyPartitionsDefinition(start, timezone=zone),
         }
 
+    def name(self, own_name: str) -> str:
+        """What Dagster calls one of the project's assets, groups, ops, jobs, schedules or sensors."""
+        return self._prefix + own_name
+
+    def own_name(self, name: str) -> str:
+        """The reverse of `name`; empty for a name without the prefix."""
+        return name.removeprefix(self._prefix) if name.startswith(self._prefix) else ""
+
+    def asset(self, step: Step) -> dg.AssetKey:
+        return dg.AssetKey(self.name(step.name))
+
+    def lateness_asset(self, measurement: str) -> dg.AssetKey:
+        return dg.AssetKey(self.name(f"{measurement}_lateness"))
+
+    def step(self, asset: dg.AssetKey) -> Step | None:
+        step = self.project.graph.steps.get(self.own_name(asset.to_user_string()))
+        return None if step is None or step.internal else step
+
+    def owns(self, asset: dg.AssetKey) -> bool:
+        return bool(self.step(asset)) or asset in map(self.lateness_asset, self.project.config.measurements)
+
     def outgrown(self) -> dg.SkipReason | None:
         """Without a configured start, earlier data can move it after these definitions were loaded."""
         if self.project.start() == self._start:
             return None
-        return dg.SkipReason("The project's first day has changed: waiting for the definitions to be reloaded.")
+        return dg.SkipReason("The project's first day has changed: waiting for its code location to be reloaded.")
 
     def key(self, step: Step, instant: int) -> str:
         """Of the partition that holds `instant`."""
@@ -42,12 +71,20 @@ class Partitions:
         window, instant = self.by_grain[step.grain].time_window_for_partition_key, self.project.calendar.instant
         return Span(instant(window(first_key).start), instant(window(last_key).end))
 
-    def tags(self, step: Step, span: Span) -> dict[str, str]:
+    def tags(self, step: Step, span: Span) -> Tags:
         return {_FIRST: self.key(step, span.start), _LAST: self.key(step, span.end - 1)}
 
     def span_of_run(self, step: Step, tags: Mapping[str, str]) -> Span | None:
         first, last = tags.get(_FIRST, tags.get(_SINGLE)), tags.get(_LAST, tags.get(_SINGLE))
         return self.span(step, first, last) if first and last else None
+
+    def reported_by(self, instance: dg.DagsterInstance, run_id: str) -> dict[Step, list[Span]]:
+        """For each step, the partitions that a run has materialized."""
+        found = defaultdict(list)
+        for record in instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records:
+            if record.asset_key and record.partition_key and (step := self.step(record.asset_key)):
+                found[step].append(self.span(step, record.partition_key, record.partition_key))
+        return defaultdict(list, {step: join_spans(spans) for step, spans in found.items()})
 
     def runs(self, step: Step, span: Span) -> Iterator[Span]:
         edges = self.project.calendar.edges(step.grain, span)[:-1][:: PARTITIONS_PER_RUN[step.grain]].tolist()

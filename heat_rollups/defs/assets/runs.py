@@ -1,21 +1,27 @@
-"""What Dagster's runs are doing: which are under way, which have died, and which are old enough to forget."""
+"""What the project's runs are doing: which are under way, which have died, and which are old enough to forget.
+
+The instance may be shared. A run is the project's if it has the project's tag, or builds only the project's assets.
+"""
 
 import socket
 import time
 from collections import defaultdict
+from collections.abc import Iterator, Set
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import dagster as dg
 import psutil
 
-from heat_rollups.core.time.spans import SECOND, Span, join_spans
+from heat_rollups.core.time.spans import SECOND, Span
+from heat_rollups.defs.assets.event_log import delete_files_of_deleted_runs, delete_run
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.graph import Pipeline
 
+PROJECT_TAG = "heat_rollups/project"
 REPAIR_TAG = "heat_rollups/only_if_due"
 NOT_BEFORE_TAG = ".dagster/not_before"  # the UI hides tags with this prefix
 HOST_TAG = "heat_rollups/host"  # on runs that a command starts; the others are on the daemon's machine
@@ -23,18 +29,35 @@ _ALIVE_TAG = ".dagster/alive_at"
 
 RUNS_KEPT = timedelta(days=14)
 _LONGEST_SILENCE_S = 300
+_RUNS_PER_PAGE = 500
 _Status = dg.DagsterRunStatus
 _LAUNCHED = [_Status.STARTING, _Status.STARTED, _Status.CANCELING]
 _UNFINISHED = [_Status.QUEUED, *_LAUNCHED]
 
 
-def unfinished_runs(instance: dg.DagsterInstance, job_name: str | None = None) -> list[dg.DagsterRun]:
-    return list(instance.get_runs(dg.RunsFilter(job_name=job_name, statuses=_UNFINISHED)))
+def project_tag(keys: Partitions) -> dict[str, str]:
+    return {PROJECT_TAG: _project_names(keys)[0]}
 
 
-def may_start(instance: dg.DagsterInstance, job_name: str, *, pause_s: float) -> bool:
+def is_own(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions) -> bool:
+    if PROJECT_TAG in run.tags:
+        return run.tags[PROJECT_TAG] in _project_names(keys)
+    assets = _assets_of(instance, run)
+    return bool(assets) and all(map(keys.owns, assets))
+
+
+def started_by_hand(run: dg.DagsterRun) -> bool:
+    return REPAIR_TAG not in run.tags or run.parent_run_id is not None
+
+
+def unfinished_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
+    return list(instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED)))
+
+
+def may_start(instance: dg.DagsterInstance, keys: Partitions, job_name: str, *, pause_s: float = 0) -> bool:
     """Whether the job's last run ended at least that long ago."""
-    latest = instance.get_run_records(dg.RunsFilter(job_name=job_name), limit=1)
+    chosen = dg.RunsFilter(job_name=job_name, tags={PROJECT_TAG: _project_names(keys)})
+    latest = instance.get_run_records(chosen, limit=1)
     return all(
         run.dagster_run.is_finished and time.time() - run.update_timestamp.timestamp() >= pause_s for run in latest
     )
@@ -45,18 +68,16 @@ def wait_for_offset(step: Step, run: dg.DagsterRun) -> None:
     time.sleep(min(60, max(0, (int(run.tags.get(NOT_BEFORE_TAG, 0)) - step.project.clock()) / SECOND)))
 
 
-def in_flight(instance: dg.DagsterInstance, project: Pipeline, keys: Partitions) -> dict[Step, list[Span]]:
-    """For each step, the span of each unfinished run that builds it."""
+def in_flight(instance: dg.DagsterInstance, keys: Partitions) -> dict[Step, list[Span]]:
+    """For each step, the span of each unfinished run that builds it, whoever's run that is."""
     found = defaultdict(list)
     for run in unfinished_runs(instance):
-        for step, span in _work_of(instance, run, project, keys):
+        for step, span in work_of(instance, run, keys).items():
             found[step].append(span)
     return found
 
 
-def fail_dead_runs(
-    instance: dg.DagsterInstance, project: Pipeline, keys: Partitions, *, restarted: bool = False
-) -> int:
+def fail_dead_runs(instance: dg.DagsterInstance, keys: Partitions, *, restarted: bool = False) -> int:
     """Dagster leaves a run whose process was killed as started for ever, which would hold up its partitions.
 
     `restarted` says that nothing can be launching runs just now.
@@ -64,21 +85,21 @@ def fail_dead_runs(
     dead = [
         record.dagster_run
         for record in instance.get_run_records(dg.RunsFilter(statuses=_LAUNCHED))
-        if not _is_alive(instance, record, restarted)
+        if is_own(instance, record.dagster_run, keys) and not _is_alive(instance, record, restarted)
     ]
     for run in dead:
         latest = instance.get_run_by_id(run.run_id)
         if latest and not latest.is_finished:
             instance.report_run_failed(latest, "Its process is gone. What it had not committed will be built again.")
             if not restarted:
-                back_off(instance, run, project, keys, "the run's process died")
+                back_off(instance, run, keys, "the run's process died")
     return len(dead)
 
 
-def back_off(instance: dg.DagsterInstance, run: dg.DagsterRun, project: Pipeline, keys: Partitions, why: str) -> None:
+def back_off(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions, why: str) -> None:
     """Record a failure that a step could not, so that one which kills its process each time is not retried at once."""
-    for step, span in _work_of(instance, run, project, keys):
-        for unbuilt in pending(project.store, step, span):
+    for step, span in work_of(instance, run, keys).items():
+        for unbuilt in pending(keys.project.store, step, span):
             failures.record(step, unbuilt, UserError(why))
 
 
@@ -87,35 +108,60 @@ def sign_of_life() -> dict[str, str]:
     return {_ALIVE_TAG: str(int(time.time()))}
 
 
-def forget_old_runs(instance: dg.DagsterInstance, project: Pipeline, keys: Partitions) -> int:
+def forget_old_runs(instance: dg.DagsterInstance, keys: Partitions) -> int:
     """Deleting a run deletes its materializations, so those partitions are reported once more, without a run."""
-    finished = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+    project = keys.project
     cutoff = datetime.fromtimestamp(project.clock() / SECOND, UTC) - RUNS_KEPT
-    run_ids = instance.get_run_ids(dg.RunsFilter(statuses=finished, updated_before=cutoff))
+    run_ids = [run.run_id for run in _finished_before(instance, cutoff) if is_own(instance, run, keys)]
     for run_id in run_ids:
-        reported = defaultdict(list)
-        for record in instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records:
-            step = project.graph.steps.get(record.asset_key.to_user_string()) if record.asset_key else None
-            if step and record.partition_key:
-                reported[step.name].append(keys.span(step, record.partition_key, record.partition_key))
-        instance.delete_run(run_id)
-        for name, spans in reported.items():
-            project.store.mark_untold(name, join_spans(spans))
+        reported = keys.reported_by(instance, run_id)
+        delete_run(instance, run_id)
+        for step, spans in reported.items():
+            project.store.mark_untold(step.name, spans)
+    delete_files_of_deleted_runs(instance, project.root)
     return len(run_ids)
 
 
-def _work_of(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, project: Pipeline, keys: Partitions
-) -> list[tuple[Step, Span]]:
-    assets = run.asset_selection
-    if assets is None and run.execution_plan_snapshot_id:
-        assets = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id).asset_selection
-    steps = (project.graph.steps.get(asset.to_user_string()) for asset in assets or ())
-    return [(step, span) for step in steps if step and (span := keys.span_of_run(step, run.tags))]
+def work_of(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions) -> dict[Step, Span]:
+    """The project's steps that a run builds, each with its span."""
+    steps = filter(None, map(keys.step, _assets_of(instance, run)))
+    return {step: span for step in steps if (span := keys.span_of_run(step, run.tags))}
+
+
+def failing_within(step: Step, span: Span) -> list[Span]:
+    """The partitions that stay red until they are mended, though earlier rows of them may be stored."""
+    parts = (step, *step.internal_inputs)
+    return [each for part in parts for each in failures.failing_spans(step.project.store, part, span)]
+
+
+def _project_names(keys: Partitions) -> list[str]:
+    """A project goes by any of its measurements: assets are named after those, so no other in the instance has them."""
+    return [keys.name(measurement) for measurement in keys.project.config.measurements]
+
+
+def _assets_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Set[dg.AssetKey]:
+    if not run.asset_selection and run.execution_plan_snapshot_id:
+        return _planned_assets(instance, run.execution_plan_snapshot_id)
+    return run.asset_selection or frozenset()
+
+
+@lru_cache(maxsize=256)
+def _planned_assets(instance: dg.DagsterInstance, snapshot_id: str) -> Set[dg.AssetKey]:
+    return instance.get_execution_plan_snapshot(snapshot_id).asset_selection
+
+
+def _finished_before(instance: dg.DagsterInstance, cutoff: datetime) -> Iterator[dg.DagsterRun]:
+    chosen = dg.RunsFilter(statuses=[_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED], updated_before=cutoff)
+    after = None
+    while page := instance.get_runs(chosen, after, _RUNS_PER_PAGE):
+        yield from page
+        after = page[-1].run_id
 
 
 def _is_alive(instance: dg.DagsterInstance, record: dg.RunRecord, restarted: bool) -> bool:
     tags = record.dagster_run.tags
+    if HOST_TAG not in tags and not isinstance(instance.run_launcher, dg.DefaultRunLauncher):
+        return True  # it may be in another container, which Dagster's run monitoring can see and this process cannot
     if tags.get(HOST_TAG, socket.gethostname()) != socket.gethostname():
         return _ALIVE_TAG not in tags or time.time() - int(tags[_ALIVE_TAG]) < _LONGEST_SILENCE_S
     starts = instance.all_logs(record.dagster_run.run_id, of_type=dg.DagsterEventType.RUN_START)

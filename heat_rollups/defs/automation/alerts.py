@@ -3,10 +3,14 @@
 import json
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import dagster as dg
 
 from heat_rollups.defs.assets.checks import trouble
+from heat_rollups.defs.assets.outcomes import is_refusal, new_endings, reason
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.runs import is_own, work_of
 from heat_rollups.defs.automation.schedules import refresh_op_name
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.failures import failing
@@ -14,20 +18,28 @@ from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.checks import checks_of
 
 _Event = dg.DagsterEventType
-_RUNS_PER_TICK = 200
+_ENDINGS = (_Event.RUN_SUCCESS, _Event.RUN_FAILURE)
+_TIME_TO_RELOAD_S = 300
 _FIRST_LOOK_BACK_S = 3600
 
 
-def make_alert_sensor(project: Pipeline) -> dg.SensorDefinition:
-    @dg.sensor(name="alerts", minimum_interval_seconds=15, default_status=dg.DefaultSensorStatus.RUNNING)
+def make_alert_sensor(keys: Partitions) -> dg.SensorDefinition:
+    project = keys.project
+
+    @dg.sensor(
+        name=keys.name("alerts"),
+        minimum_interval_seconds=15,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Sends one alert when this project's runs or checks begin to fail, and no more until they recover.",
+    )
     def send_alerts(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        """Sends one alert for each incident: an asset whose runs fail, or a check that fails."""
         assert context.repository_def
-        cursor = json.loads(context.cursor or "{}")
-        for ending in _new_endings(context.instance, cursor):
-            _follow_run(project, context.instance, ending.event_log_entry)
+        instance, cursor = context.instance, json.loads(context.cursor or "{}")
+        for run, ending in new_endings(instance, _ENDINGS, cursor, look_back_s=_FIRST_LOOK_BACK_S):
+            _follow_run(instance, keys, run, ending)
+        _follow_first_day(keys, cursor)
         context.update_cursor(json.dumps(cursor))
-        _follow_checks(project, context.instance, context.repository_def.asset_graph.asset_check_keys)
+        _follow_checks(instance, keys, context.repository_def.asset_graph.asset_check_keys)
         for problem in (problems := alerts.deliver(project)):
             context.log.warning(problem)
         return dg.SkipReason("; ".join([f"Open incidents: {len(alerts.open_incidents(project))}", *problems]))
@@ -46,43 +58,46 @@ def latest_evaluation(
     return None, 0
 
 
-def _new_endings(instance: dg.DagsterInstance, cursor: dict[str, float]) -> list[dg.EventLogRecord]:
-    """The runs that have ended since `cursor`, oldest first. Moves the cursor past them."""
-    since = cursor.setdefault("since", time.time() - _FIRST_LOOK_BACK_S)
-    endings: list[dg.EventLogRecord] = []
-    for kind in (_Event.RUN_SUCCESS, _Event.RUN_FAILURE):
-        seen = int(cursor.get(kind.value, 0))
-        chosen = dg.RunStatusChangeRecordsFilter(kind, after_timestamp=since, after_storage_id=seen)
-        endings += instance.fetch_run_status_changes(chosen, _RUNS_PER_TICK, ascending=True).records
-    endings = sorted(endings, key=lambda ending: ending.storage_id)[:_RUNS_PER_TICK]
-    cursor.update(
-        {ending.event_log_entry.get_dagster_event().event_type_value: ending.storage_id for ending in endings}
-    )
-    return endings
-
-
-def _follow_run(project: Pipeline, instance: dg.DagsterInstance, entry: dg.EventLogEntry) -> None:
+def _follow_run(instance: dg.DagsterInstance, keys: Partitions, run: dg.DagsterRun, ending: dg.DagsterEvent) -> None:
     """An incident belongs to an op, which for an asset has the asset's name, whichever job ran it."""
-    ending = entry.get_dagster_event()
+    project = keys.project
     if ending.is_job_success and not any(name.startswith("run/") for name in alerts.open_incidents(project)):
         return
-    unfinished: dict[str, str] = {}
-    for logged in instance.all_logs(entry.run_id, {_Event.STEP_START, _Event.STEP_SUCCESS, _Event.STEP_FAILURE}):
-        event, op = logged.get_dagster_event(), logged.step_key or ""
-        if event.is_step_success:
-            unfinished.pop(op, None)
-            for name in [op, *_refreshed_by(project, op)]:
-                if not _still_failing(project, name):
-                    alerts.resolve(project, f"run/{name}")
-        else:
-            unfinished[op] = _reason(event) if event.is_step_failure else ending.message or ""
-    if ending.is_job_success or unfinished:
-        alerts.resolve(project, f"run/{ending.job_name}")
-    if ending.is_job_success:
+    own, assets = is_own(instance, run, keys), {step.name for step in work_of(instance, run, keys)}
+    if not own and not assets:
         return
-    for op, reason in (unfinished or {ending.job_name: ending.message or ""}).items():
+    latest = {op: event for op, event in _latest_events(instance, keys, run).items() if own or op in assets}
+    succeeded = [op for op, event in latest.items() if event.is_step_success]
+    for name in (name for op in succeeded for name in [op, *_refreshed_by(project, op)]):
+        if not _still_failing(project, name):
+            alerts.resolve(project, f"run/{name}")
+    failed = {op: event if event.is_step_failure else ending for op, event in latest.items() if op not in succeeded}
+    job = keys.own_name(run.job_name) or run.job_name
+    if own and (ending.is_job_success or failed):
+        alerts.resolve(project, f"run/{job}")
+    elif own:
+        failed = {job: ending}
+    # Whoever asked for what cannot be built sees the refusal, and there is nothing to mend.
+    for op, failure in ((op, failure) for op, failure in failed.items() if not is_refusal(failure)):
         for name in [asset for asset in _refreshed_by(project, op) if _still_failing(project, asset)] or [op]:
-            alerts.open_incident(project, f"run/{name}", f"A run of {name} failed", f"Run {entry.run_id}: {reason}")
+            text = f"Run {run.run_id}: {reason(failure)}"
+            alerts.open_incident(project, f"run/{name}", f"A run of {keys.name(name)} failed", text)
+
+
+def _latest_events(instance: dg.DagsterInstance, keys: Partitions, run: dg.DagsterRun) -> dict[str, dg.DagsterEvent]:
+    """By op, how far it came."""
+    logged = instance.all_logs(run.run_id, {_Event.STEP_START, _Event.STEP_SUCCESS, _Event.STEP_FAILURE})
+    return {keys.own_name(entry.step_key or ""): entry.get_dagster_event() for entry in logged}
+
+
+def _follow_first_day(keys: Partitions, cursor: dict[str, Any]) -> None:
+    """`serve` reloads the definitions when the first day moves. Under any other Dagster, a person has to."""
+    if not keys.outgrown():
+        if cursor.pop("outgrown_at", None):
+            alerts.resolve(keys.project, "definitions/first_day")
+    elif time.time() - cursor.setdefault("outgrown_at", time.time()) >= _TIME_TO_RELOAD_S:
+        text = "The project's first day has changed, and nothing is built until its code location is reloaded."
+        alerts.open_incident(keys.project, "definitions/first_day", "Reload the code location in Dagster", text)
 
 
 def _refreshed_by(project: Pipeline, op: str) -> list[str]:
@@ -96,17 +111,11 @@ def _still_failing(project: Pipeline, name: str) -> bool:
     return bool(step and any(failing(each) for each in (step, *step.internal_inputs)))
 
 
-def _reason(event: dg.DagsterEvent) -> str:
-    failure = event.step_failure_data
-    if failure.user_failure_data and failure.user_failure_data.description:
-        return failure.user_failure_data.description
-    return (failure.error.cause or failure.error).message.strip() if failure.error else event.message or ""
-
-
-def _follow_checks(project: Pipeline, instance: dg.DagsterInstance, checks: Iterable[dg.AssetCheckKey]) -> None:
+def _follow_checks(instance: dg.DagsterInstance, keys: Partitions, checks: Iterable[dg.AssetCheckKey]) -> None:
+    project = keys.project
     of_days = {(step.name, check.name): (step, check) for step in project.graph.assets() for check in checks_of(step)}
-    for key in checks:
-        asset = key.asset_key.to_user_string()
+    for key in (key for key in checks if keys.owns(key.asset_key)):
+        asset = keys.own_name(key.asset_key.to_user_string())
         if (asset, key.name) in of_days:
             problem = trouble(*of_days[asset, key.name])
         elif evaluation := latest_evaluation(instance, key)[0]:
@@ -117,4 +126,4 @@ def _follow_checks(project: Pipeline, instance: dg.DagsterInstance, checks: Iter
         if problem is None:
             alerts.resolve(project, incident)
         else:
-            alerts.open_incident(project, incident, f"The check {key.name} of {asset} failed", problem)
+            alerts.open_incident(project, incident, f"The check {key.name} of {keys.name(asset)} failed", problem)

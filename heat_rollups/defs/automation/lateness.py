@@ -2,6 +2,7 @@
 
 import time
 from base64 import b64encode
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -10,8 +11,11 @@ from heat_rollups.config.fields import format_duration
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.readings.lateness import ALARM_PERCENT
 from heat_rollups.core.time.spans import SECOND
+from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import may_start
 from heat_rollups.defs.automation.alerts import latest_evaluation
+from heat_rollups.defs.automation.jobs import asset_job
+from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -29,19 +33,25 @@ _REPEAT_VERDICT_S = 3600  # an unchanged verdict is recorded no more often, whic
 _REMEASURE_PAUSE_S = 300
 
 
-def lateness_definitions(raw: RawStep, tier: Step) -> dg.Definitions:
+def lateness_definitions(raw: RawStep, tier: Step, keys: Partitions) -> dg.Definitions:
     """`tier` is the first one made from `raw`."""
-    project, name = raw.project, f"{raw.measurement}_lateness"
+    project, key = raw.project, keys.lateness_asset(raw.measurement)
 
     @dg.asset(
-        name=name,
-        group_name=raw.measurement,
-        deps=[raw.name],
-        description="How late the last 24 hours' readings arrived, and the offset that this calls for.",
+        key=key,
+        group_name=keys.name(raw.measurement),
+        deps=[keys.asset(raw)],
+        description="How late the last 24 hours' readings arrived, and so how long to wait before building an hour.",
         check_specs=[
-            dg.AssetCheckSpec(P99_CHECK, asset=name, description=f"p99 is within {ALARM_PERCENT}% of the offset."),
             dg.AssetCheckSpec(
-                FRESHNESS_CHECK, asset=name, description=f"{tier.name} is within `every` plus `offset` of the clock."
+                P99_CHECK,
+                asset=key,
+                description=f"99% of the readings arrive within {ALARM_PERCENT}% of the configured wait, `offset`.",
+            ),
+            dg.AssetCheckSpec(
+                FRESHNESS_CHECK,
+                asset=key,
+                description=f"{keys.name(tier.name)} is no further behind the clock than `every` plus `offset`.",
             ),
         ],
     )
@@ -50,12 +60,12 @@ def lateness_definitions(raw: RawStep, tier: Step) -> dg.Definitions:
         checks = [_judge_p99(finding), dg.AssetCheckResult(**_judge_freshness(raw, tier))]
         return dg.MaterializeResult(metadata=_metadata(finding), check_results=checks)
 
-    job = dg.define_asset_job(f"{name}_job", selection=[lateness])
+    job = asset_job(f"{raw.measurement}_lateness_job", "Measures how late readings arrive.", [key], keys)
     return dg.Definitions(
         assets=[lateness],
         jobs=[job],
-        schedules=[_schedule(project, name, job)],
-        sensors=[_sensor(raw, tier, name, job)],
+        schedules=[_schedule(project, key.to_user_string(), job)],
+        sensors=[_sensor(raw, tier, keys, job)],
     )
 
 
@@ -68,6 +78,7 @@ def _schedule(project: Project, name: str, job: Any) -> dg.ScheduleDefinition:
             cron_schedule=cron,
             execution_timezone=project.config.timezone,
             default_status=dg.DefaultScheduleStatus.RUNNING,
+            description="Measures how late readings arrive, to see whether the configured wait still fits.",
         )
     except dg.DagsterInvalidDefinitionError:
         raise UserError(
@@ -75,28 +86,28 @@ def _schedule(project: Project, name: str, job: Any) -> dg.ScheduleDefinition:
         ) from None
 
 
-def _sensor(raw: RawStep, tier: Step, name: str, job: Any) -> dg.SensorDefinition:
-    key = dg.AssetKey(name)
+def _sensor(raw: RawStep, tier: Step, keys: Partitions, job: Any) -> dg.SensorDefinition:
+    key, sampling = keys.lateness_asset(raw.measurement), Errand(partial(sample_lag, raw))
 
     @dg.sensor(
-        name=f"{raw.measurement}_freshness",
+        name=keys.name(f"{raw.measurement}_freshness"),
         job=job,
         minimum_interval_seconds=_TICK_S,
         default_status=dg.DefaultSensorStatus.RUNNING,
+        description=f"Checks every minute that {keys.name(tier.name)} keeps up with the clock, and notes how old the "
+        "newest readings are.",
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Checks that results keep up, samples freshness lag, and measures lateness once for each new offset."""
         instance, verdict = context.instance, _judge_freshness(raw, tier)
         last, recorded_at = latest_evaluation(instance, dg.AssetCheckKey(key, FRESHNESS_CHECK))
         if not last or last.passed != verdict["passed"] or time.time() - recorded_at > _REPEAT_VERDICT_S:
-            # Recorded at once, since a source that hangs can make the rest of the tick time out.
             instance.report_runless_asset_event(dg.AssetCheckEvaluation(asset_key=key, **verdict))
         try:
-            sample_lag(raw)
+            sampling.run()
         except UserError as error:
             return dg.SkipReason(f"Could not sample freshness lag: {error}")
         unmeasured = verdict["passed"] and _offset_measured(instance, key) != raw.offset // SECOND
-        if unmeasured and may_start(instance, job.name, pause_s=_REMEASURE_PAUSE_S):
+        if unmeasured and may_start(instance, keys, job.name, pause_s=_REMEASURE_PAUSE_S):
             return dg.RunRequest()
         return dg.SkipReason(verdict["description"])
 

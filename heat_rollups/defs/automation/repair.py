@@ -1,5 +1,7 @@
 """A repair sensor for each asset. It requests what the pipeline says is due, as contiguous ranges."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -8,45 +10,67 @@ import dagster as dg
 from heat_rollups.core.time.spans import ALWAYS, HOUR, MINUTE, Span, intersect_spans, subtract_spans
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import REPAIR_TAG, in_flight
+from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.pull import sweep
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 
 _RECENT = 3 * HOUR  # fingerprinted at every tick; the daily sweep goes further back
 _SCHEDULE_GOES_FIRST = MINUTE
 _RUNS_AT_ONCE = 2  # of one asset, so that a long repair leaves room in the queue for the live hour
 
 
-def job_name(step: Step) -> str:
-    return f"build_{step.name}"
+def make_source_sensor(raw: RawStep, keys: Partitions, job: Any) -> dg.SensorDefinition:
+    def look() -> None:
+        prepare([raw])
+        now = raw.project.clock()
+        sweep(raw, Span(now - _RECENT, now))
+
+    description = (
+        f"Asks the source whether readings of the last {_RECENT // HOUR} hours have come late or changed, and reads "
+        "those hours again, along with any that were missed."
+    )
+    return _sensor(raw, keys, job, f"{raw.name}_repair", description, Errand(look).run, every_s=30)
 
 
-def make_job(step: Step) -> Any:
-    return dg.define_asset_job(job_name(step), selection=[step.name], description=f"Builds a range of {step.name}.")
+def make_day_sensor(daily: Step, keys: Partitions, job: Any) -> dg.SensorDefinition:
+    name = f"{daily.measurement}_late_hourly_completion"
+    description = "Builds a day as soon as a late, failed or repaired hour of it is complete."
+    return _sensor(daily, keys, job, name, description, partial(prepare, [daily]))
 
 
 def make_repair_sensor(step: Step, keys: Partitions, job: Any, *, scheduled: bool) -> dg.SensorDefinition:
-    project = step.project
-    is_daily = isinstance(step, DailyStep)
+    description = (
+        f"Builds the {step.grain}s of {keys.name(step.name)} that are missing or have failed, and rebuilds those that "
+        "late readings or corrections have changed."
+    )
+    return _sensor(step, keys, job, f"{step.name}_repair", description, partial(prepare, [step]), scheduled=scheduled)
 
+
+def _sensor(
+    step: Step,
+    keys: Partitions,
+    job: Any,
+    name: str,
+    description: str,
+    look_for_changes: Callable[[], None],
+    *,
+    every_s: int = 5,
+    scheduled: bool = True,
+) -> dg.SensorDefinition:
     @dg.sensor(
-        name=f"{step.measurement}_late_hourly_completion" if is_daily else f"{step.name}_repair",
+        name=keys.name(name),
         job=job,
-        minimum_interval_seconds=30 if isinstance(step, RawStep) else 5,
+        minimum_interval_seconds=every_s,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Builds a day as soon as a late, failed or repaired hour of it is complete."
-        if is_daily
-        else f"Builds the partitions of {step.name} that are missing or stale.",
+        description=description,
     )
     def repair(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
-            prepare([step])
-            if isinstance(step, RawStep):
-                sweep(step, Span(project.clock() - _RECENT, project.clock()))
+            look_for_changes()
             trouble = ""
         except UserError as error:
             # What is known to be due is requested all the same: its run then fails where people and alerts see it.
@@ -55,7 +79,7 @@ def make_repair_sensor(step: Step, keys: Partitions, job: Any, *, scheduled: boo
         if outgrown := keys.outgrown():
             return outgrown
         # Runs first: one that ends between the two looks has committed by then, so it is not requested again.
-        flying = in_flight(context.instance, keys.project, keys)
+        flying = in_flight(context.instance, keys)
         spans = to_request(step, flying, scheduled=scheduled)
         runs = (run for span in spans for run in keys.runs(step, span))
         chosen = list(islice(runs, max(0, _RUNS_AT_ONCE - len(flying[step]))))
@@ -74,8 +98,8 @@ def to_request(step: Step, flying: dict[Step, list[Span]], *, scheduled: bool) -
         for source in step.ancestors()
         for span in flying[source]
     ]
-    spreads = step.stateful or isinstance(step, HourlyStep)
-    busy += [Span(span.start, ALWAYS.end) if spreads else span for span in flying[step]]
+    goes_on = any(part.stateful for part in (step, *step.internal_inputs))
+    busy += [Span(span.start, ALWAYS.end) if goes_on else span for span in flying[step]]
     horizon = step.horizon(project.clock() - (_SCHEDULE_GOES_FIRST if scheduled else 0))
     ended = Span(ALWAYS.start, project.calendar.floor(step.grain, horizon))
     return subtract_spans(intersect_spans(due(step), [ended]), busy)

@@ -7,7 +7,8 @@ import dagster as dg
 
 from heat_rollups.core.time.spans import HOUR, MINUTE, Span, subtract_spans
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.assets.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, unfinished_runs, wait_for_offset
+from heat_rollups.defs.assets.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, may_start, wait_for_offset
+from heat_rollups.defs.automation.jobs import asset_job, op_job
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import describe, due, waits, wanted
 from heat_rollups.pipeline.engine.step import Step
@@ -16,18 +17,19 @@ from heat_rollups.pipeline.intake.raw import RawStep
 _ON = dg.DefaultScheduleStatus.RUNNING
 
 
-def make_schedule(name: str, steps: Sequence[Step], keys: Partitions) -> dg.ScheduleDefinition:
+def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.ScheduleDefinition:
     """Builds the hour or day that has just ended, for steps of one grain that each feed the next."""
     first, project = steps[0], steps[0].project
     hour, minute = divmod(first.offset // MINUTE, 60)
+    names = ", then ".join(keys.name(step.name) for step in steps)
 
     @dg.schedule(
-        name=f"{name}_schedule",
-        job=dg.define_asset_job(f"{name}_job", selection=[step.name for step in steps]),
+        name=keys.name(f"{tier.name}_schedule"),
+        job=asset_job(f"{tier.name}_job", f"Builds {names}.", list(map(keys.asset, steps)), keys),
         cron_schedule=f"{minute} {hour if first.grain == 'day' else '*'} * * *",
         execution_timezone=project.config.timezone,
         default_status=_ON,
-        description=f"Builds each {first.grain} once it has ended and its offset has passed.",
+        description=f"Builds each {first.grain} once it has ended and late readings have had time to arrive.",
     )
     def first_build(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         start_at = _exact_time(first, context.scheduled_execution_time)
@@ -38,7 +40,7 @@ def make_schedule(name: str, steps: Sequence[Step], keys: Partitions) -> dg.Sche
             return dg.SkipReason(f"{project.show_span(span)} is before the project's first day.")
         if held := waits(project.store, first, span, foresee=True):
             return dg.SkipReason(f"{project.show_span(span)} is waiting for {describe(held)}. A sensor will build it.")
-        flying = in_flight(context.instance, keys.project, keys)
+        flying = in_flight(context.instance, keys)
         unbuilt = (subtract_spans(wanted(step, end), flying[step]) for step in steps)
         if all(subtract_spans([span], spans) for spans in unbuilt):
             return dg.SkipReason(f"{project.show_span(span)} is built already, or being built.")
@@ -52,33 +54,32 @@ def refresh_op_name(measurement: str) -> str:
     return f"refresh_{measurement}_open_hour"
 
 
-def make_refresh(raw: RawStep, steps: Sequence[Step]) -> dg.ScheduleDefinition:
+def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions) -> dg.ScheduleDefinition:
     """For a cadence under an hour. It is no asset job, since an open hour must not show as materialized."""
     project, every = raw.project, raw.config.every
     name = f"{raw.measurement}_open_hour"
 
-    @dg.op(name=refresh_op_name(raw.measurement))
+    @dg.op(name=keys.name(refresh_op_name(raw.measurement)))
     def refresh(context: dg.OpExecutionContext) -> None:
         wait_for_offset(raw, context.run)
         hour = project.calendar.floor("hour", raw.horizon(project.clock()))
         if errors := catch_up(steps, patient=True, within=Span(hour, hour + HOUR)):
             raise dg.Failure("; ".join(f"{step}: {error}" for step, error in errors.items()))
 
-    @dg.job(name=f"{name}_job", description="Adds the windows that have ended to the hour that is still open.")
-    def job() -> None:
-        refresh()
-
+    description = "Adds the windows that have ended to the hour that is still open."
+    job = op_job(f"{name}_job", description, [refresh], keys)
     starts = {(boundary + raw.offset) % HOUR // MINUTE for boundary in range(every, HOUR, every)}
 
     @dg.schedule(
-        name=f"{name}_schedule",
+        name=keys.name(f"{name}_schedule"),
         job=job,
         cron_schedule=f"{','.join(map(str, sorted(starts)))} * * * *",
         execution_timezone=project.config.timezone,
         default_status=_ON,
+        description=description,
     )
     def cadence(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if unfinished_runs(context.instance, job.name):
+        if not may_start(context.instance, keys, job.name):
             return dg.SkipReason("The last refresh is still running.")
         start_at = _exact_time(raw, context.scheduled_execution_time)
         if not (wanted(raw, raw.horizon(start_at)) if raw.pulled else any(map(due, steps))):

@@ -1,107 +1,140 @@
-"""Keeping Dagster level with the store, and the daily sweep."""
+"""Keeping Dagster level with the store.
 
+The store notes which partitions Dagster has been told of. Whatever makes Dagster's picture wrong takes that note
+back, and the sensor here tells it again.
+"""
+
+import json
 import time
 from contextlib import nullcontext
+from typing import Any
 from uuid import uuid4
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import ALWAYS, Span
-from heat_rollups.defs.assets.asset import materialization
+from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
 from heat_rollups.defs.assets.checks import Review
-from heat_rollups.defs.assets.event_log import events_kept_open
+from heat_rollups.defs.assets.event_log import NO_RUN, events_kept_open
+from heat_rollups.defs.assets.outcomes import new_endings
+from heat_rollups.defs.assets.pages import outdated_inputs
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.assets.runs import fail_dead_runs, forget_old_runs, in_flight, may_start
-from heat_rollups.errors import UserError
-from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.operate.housekeeping import collect_garbage, needs_sweep, sweep_history
-from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD
+from heat_rollups.defs.assets.runs import RUNS_KEPT, fail_dead_runs, failing_within, in_flight, work_of
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partition
+from heat_rollups.store.notes import Note
 
-_ON = dg.DefaultSensorStatus.RUNNING
-_NO_RUN = ""  # the run id of events that have none
 _TELLING_S = 8
 _TOLD_AT_A_TIME = 48
-_INSTANCE_NOTE = "dagster_instance"
-_HOUR_S = 3600
+_IDENTITY = "dagster_instance"  # the key under which an instance keeps the name that stores know it by
+_CUT_SHORT = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
 
 
-def make_status_sensor(project: Pipeline, keys: Partitions) -> dg.SensorDefinition:
-    @dg.sensor(minimum_interval_seconds=10, default_status=_ON)
+class ToldInstance(Note):
+    """The Dagster instance that the partitions' `told` refers to. The name starts with the project's prefix there."""
+
+    kind = "dagster_instance"
+    name: str
+
+    @classmethod
+    def from_format_2(cls, stored: str) -> dict[str, Any]:
+        return {"name": stored}
+
+
+def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=keys.name("partition_status"),
+        minimum_interval_seconds=10,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Keeps the partitions' colours true to what is stored: shows what `ingest` built, and what a "
+        "failed run or a wipe has hidden. Marks this project's runs as failed if their process has died.",
+    )
     def partition_status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        """Reports partitions that were built outside Dagster, as by `ingest`, newest first. Fails runs that died."""
-        fail_dead_runs(context.instance, project, keys)
+        instance = context.instance
+        fail_dead_runs(instance, keys)
         if outgrown := keys.outgrown():
             return outgrown
-        return dg.SkipReason(f"Reported {tell_dagster(context.instance, project, keys)} partitions.")
+        cursor = json.loads(context.cursor or "{}")
+        _notice_failed_runs(instance, keys, cursor)
+        _notice_wipes(instance, keys, cursor.setdefault("wiped", {}))
+        _notice_outdated(keys, cursor.setdefault("outdated", {}))
+        context.update_cursor(json.dumps(cursor))
+        return dg.SkipReason(f"Reported {tell_dagster(instance, keys)} partitions.")
 
     return partition_status
 
 
-def tell_dagster(instance: dg.DagsterInstance, project: Pipeline, keys: Partitions) -> int:
+def tell_dagster(instance: dg.DagsterInstance, keys: Partitions) -> int:
     """As many as fit in a few seconds, since a tick must be short and each costs Dagster milliseconds."""
-    recognise(instance, project)
-    store, told, deadline = project.store, 0, time.monotonic() + _TELLING_S
-    flying = in_flight(instance, project, keys)
-    steps = [step for step in project.graph.assets() if not flying[step]]
+    recognise(instance, keys)
+    told, deadline = 0, time.monotonic() + _TELLING_S
+    flying = in_flight(instance, keys)
+    steps = [step for step in keys.project.graph.assets() if not flying[step]]
     while steps and time.monotonic() < deadline:
         step = steps.pop(0)
-        ended = Span(project.lifetime().start, project.calendar.floor(step.grain, project.clock()))
-        untold = store.newest(step.name, ended, IS_UNTOLD, IS_COMPLETE, ~IS_STALE, limit=_TOLD_AT_A_TIME)
+        untold = _newest_untold(step)
         review = Review(step, keys, untold)
-        with events_kept_open(instance, _NO_RUN) if untold else nullcontext():
+        with events_kept_open(instance, NO_RUN) if untold else nullcontext():
             for partition in untold:
-                instance.report_runless_asset_event(materialization(step, keys, partition, review))
+                instance.report_runless_asset_event(review.materialization(partition))
             review.report(instance)
-        store.mark_told(untold)
+        keys.project.store.mark_told(untold)
         told += len(untold)
         if untold:
             steps.append(step)
     return told
 
 
-def recognise(instance: dg.DagsterInstance, project: Pipeline) -> None:
-    """An instance that is new to this store, as after a restore, knows of none of its partitions."""
-    known = instance.daemon_cursor_storage.get_cursor_values({_INSTANCE_NOTE}).get(_INSTANCE_NOTE)
-    if known is None or known != project.store.note(_INSTANCE_NOTE):
-        for step in project.graph.assets():
-            project.store.mark_untold(step.name, [ALWAYS])
-        name = uuid4().hex
-        instance.daemon_cursor_storage.set_cursor_values({_INSTANCE_NOTE: name})
-        project.store.set_note(_INSTANCE_NOTE, name)
+def recognise(instance: dg.DagsterInstance, keys: Partitions) -> None:
+    """An instance that is new to this store, as after a restore or under a new prefix, knows none of its partitions."""
+    cursors, store = instance.daemon_cursor_storage, keys.project.store
+    identity = cursors.get_cursor_values({_IDENTITY}).get(_IDENTITY)
+    if identity is None:
+        identity = uuid4().hex
+        cursors.set_cursor_values({_IDENTITY: identity})
+    current = ToldInstance(name=keys.name(identity))
+    if store.get(ToldInstance) != current:
+        for step in keys.project.graph.assets():
+            store.mark_untold(step.name, [ALWAYS])
+        store.keep(current)
 
 
-def make_sweep_sensor(project: Pipeline, keys: Partitions) -> dg.SensorDefinition:
-    sources = [raw for raw in project.graph.of_kind(RawStep) if raw.pulled]
+def _newest_untold(step: Step) -> list[Partition]:
+    project, store = step.project, step.project.store
+    ended = Span(project.lifetime().start, project.calendar.floor(step.grain, project.clock()))
+    for span in reversed(subtract_spans([ended], failing_within(step, ended))):
+        if untold := store.newest(step.name, span, IS_UNTOLD, IS_COMPLETE, ~IS_STALE, limit=_TOLD_AT_A_TIME):
+            return untold
+    return []
 
-    @dg.op
-    def tidy_up(context: dg.OpExecutionContext) -> None:
-        files, runs = collect_garbage(project), forget_old_runs(context.instance, project, keys)
-        context.log.info(f"Deleted {files} unused files and {runs} old runs.")
 
-    @dg.op
-    def sweep_sources(context: dg.OpExecutionContext) -> None:
-        errors = []
-        for raw in sources:
-            try:
-                changed = ", ".join(map(project.show_span, sweep_history(raw)))
-                context.log.info(f"Changed at the source of {raw.name}: {changed or 'nothing'}.")
-            except UserError as error:
-                errors.append(f"{raw.name}: {error}")
-        if errors:
-            raise dg.Failure("\n".join(errors))
+def _notice_failed_runs(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any]) -> None:
+    """Dagster turns red all that a failed run did not report, however good the stored partitions still are."""
+    for run, _ in new_endings(instance, _CUT_SHORT, cursor, look_back_s=RUNS_KEPT.total_seconds()):
+        if work := work_of(instance, run, keys):
+            reported = keys.reported_by(instance, run.run_id)
+            for step, span in work.items():
+                keys.project.store.mark_untold(step.name, subtract_spans([span], reported[step]))
 
-    @dg.job(description="Compares older hours' fingerprints with the sources, and deletes unused files and old runs.")
-    def daily_sweep_job() -> None:
-        sweep_sources()
-        tidy_up()
 
-    @dg.sensor(job=daily_sweep_job, minimum_interval_seconds=60, default_status=_ON)
-    def daily_sweep(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        """Starts the sweep once a day. A schedule would not make up for a day on which the daemon was down."""
-        pause = _HOUR_S if any(map(needs_sweep, sources)) else 24 * _HOUR_S
-        if may_start(context.instance, daily_sweep_job.name, pause_s=pause):
-            return dg.RunRequest()
-        return dg.SkipReason("The last sweep is recent.")
+def _notice_wipes(instance: dg.DagsterInstance, keys: Partitions, seen: dict[str, float]) -> None:
+    """Dagster has no record of a wiped asset until its next event, and from then on gives the time of the wipe."""
+    steps = keys.project.graph.assets()
+    records = instance.get_asset_records(list(map(keys.asset, steps)))
+    entries = {record.asset_entry.asset_key: record.asset_entry for record in records}
+    for step in steps:
+        entry = entries.get(keys.asset(step))
+        wiped_at = entry.asset_details.last_wipe_timestamp if entry and entry.asset_details else None
+        if entry is None or wiped_at != seen.get(step.name):
+            keys.project.store.mark_untold(step.name, [ALWAYS])
+        if wiped_at:
+            seen[step.name] = wiped_at
 
-    return daily_sweep
+
+def _notice_outdated(keys: Partitions, seen: dict[str, list[Span]]) -> None:
+    """A day's page says whether its inputs are outdated, and that can change while its rows do not."""
+    for step in (step for step in keys.project.graph.assets() if step.grain == "day"):
+        before = [Span(*span) for span in seen.get(step.name, [])]
+        now = join_spans(span for spans in outdated_inputs(step, ALWAYS).values() for span in spans)
+        if now != before:
+            keys.project.store.mark_untold(step.name, subtract_spans(now, before) + subtract_spans(before, now))
+            seen[step.name] = now

@@ -1,53 +1,61 @@
 """A run's side of the workers: it sends each step, waits for it, and sends it again if its worker is lost."""
 
+import json
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
 import dagster as dg
-from dagster._core.events import EngineEventData
-from dagster._core.execution.plan.objects import StepFailureData, UserFailureData
-from dagster._core.execution.retries import RetryMode
-from dagster._core.executor.in_process import InProcessExecutor
 from dagster._grpc.types import ExecuteStepArgs
-from dagster._serdes import pack_value
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor
 
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import back_off, sign_of_life
 from heat_rollups.defs.cluster.broker import UNREACHABLE, Broker, edition
-from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.errors import UserError
 
 _TRIES = 3
 _SIGN_OF_LIFE_S = 60
 
 
-def make_executor(project: Pipeline) -> dg.ExecutorDefinition:
-    """It has no configuration, so the broker's URL is in no run's."""
+def make_executor(keys: Partitions) -> dg.ExecutorDefinition:
+    """The executor has no configuration, so the broker's URL is in no run's."""
 
     @dg.executor(name="workers", requirements=dg.multiple_process_executor_requirements())
     def workers(context: dg.InitExecutorContext) -> dg.Executor:
-        # The other jobs read inbox/ and corrections.csv, which only the machine that serves need have.
-        if context.job.get_definition().is_asset_job:
-            return _Workers(project)
-        return InProcessExecutor(RetryMode.ENABLED)
+        return _Workers(keys)
 
     return workers
 
 
 class _Workers(CeleryExecutor):
-    def __init__(self, project: Pipeline) -> None:
-        # Dagster's loop makes a Celery app of its own from this, which nothing is sent through.
-        super().__init__(RetryMode.DISABLED, broker="memory://")
-        self._project = project
+    def __init__(self, keys: Partitions) -> None:
+        no_retries = CeleryExecutor.for_cli().retries
+        # Dagster's loop makes a Celery app of its own from this broker, which nothing is sent through.
+        super().__init__(no_retries, broker="memory://")
+        self._keys = keys
 
     def execute(self, plan_context: Any, execution_plan: Any) -> Iterator[dg.DagsterEvent]:
-        with closing(Broker(self._project)) as broker:
+        with closing(Broker(self._keys.project)) as broker:
 
             def submit(app: Any, context: Any, step: Any, queue: str, priority: int, known_state: Any) -> _SentStep:
-                return _SentStep(self._project, broker, context.for_step(step), known_state)
+                job = context.reconstructable_job
+                arguments = ExecuteStepArgs(
+                    job_origin=job.get_python_origin(),
+                    run_id=context.run_id,
+                    step_keys_to_execute=[step.key],
+                    instance_ref=context.instance.get_ref(),
+                    retry_mode=self.retries,
+                    known_state=known_state,
+                )
+                message = {
+                    "edition": edition(self._keys.project),
+                    "execute_step_args_packed": json.loads(dg.serialize_value(arguments)),
+                    "executable_dict": job.to_dict(),
+                }
+                return _SentStep(self._keys, broker, context.for_step(step), message)
 
             yield from core_celery_execution_loop(plan_context, execution_plan, submit)
 
@@ -55,28 +63,15 @@ class _Workers(CeleryExecutor):
 class _SentStep:
     """What Dagster's loop polls each second, in place of a Celery result."""
 
-    def __init__(self, project: Pipeline, broker: Broker, context: Any, known_state: Any) -> None:
-        self._project, self._broker, self._context = project, broker, context
-        job = context.reconstructable_job
-        arguments = ExecuteStepArgs(
-            job_origin=job.get_python_origin(),
-            run_id=context.run_id,
-            step_keys_to_execute=[context.step.key],
-            instance_ref=context.instance.get_ref(),
-            retry_mode=RetryMode.DISABLED,
-            known_state=known_state,
-        )
-        self._message = {
-            "edition": edition(project),
-            "execute_step_args_packed": pack_value(arguments),
-            "executable_dict": job.to_dict(),
-        }
+    def __init__(self, keys: Partitions, broker: Broker, context: Any, message: dict[str, Any]) -> None:
+        self._keys, self._broker, self._context, self._message = keys, broker, context, message
         self._ticket, self._tries = "", 0
         self._heard_at = self._reached_at = time.monotonic()
         self._sign_due = 0.0
         self._outcome: dict[str, Any] | None = None
 
     def ready(self) -> bool:
+        """A step that cannot be run at all ends its run."""
         if time.monotonic() >= self._sign_due:
             self._context.instance.add_run_tags(self._context.run_id, sign_of_life())
             self._sign_due = time.monotonic() + _SIGN_OF_LIFE_S
@@ -87,18 +82,18 @@ class _SentStep:
             self._heard_at = time.monotonic()
             if time.monotonic() - self._reached_at > self._broker.lost_after_s:
                 self._outcome = {"error": self._broker.explain(error)}
-        return self._outcome is not None
+        if self._outcome is None:
+            return False
+        self._broker.withdraw(self._ticket)
+        if why := self._outcome.get("error"):
+            back_off(self._context.instance, self._context.dagster_run, self._keys, why)
+            raise UserError(why)
+        return True
 
     def get(self) -> list[str]:
         """The step's events, serialised."""
         assert self._outcome is not None
-        self._broker.withdraw(self._ticket)
-        if "error" not in self._outcome:
-            return self._outcome["events"]
-        why, context = self._outcome["error"], self._context
-        back_off(context.instance, context.dagster_run, self._project, Partitions(self._project), why)
-        failure = StepFailureData(error=None, user_failure_data=UserFailureData("workers", why))
-        return [dg.serialize_value(dg.DagsterEvent.step_failure_event(context, failure, why))]
+        return self._outcome["events"]
 
     def revoke(self) -> None:
         """A step that has begun runs to its end, which does no harm."""
@@ -119,5 +114,5 @@ class _SentStep:
                 return {"error": f"its worker was lost {_TRIES} times; see whether the workers run out of memory"}
             broker.withdraw(self._ticket)
             self._ticket = ""
-            dg.DagsterEvent.engine_event(self._context, "Its worker is lost: sending it again.", EngineEventData())
+            self._context.log.warning("Its worker is lost: sending it again.")
         return None

@@ -3,7 +3,7 @@
 import os
 
 import dagster as dg
-from dagster._core.instance.ref import InstanceRef
+import yaml
 
 from heat_rollups.config.cluster import postgres_url, require_extra
 from heat_rollups.errors import UserError
@@ -17,22 +17,21 @@ def open_instance(project: Pipeline) -> dg.DagsterInstance:
     if not (project.root / "dagster.yaml").is_file():
         raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
     os.chdir(project.root)
-    reference = InstanceRef.from_dir(str(project.root))
-    storage = reference.storage_data
-    if not (storage and storage.module_name == "dagster_postgres"):
+    storage = (yaml.safe_load((project.root / "dagster.yaml").read_bytes()) or {}).get("storage") or {}
+    if "postgres" not in storage:
         if project.config.workers:
             raise UserError(f"[workers] need Dagster's storage on PostgreSQL; {_MEND}")
-        return dg.DagsterInstance.from_ref(reference)
+        return dg.DagsterInstance.from_config(str(project.root))
 
     require_extra("PostgreSQL storage in dagster.yaml", "dagster_postgres")
     from dagster_postgres.utils import DagsterPostgresException
 
-    setting = storage.config_dict.get("postgres_url")
+    setting = (storage["postgres"] or {}).get("postgres_url")
     if not isinstance(setting, dict):
         raise UserError(f"Dagster shows its storage settings in the UI and in process lists; {_MEND}")
     postgres_url(setting["env"])
     try:
-        return dg.DagsterInstance.from_ref(reference)
+        return dg.DagsterInstance.from_config(str(project.root))
     except DagsterPostgresException as error:
         cause = getattr(error.__cause__, "orig", error)
         raise UserError(f"the database in {setting['env']} cannot be used: {str(cause).strip()}") from None

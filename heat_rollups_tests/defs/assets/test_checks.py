@@ -28,7 +28,7 @@ class Site:
         self.project = make_project(folder, HEAT + ALERTS, start=DAYS[0], clock=Clock("2026-02-01T09:00"))
         self.definitions, self.keys = build_definitions(self.project), Partitions(self.project)
         self.daily, self.instance = self.project.graph.steps["substation_daily"], instance
-        upkeep.recognise(instance, self.project)
+        upkeep.recognise(instance, self.keys)
 
     def deliver(self, *tables):
         deliver(self.project, *tables)
@@ -42,7 +42,7 @@ class Site:
         return job.execute_in_process(instance=self.instance, tags=tags, raise_on_error=False)
 
     def tell(self):
-        return upkeep.tell_dagster(self.instance, self.project, self.keys)
+        return upkeep.tell_dagster(self.instance, self.keys)
 
     def alert(self):
         context = dg.build_sensor_context(self.instance, definitions=self.definitions)
@@ -61,10 +61,8 @@ class Site:
 
 
 @pytest.fixture
-def site(tmp_path, webhook):
-    (tmp_path / "home").mkdir()
-    with dg.DagsterInstance.local_temp(str(tmp_path / "home"), {"telemetry": {"enabled": False}}) as instance:
-        yield Site(tmp_path / "site", instance)
+def site(tmp_path, instance, webhook):
+    return Site(tmp_path / "site", instance)
 
 
 def meter(key, last=LAST_READING, away=()):

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import dagster as dg
 import numpy as np
 import pyarrow as pa
-import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.defs.assemble import build_definitions
@@ -15,52 +14,11 @@ from heat_rollups.defs.automation.upkeep import tell_dagster
 from heat_rollups.defs.backfill import backfill
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.scaffold import write_project
+from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation, pulled
 from heat_rollups_tests.fleets import records, steady
-from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import Clock, TableSource, at, build_all, deliver, make_project, readings
 
 START = at("2026-01-05")
-FIRST, LAST = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
-
-
-class Automation:
-    def __init__(self, project, instance):
-        self.project, self.instance = project, instance
-        self.defs = build_definitions(project)
-
-    def sense(self, name):
-        context = dg.build_sensor_context(instance=self.instance, definitions=self.defs)
-        return self.defs.resolve_sensor_def(name).evaluate_tick(context)
-
-    def ranges(self, name):
-        return [(request.tags[FIRST], request.tags[LAST]) for request in self.sense(name).run_requests]
-
-    def tick(self, name, minute):
-        moment = self.project.calendar.local(minute)
-        context = dg.build_schedule_context(self.instance, moment, repository_def=self.defs.get_repository_def())
-        return self.defs.resolve_schedule_def(name).evaluate_tick(context)
-
-    def run(self, job, **options):
-        return self.defs.resolve_job_def(job).execute_in_process(
-            instance=self.instance, raise_on_error=False, **options
-        )
-
-    def repair(self, name):
-        job = self.defs.resolve_sensor_def(name).job_name
-        return [self.run(job, tags=request.tags).success for request in self.sense(name).run_requests]
-
-    def green(self, asset):
-        return sorted(self.instance.get_materialized_partitions(dg.AssetKey(asset)))
-
-
-@pytest.fixture
-def instance():
-    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
-        yield instance
-
-
-def pulled(folder, instance, now):
-    project = make_project(folder, HEAT + TableSource.CONFIG, clock=Clock(now))
-    return project, TableSource(project, steady(np.arange(0, 200, 0.25))), Automation(project, instance)
 
 
 def test_the_heat_template_has_this_graph_and_everything_is_on(tmp_path, instance):
@@ -80,6 +38,8 @@ def test_the_heat_template_has_this_graph_and_everything_is_on(tmp_path, instanc
     }
     assert crons["substation_hourly_schedule"] == ("5 * * * *", "Europe/Copenhagen")
     assert crons["substation_daily_schedule"] == ("45 0 * * *", "Europe/Copenhagen")
+    described = [*repository.schedule_defs, *repository.sensor_defs, *repository.get_all_jobs(), *graph.asset_nodes]
+    assert [each.name for each in described if not each.description] == ["__ASSET_JOB"]
     assert {each.default_status.value for each in (*repository.schedule_defs, *repository.sensor_defs)} == {"RUNNING"}
 
 
@@ -172,12 +132,14 @@ def test_old_runs_are_forgotten_and_their_partitions_stay_green(tmp_path, monkey
 
     with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
         keys, automation = Partitions(project), Automation(project, instance)
-        assert (tell_dagster(instance, project, keys), forget_old_runs(instance, project, keys)) == (0, 0)
+        assert (tell_dagster(instance, keys), forget_old_runs(instance, keys)) == (0, 0)
+        instance.delete_run(instance.get_run_ids()[0])  # as the UI does
         project.clock = Clock((datetime.now(UTC) + RUNS_KEPT * 1.01).isoformat())
-        assert forget_old_runs(instance, project, keys) == len(project.graph.assets())
-        while tell_dagster(instance, project, keys):
+        assert forget_old_runs(instance, keys) == len(project.graph.assets()) - 1
+        while tell_dagster(instance, keys):
             pass
         assert (instance.get_runs(), len(automation.green("substation_hourly"))) == ([], 24)
+    assert list(tmp_path.glob(".dagster/**/*-*-*.db*")) == []
 
 
 def test_soil_windows_come_after_90_seconds_while_gps_waits_14_minutes(tmp_path, instance):
@@ -212,7 +174,7 @@ def test_soil_windows_come_after_90_seconds_while_gps_waits_14_minutes(tmp_path,
     trackers.table = fixes  # the fix of 00:14 comes 40 minutes late
     assert refresh("gps_position", 59) == (59 * 60, 9)
     assert records(project, "gps_position")[2]["lat"] == 14
-    assert tell_dagster(instance, project, Partitions(project)) == 0
+    assert tell_dagster(instance, Partitions(project)) == 0
     assert automation.green("gps_position_windows") == []
 
 

@@ -44,13 +44,6 @@ class Farm:
 
 
 @pytest.fixture
-def instance(tmp_path):
-    (tmp_path / "home").mkdir()
-    with dg.DagsterInstance.local_temp(str(tmp_path / "home"), {"telemetry": {"enabled": False}}) as instance:
-        yield instance
-
-
-@pytest.fixture
 def farm(tmp_path, instance, webhook):
     return Farm(tmp_path / "farm", instance)
 
@@ -127,7 +120,7 @@ def test_an_outage_is_one_incident_whichever_runs_meet_it(farm, webhook):
 
 def test_a_run_that_dies_alerts_when_the_webhook_is_back(farm, webhook):
     job = farm.definitions.resolve_job_def("inbox_job")
-    farm.instance.report_run_failed(farm.instance.create_run_for_job(job), "Its process is gone.")
+    farm.instance.report_run_failed(farm.instance.create_run_for_job(job, tags=job.run_tags), "Its process is gone.")
     webhook.status = 503
     assert "HTTP 503" in farm.tick("alerts").skip_message
     webhook.status = 200

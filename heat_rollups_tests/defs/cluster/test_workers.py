@@ -16,6 +16,7 @@ from heat_rollups.defs.assets import runs
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.failures import failing
+from heat_rollups.store.manifest import partitions
 from heat_rollups_tests.defs.cluster.clusters import child, make_cluster, workers
 from heat_rollups_tests.defs.cluster.servers import SECRET, require_module, run_redis
 from heat_rollups_tests.fleets import records, tiers
@@ -56,7 +57,7 @@ def holding_up(postgres, database, project, days):
     """A transaction that, until it ends, holds up the commit of these days' first raw hours."""
     project.store.revision()  # makes the tables
     with closing(postgres.connect(database.rpartition("/")[2])) as connection:
-        insert = "INSERT INTO heat_rollups_partitions (step, start) VALUES ('substation_raw', %s)"
+        insert = f"INSERT INTO {partitions.name} (step, start) VALUES ('substation_raw', %s)"
         connection.cursor().executemany(insert, [[project.calendar.midnight(day)] for day in days])
         yield connection
 
@@ -186,8 +187,9 @@ def test_a_run_that_another_machine_has_fallen_silent_on_is_failed(tmp_path, mon
     project = make_cluster(tmp_path)
     with open_instance(project) as instance:
         tags = {runs.HOST_TAG: f"not-{socket.gethostname()}"} | runs.sign_of_life()
+        tags |= runs.project_tag(Partitions(project))
         instance.add_run(dg.DagsterRun("a_job", tags=tags, status=dg.DagsterRunStatus.STARTED))
-        assert runs.fail_dead_runs(instance, project, Partitions(project)) == 0
+        assert runs.fail_dead_runs(instance, Partitions(project)) == 0
         monkeypatch.setattr(runs, "_LONGEST_SILENCE_S", 0)
-        assert runs.fail_dead_runs(instance, project, Partitions(project)) == 1
+        assert runs.fail_dead_runs(instance, Partitions(project)) == 1
         assert runs.unfinished_runs(instance) == []

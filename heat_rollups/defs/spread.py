@@ -13,17 +13,17 @@ import dagster as dg
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.defs.assemble import build_definitions
+from heat_rollups.defs.assets.outcomes import QUIET, why_failed
+from heat_rollups.defs.assets.partitions import Tags
 from heat_rollups.defs.assets.runs import sign_of_life
-from heat_rollups.defs.automation.repair import job_name
-from heat_rollups.defs.backfill import QUIET, Tags, why_failed
+from heat_rollups.defs.automation.jobs import job_name
 from heat_rollups.defs.cluster.broker import Broker
 from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.catch_up import Watch
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.raw import RawStep
 
-_MODULE = "heat_rollups.defs.cluster.spread"
+_MODULE = "heat_rollups.defs.spread"
 
 
 class Spread:
@@ -36,7 +36,7 @@ class Spread:
         """Raw ranges are independent; any other starts from what the one before has left."""
         advance = self._watch(step, list(runs))
         # No more runs than slots, so that the live hour waits for one step at most.
-        with ThreadPool(self._slots if isinstance(step, RawStep) else 1) as pool:
+        with ThreadPool(1 if step.inputs else self._slots) as pool:
             reasons = pool.imap(partial(_run_apart, job_name(step)), runs.values())
             for span, why in zip(runs, reasons, strict=True):
                 for _ in range(1 + len(step.internal_inputs)):

@@ -1,0 +1,57 @@
+"""The daily sweep: old changes at the sources, and the files and runs that are no longer needed."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.runs import RUNS_KEPT, forget_old_runs, may_start
+from heat_rollups.defs.automation.jobs import op_job
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.housekeeping import collect_garbage, needs_sweep, sweep_history
+
+_HOUR_S = 3600
+_CHORES = (
+    "Looks for older readings that have changed at a source, joins small files, and deletes unused files and "
+    f"this project's runs after {RUNS_KEPT.days} days."
+)
+
+
+def make_sweep_sensor(sources: Sequence[RawStep], keys: Partitions) -> dg.SensorDefinition:
+    """A schedule would not make up for a day on which the daemon was down."""
+    project = keys.project
+
+    @dg.op(name=keys.name("tidy_up"))
+    def tidy_up(context: dg.OpExecutionContext) -> None:
+        files, runs = collect_garbage(project), forget_old_runs(context.instance, keys)
+        context.log.info(f"Deleted {files} unused files and {runs} old runs.")
+
+    @dg.op(name=keys.name("sweep_sources"))
+    def sweep_sources(context: dg.OpExecutionContext) -> None:
+        errors = []
+        for raw in sources:
+            try:
+                changed = ", ".join(map(project.show_span, sweep_history(raw)))
+                context.log.info(f"Changed at the source of {raw.name}: {changed or 'nothing'}.")
+            except UserError as error:
+                errors.append(f"{raw.name}: {error}")
+        if errors:
+            raise dg.Failure("\n".join(errors))
+
+    job = op_job("daily_sweep_job", _CHORES, [sweep_sources, tidy_up], keys)
+
+    @dg.sensor(
+        name=keys.name("daily_sweep"),
+        job=job,
+        minimum_interval_seconds=60,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description=f"Runs once a day. {_CHORES}",
+    )
+    def daily_sweep(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        pause = _HOUR_S if any(map(needs_sweep, sources)) else 24 * _HOUR_S
+        if may_start(context.instance, keys, job.name, pause_s=pause):
+            return dg.RunRequest()
+        return dg.SkipReason("The last sweep is recent.")
+
+    return daily_sweep

@@ -1,0 +1,86 @@
+"""Whatever a person does in the UI, it comes back to what is stored."""
+
+import dagster as dg
+import pytest
+
+from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.pipeline.engine.alerts import open_incidents
+from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation, pulled
+from heat_rollups_tests.fleets import records, steady
+from heat_rollups_tests.projects import HEAT, Clock, at, build_all, deliver, make_project
+
+DAY = "2026-01-05"
+HOURLY = "substation_hourly"
+
+
+def hours(first, last):
+    return {FIRST: f"{DAY}-{first:02}:00", LAST: f"{DAY}-{last:02}:00"}
+
+
+def with_files(folder, instance, hour_count, body=HEAT):
+    project = make_project(folder, body, clock=Clock("2026-01-07"))
+    if hour_count:
+        deliver(project, steady(range(hour_count + 1)), close_day=False)
+    return Automation(project, instance)
+
+
+def test_a_range_past_the_files_rebuilds_the_hours_that_have_data_and_alerts_nobody(tmp_path, instance):
+    before = records(with_files(tmp_path, instance, 4).project, "hourly")
+    site = with_files(tmp_path, instance, 0, HEAT.replace("[1, 200]", "[1, 2]"))
+    assert not site.run("substation_hourly_job", tags=hours(0, 6)).success
+    assert site.colours(HOURLY) == {"MATERIALIZED": 4, "FAILED": 3}
+    assert [[row["sample_count"] for row in rows[:4]] for rows in (before, records(site.project, "hourly"))] == [
+        [1] * 4,
+        [0] * 4,
+    ]
+    site.sense("alerts")
+    assert not open_incidents(site.project)
+
+
+def test_good_hours_are_green_again_after_a_killed_re_run(tmp_path, instance):
+    site = with_files(tmp_path, instance, 4)
+    site.sense("partition_status")
+    run = instance.create_run_for_job(site.defs.resolve_job_def(f"build_{HOURLY}"), tags=hours(1, 2))
+    instance.report_run_failed(run)
+    assert site.colours(HOURLY) == {"MATERIALIZED": 2, "FAILED": 2}
+    assert site.sense("partition_status").skip_message == "Reported 2 partitions."
+    assert site.colours(HOURLY) == {"MATERIALIZED": 4}
+
+
+def test_an_hour_whose_source_fails_stays_red_until_it_is_mended(tmp_path, instance):
+    project, source, site = pulled(tmp_path, instance, f"{DAY}T03:10")
+    build_all(project, patient=True)
+    source.broken = Span(at(DAY), at(DAY) + HOUR)
+    assert not site.run("build_substation_raw", tags=hours(0, 0)).success
+    site.sense("partition_status")
+    assert site.colours("substation_raw") == {"MATERIALIZED": 2, "FAILED": 1}
+    source.broken = None
+    build_all(project)
+    site.sense("partition_status")
+    assert site.colours("substation_raw") == {"MATERIALIZED": 3}
+
+
+@pytest.mark.parametrize("run_meanwhile", [False, True])
+def test_wiped_materializations_come_back(tmp_path, instance, run_meanwhile):
+    site = with_files(tmp_path, instance, 4)
+    site.sense("partition_status")
+    instance.wipe_assets([dg.AssetKey(HOURLY)])
+    if run_meanwhile:
+        site.run(f"build_{HOURLY}", tags=hours(0, 0))
+    ticks = [site.sense("partition_status").skip_message for _ in range(3)]
+    assert (site.colours(HOURLY), ticks[-1]) == ({"MATERIALIZED": 4}, "Reported 0 partitions.")
+
+
+def test_a_day_says_that_its_hours_are_outdated_for_as_long_as_they_are(tmp_path, instance):
+    with_files(tmp_path, instance, 24)
+    site = with_files(tmp_path, instance, 0, HEAT.replace("[1, 200]", "[1, 2]"))
+    [failure] = site.run("build_substation_daily", partition_key=DAY).get_step_failure_events()
+    said = failure.step_failure_data.user_failure_data.description
+    assert "hours behind these figures are outdated" in said and f"backfill --from {DAY} --to {DAY}" in said
+    site.sense("partition_status")
+    page = site.page("substation_daily", DAY)
+    assert list(page.items())[:2] == [("total", "240 kWh of energy"), ("outdated", said)]
+
+    site = Automation(with_files(tmp_path, instance, 0).project, instance, cursors=site.cursors)
+    site.sense("partition_status")
+    assert "outdated" not in site.page("substation_daily", DAY)
