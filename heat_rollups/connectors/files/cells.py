@@ -1,7 +1,7 @@
 """What every format is read into, and the steps on it that do not depend on the format."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.columns import find_column
-from heat_rollups.connectors.files.formulas import unguard_formulas
-from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal
-from heat_rollups.core.parsing.text import Column, is_text, normalise, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.formulas import unguard_formulas
+from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal, write_unambiguously
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text, normalise, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.zoned import format_times
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
@@ -39,6 +40,15 @@ class Rows(NamedTuple):
     """Lines that could not be split into the table's columns."""
 
 
+class Margins(NamedTuple):
+    """The rows around a table's own, cell by cell."""
+
+    title: Sequence[Sequence[str]] = ()
+    captions: Sequence[Sequence[str]] = ()
+    """Between the header and the data, such as a row of units."""
+    footer: Sequence[Sequence[str]] = ()
+
+
 @dataclass(frozen=True)
 class Cells:
     """A table whose header is known, and whose rows may not have been read yet."""
@@ -50,6 +60,7 @@ class Cells:
     usual_decimal: str = "."
     cut: Callable[[Wish], Sequence[Callable[[], Rows]]] = lambda wish: ()
     """What reads the same rows in parts, if the format allows that and there are very many."""
+    margins: Margins = field(default_factory=Margins)
 
     @classmethod
     def of(cls, table: pa.Table, malformed: Sequence[str] = ()) -> "Cells":
@@ -91,11 +102,24 @@ def as_text(column: Column) -> Column:
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
         return pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
     if pa.types.is_timestamp(column.type):
-        return pc.replace_substring_regex(column.cast(pa.string()), r"\.0+(Z|[+-]\d+)?$", r"\1")
+        return format_times(column, " ")
     try:
         return unwrap(column.cast(pa.string()))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+
+
+def stack_columns(columns: Sequence[Column]) -> pa.ChunkedArray:
+    """One column below the other: as numbers if all are, and as text if their types differ otherwise."""
+    kinds = {column.type for column in columns} - {pa.null()}
+    if len(kinds) <= 1:
+        kind = kinds.pop() if kinds else pa.string()
+    elif all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
+        kind = pa.float64()
+    else:
+        kind = pa.string()
+        columns = [as_text(each) if is_text(each.type) else write_unambiguously(as_text(each)) for each in columns]
+    return pa.chunked_array([chunk.cast(kind, safe=False) for each in columns for chunk in chunks_of(each)], kind)
 
 
 def drop_empty_rows(table: pa.Table) -> pa.Table:

@@ -114,6 +114,8 @@ def _with_partner(head: pa.Table, name: str) -> tuple[str, ...]:
 def _mostly(column: Column, pattern: str) -> bool:
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         return False
+    if getattr(column.type, "tz", None):  # an instant is neither a bare date nor a time of day
+        return False
     text = unwrap(column.cast(pa.string()))
     return bool(2 * matches(text, pattern).sum() > matches(text, ".+").sum())
 

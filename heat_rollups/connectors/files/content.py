@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import sys
 import zlib
 from collections.abc import Iterator
@@ -20,7 +21,9 @@ MAX_UNPACKED_BYTES = 4 * 2**30  # for what is held in memory: standard input, gz
 MAX_PACKING_RATIO = 200  # readings pack about 5 to 30 times
 MAX_ROWS = 300_000_000
 MAX_COLUMNS = 20_000
+BOM = codecs.BOM_UTF8
 _BLOCK = 2**20
+_STRAY_BYTES = "heat_rollups.windows_1252"
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,13 @@ def open_content(path: Path) -> Content:
     return content
 
 
-def unpack(content: Content) -> Content:
+def unpack(content: Content, first: int | None = None) -> Content:
+    """Without gzip, and only the `first` bytes if that is given."""
     if content.read(0, 2) != b"\x1f\x8b":
-        return content
+        return Content.of(content.read(0, first)) if first else content
     try:
         with content.open() as packed, gzip.open(packed) as file:
-            return _drain(file, unpacked_limit(content.size))
+            return Content.of(file.read(first)) if first else _drain(file, unpacked_limit(content.size))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"The gzip file is cut short or damaged ({error}). Copy it again.") from error
 
@@ -85,20 +89,31 @@ def unpacked_limit(packed_size: int) -> int:
 
 
 def as_utf8(content: Content) -> Content:
-    """Text in UTF-16 (with its byte-order mark) or Windows-1252 is recoded."""
-    encoding = "utf-16"
-    if content.read(0, 2) not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        try:
-            for _ in codecs.iterdecode(content.blocks(), "utf-8"):
-                pass
-            return content
-        except UnicodeDecodeError:
-            encoding = "cp1252"
-    check_size(content.size, MAX_UNPACKED_BYTES)
+    """UTF-8 is left where it is. Other text is recoded in memory."""
     try:
-        return Content.of(content.read().decode(encoding).encode())
+        for _ in codecs.iterdecode(content.blocks(), "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        check_size(content.size, MAX_UNPACKED_BYTES)
+        return Content.of(decode(content.read()).encode())
+    return content
+
+
+def decode(data: bytes) -> str:
+    """UTF-8 or UTF-16. A byte that is not UTF-8 is read as Windows-1252, and changes nothing around it."""
+    try:
+        return data.decode(json.detect_encoding(data), _STRAY_BYTES)
     except UnicodeDecodeError as error:
         raise UserError("This is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.") from error
+
+
+def _read_stray_bytes(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error(_STRAY_BYTES, _read_stray_bytes)
 
 
 def check_size(size: int, limit: int) -> None:

@@ -20,18 +20,20 @@ from heat_rollups.connectors.files.cells import (
     HEAD_ROWS,
     NO_NUMBER,
     Cells,
+    Margins,
     NeedsWholeFile,
     Rows,
     Wish,
     text_table,
 )
-from heat_rollups.connectors.files.content import Content
+from heat_rollups.connectors.files.content import BOM, Content
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
     count_footer_rows,
-    count_unit_rows,
     find_header,
+    is_comment,
     name_columns,
+    split_top,
 )
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.errors import UserError
@@ -41,12 +43,11 @@ _SAMPLE_BYTES = 2**19
 _BLOCK_BYTES = 2**22
 _PART_BYTES = 2**24
 _LINE_BYTES = 2**14
-_BOM = b"\xef\xbb\xbf"
 
 
 def open_delimited(content: Content, dated: bool = True) -> Cells:
     """`content` is UTF-8."""
-    start = len(_BOM) if content.read(0, 3) == _BOM else 0
+    start = len(BOM) if content.read(0, 3) == BOM else 0
     lines = content.read(start, _SAMPLE_BYTES).splitlines(keepends=True)
     if start + _SAMPLE_BYTES < content.size:
         lines.pop()
@@ -59,10 +60,10 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _fitness(lines, candidate))
     rows, ends = _split(lines, delimiter)
-    header = find_header(rows)
-    if header is None:
+    top = split_top(rows, dated)
+    if top is None:
         raise UserError("The file is empty.")
-    first = header + 1 + (count_unit_rows(rows[header + 1 :]) if dated else 0)
+    header, first = top
     start, head = start + ends[first - 1], rows[first:]
 
     tail_start = max(start, content.size - _SAMPLE_BYTES)
@@ -79,7 +80,8 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
     head = [row for row, row_end in zip(head, ends[first:], strict=True) if row_end - ends[first - 1] <= end - start]
     body = _Body(content, start, end, delimiter, names)
     usual_decimal = "," if delimiter == ";" else "."
-    return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut)
+    margins = Margins(rows[:header], rows[header + 1 : first], tail[len(tail) - footer :])
+    return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut, margins)
 
 
 def _split(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
@@ -217,7 +219,7 @@ class _Body:
         mended, malformed = {}, []
         for number, line in ragged.items():
             (row, *_), _ = _split([line.encode()], self.delimiter)
-            if line.lstrip().startswith("#") or not line.strip(" \t\x1a\0"):
+            if is_comment(row) or not line.strip(" \t\x1a\0"):
                 continue
             if cut or any(cell.strip() for cell in row[width:]):
                 malformed.append(line)

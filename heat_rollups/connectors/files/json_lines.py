@@ -1,84 +1,137 @@
 """JSON Lines, and a JSON array of objects. A nested object's members become columns like `readings.energy`."""
 
-import json
+import io
+import re
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import orjson
 import pyarrow as pa
-import pyarrow.json as arrow_json
 
-from heat_rollups.connectors.files.cells import Cells, cell_text
-from heat_rollups.connectors.files.content import Content, check_shape, check_size
+from heat_rollups.connectors.files.cells import Cells, cell_text, stack_columns
+from heat_rollups.connectors.files.content import BOM, Content, check_shape, check_size
+from heat_rollups.connectors.files.margins import is_comment
 from heat_rollups.errors import UserError
 
-MAX_IRREGULAR_BYTES = 2**29  # what Arrow cannot read becomes Python objects, ten times the size
+Record = dict[str, Any]
+
+MAX_DOCUMENT_BYTES = 2**29  # one document becomes Python objects all at once, ten times the size
+MAX_DEPTH = 32
+_BATCH_BYTES = 2**20
+# Every member name is a column for all rows. Past this size, a table may not be almost all blanks.
+_FREE_CELLS = 2_000_000
+_MOST_CELLS_PER_VALUE = 50
+# A string, which stays, or a number that JSON lacks but Python and others write.
+_STRING_OR_NO_NUMBER = re.compile(rb'("(?:\\.|[^"\\])*+"?)|NaN|-?Infinity|-?(?<![\d.])[\d.]++[eE]\+?\d{3,}')
+_TOO_DEEP = f"Its JSON is nested more than {MAX_DEPTH} deep, the limit. Write one flat object a line."
 
 
 def open_json(content: Content) -> Cells:
-    table = _read_regular(content)
-    if table is not None:
-        return Cells.of(table)
-    check_size(content.size, MAX_IRREGULAR_BYTES)
-    records, malformed = _read_records(content.read().removeprefix(b"\xef\xbb\xbf"))
-    records = [_flatten(record) for record in records]
-    names = list(dict.fromkeys(name for record in records for name in record))
-    check_shape(len(records), len(names))
-    if not names:
+    malformed: list[str] = []
+    columns: dict[str, list[pa.Array]] = {}
+    rows = values = 0
+    for batch in _read_batches(content, malformed):
+        nested = not {dict, list}.isdisjoint(map(type, chain.from_iterable(map(dict.values, batch))))
+        records = list(map(_flatten, batch)) if nested else batch
+        new = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in columns]
+        values += sum(map(len, records))
+        _check_density(rows + len(records), len(columns) + len(new), values)
+        columns |= {name: [pa.nulls(rows)] for name in new}
+        for name, chunks in columns.items():
+            chunks.append(_to_array([record.get(name) for record in records]))
+        rows += len(records)
+    if not columns:
         raise UserError("It holds no JSON object with values. Write one object a line.")
-    columns = [pa.array([cell_text(record.get(name)) for record in records], pa.string()) for name in names]
-    return Cells.of(pa.table(columns, names=names), malformed)
+    return Cells.of(pa.table({name: stack_columns(chunks) for name, chunks in columns.items()}), malformed)
 
 
-def _read_regular(content: Content) -> pa.Table | None:
-    """The quick way, if every line is a flat object and each member keeps its type."""
-    try:
-        first = orjson.loads(content.read(0, 2**16).partition(b"\n")[0])
-        if not isinstance(first, dict):
-            return None
-        # Left to itself, Arrow would read times and drop their offsets.
-        text = pa.schema({name: pa.string() for name, value in first.items() if isinstance(value, str)})
-        table = arrow_json.read_json(content.open(), parse_options=arrow_json.ParseOptions(explicit_schema=text))
-    except (orjson.JSONDecodeError, pa.ArrowException):
+def _check_density(rows: int, names: int, values: int) -> None:
+    if rows * names > max(_FREE_CELLS, values * _MOST_CELLS_PER_VALUE):
+        raise UserError(
+            f"Its first {rows:,} objects have {names:,} different member names, and each would be a column. "
+            'Give every object the same members, and write what differs as a value, as in {"meter": "A7"}.'
+        )
+    check_shape(rows, names)
+
+
+def _read_batches(content: Content, malformed: list[str]) -> Iterator[list[Record]]:
+    """The objects. Whatever else stands in their place is added to `malformed`."""
+    with io.BufferedReader(content.open()) as file:
+        file.seek(len(BOM) if content.read(0, len(BOM)) == BOM else 0)
+        lines = file.readlines(_BATCH_BYTES)
+        if (items := _read_document(content, lines)) is not None:
+            malformed += [_as_json(item) for item in items if not isinstance(item, dict)]
+            yield [item for item in items if isinstance(item, dict)]
+            return
+        while lines:
+            yield _read_lines(b"".join(lines).splitlines(), malformed)
+            lines = file.readlines(_BATCH_BYTES)
+
+
+def _read_document(content: Content, first_lines: list[bytes]) -> list[Any] | None:
+    """The items of a file that is one array, a wrapper like {"data": [...]} or one object. None for JSON Lines."""
+    filled = [line for line in map(bytes.strip, first_lines) if line]
+    if filled[1:] and any(line.startswith(b"{") and line.endswith(b"}") for line in filled[:1]):
         return None
-    if not first or any(pa.types.is_timestamp(kind) or pa.types.is_nested(kind) for kind in table.schema.types):
+    if not filled[0].startswith((b"[", b"{")):
         return None
-    return table.select(list(dict.fromkeys([*first, *table.column_names])))
-
-
-def _read_records(data: bytes) -> tuple[list[dict[str, Any]], list[str]]:
-    """The objects, and whatever else stood in their place."""
-    whole = _load(data)
-    if isinstance(whole, dict):  # perhaps a wrapper, like {"data": [...]}
-        lists = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-        whole = lists[0] if len(lists) == 1 and len(whole) == 1 else [whole]
-    if isinstance(whole, list):
-        return [item for item in whole if isinstance(item, dict)], [str(i) for i in whole if not isinstance(i, dict)]
-    if data.lstrip().startswith(b"["):
+    check_size(content.size, MAX_DOCUMENT_BYTES)
+    document = _load(content.read().removeprefix(BOM))
+    if isinstance(document, dict):
+        only = next(iter(document.values())) if len(document) == 1 else None
+        return only if isinstance(only, list) and only and isinstance(only[0], dict) else [document]
+    if document is None and filled[0].startswith(b"["):
         raise UserError("The JSON array is cut short or malformed. Export it again.")
-    records, malformed = [], []
-    for line in data.splitlines():
-        if isinstance(record := _load(line.strip().rstrip(b",")), dict):
+    return document
+
+
+def _read_lines(lines: list[bytes], malformed: list[str]) -> list[Record]:
+    records = []
+    for line in lines:
+        if isinstance(record := _load(line), dict):
             records.append(record)
-        elif line.strip() and not line.startswith((b"#", b"//", b"```")):
+        elif line.strip() and not is_comment([line.decode()]):
             malformed.append(line.decode())
-    return records, malformed
+    return records
 
 
 def _load(text: bytes) -> Any:
+    """None for what is not JSON, even without a comma at its end and with null for NaN."""
     try:
         return orjson.loads(text)
-    except orjson.JSONDecodeError:
-        try:
-            return json.loads(text)  # it also takes the NaN that Python writes
-        except (ValueError, RecursionError):
-            return None
+    except orjson.JSONDecodeError as error:
+        if re.search("depth|recursion", error.msg):
+            raise UserError(_TOO_DEEP) from None
+        mended = _STRING_OR_NO_NUMBER.sub(lambda found: found[1] or b"null", text.rstrip(b", \t\r\n"))
+    return None if mended == text else _load(mended)
 
 
-def _flatten(record: dict[str, Any], prefix: str = "", depth: int = 8) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flatten(record: Record, prefix: str = "", depth: int = 1) -> Record:
+    if depth > MAX_DEPTH:
+        raise UserError(_TOO_DEEP)
+    flat: Record = {}
     for name, value in record.items():
-        if isinstance(value, dict) and depth:
-            flat |= _flatten(value, f"{prefix}{name}.", depth - 1)
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{name}.", depth + 1)
         else:
-            flat[prefix + name] = value
+            flat[prefix + name] = _as_json(value) if isinstance(value, list) else value
     return flat
+
+
+def _as_json(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:
+        raise UserError(_TOO_DEEP) from None
+
+
+def _to_array(values: list[Any]) -> pa.Array:
+    """Typed if the values are of one kind, and else text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):  # a whole number too long for its type
+            pass
+    return pa.array(map(cell_text, values), pa.string())

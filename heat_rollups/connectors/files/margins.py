@@ -4,25 +4,65 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from heat_rollups.connectors.files.cells import Margins
 from heat_rollups.connectors.files.columns import DATE, is_time_name
 from heat_rollups.connectors.files.content import check_shape
+from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 Row = Sequence[str]
 
 MARGIN_ROWS = 100
-_DATE = re.compile(rf"{DATE}|^\d{{10}}(\d{{3}})*$")
-_TIME = re.compile(r"\d:\d\d|^\d{10}(\d{3})*$")
+_EPOCH = r"^\d{10}(\d{3})*$"
+_DATE = re.compile(rf"{DATE}|{_EPOCH}")
+_TIME = re.compile(rf"\d:\d\d|{_EPOCH}")
 _NUMBER = re.compile(r"[-+(]?\d[\d.,:' ]*\)?")
+_YEAR = re.compile(r"(19|20)\d\d")
 _SUMMARY = re.compile(
-    r"(grand )?(totals?|totaal|totalt|sum|summe|summa|gesamt|i alt|average|mean|mittelwert|min|max|count)\b[ :\w]*",
+    r"(grand )?(totals?|totaal|totalt|sum|summe|summa|gesamt|i alt|average|mean|mittelwert|min|max|count) ?:?",
     re.IGNORECASE,
 )
+_MARK = "#+|//|```"
+
+
+def split_top(rows: Sequence[Row], dated: bool) -> tuple[int, int] | None:
+    """Among a file's first rows, the positions of the header and of the first row of data. None if all are empty."""
+    header = find_header(rows)
+    if header is None:
+        return None
+    first = header + 1 + (_count_captions(rows[header + 1 :]) if dated else 0)
+    below = next((row for row in rows[first:] if _cells(row)), [])
+    _check_header(rows[header], below, dated)
+    for row in rows[:header]:
+        if _has_date(row) and _kinds(row) == _kinds(below) and "number" in _kinds(row):
+            raise UserError(
+                f"A row of data ({_show(row)}) stands above the column names ({_show(rows[header])}). "
+                "Put the names in the first row."
+            )
+    return header, first
+
+
+def describe_left_out(margins: Margins) -> list[str]:
+    """A sentence for the rows above the table, and one for those below it, that hold a number beside something else."""
+    sentences = []
+    for place, rows in (("above", margins.title), ("below", margins.footer)):
+        if left_out := [row for row in rows if len(_cells(row)) > 1 and _has_number(row) and not is_comment(row)]:
+            sentences.append(
+                f"Left out {counted(len(left_out), 'row')} {place} the table, such as {_show(left_out[0])}."
+            )
+    return sentences
+
+
+def is_comment(row: Row) -> bool:
+    """A key may start with # too, as `#12` does. A comment has a space after its mark, or words in a single cell."""
+    if not row or not row[0].startswith(("#", "//", "```")):
+        return False
+    return bool(re.match(rf"({_MARK})(\s+[^\d\s]|[-=*]|\s*$)|```", row[0])) or (len(_cells(row)) == 1 and " " in row[0])
 
 
 def find_header(rows: Sequence[Row]) -> int | None:
     """The position of the row that looks most like column names; None if all are empty."""
-    filled = [(position, row) for position, row in enumerate(rows) if _cells(row) and not _is_comment(row)]
+    filled = [(position, row) for position, row in enumerate(rows) if not _is_blank(row)]
     if not filled:
         return None
     body = [row for _, row in filled if _has_value(row)] or [row for _, row in filled]
@@ -49,9 +89,6 @@ def find_header(rows: Sequence[Row]) -> int | None:
 def name_columns(header: Row, width: int) -> list[str]:
     """Trimmed names, each different from the others."""
     check_shape(0, width)
-    dates = [cell for cell in header[:2] if _DATE.match(cell.strip())]
-    if dates and not any(map(is_time_name, header)):
-        raise UserError(f"The first row holds data ({dates[0]}). Add a row of column names above it.")
     names: dict[str, None] = {}
     for position in range(width):
         name = " ".join(header[position].strip("\ufeff").split()) if position < len(header) else ""
@@ -66,7 +103,18 @@ def unnamed(position: int) -> str:
     return f"column {position + 1}"
 
 
-def count_unit_rows(rows: Sequence[Row]) -> int:
+def _check_header(header: Row, below: Row, dated: bool) -> None:
+    """Names may be numbers, such as years, but not in just the columns in which the next row has numbers too."""
+    if any(map(is_time_name, header)):
+        return
+    values = [cell.strip() for cell in header[:2] if _DATE.match(cell.strip())]
+    if dated and _kinds(header) == _kinds(below):
+        values += [cell for cell in _cells(header) if _has_value([cell]) and not _YEAR.fullmatch(cell)]
+    if values:
+        raise UserError(f"The first row holds data ({values[0]}). Add a row of column names above it.")
+
+
+def _count_captions(rows: Sequence[Row]) -> int:
     """How many of the rows below the header hold units or a rule, where the others have dates."""
     if _find_date_column(rows) is None:
         return 0
@@ -74,22 +122,24 @@ def count_unit_rows(rows: Sequence[Row]) -> int:
 
 
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:
-    """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows."""
+    """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows.
+
+    Only the lack of a date tells a total or a note from data. In a table without dates, `Total` may be a key.
+    """
     extent = max(map(_extent, head), default=0)
     date_column = _find_date_column(head) if dated else None
-    dated = date_column is not None
 
     def is_note(row: Row, set_off: bool) -> bool:
         cells = _cells(row)
-        if not cells or _is_comment(row):
+        if _is_blank(row):
             return True
-        if date_column is not None and date_column < len(row) and _is_date(row[date_column]):
+        if date_column is None or (date_column < len(row) and _is_date(row[date_column])):
             return False
-        if _SUMMARY.fullmatch(cells[0]) and (dated or re.match("(grand )?total", cells[0], re.I)):
+        if _SUMMARY.fullmatch(cells[0]):
             return True
-        if dated and set_off and not (_has_value(row) and _extent(row) == extent > 2):
-            return True
-        return len(cells) == 1 < extent and " " in cells[0] and (dated or set_off)
+        fills_the_columns = _has_value(row) and _extent(row) == extent
+        is_sentence = len(cells) == 1 < extent and " " in cells[0]
+        return (set_off and not fills_the_columns) or is_sentence
 
     first_empty = len(tail)
     for position in reversed(range(len(tail))):
@@ -125,8 +175,22 @@ def _extent(row: Row) -> int:
     return extent
 
 
-def _is_comment(row: Row) -> bool:
-    return bool(row) and row[0].startswith(("#", "//", "```")) and len(_cells(row)) == 1
+def _is_blank(row: Row) -> bool:
+    return not _cells(row) or (len(_cells(row)) == 1 and is_comment(row))
+
+
+def _show(row: Row) -> str:
+    return repr(", ".join(_cells(row))[:100])
+
+
+def _kinds(row: Row) -> list[str]:
+    return [
+        "date" if _has_date([cell]) else "number" if _has_number([cell]) else "text" for cell in row[: _extent(row)]
+    ]
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(_NUMBER.fullmatch, map(str.strip, row)))
 
 
 def _has_date(row: Row) -> bool:
@@ -134,4 +198,4 @@ def _has_date(row: Row) -> bool:
 
 
 def _has_value(row: Row) -> bool:
-    return any(map(_NUMBER.fullmatch, map(str.strip, row))) or _has_date(row)
+    return _has_number(row) or _has_date(row)

@@ -12,11 +12,10 @@ import pyarrow as pa
 from heat_rollups.connectors.files.cells import Cells, NeedsWholeFile, Rows, Wish, as_text, drop_empty_rows, pick_rows
 from heat_rollups.connectors.files.columns import find_column, holds_dates, join_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
-from heat_rollups.connectors.files.context import numbers_stand_alone, times_stand_alone
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import refuse_other_headers
-from heat_rollups.connectors.files.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
+from heat_rollups.connectors.files.meters.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.tables import KEY_TYPE, extent
 from heat_rollups.core.arrays.threads import in_background, map_threaded
@@ -111,10 +110,8 @@ class ReadingsFile:
         if field in layout.optional_fields and holds_dates(self._cells.head[name]):
             times = self._parse_times(column, None, None, is_part)
             return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
-        if is_part and not (decimal or numbers_stand_alone(column, self._wish.decimal)):
-            raise NeedsWholeFile
         if is_text(column.type):
-            chunks = [parse_numbers(column, decimal, self._cells.clues, name)]
+            chunks = [parse_numbers(column, decimal, self._cells.clues, name, is_part=is_part)]
         else:
             chunks = map_threaded(parse_numbers, chunks_of(column))
         if field not in layout.optional_fields and len(column) and all(np.isnan(chunk).all() for chunk in chunks):
@@ -137,11 +134,7 @@ class ReadingsFile:
         return pa.array(times.ns), times.problems
 
     def _parse_times(self, column: Column, keys: Column | None, counter: Column | None, is_part: bool) -> ParsedTimes:
-        zone, date_order = self._layout.zone, self._options.date_order
-        times = parse_times(column, zone, date_order, keys, counter)
-        if is_part and not times_stand_alone(column, times, zone, date_order):
-            raise NeedsWholeFile
-        return times
+        return parse_times(column, self._layout.zone, self._options.date_order, keys, counter, is_part=is_part)
 
 
 @contextmanager

@@ -3,18 +3,18 @@
 import re
 import zipfile
 import zlib
+from dataclasses import replace
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
-from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, cell_text, text_table
+from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Margins, cell_text, text_table
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import Content, check_size, unpacked_limit
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
     count_footer_rows,
-    count_unit_rows,
-    find_header,
     name_columns,
+    split_top,
 )
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
@@ -36,12 +36,14 @@ def open_spreadsheet(content: Content, sheet: str | None, dated: bool = True) ->
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         raise UserError(f"This is not a sound workbook ({error}). Unpack it if it is a zip archive.") from error
     rows = [[cell_text(value) for value in row] for row in values]
-    header = find_header(rows[: MARGIN_ROWS + HEAD_ROWS])
-    if header is None:
+    top = split_top(rows[: MARGIN_ROWS + HEAD_ROWS], dated)
+    if top is None:
         raise UserError("The sheet is empty.")
-    body = rows[header + 1 + (count_unit_rows(rows[header + 1 : header + MARGIN_ROWS]) if dated else 0) :]
-    del body[len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:], dated) :]
-    return Cells.of(text_table(name_columns(rows[header], len(rows[header])), [row for row in body if any(row)]))
+    header, first = top
+    body = rows[first:]
+    end = len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:], dated)
+    table = text_table(name_columns(rows[header], len(rows[header])), [row for row in body[:end] if any(row)])
+    return replace(Cells.of(table), margins=Margins(rows[:header], rows[header + 1 : first], body[end:]))
 
 
 def _column_number(letters: bytes) -> int:

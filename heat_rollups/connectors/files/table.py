@@ -1,6 +1,6 @@
 """Reading any table."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +10,44 @@ import pyarrow.compute as pc
 from heat_rollups.connectors.files.cells import NO_NUMBER, Cells, as_text, drop_empty_rows, pick_rows
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, join_time_columns, match_column
 from heat_rollups.connectors.files.content import check_shape, open_content
-from heat_rollups.connectors.files.formats import naming_file, open_cells
-from heat_rollups.connectors.files.formulas import unguard_formulas
+from heat_rollups.connectors.files.formats import first_lines, naming_file, open_cells
 from heat_rollups.connectors.files.joined import refuse_other_headers
-from heat_rollups.connectors.files.margins import unnamed
+from heat_rollups.connectors.files.margins import describe_left_out, unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.parsing.formulas import unguard_formulas
 from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
 from heat_rollups.core.parsing.text import Column, is_text, matches, normalise, to_mask, unwrap
 from heat_rollups.errors import UserError
 
-__all__ = ["find_column", "find_time_columns", "join_time_columns", "read_table"]
+__all__ = ["find_column", "find_time_columns", "join_time_columns", "read_header", "read_table"]
 
 # Leading zeros, more digits than a float keeps, or marked as text: as a number it would no longer be the same.
 _IDENTIFIER = r'\s*(0\d+|\d{16,}|=".*")\s*'
 _NUMBER_LIKE = r"[-+−–(']* ?[\pN.,'’\pZ]*\pN[.,]?([eE][+-]?\d+)?[-)]?"
 
 
-def read_table(path: Path, options: ReadOptions = DEFAULT_OPTIONS, *, text_columns: Collection[str] = ()) -> pa.Table:
+def read_header(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]:
+    """A file's column names, as `read_table` and `ReadingsFile` know them.
+
+    Of a text file only the first MiB is read, so a JSON member or an InfluxDB field that comes later is not listed.
+    """
+    with naming_file(path):
+        return open_cells(first_lines(open_content(path)), options).head.column_names
+
+
+def read_table(
+    path: Path,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    *,
+    text_columns: Collection[str] = (),
+    note: Callable[[str], None] = lambda sentence: None,
+) -> pa.Table:
     """The table in a file ("-" is standard input), without its title, footer and empty rows.
 
     Columns of numbers are int64 or float64, except the `text_columns` (those that exist) and identifiers with leading
     zeros. A column of numbers and words stays text, with its numbers written plainly. Times stay as the file has
-    them, for `parse_times`. An empty cell is null.
+    them, for `parse_times`. An empty cell is null. `note` is told of title and footer rows that hold numbers.
     """
     with naming_file(path):
         cells = open_cells(open_content(path), options)
@@ -44,6 +59,8 @@ def read_table(path: Path, options: ReadOptions = DEFAULT_OPTIONS, *, text_colum
                 f"{len(malformed):,} of its rows cannot be split into its {table.num_columns} columns, first "
                 f"{malformed[0][:200]!r}. Mend them. In CSV, a value that holds the delimiter needs quotes around it."
             )
+        for sentence in describe_left_out(cells.margins):
+            note(sentence)
         check_shape(table.num_rows, table.num_columns)
         table = pick_rows(drop_empty_rows(table), options.where)
         keep_text = {match_column(table.column_names, name) for name in text_columns}

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.write_csv import write_csv
+from heat_rollups.connectors.files.writers.csv_text import write_csv
 from heat_rollups.errors import UserError
 
 ENDINGS = (".csv", ".parquet", ".xlsx")
@@ -77,7 +77,7 @@ def _write_file(pieces: Iterator[pa.Table], file: BinaryIO, ending: str) -> None
             for piece in chain([first], pieces):
                 writer.write_table(piece)
     elif ending == ".xlsx":
-        from heat_rollups.connectors.files.write_xlsx import write_xlsx
+        from heat_rollups.connectors.files.writers.workbook import write_xlsx
 
         write_xlsx(pieces, file)
     else:

@@ -5,6 +5,7 @@ from datetime import tzinfo
 
 import numpy as np
 
+from heat_rollups.core.parsing.text import NeedsOtherRows
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.time.windows import clock_offsets
 
@@ -12,7 +13,7 @@ RowValues = Callable[[np.ndarray], np.ndarray]
 
 
 def localise(
-    clock: np.ndarray, local: np.ndarray, zone: tzinfo, keys_of: RowValues, rising_of: RowValues
+    clock: np.ndarray, local: np.ndarray, zone: tzinfo, keys_of: RowValues, rising_of: RowValues, is_part: bool
 ) -> np.ndarray:
     """Turn the `local` rows of `clock` into instants, in place. Returns the rows whose time the clocks skipped.
 
@@ -36,6 +37,8 @@ def localise(
         if not repeats:
             skipped.append(near[inside])
         elif inside.any():
+            if is_part:
+                raise NeedsOtherRows
             rows = near[np.abs(near_clock - start) <= DAY]
             period[_second_occurrences(rows, clock, start, end, keys_of, rising_of)] += 1
     np.subtract(clock, offsets[period], out=clock, where=local)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, unwrap
+from heat_rollups.core.parsing.text import Column, NeedsOtherRows, is_text, matches, split_distinct, unwrap
 from heat_rollups.errors import UserError
 
 # 1.234 and 1,234 are the only shape that either mark reads, and to different values.
@@ -26,18 +26,24 @@ class DecimalClues(NamedTuple):
 
 
 def parse_numbers(
-    column: Column, decimal: str | None = None, clues: DecimalClues | None = None, name: str = ""
+    column: Column,
+    decimal: str | None = None,
+    clues: DecimalClues | None = None,
+    name: str = "",
+    *,
+    is_part: bool = False,
 ) -> np.ndarray:
     """float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
 
     `decimal` says how to read values like 1,234. Without it the column's other values decide, then `clues`;
-    if nothing does, `UserError` is raised, citing the column's `name`.
+    if nothing does, `UserError` is raised, citing the column's `name`. Where other values would decide and
+    the column `is_part` of a longer one, `NeedsOtherRows` is raised.
     """
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_decimal(kind):  # by way of text, which gives the nearest float
         return parse_numbers(column.cast(pa.string()), ".")
     if is_text(kind):
-        return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name)
+        return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name, is_part)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.full(len(column), np.nan)
     return _finite(np.asarray(column.cast(pa.float64(), safe=False)))
@@ -55,7 +61,7 @@ def find_decimal(columns: Iterable[Column]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def doubts_mark(text: Column, mark: str) -> bool:
+def _doubts_mark(text: Column, mark: str) -> bool:
     """Whether any value can be read with the other decimal mark, other than those that are plain under this one."""
     marked = text.filter(pc.match_substring_regex(text, "[.,]"))
     odd = split_distinct(marked.filter(~matches(marked, _plain(mark))))[0]
@@ -76,12 +82,14 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
     return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
 
 
-def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
+def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str, is_part: bool) -> np.ndarray:
     """Most values are plain numbers with the expected mark; only the others are looked at closely."""
     mark = decimal or clues.seen or clues.usual
     plain = matches(text, _plain(mark))
     others, positions = split_distinct(text.filter(~plain))
-    if not decimal and doubts_mark(others, mark):
+    if not decimal and _doubts_mark(others, mark):
+        if is_part:
+            raise NeedsOtherRows
         distinct, positions = split_distinct(text)  # the mark is in doubt, so every value has a say
         return _parse_distinct(distinct, None, clues, name)[positions]
     if not len(others):

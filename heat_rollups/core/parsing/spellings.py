@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.stamps import NO_OFFSET, UNREAD, Stamps, midnights, read_numbers
-from heat_rollups.core.parsing.text import matches, split_distinct, to_mask
+from heat_rollups.core.parsing.text import NeedsOtherRows, matches, split_distinct, to_mask
 from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
 
@@ -56,18 +56,18 @@ _REWRITES = (
 )
 
 
-def read_text(text: pa.Array, date_order: str | None) -> Stamps:
+def read_text(text: pa.Array, date_order: str | None, is_part: bool) -> Stamps:
     """`text` holds a column's distinct values, trimmed and without nulls."""
     stamps = Stamps.unread(len(text))
     whole = matches(text, r"\d{1,18}|[1-8]\d{18}")
     # An exponent with few digits is what a spreadsheet leaves of an epoch number: the time is lost.
     fractional = matches(text, r"\d+[.,]\d+|\d[.,]\d{9,}[eE]\+?\d\d?")
-    stamps.put(whole, read_numbers(np.asarray(text.filter(whole).cast(pa.int64()))))
+    stamps.put(whole, read_numbers(np.asarray(text.filter(whole).cast(pa.int64())), is_part))
     fractions = pc.replace_substring(text.filter(fractional), ",", ".").cast(pa.float64())
-    stamps.put(fractional, read_numbers(np.asarray(fractions)))
+    stamps.put(fractional, read_numbers(np.asarray(fractions), is_part))
     rest = ~(whole | fractional) & to_mask(pc.not_equal(text, ""))
     if rest.any():
-        stamps.put(rest, _read_iso(text.filter(rest)) or _read_spelled(text.filter(rest), date_order))
+        stamps.put(rest, _read_iso(text.filter(rest)) or _read_spelled(text.filter(rest), date_order, is_part))
     return stamps
 
 
@@ -90,7 +90,7 @@ def _read_iso(text: pa.Array) -> Stamps | None:
     return None
 
 
-def _read_spelled(written: pa.Array, date_order: str | None) -> Stamps:
+def _read_spelled(written: pa.Array, date_order: str | None, is_part: bool) -> Stamps:
     text = pc.utf8_lower(written)
     parts = pc.extract_regex(text, _PATTERN)
     if parts.null_count:
@@ -102,7 +102,7 @@ def _read_spelled(written: pa.Array, date_order: str | None) -> Stamps:
         parts = pa.concat_arrays([parts.drop_null(), pc.extract_regex(odd, _PATTERN)]).take(order)
     part = {field.name: values.fill_null("") for field, values in zip(parts.type, parts.flatten(), strict=True)}
 
-    dates = _read_dates(part, written, date_order)
+    dates = _read_dates(part, written, date_order, is_part)
     hour, minute, second = (_integers(part[name]) for name in ("hour", "minute", "second"))
     fraction = _integers(pc.utf8_rpad(part["fraction"], 9, "0"))
     morning, afternoon = (to_mask(pc.equal(part["half"], half)) for half in "ap")
@@ -142,7 +142,7 @@ def _named_months(names: pa.Array) -> np.ndarray:
     return np.array(months)[positions]
 
 
-def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | None) -> np.ndarray:
+def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | None, is_part: bool) -> np.ndarray:
     first, middle, last = (_integers(part[name]) for name in ("first", "middle", "last"))
     first_named, middle_named = _named_months(part["first"]), _named_months(part["middle"])
     last_digits = np.asarray(pc.binary_length(part["last"]))
@@ -152,6 +152,9 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | 
     if open_order.any() and not date_order:
         columns = (first[open_order], middle[open_order], last[open_order])
         date_order = _settle_order(*columns, part["mark"].filter(open_order), written.filter(open_order))
+        # Parts agree with the whole only if each is day-first, and has a number that can only be a year.
+        if is_part and (date_order != "day-first" or (last[open_order] <= 31).all()):
+            raise NeedsOtherRows
     if date_order == "year-first":
         year_first |= (first > 0) & (last_digits <= 2)
         if (open_order & ~year_first).any():

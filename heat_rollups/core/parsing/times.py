@@ -12,10 +12,9 @@ from heat_rollups.core.parsing.local_time import RowValues, localise
 from heat_rollups.core.parsing.spellings import DATE_ORDERS, read_text
 from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
+from heat_rollups.core.parsing.zoned import NANOSECONDS
 from heat_rollups.core.time.spans import ALWAYS, SECOND
 from heat_rollups.errors import UserError
-
-_NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Problem(IntEnum):
@@ -53,17 +52,20 @@ def parse_times(
     date_order: str | None = None,
     keys: Column | np.ndarray | None = None,
     rising: Column | np.ndarray | None = None,
+    *,
+    is_part: bool = False,
 ) -> ParsedTimes:
     """Read text, numbers, dates or timestamps. Times without an offset are in `zone`, or stay zone-less without one.
 
     The repeated autumn hour is told apart by the order of rows with equal `keys`; in shuffled rows, by the `rising`
-    values (a counter). Raises `UserError` if the order of day and month is neither given nor evident.
+    values (a counter). Raises `UserError` if the order of day and month is neither given nor evident, and
+    `NeedsOtherRows` if the column `is_part` of a longer one whose other rows could change what it means.
     """
     if date_order is not None and date_order not in DATE_ORDERS:
         raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
     if pa.types.is_dictionary(column.type) and not is_text(column.type):
         column = column.cast(column.type.value_type)
-    (clock, offset), missing, positions = _read_stamps(column, date_order)
+    (clock, offset), missing, positions = _read_stamps(column, date_order, is_part)
     valid = clock != UNREAD
     problems = np.where(valid, np.uint8(0), np.where(missing, np.uint8(Problem.MISSING), np.uint8(Problem.UNREADABLE)))
     local, written = valid & (offset == NO_OFFSET), valid & (offset > EPOCH)
@@ -82,14 +84,14 @@ def parse_times(
     if positions is not None:
         clock, problems, local = clock[positions], problems[positions], local[positions]
     if zone is not None and local.any():
-        skipped = localise(clock, local, zone, _row_values(keys), _row_values(rising))
+        skipped = localise(clock, local, zone, _row_values(keys), _row_values(rising), is_part)
         problems[skipped], clock[skipped] = Problem.NONEXISTENT, 0
     return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets)
 
 
 def in_nanoseconds(timestamps: Column) -> Column:
     """Times that nanoseconds cannot count, such as a database's 0001-01-01 and 9999-12-31, become null."""
-    unit = _NANOSECONDS[timestamps.type.unit]
+    unit = NANOSECONDS[timestamps.type.unit]
     low, high = ALWAYS.start // unit, ALWAYS.end // unit
     counts = timestamps.cast(pa.int64())
     parts = (np.asarray(chunk.drop_null()) for chunk in chunks_of(counts))
@@ -98,7 +100,7 @@ def in_nanoseconds(timestamps: Column) -> Column:
     return (counts if unit == 1 else pc.multiply(counts, unit)).cast(pa.timestamp("ns", timestamps.type.tz))
 
 
-def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
+def _read_stamps(column: Column, date_order: str | None, is_part: bool) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
     """The stamps and which are missing. Text is read once per distinct value, so it comes with rows' positions."""
     kind = column.type
     if is_text(kind):
@@ -106,7 +108,7 @@ def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.nda
         text = unwrap(distinct)
         if pa.types.is_dictionary(kind):  # entries that no row uses must not settle anything
             text = pc.if_else(np.bincount(positions, minlength=len(text)) > 0, text, "")
-        return read_text(text, date_order), to_mask(pc.equal(text, "")), positions
+        return read_text(text, date_order, is_part), to_mask(pc.equal(text, "")), positions
     missing = to_mask(column.is_null(nan_is_null=True))
     if pa.types.is_date(kind):
         column = column.cast(pa.timestamp("ms"))
@@ -116,7 +118,7 @@ def _read_stamps(column: Column, date_order: str | None) -> tuple[Stamps, np.nda
         return Stamps(clock, offset), missing, None
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = column.cast(pa.int64() if pa.types.is_integer(kind) else pa.float64(), safe=False)
-        return read_numbers(np.asarray(numbers.fill_null(0))), missing, None
+        return read_numbers(np.asarray(numbers.fill_null(0)), is_part), missing, None
     return Stamps.unread(len(column)), missing, None
 
 

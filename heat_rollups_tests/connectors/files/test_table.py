@@ -8,7 +8,7 @@ import pytest
 
 from heat_rollups.connectors.files import content
 from heat_rollups.connectors.files.options import ReadOptions
-from heat_rollups.connectors.files.table import find_column, find_time_columns, read_table
+from heat_rollups.connectors.files.table import find_column, find_time_columns, read_header, read_table
 from heat_rollups.errors import UserError
 
 
@@ -138,3 +138,50 @@ def test_a_sheet_with_a_value_in_its_far_corner_is_refused(tmp_path):
     book.save(tmp_path / "far.xlsx")
     with pytest.raises(UserError, match="reaches to cell XFD1048576"):
         read_table(tmp_path / "far.xlsx")
+
+
+@pytest.mark.parametrize("dated", [False, True])
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("last", ["Total Energies,north,5", "Total,north,5", "Main St 1,,", "#12,north", "#12"])
+def test_the_last_row_of_a_list_is_kept_whatever_its_key(save, last, gap, dated):
+    table = read_table(save(f"id,area,max_rate\nS1,north,5\n{gap}{last}\n"), ReadOptions(dated=dated))
+    assert table["id"].to_pylist() == ["S1", last.split(",")[0]]
+
+
+def test_title_and_footer_rows_with_numbers_are_mentioned(save):
+    notes = []
+    path = save("Site,12\n\ntime,id,x\n2026-01-13,a,1\n2026-01-14,a,2\nTotal,,3\nMade by hand\n")
+    assert read_table(path, note=notes.append)["x"].to_pylist() == [1, 2]
+    assert notes == [
+        "Left out 1 row above the table, such as 'Site, 12'.",
+        "Left out 1 row below the table, such as 'Total, 3'.",
+    ]
+
+
+@pytest.mark.parametrize("row", ["2026020{},100", "S1,a,2026-02-0{},100", "4603{}.5,100", "S1,2026020{}12,7"])
+def test_a_file_without_a_header_is_refused(save, row):
+    with pytest.raises(UserError, match="first row holds data"):
+        read_table(save("\n".join(map(row.format, "123"))))
+
+
+def test_data_above_the_header_is_refused(save):
+    with pytest.raises(UserError, match=r"2026-01-12, 1.* stands above the column names"):
+        read_table(save("2026-01-12,1\ntime,x\n2026-01-13,2\n"))
+
+
+@pytest.mark.parametrize("name", ["Søndervej", "Århus", "Niš"])
+def test_one_stray_byte_changes_nothing_else(save, name):
+    path = save(f"id,note\n{name},caf".encode() + b"\xe9\n")
+    assert read_table(path).to_pylist() == [{"id": name, "note": "café"}]
+
+
+@pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"), 1)])
+@pytest.mark.parametrize(
+    ("top", "row"), [("Heat\n\ntime;Måler\n;[kWh]\n", "2026-01-13;1\n"), ("", '{"time": 1, "Måler": 1}\n')]
+)
+def test_the_header_is_read_without_the_rest(save, encode, top, row):
+    assert read_header(save(encode(top + row * 100_000) + b"\x81 is no text")) == ["time", "Måler"]
+
+
+def test_the_header_of_a_long_json_array_is_read(save):
+    assert read_header(save("[" + '{"time": 1, "x": 1},\n' * 60_000 + "{}]")) == ["time", "x"]

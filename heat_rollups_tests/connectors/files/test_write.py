@@ -1,5 +1,7 @@
 import resource
+import zoneinfo
 from datetime import UTC, date, datetime
+from importlib import resources
 
 import numpy as np
 import openpyxl
@@ -121,3 +123,21 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, name):
 def test_a_bad_path_is_refused(tmp_path, name, message):
     with pytest.raises(UserError, match=message):
         write_table(TABLE, tmp_path / name)
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_times_are_written_in_a_zone_that_only_python_knows(tmp_path, ending):
+    (tmp_path / "Elsewhere").write_bytes(resources.files("tzdata.zoneinfo.Europe").joinpath("Paris").read_bytes())
+    times = pa.array([1761438600, None, 1761442200], pa.timestamp("s", "Elsewhere"))
+    zoneinfo.reset_tzpath([tmp_path])
+    try:
+        write_table(pa.table({"time": times, "n": [1, 2, 3]}), tmp_path / f"out.{ending}")
+    finally:
+        zoneinfo.reset_tzpath()
+    assert (
+        read_table(tmp_path / f"out.{ending}")["time"].to_pylist()
+        == {
+            "csv": ["2025-10-26T02:30:00+02:00", None, "2025-10-26T02:30:00+01:00"],
+            "xlsx": ["2025-10-26 02:30:00", None, "2025-10-26 02:30:00"],
+        }[ending]
+    )

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Cells
 from heat_rollups.connectors.files.content import MAX_UNPACKED_BYTES, Content, check_size
-from heat_rollups.connectors.files.points import MEASUREMENT, pick_measurement, pivot, spread_tags, unescape
+from heat_rollups.connectors.files.influx.points import MEASUREMENT, pick_measurement, pivot, spread_tags, unescape
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import Column, matches, split_distinct, to_mask, unwrap
 
@@ -40,7 +40,7 @@ def _split(data: bytes) -> tuple[pa.Table, list[str]]:
         for separator in " ,=":
             text = text.replace(f"\\{separator}", _MASKS[separator])
     lines = unwrap(pc.split_pattern(pa.array([text]), "\n").flatten())
-    lines = lines.filter(~to_mask(pc.match_substring_regex(lines, "^($|#|CREATE DATABASE )")))
+    lines = lines.filter(~to_mask(pc.match_substring_regex(lines, "^($|#|CREATE (DATABASE|RETENTION POLICY) )")))
     if "  " in text:
         lines = pc.replace_substring_regex(lines, " +", " ")
     sound = matches(lines, _LINE)

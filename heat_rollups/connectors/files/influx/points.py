@@ -12,6 +12,8 @@ from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 MEASUREMENT = "_measurement"
+# `influx -format csv` escapes nothing, so a comma ends a value only where another tag's name follows.
+_TAG = re.compile(r"((?:\\.|[^,=])+)=((?:\\.|[^,]|,(?!(?:\\.|[^,=\\])+=))*)")
 
 
 def pick_measurement(table: pa.Table, measurement: str | None) -> pa.Table:
@@ -51,10 +53,7 @@ def pivot(points: pa.Table, fields: Column, values: Column) -> pa.Table:
 def spread_tags(table: pa.Table, name: str) -> pa.Table:
     """Replaces the column `name`, which holds text like `area=north,meter=7`, by a column per tag."""
     distinct, positions = split_distinct(table[name])
-    series = [
-        {unescape(tag): unescape(value) for tag, value in re.findall(r"((?:\\.|[^,=])+)=((?:\\.|[^,])*)", text)}
-        for text in distinct.to_pylist()
-    ]
+    series = [{unescape(tag): unescape(value) for tag, value in _TAG.findall(text)} for text in distinct.to_pylist()]
     table = table.drop_columns(name)
     tags = dict.fromkeys(tag for tag_values in series for tag in tag_values)
     check_shape(table.num_rows, len(tags))
@@ -62,6 +61,10 @@ def spread_tags(table: pa.Table, name: str) -> pa.Table:
         encoded = pa.array([tag_values.get(tag, "") for tag_values in series]).dictionary_encode()
         table = append_column(table, tag, encoded.take(positions))
     return table
+
+
+def list_tags(text: str) -> list[str]:
+    return [tag for tag, _ in _TAG.findall(text)]
 
 
 def unescape(name: str) -> str:

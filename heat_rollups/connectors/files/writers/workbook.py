@@ -11,6 +11,7 @@ from rustpy_xlsxwriter import Format, write_worksheet
 
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.core.parsing.stamps import SPREADSHEET_1970
+from heat_rollups.core.parsing.zoned import local_clock
 from heat_rollups.core.time.spans import DAY
 from heat_rollups.errors import UserError
 
@@ -62,7 +63,7 @@ def _gather(pieces: Iterable[pa.Table]) -> pa.Table:
 def _prepare(column: pa.ChunkedArray) -> _Column:
     kind = column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        clock = pc.local_timestamp(column) if getattr(kind, "tz", None) else column
+        clock = local_clock(column) if pa.types.is_timestamp(kind) else column
         milliseconds = clock.cast(pa.timestamp("ms"), safe=False).cast(pa.int64())
         form = "yyyy-mm-dd" if pa.types.is_date(kind) else "yyyy-mm-dd hh:mm:ss"
         return _Column(pc.add(pc.divide(milliseconds, DAY / 10**6), SPREADSHEET_1970), len(form), form)

@@ -95,3 +95,20 @@ def test_an_export_that_ends_in_an_error_is_refused(save):
 def test_another_program_s_name_column_is_an_ordinary_column(save):
     path = save("name,time,energy_kwh\nS1,2026-01-13T11:00:00Z,5\n")
     assert rows_of(read(path, columns={"substation_id": "name"}).readings) == [(NOON, "S1", 5)]
+
+
+def test_an_export_may_create_retention_policies(save):
+    policy = "CREATE RETENTION POLICY raw ON heat DURATION 720h0m0s REPLICATION 1\n"
+    result = read(save(LINES.replace("# DML\n", policy + "# DML\n")))
+    assert (rows_of(result.readings), result.set_aside.num_rows) == (EXPECTED, 0)
+
+
+@pytest.mark.parametrize("key", ["B 2,x", "B,,2", "B,"])
+def test_the_command_line_does_not_escape_a_comma_in_a_tag(save, key):
+    path = save(f'name,tags,time,energy_kwh\nsubstation,"substation_id={key},zone=n",{NOON},5\n')
+    assert rows_of(read(path).readings) == [(NOON, key, 5)]
+
+
+def test_a_tag_value_that_looks_like_two_tags_is_refused(save):
+    with pytest.raises(UserError, match="different tags"):
+        read(save(GROUPED.replace(r"Nørre\ 2", "B,x=2")))

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import as_text
-from heat_rollups.connectors.files.formulas import guard_formulas
 from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.parsing.formulas import guard_formulas
 from heat_rollups.core.parsing.text import is_text, matches, split_distinct
+from heat_rollups.core.parsing.zoned import format_times
 
 _BATCH_ROWS = 2**15  # small enough for each batch to reuse the memory of the one before
 
@@ -39,7 +40,7 @@ def _format(chunked: pa.ChunkedArray) -> pa.Array:
     kind = column.type
     if pa.types.is_timestamp(kind):
         encoded = column.dictionary_encode()
-        return _format_times(encoded.dictionary).take(encoded.indices)
+        return format_times(encoded.dictionary).take(encoded.indices)
     if pa.types.is_floating(kind):
         return _format_floats(column)
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
@@ -64,20 +65,3 @@ def _format_floats(column: pa.Array) -> pa.Array:
     ordinary[ordinary] = matches(text.filter(ordinary), ".*e.*")
     spelled = [np.format_float_positional(number, trim="-") for number in numbers[ordinary]]
     return pc.replace_with_mask(text, pa.array(ordinary), pa.array(spelled, pa.string()))
-
-
-def _format_times(times: pa.Array) -> pa.Array:
-    clock = pc.local_timestamp(times) if times.type.tz else times
-    text = pc.utf8_replace_slice(clock.cast(pa.string()), 10, 11, "T")
-    if times.type.unit != "s":
-        text = pc.replace_substring_regex(text, r"\.0+$|(\.(?:\d{3})+?)(?:000)*$", r"\1")
-    if not times.type.tz:
-        return text
-    ahead = pc.subtract(clock, times.cast(clock.type)).cast(pa.duration("s")).dictionary_encode()
-    offsets = [_format_offset(seconds) for seconds in ahead.dictionary.cast(pa.int64()).to_pylist()]
-    return pc.binary_join_element_wise(text, pa.array(offsets, pa.string()).take(ahead.indices), "")
-
-
-def _format_offset(seconds: int) -> str:
-    minutes, rest = divmod(abs(seconds), 60)
-    return f"{'-' if seconds < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Cells, drop_empty_rows
-from heat_rollups.connectors.files.content import MAX_UNPACKED_BYTES, Content, check_size
+from heat_rollups.connectors.files.content import BOM, MAX_UNPACKED_BYTES, Content, check_size
 from heat_rollups.connectors.files.delimited import open_delimited
-from heat_rollups.connectors.files.points import MEASUREMENT, pick_measurement, pivot, spread_tags
+from heat_rollups.connectors.files.influx.points import MEASUREMENT, list_tags, pick_measurement, pivot, spread_tags
 from heat_rollups.errors import UserError
 
 _ANNOTATION = re.compile(rb'\n"?#(?:group|datatype|default)\b[^\n]*')
@@ -31,7 +31,7 @@ def open_influx_csv(content: Content, measurement: str | None) -> Cells:
 
 def _join_sections(content: Content) -> list[bytes]:
     """One plain CSV text for each different header."""
-    data = _ANNOTATION.sub(b"", b"\n" + content.read().removeprefix(b"\xef\xbb\xbf"))
+    data = _ANNOTATION.sub(b"", b"\n" + content.read().removeprefix(BOM))
     headers = list(_HEADER.finditer(data))
     bodies: dict[bytes, list[bytes]] = {}
     for header, end in zip(headers, [*(header.start() for header in headers[1:]), len(data)], strict=False):
@@ -42,12 +42,25 @@ def _join_sections(content: Content) -> list[bytes]:
     return [b"".join([header, *parts]) for header, parts in bodies.items()] or [data]
 
 
+def _check_tags(table: pa.Table) -> None:
+    """GROUP BY gives all series of a measurement the same tags. One with more has a comma and a `=` in a value."""
+    first_seen: dict[str, str] = {}
+    for series in table.group_by(["name", "tags"], use_threads=False).aggregate([]).to_pylist():
+        first = first_seen.setdefault(series["name"], series["tags"])
+        if list_tags(first) != list_tags(series["tags"]):
+            raise UserError(
+                f"The series {first!r} and {series['tags']!r} seem to have different tags: `influx -format csv` does "
+                "not show where a tag's value ends. Export without GROUP BY, or as line protocol."
+            )
+
+
 def _tidy(table: pa.Table, measurement: str | None) -> pa.Table:
     table = drop_empty_rows(table)
     names = table.column_names
     if names[0] != "name":
         return table.drop_columns([name for name in _BOOKKEEPING if name in names])
     if names[1] == "tags":
+        _check_tags(table)
         table = spread_tags(table, "tags")
     # Other programs' files start with a column `name` too. InfluxDB's have times in ns or in UTC.
     from_influx = pc.all(pc.match_substring_regex(table["time"], r"^\d{19}$|Z$")).as_py()

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
-from heat_rollups.connectors.files.formulas import unguard_formulas
 from heat_rollups.core.arrays.tables import KEY_TYPE, shared_codes
+from heat_rollups.core.parsing.formulas import unguard_formulas
 from heat_rollups.core.parsing.text import matches, normalise, to_mask
 from heat_rollups.errors import UserError
 

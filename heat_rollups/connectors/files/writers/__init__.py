@@ -1,0 +1,1 @@
+"""The formats that `write` has to build itself."""
