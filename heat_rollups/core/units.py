@@ -1,5 +1,6 @@
 """Units of energy and volume, and converting between them."""
 
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -14,6 +15,7 @@ _SIZES = {
     for quantity, sizes in (("energy", _JOULES), ("volume", _LITRES))
     for name, size in sizes.items()
 }
+UNITS = (*_JOULES, *_LITRES)
 _SIGNIFICANT_DIGITS = 15  # what a float64 always keeps of a decimal number
 
 
@@ -31,12 +33,12 @@ def convertible(source: str, target: str) -> bool:
 
 
 def factor(source: str, target: str) -> Fraction:
-    """How many `target` units one `source` unit is. Letter case does not matter: there are no milli-units here."""
+    """How many `target` units one `source` unit is. Letter case does not matter, except that mWh is not MWh."""
     if same_unit(source, target):
         return Fraction(1)
     for name in (source, target):
         if not is_unit(name):
-            raise UserError(f"Cannot convert {source} to {target}: the units are {', '.join([*_JOULES, *_LITRES])}.")
+            raise UserError(f"Cannot convert {source} to {target}: the units are {', '.join(UNITS)}.")
     (source_quantity, source_size), (target_quantity, target_size) = (_SIZES[_spelling(n)] for n in (source, target))
     if source_quantity != target_quantity:
         raise UserError(f"Cannot convert {source} ({source_quantity}) to {target} ({target_quantity}).")
@@ -56,4 +58,5 @@ def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
 
 
 def _spelling(name: str) -> str:
-    return name.strip().lower().replace("³", "3").replace("^", "")
+    plain = re.sub(r"[\s\[\]()^·]", "", name).replace("³", "3")
+    return plain if plain == "mWh" else re.sub(r"^(lit(re|er)s?|ltr)$", "l", plain.lower())

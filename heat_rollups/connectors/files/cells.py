@@ -21,6 +21,8 @@ from heat_rollups.errors import UserError
 HEAD_ROWS = 500
 FEWEST_PARTS = 8
 NO_NUMBER = ["", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
+NO_VALUE = [*NO_NUMBER, "unavailable", "unknown"]
+_BLANKS = {text.casefold() for text in NO_VALUE}
 
 
 class NeedsWholeFile(Exception):
@@ -107,6 +109,12 @@ def as_text(column: Column) -> Column:
         return unwrap(column.cast(pa.string()))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+
+
+def filled_values(column: Column) -> list[str]:
+    """The different values, as text, without the ways of saying that there is none."""
+    cells = as_text(column.unique()).drop_null().to_pylist()
+    return [cell for cell in cells if cell.casefold() not in _BLANKS]
 
 
 def stack_columns(columns: Sequence[Column]) -> pa.ChunkedArray:

@@ -18,7 +18,7 @@ import pyarrow.csv as arrow_csv
 from heat_rollups.connectors.files.cells import (
     FEWEST_PARTS,
     HEAD_ROWS,
-    NO_NUMBER,
+    NO_VALUE,
     Cells,
     Margins,
     NeedsWholeFile,
@@ -152,7 +152,7 @@ class _Body:
                 column_types=wish.types,
                 include_columns=list(wish.types),
                 decimal_point=wish.decimal,
-                null_values=[*NO_NUMBER, "unavailable", "unknown"],
+                null_values=NO_VALUE,
                 check_utf8=False,
             )
             try:

@@ -17,6 +17,8 @@ def refuse_other_headers(rows: Rows, header: Sequence[str]) -> None:
     if not all(map(is_text, table.schema.types)):
         table = table[:0]  # a column of numbers or times has no name in it
     for name in table.column_names:
+        if not table.num_rows:
+            break
         table = table.filter(pc.invert(pc.match_substring_regex(table[name].cast("string"), r"^\W*\d")))
     known = set(map(_plain, header))
     worded = [{name: cell for name, cell in row.items() if (cell or "").strip()} for row in table.to_pylist()]

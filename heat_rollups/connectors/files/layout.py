@@ -1,7 +1,6 @@
 """Which of a file's columns hold a measurement's time, key and fields."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -9,7 +8,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, is_time_name, match_column
-from heat_rollups.core.units import factor, is_unit, same_unit
+from heat_rollups.connectors.files.meters.unit_columns import UnitColumns
+from heat_rollups.connectors.files.meters.wide import find_meter_columns
+from heat_rollups.core.units import factor
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
@@ -31,57 +32,110 @@ class Layout:
     """The meter of a file without a key column (--key)."""
     units: Mapping[str, str] = field(default_factory=dict)
     """The file's unit for a counter (--unit)."""
+    meter_units: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By counter and then by key, the unit in which that meter reports (devices.csv)."""
+    unit_columns: Mapping[str, str] = field(default_factory=dict)
+    """By counter, the column that holds its unit, or "" for none. By default that column is found."""
+    wide: Mapping[str, str] = field(default_factory=dict)
+    """For a file with a column for each meter (--wide): by field, a pattern like "Heat {key} *" for the names of its
+    columns, or "" for every other column of numbers."""
+
+
+Names = tuple[str | None, ...]
+"""One column. In a wide file one for each meter, with None where a meter has none."""
 
 
 class FileColumns(NamedTuple):
     time: tuple[str, ...]
     key: str | None
-    fields: dict[str, str]
-    """By field, the file's column."""
+    meters: tuple[str, ...]
+    """The keys of a wide file."""
+    fields: dict[str, Names]
+    unit_columns: dict[str, Names]
+    """By counter, where its rows state their unit."""
     units: dict[str, str]
-    """By counter, the unit to convert from."""
+    """By counter, the unit that the user has given."""
 
 
-def locate_columns(head: pa.Table, layout: Layout) -> FileColumns:
+def locate_columns(head: pa.Table, layout: Layout, picked: Collection[str] = ()) -> FileColumns:
+    """`picked` are the columns that choose rows."""
     names = head.column_names
-    have = f"Its columns are {list_names(names)}."
     all_fields = (*layout.fields, *layout.optional_fields)
     given = _by_our_name(layout.columns, ("time", layout.key_column, *all_fields), "--column")
-    claimed = {match_column(names, theirs) for theirs in given.values()}
+    key = _locate(names, layout.key_column, given)
+    located = {ours: name for ours in all_fields if (name := _locate(names, ours, given))}
+    wanted_time = given.get("time") or _locate(names, "time", given)
+    _check_complete(names, layout, wanted_time, key, located)
+    time = find_time_columns(head, wanted_time, "--column time=NAME")
+    of_units = UnitColumns(head, {*time, key or "", *located.values()})
 
-    def locate(ours: str) -> str | None:
-        if ours in given:
-            return find_column(names, given[ours])
-        name = match_column(names, ours)
-        if name and (twins := [other for other in names if other.startswith(f"{name} (column ")]):
-            raise UserError(
-                f"Several columns are called {name!r}. Choose with --column '{ours}={name}' or '{ours}={twins[0]}'."
-            )
-        return None if name in claimed else name
+    meters: tuple[str, ...] = ()
+    fields: dict[str, Names] = {ours: (name,) for ours, name in located.items()}
+    if layout.wide:
+        _check_wide(layout, key, given)
+        taken = {*time, *picked, *located.values()}
+        free = [name for name in names if name not in taken and name not in of_units]
+        found = find_meter_columns(head, free, _by_our_name(layout.wide, layout.fields, "--wide"))
+        meters = tuple(dict.fromkeys(meter for columns in found.values() for meter in columns))
+        fields = {ours: tuple(map(found[ours].get, meters)) for ours in layout.fields if ours in found}
+    return FileColumns(time, key, meters, fields, _locate_units(names, layout, fields, of_units), _check_units(layout))
 
-    key = locate(layout.key_column)
-    fields = {ours: name for ours in all_fields if (name := locate(ours))}
-    time = given.get("time") or locate("time")
+
+def _locate(names: list[str], ours: str, given: Mapping[str, str]) -> str | None:
+    if ours in given:
+        return find_column(names, given[ours])
+    name = match_column(names, ours)
+    if name and (twins := [other for other in names if other.startswith(f"{name} (column ")]):
+        raise UserError(
+            f"Several columns are called {name!r}. Choose with --column '{ours}={name}' or '{ours}={twins[0]}'."
+        )
+    return None if name in {match_column(names, theirs) for theirs in given.values()} else name
+
+
+def _check_complete(
+    names: list[str], layout: Layout, time: str | None, key: str | None, fields: Collection[str]
+) -> None:
     problems = []
     if time is None and not any(map(is_time_name, names)):
         problems.append("It has no column 'time': name it with --column time=NAME.")
-    if key is None and not (layout.key or "").strip():
+    if key is None and not (layout.key or "").strip() and not layout.wide:
         problems.append(
             f"It has no column {layout.key_column!r}: name it with --column {layout.key_column}=NAME, "
             "or name the file's one meter with --key ID."
         )
-    if not any(ours in fields for ours in layout.fields):
+    if not any(ours in fields for ours in layout.fields) and not layout.wide:
         problems.append(
             f"It has none of the fields {list_names(layout.fields)}: name one with --column {layout.fields[0]}=NAME."
         )
     if problems:
-        raise UserError(" ".join([*problems, have]))
+        raise UserError(" ".join([*problems, f"Its columns are {list_names(names)}."]))
     if key is not None and layout.key:
         raise UserError(
             f"It names its meters in column {key!r}, and --key is for files that do not. "
             f"Leave it out, or pick one meter with --where '{key}={layout.key}'."
         )
-    return FileColumns(find_time_columns(head, time, "--column time=NAME"), key, fields, _check_units(layout, fields))
+
+
+def _check_wide(layout: Layout, key: str | None, given: Mapping[str, str]) -> None:
+    if key is not None:
+        raise UserError(f"It names its meters in column {key!r}, and --wide is for files with a column for each meter.")
+    if layout.key or given.keys() - {"time"}:
+        raise UserError("--wide finds the keys and the fields' columns. Leave out --key, and --column except for time.")
+
+
+def _locate_units(
+    names: list[str], layout: Layout, fields: Mapping[str, Names], of_units: UnitColumns
+) -> dict[str, Names]:
+    given = _by_our_name(layout.unit_columns, tuple(layout.counters), "--unit-column")
+
+    def find(counter: str, column: str) -> str | None:
+        if counter in given:
+            return find_column(names, given[counter]) if given[counter] else None
+        return of_units.find(column, layout.counters[counter], is_only_field=len(set(fields.values())) == 1)
+
+    counters = [counter for counter in layout.counters if counter in fields]
+    found = {counter: tuple(column and find(counter, column) for column in fields[counter]) for counter in counters}
+    return {counter: columns for counter, columns in found.items() if any(columns)}
 
 
 def _by_our_name(given: Mapping[str, str], ours: tuple[str, ...], flag: str) -> dict[str, str]:
@@ -94,20 +148,13 @@ def _by_our_name(given: Mapping[str, str], ours: tuple[str, ...], flag: str) -> 
     return named
 
 
-def _check_units(layout: Layout, fields: Mapping[str, str]) -> dict[str, str]:
+def _check_units(layout: Layout) -> dict[str, str]:
     if layout.units and not layout.counters:
         raise UserError(f"--unit converts counters, and {layout.measurement} has none.")
     units = _by_our_name(layout.units, tuple(layout.counters), "--unit")
-    for counter, unit in units.items():
+    by_meter = {(counter, unit) for counter, each in layout.meter_units.items() for unit in each.values() if unit}
+    for counter, unit in [*units.items(), *sorted(by_meter)]:
         if not layout.counters[counter]:
             raise UserError(f"{counter} has no unit to convert {unit} to. Set its `unit` in heat_rollups.toml.")
         factor(unit, layout.counters[counter])
-    for counter, unit in layout.counters.items():
-        if counter in fields and counter not in units and fields[counter] != counter and is_unit(unit):
-            named = [word for word in re.split(r"[\W_]+", fields[counter]) if len(word) > 1 and is_unit(word)]
-            if named and not any(same_unit(word, unit) for word in named):
-                raise UserError(
-                    f"Column {fields[counter]!r} seems to be in {named[0]}, and {counter} is in {unit}. "
-                    f"Say what the file's unit is, as in --unit {counter}={named[0]}."
-                )
     return units

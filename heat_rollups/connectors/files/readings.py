@@ -15,16 +15,18 @@ from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
-from heat_rollups.connectors.files.meters.keys import drop_unused_names, find_missing_keys, read_keys, repeat_key
+from heat_rollups.connectors.files.margins import describe_left_out
+from heat_rollups.connectors.files.meters.keys import drop_unused_names, find_missing_keys, read_keys, repeat_keys
+from heat_rollups.connectors.files.meters.units import Conversion
+from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.tables import KEY_TYPE, extent
-from heat_rollups.core.arrays.threads import in_background, map_threaded
-from heat_rollups.core.parsing import Problem, parse_numbers, parse_times
-from heat_rollups.core.parsing.text import Column, chunks_of, is_text, matches
+from heat_rollups.core.arrays.threads import in_background
+from heat_rollups.core.parsing import Problem, parse_times
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text
 from heat_rollups.core.parsing.times import ParsedTimes
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
-from heat_rollups.core.units import convert
-from heat_rollups.core.words import list_names
+from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
 
 CLOCK_SKEW = 5 * MINUTE
@@ -50,11 +52,28 @@ class ReadingsFile:
         with naming_file(path):
             content = open_content(path)
             self._cells = open_cells(content, options, layout.measurement)
-            self._columns = locate_columns(self._cells.head, layout)
-            self._wish = _wish(self._cells, self._columns, layout, options)
+            self.header: list[str] = self._cells.head.column_names
+            picked = [find_column(self.header, name) for name, _ in options.where]
+            self._columns = locate_columns(self._cells.head, layout, picked)
+            self._wish = _wish(self._cells, self._columns, layout, picked, options.decimal)
         self._digest = in_background(lambda: content.digest)  # not for a file that does not fit
         self.fields = list(self._columns.fields)
-        self.unused = [name for name in self._cells.head.column_names if name not in self._wish.types]
+        self.unused = [name for name in self.header if name not in self._wish.types]
+        self._readers = {
+            field: FieldReader(field, self._cells, self._columns, layout, options.decimal) for field in self.fields
+        }
+
+    def conversions(self) -> list[Conversion]:
+        """The units that the rows read so far were converted from."""
+        return sorted(conversion for reader in self._readers.values() for conversion in reader.conversions)
+
+    def notes(self) -> list[str]:
+        """Sentences on what the reading has done that the user did not spell out. Complete once all rows are read."""
+        notes = [conversion.describe() for conversion in self.conversions()]
+        if meters := self._columns.meters:
+            left_out = f" Left out: {list_names(self.unused, 10)}." if self.unused else ""
+            notes.append(f"Its columns are {counted(len(meters), 'meter')}: {list_names(meters, 10)}.{left_out}")
+        return notes + describe_left_out(self._cells.margins)
 
     def digest(self) -> str:
         """A hash of the file's bytes."""
@@ -64,7 +83,7 @@ class ReadingsFile:
     def read(self) -> FileReadings:
         with naming_file(self._path):
             rows = self._cells.read(self._wish)
-            refuse_other_headers(rows, self._cells.head.column_names)
+            refuse_other_headers(rows, self.header)
             return self._convert(rows, is_part=False)
 
     def parts(self) -> list[Callable[[], FileReadings]]:
@@ -74,51 +93,53 @@ class ReadingsFile:
             with naming_file(self._path):
                 with _doubts_need_the_whole():
                     rows = read_rows()
-                refuse_other_headers(rows, self._cells.head.column_names)
+                refuse_other_headers(rows, self.header)
                 with _doubts_need_the_whole():
                     return self._convert(rows, is_part=True)
 
+        if self._has_a_row_per_unit:
+            return []
         with naming_file(self._path):
             return [partial(read_part, read_rows) for read_rows in self._cells.cut(self._wish)]
 
+    @property
+    def _has_a_row_per_unit(self) -> bool:
+        return any(reader.shares_its_column for reader in self._readers.values())
+
     def _convert(self, rows: Rows, *, is_part: bool) -> FileReadings:
         (table, malformed), columns, layout = rows, self._columns, self._layout
-        check_shape(table.num_rows, table.num_columns)
+        check_shape(table.num_rows * max(len(columns.meters), 1), table.num_columns)
         table = pick_rows(drop_empty_rows(table), self._options.where)
         if columns.key:
             keys = read_keys(table[columns.key], columns.key, is_part=is_part)
         else:
-            keys = repeat_key(layout.key or "", len(table))
-        fields = {field: self._read_field(table, field, is_part) for field in columns.fields}
-        counter = next((fields[field] for field in layout.counters if field in fields), None)
-        times, problems = self._read_times(join_time_columns(table, columns.time), keys, counter, is_part)
-        readings = pa.table({"time": times, "key": keys, **fields})
-        problems[find_missing_keys(keys)] = _NO_KEY
+            keys = repeat_keys(columns.meters or [layout.key or ""], len(table))
+        fields = {field: self._read_field(table, field, keys, is_part) for field in columns.fields}
+        # In a wide file, the first meter's rows stand for all.
+        row_keys = keys[: len(table)]
+        counter = next((fields[field][: len(table)] for field in layout.counters if field in fields), None)
+        times, problems = self._read_times(join_time_columns(table, columns.time), row_keys, counter, is_part)
+        problems[find_missing_keys(row_keys)] = _NO_KEY
         unusable = np.flatnonzero(problems > 0)
-        if len(unusable):
-            readings = readings.filter(problems == 0)
-        if readings.num_rows < rows.table.num_rows:
+        if columns.meters:
+            readings = _list_by_meter(times, problems == 0, keys, fields)
+        else:
+            readings = pa.table({"time": times, "key": keys, **fields})
+            readings = readings.filter(problems == 0) if len(unusable) else readings
+        if self._has_a_row_per_unit:
+            readings = merge_rows(readings)
+        if columns.meters or readings.num_rows < rows.table.num_rows:
             readings = readings.set_column(1, "key", drop_unused_names(readings["key"]))
         if not readings.num_rows:
             _explain_no_readings(table, problems, malformed, columns)
         return FileReadings(readings, _set_aside(table, unusable, problems[unusable], malformed))
 
-    def _read_field(self, table: pa.Table, field: str, is_part: bool) -> pa.ChunkedArray:
-        columns, layout, decimal = self._columns, self._layout, self._options.decimal
-        name = columns.fields[field]
-        column = table[name]
-        if field in layout.optional_fields and holds_dates(self._cells.head[name]):
-            times = self._parse_times(column, None, None, is_part)
+    def _read_field(self, table: pa.Table, field: str, keys: Column, is_part: bool) -> pa.ChunkedArray:
+        name = self._columns.fields[field][0]
+        if field in self._layout.optional_fields and holds_dates(self._cells.head[name]):
+            times = self._parse_times(table[name], None, None, is_part)
             return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
-        if is_text(column.type):
-            chunks = [parse_numbers(column, decimal, self._cells.clues, name, is_part=is_part)]
-        else:
-            chunks = map_threaded(parse_numbers, chunks_of(column))
-        if field not in layout.optional_fields and len(column) and all(np.isnan(chunk).all() for chunk in chunks):
-            _check_empty_field(table, field, columns, layout, self._cells.head.column_names)
-        if field in columns.units:
-            chunks = map_threaded(lambda chunk: convert(chunk, columns.units[field], layout.counters[field]), chunks)
-        return pa.chunked_array(chunks, pa.float64())
+        return self._readers[field].read(table, keys, is_part=is_part)
 
     def _read_times(
         self, column: Column, keys: Column, counter: Column | None, is_part: bool
@@ -146,17 +167,26 @@ def _doubts_need_the_whole() -> Iterator[None]:
         raise NeedsWholeFile from error
 
 
-def _wish(cells: Cells, columns: FileColumns, layout: Layout, options: ReadOptions) -> Wish:
+def _list_by_meter(times: Column, usable: np.ndarray, keys: Column, fields: Mapping[str, Column]) -> pa.Table:
+    """A wide file's readings, row by row. A blank cell is no reading."""
+    filled = np.logical_or.reduce([~np.isnan(np.asarray(values)) for values in fields.values()])
+    by_meter = filled.reshape(len(keys) // max(len(times), 1), len(times))
+    rows, meters = np.nonzero(by_meter.T & usable[:, None])
+    return pa.table({"key": keys, **fields}).take(meters * len(times) + rows).add_column(0, "time", times.take(rows))
+
+
+def _wish(cells: Cells, columns: FileColumns, layout: Layout, picked: Sequence[str], decimal: str | None) -> Wish:
     head = cells.head
     types = dict.fromkeys(columns.time, pa.string())
     if len(columns.time) == 1:
         types[columns.time[0]] = _time_type(head[columns.time[0]])
-    for field, name in columns.fields.items():
-        types[name] = pa.string() if field in layout.optional_fields and holds_dates(head[name]) else pa.float64()
-    picked = [find_column(head.column_names, name) for name, _ in options.where]
-    types |= dict.fromkeys([columns.key, *picked] if columns.key else picked, KEY_TYPE)
+    for field, names in columns.fields.items():
+        for name in filter(None, names):
+            types[name] = pa.string() if field in layout.optional_fields and holds_dates(head[name]) else pa.float64()
+    of_units = [name for names in columns.unit_columns.values() for name in names]
+    types |= dict.fromkeys(filter(None, [columns.key, *picked, *of_units]), KEY_TYPE)
     in_file_order = {name: types[name] for name in head.column_names if name in types}
-    return Wish(in_file_order, options.decimal or cells.clues.seen or cells.clues.usual)
+    return Wish(in_file_order, decimal or cells.clues.seen or cells.clues.usual)
 
 
 def _time_type(sample: Column) -> pa.DataType:
@@ -169,24 +199,6 @@ def _time_type(sample: Column) -> pa.DataType:
                 continue
             return kind
     return KEY_TYPE
-
-
-def _check_empty_field(table: pa.Table, field: str, columns: FileColumns, layout: Layout, names: list[str]) -> None:
-    """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
-    name = columns.fields[field]
-    values = _filled_values(table[name])
-    others = (columns.fields[other] for other in layout.fields if other != field and other in columns.fields)
-    if values or not any(_filled_values(table[other]) for other in others):
-        raise UserError(
-            f"Column {name!r} has no number for {field}{f', only {list_names(values, 3)}' if values else ''}. "
-            f"Its cells must hold bare numbers, without units. Or name the right column with --column {field}=NAME; "
-            f"the columns are {list_names(names)}."
-        )
-
-
-def _filled_values(column: Column) -> list[str]:
-    text = as_text(column.unique())
-    return text.filter(~matches(text.fill_null(""), "(?i)|nan|na|n/a|#n/a|null|none|-|unavailable|unknown")).to_pylist()
 
 
 def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malformed: Sequence[str]) -> pa.Table:

@@ -42,7 +42,9 @@ def read(path, options=None, **layout):
         assert [row for part in in_parts for row in rows_of(part.readings)] == rows_of(readings)
         reasons = [reason for part in in_parts for reason in part.set_aside["reason"].to_pylist()]
         assert sorted(reasons) == sorted(set_aside["reason"].to_pylist())
-    return SimpleNamespace(readings=readings, set_aside=set_aside, digest=file.digest(), unused=file.unused)
+    return SimpleNamespace(
+        readings=readings, set_aside=set_aside, digest=file.digest(), unused=file.unused, notes=file.notes()
+    )
 
 
 def read_in_parts(file):

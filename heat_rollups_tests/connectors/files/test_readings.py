@@ -32,6 +32,12 @@ def test_an_unusable_row_is_set_aside_and_the_rest_go_through(save, line, reason
     assert (result.set_aside["time"][0].as_py() or "").startswith(line.split(",")[0])
 
 
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_last_row_without_a_time_is_no_total_whatever_its_key(save, gap):
+    result = read(save(f"substation_id,time,energy_kwh\nS1,2026-01-13 12:00,5\n{gap}Max Planck 2,,6\n"))
+    assert result.set_aside["reason"].to_pylist() == ["no time"]
+
+
 def test_a_last_row_cut_in_mid_number_is_set_aside(save):
     result = read(save(CLEAN + "2026-01-13 14:00,007,12"))
     assert (rows_of(result.readings), result.set_aside["reason"].to_pylist()) == (EXPECTED, ["malformed row"])
@@ -108,7 +114,7 @@ def test_the_digest_follows_the_bytes(save):
         (CLEAN.replace("time", "ingest_ts"), {}, "--column time=NAME.*Its columns are 'ingest_ts', 'substation_id'"),
         (CLEAN.replace("substation_id", "meter"), {}, "--column substation_id=NAME.*--key ID"),
         ("time,substation_id,ingest_ts\n2026-01-13,S1,5\n", {}, "none of the fields.*--column energy_kwh=NAME"),
-        (HEADER + "2026-01-13,S1,5 kWh,70\n", {}, "no number for energy_kwh, only '5 kWh'"),
+        (HEADER + "2026-01-13,S1,5 big,70\n", {}, "no number for energy_kwh, only '5 big'"),
         (HEADER + "2026-01-13,S1,,\n", {}, "no number for energy_kwh"),
         (HEADER + "week 3,S1,5,70\n", {}, "No time in column 'time' can be read"),
         (HEADER + "2026-01-13,S1,5,5,70,5\n", {}, "No row fits the header"),
@@ -122,7 +128,6 @@ def test_the_digest_follows_the_bytes(save):
         (CLEAN, {"columns": {"energy_kwh": "e"}}, "no column 'e'"),
         (CLEAN, {"units": {"energy_kwh": "m3"}}, "Cannot convert"),
         (CLEAN, {"units": {"energy_kwh": "MWh"}, "counters": {"energy_kwh": ""}}, "has no unit"),
-        (CLEAN.replace("energy_kwh", "Heat (MWh)"), {"columns": {"energy_kwh": "heat mwh"}}, "--unit energy_kwh=MWh"),
     ],
 )
 def test_a_file_that_cannot_be_read_right_names_the_mend(save, content, layout, message):

@@ -1,5 +1,7 @@
 """A file's key column as a dictionary that all its chunks share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,9 +13,11 @@ from heat_rollups.core.parsing.text import matches, normalise, to_mask
 from heat_rollups.errors import UserError
 
 
-def repeat_key(key: str, count: int) -> pa.ChunkedArray:
-    names = normalise(pa.array([key.strip()]))
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), names, safe=False)])
+def repeat_keys(keys: Sequence[str], count: int) -> pa.ChunkedArray:
+    """Each key `count` times, one after the other."""
+    names = normalise(pa.array([key.strip() for key in keys]))
+    positions = np.repeat(np.arange(len(keys), dtype=np.int32), count)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(positions, names, safe=False)])
 
 
 def read_keys(column: pa.ChunkedArray, name: str, *, is_part: bool = False) -> pa.ChunkedArray:

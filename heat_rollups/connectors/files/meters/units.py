@@ -1,0 +1,216 @@
+"""The units that a file or its user states for a counter, and converting its values by them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.connectors.files.cells import Margins
+from heat_rollups.connectors.files.columns import simplify
+from heat_rollups.connectors.files.meters.unit_columns import UNIT_WORD
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.parsing.text import Column, NeedsOtherRows, split_distinct, unwrap
+from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, unit_in_name
+from heat_rollups.core.units import convert, convertible, is_unit, same_unit
+from heat_rollups.errors import UserError
+
+FLAG, NAME, UNITS_ROW, CELLS, DEVICES = "--unit", "the column's name", "the units row", "its cells", "devices.csv"
+
+
+class Statement(NamedTuple):
+    """What one source says of the unit of a counter's values."""
+
+    source: str
+    units: Sequence[str]
+    """Empty text where the source is silent."""
+    positions: np.ndarray | None = None
+    """Each value's position in `units`. None if one unit holds for all."""
+    by_row: bool = False
+    """The source is expected to speak in every row, so its silence in one leaves that row in doubt."""
+    column: str | None = None
+
+    @classmethod
+    def of_rows(cls, source: str, text: Column, column: str | None = None) -> "Statement":
+        distinct, positions = split_distinct(text)
+        return cls(source, unwrap(distinct).to_pylist(), positions, True, column)
+
+    @classmethod
+    def of_groups(cls, source: str, units: Sequence[str], groups: np.ndarray | None) -> "Statement":
+        """`units` has one for each group of values, such as a meter's."""
+        distinct, positions = split_distinct(pa.array(units, pa.string()))
+        return cls(source, distinct.to_pylist(), None if groups is None or len(distinct) < 2 else positions[groups])
+
+
+class Conversion(NamedTuple):
+    field: str
+    unit: str
+    to: str
+    source: str
+
+    def describe(self) -> str:
+        return f"{self.field} was converted from {self.unit} to {self.to}, going by {self.source}."
+
+
+class Target(NamedTuple):
+    """A counter that values are read for."""
+
+    field: str
+    unit: str
+    other_units: Sequence[str] = ()
+    """Those of the other counters that read the same column. Rows in such a unit are theirs."""
+
+
+Said = list[tuple[Statement, str]]
+
+
+def units_in_margins(margins: Margins, position: int, expected: str) -> list[str]:
+    """What the rows around the header say of the column at `position`, or a title like `Unit: MWh` of all."""
+    below = [unit_in_name(row[position], expected) for row in margins.captions if position < len(row)]
+    above = []
+    for row in margins.title:
+        label, unit = [*re.split(r"\s*[:=]\s*|\t", "\t".join(filter(None, row)).replace(":\t", ":"), maxsplit=1), ""][
+            :2
+        ]
+        if UNIT_WORD.fullmatch(simplify(label)) and convertible(unit, expected):
+            above.append(unit)
+        elif position < len(row) and is_plainly_unit(row[position].strip("[]() ")):
+            above.append(row[position])
+    return [unit.strip() for unit in above + below if unit]
+
+
+def convert_values(
+    chunks: list[np.ndarray], statements: Sequence[Statement], target: Target, *, is_part: bool
+) -> tuple[list[np.ndarray], set[Conversion]]:
+    """The values in the counter's unit. Raises `UserError` unless all that is said of each value agrees."""
+    statements = [each for each in statements if each.by_row or any(each.units)]
+    if all(each.positions is None for each in statements):
+        said = [(each, each.units[0]) for each in statements]
+        [unit], conversions = _choose_units([said], target, is_part)
+        return map_threaded(lambda chunk: _convert(chunk, unit, target), chunks), conversions
+    values = np.concatenate([np.zeros(0), *chunks])
+    rows = np.flatnonzero(~np.isnan(values))
+    cases, case_of_row = _list_cases(statements, rows)
+    units, conversions = _choose_units(cases, target, is_part)
+    for unit in set(units):
+        chosen = rows[np.array([each == unit for each in units])[case_of_row]]
+        values[chosen] = _convert(values[chosen], unit, target)
+    return [values], conversions
+
+
+def _convert(values: np.ndarray, unit: str | None, target: Target) -> np.ndarray:
+    return np.full(len(values), np.nan) if unit is None else convert(values, unit, target.unit)
+
+
+def _list_cases(statements: Sequence[Statement], rows: np.ndarray) -> tuple[list[Said], np.ndarray]:
+    """The different things that the statements together say of `rows`, and which of those holds for each row."""
+    varying = [each for each in statements if each.positions is not None]
+    shape = [len(each.units) for each in varying]
+    positions = [np.asarray(each.positions)[rows] for each in varying]
+    encoded = pa.array(np.ravel_multi_index(positions, shape) if len(rows) else rows).dictionary_encode()
+    constant = [(each, each.units[0]) for each in statements if each.positions is None]
+    cases = [
+        constant + [(each, each.units[at]) for each, at in zip(varying, np.unravel_index(case, shape), strict=True)]
+        for case in encoded.dictionary.to_pylist()
+    ]
+    return cases, np.asarray(encoded.indices)
+
+
+def _choose_units(cases: list[Said], target: Target, is_part: bool) -> tuple[list[str | None], set[Conversion]]:
+    """For each case the unit to convert from, or None for rows that belong to another counter."""
+    by_row = [unit for case in cases for statement, unit in case if statement.by_row]
+    if is_part and by_row and not (target.unit and all(map(is_unit, by_row))):
+        raise NeedsOtherRows
+    spellings = list(dict.fromkeys(filter(None, by_row)))
+    is_mixed = not all(same_unit(unit, spellings[0]) for unit in spellings)
+    if not target.unit:
+        if is_mixed:
+            raise UserError(
+                f"The rows of {target.field} are in {' and '.join(spellings[:5])}, and it has no unit to convert them "
+                "to. Set its `unit` in heat_rollups.toml."
+            )
+        return [target.unit] * len(cases), set()
+
+    units: list[str | None] = []
+    conversions = set()
+    for case in cases:
+        if any(each.by_row and _belongs_to_another(unit, target) for each, unit in case):
+            units.append(None)
+        elif said := _drop_overruled([(each, unit) for each, unit in case if unit], target, is_mixed):
+            source, unit = _agree(said, target)
+            units.append(unit)
+            if not same_unit(unit, target.unit):
+                conversions.add(Conversion(target.field, unit.strip("[]() "), target.unit, source))
+        else:
+            _check_silence(spellings, target)
+            units.append(target.unit)
+    return units, conversions
+
+
+def _belongs_to_another(unit: str, target: Target) -> bool:
+    return not convertible(unit, target.unit) and any(convertible(unit, other) for other in target.other_units)
+
+
+def _drop_overruled(said: Said, target: Target, is_mixed: bool) -> Said:
+    """--unit says what a spelling that is not known here means, unless the rows have several."""
+    if not any(statement.source == FLAG for statement, _ in said):
+        return said
+    return [
+        (statement, unit)
+        for statement, unit in said
+        if is_unit(unit) or same_unit(unit, target.unit) or (statement.by_row and is_mixed)
+    ]
+
+
+def _agree(said: Said, target: Target) -> tuple[str, str]:
+    """The first source, and the unit that all state."""
+    for statement, unit in said:
+        if not convertible(unit, target.unit):
+            raise UserError(
+                f"Going by {statement.source}, {target.field} is in {unit!r}, which cannot be converted to "
+                f"{target.unit}. {_suggest_mend(statement, unit, target)}"
+            )
+    (first, unit), *others = said
+    for statement, other in others:
+        if not same_unit(unit, other):
+            raise UserError(
+                f"{target.field} is in {unit} going by {first.source}, but in {other} going by {statement.source}. "
+                "Mend the one that is wrong, or leave it out."
+            )
+    return first.source, unit
+
+
+def _suggest_mend(statement: Statement, unit: str, target: Target) -> str:
+    fitting = [each for each in statement.units if convertible(each, target.unit)]
+    if statement.column and fitting:
+        picks = " ".join(f"--where '{statement.column}={each}'" for each in fitting)
+        return f"Read only the other rows, with {picks}."
+    if is_unit(unit):
+        return f"Name the right column with --column {target.field}=NAME."
+    return f"If that stands for a unit that can, say which, as in --unit {target.field}={target.unit}."
+
+
+def _check_silence(spellings: Sequence[str], target: Target) -> None:
+    """A value without a unit is in the counter's, unless other rows are in another."""
+    for unit in spellings:
+        if convertible(unit, target.unit) and not same_unit(unit, target.unit):
+            raise UserError(
+                f"Some values of {target.field} are in {unit}, and some have no unit. Fill it in, or, if all are in "
+                f"{unit}, pass --unit {target.field}={unit}."
+            )
+
+
+def check_later_units_rows(units: Sequence[str], used: Sequence[str], target: Target) -> None:
+    """`units` stand alone in cells among the values, as where exports with a units row are joined end to end."""
+    for unit in filter(looks_like_unit, units):
+        if target.unit and not all(same_unit(unit, each) for each in used or [target.unit]):
+            raise UserError(
+                f"Further down, a row gives {target.field} another unit ({unit}). "
+                "Save each of the tables as a file of its own."
+            )
+
+
+def units_by_meter(units: Mapping[str, str], keys: Column) -> Statement:
+    names, positions = split_distinct(keys)
+    return Statement.of_groups(DEVICES, [units.get(name, "") for name in names.to_pylist()], positions)

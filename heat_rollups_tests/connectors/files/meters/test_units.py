@@ -1,0 +1,151 @@
+"""However a file states its unit, 10.000 and 10.080 MWh are 10,000 and 10,080 kWh."""
+
+import pytest
+
+from heat_rollups.connectors.files.options import ReadOptions
+from heat_rollups.core.time.spans import HOUR
+from heat_rollups.errors import UserError
+from heat_rollups_tests.connectors.files.samples import NOON, read, rows_of
+from heat_rollups_tests.connectors.files.test_savings import workbook
+
+IN_KWH = [(NOON, "A", 10_000), (NOON + HOUR, "A", 10_080)]
+
+
+def table(header="heat", first="10.000", second="10.080", top="", captions=""):
+    return f"{top}time,substation_id,{header}\n{captions}2026-01-13 12:00,A,{first}\n2026-01-13 13:00,A,{second}\n"
+
+
+def read_heat(path, column="heat", **layout):
+    return read(path, columns={"energy_kwh": column}, **layout)
+
+
+@pytest.mark.parametrize(
+    "name", ["Heat (MWh)", "heat_mwh", "HeatMWh", "MWh", "MWh delivered", "Heat [ MWH ]", "Heat/MWh"]
+)
+def test_the_name_states_the_unit(save, name):
+    result = read_heat(save(table(name)), name)
+    assert rows_of(result.readings) == IN_KWH
+    assert [note.lower() for note in result.notes] == [
+        "energy_kwh was converted from mwh to kwh, going by the column's name."
+    ]
+
+
+STATED = {
+    "units row": (table(captions=",,[MWh]\n"), {}, "the units row"),
+    "units row among others": (table(captions=",,Analog\nDD.MM.YYYY,,MWh\n"), {}, "the units row"),
+    "units row above": (table(top=",,MWh\n"), {}, "the units row"),
+    "title": (table(top="Unit: MWh\n\n"), {}, "the units row"),
+    "title in two cells": (table(top="Unit:,MWh\n\n"), {}, "the units row"),
+    "unit column": (table("heat,Unit", "10.000,MWh", "10.080,MWh"), {}, "column 'Unit'"),
+    "unit column of any name": (table("Enh.,heat", "MWh,10.000", "MWh,10.080"), {}, "column 'Enh.'"),
+    "rows differ": (table("heat,unit", "10000,kWh", "10.080,MWh"), {}, "column 'unit'"),
+    "a unit column for each": (
+        table("heat unit,heat,cold unit,cold", "MWh,10.000,GJ,1", "MWh,10.080,GJ,2"),
+        {},
+        "column 'heat unit'",
+    ),
+    "twin unit columns": (
+        table("cold,unit,heat,unit", "1,GJ,10.000,MWh", "2,GJ,10.080,MWh"),
+        {},
+        "column 'unit (column 6)'",
+    ),
+    "cells": (table("heat", "10.000 MWh", "10.080MWh"), {}, "its cells"),
+    "cells differ": (table("heat", "10000 kWh", '"10,08\u00a0MWh"'), {}, "its cells"),
+    "by meter": (table(), {"meter_units": {"energy_kwh": {"A": "MWh", "B": "GJ"}}}, "devices.csv"),
+    "all agree": (table("heat,unit", "10 MWh,MWh", "10.08,", captions=",,MWh,\n"), {}, "the units row"),
+    "unknown spelling": (table(captions=",,MWh_th/1\n"), {"units": {"energy_kwh": "MWh"}}, "--unit"),
+    "workbook": (
+        workbook(Data=[line.split(",") for line in table(captions=",,MWh\n").splitlines()]),
+        {},
+        "the units row",
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "layout", "source"), STATED.values(), ids=STATED)
+def test_a_stated_unit_is_converted_and_reported(save, content, layout, source):
+    result = read_heat(save(content), **layout)
+    assert rows_of(result.readings) == IN_KWH
+    assert result.notes == [f"energy_kwh was converted from MWh to kWh, going by {source}."]
+
+
+@pytest.mark.parametrize(
+    ("content", "layout"),
+    [
+        (table("heat,unit", "10000,12B", "10080,J"), {}),
+        (table("heat,supply_temp_c,unit", "10000,,°C", "10080,,°C"), {}),
+        (table("heat,unit", "10000,kWh", "10080,"), {}),
+        (table("heat,cold,cold unit", "10000,1,MWh", "10080,2,MWh"), {}),
+        (table("heat,unit", "10000,MWh", "10080,MWh"), {"unit_columns": {"energy_kwh": ""}}),
+        (table("heat", "10000 MWh", "10080 MWh"), {"counters": {"energy_kwh": ""}}),
+        (table("heat", "10000", "10080"), {"meter_units": {"energy_kwh": {"B": "MWh"}}}),
+    ],
+)
+def test_what_is_not_this_counter_s_unit_converts_nothing(save, content, layout):
+    result = read_heat(save(content), **layout)
+    assert ([row[:3] for row in rows_of(result.readings)], result.notes) == (IN_KWH, [])
+
+
+def test_meters_differ_in_a_column_that_has_the_field_s_name(save):
+    path = save(table("energy_kwh", "10.000", "36").replace("13:00,A", "13:00,B") + "2026-01-13 13:00,C,5\n")
+    result = read(path, meter_units={"energy_kwh": {"A": "MWh", "B": "GJ"}})
+    assert result.readings["energy_kwh"].to_pylist() == [10_000, 10_000, 5]
+
+
+def test_a_gauge_s_cells_may_have_the_unit_in_its_name(save):
+    result = read(save(table("energy_kwh,supply_temp_c", "1,70.5 °C", "2,160 °F")))
+    assert [row[3] for row in rows_of(result.readings)] == [70.5, None]
+
+
+@pytest.mark.parametrize(
+    ("content", "layout", "message"),
+    [
+        (table("heat (MWh)"), {"units": {"energy_kwh": "kWh"}}, "kWh going by --unit, but in MWh going by the col"),
+        (table("heat (kWh)", captions=",,MWh\n"), {}, "kWh going by the column's name, but in MWh going by the units"),
+        (table("heat,unit", "1 GJ,MWh", "2,MWh"), {}, "MWh going by column 'unit', but in GJ going by its cells"),
+        (table("heat (kWh)"), {"meter_units": {"energy_kwh": {"A": "MWh"}}}, "but in MWh going by devices.csv"),
+        (table("heat,unit", "1,MWh", "2,"), {}, "some have no unit"),
+        (table("heat", "1", "2 MWh"), {}, "some have no unit"),
+        (table("heat,unit", "1,m³", "2,kWh"), {}, "--where 'unit=kWh'"),
+        (table("heat,unit", "1,kvarh", "2,kWh"), {"units": {"energy_kwh": "kWh"}}, "--where 'unit=kWh'"),
+        (table("heat", "1 BTU", "2 BTU"), {}, "'BTU', which cannot be converted"),
+        (table("heat (m³)"), {}, "cannot be converted to kWh. Name the right column"),
+        *(
+            (table(f"heat {unit}"), {}, "say which")
+            for unit in ["(kW)", "kWh/h", "(10 kWh)", "kWh x10", "WH 3", "(mWh)"]
+        ),
+        (table(captions=",,kWh\n") + table(captions=",,MWh\n"), {}, "Further down, a row gives energy_kwh another"),
+        (table("heat", "1 kWh", "2 MWh"), {"counters": {"energy_kwh": ""}}, "no unit to convert them to"),
+    ],
+)
+def test_units_that_disagree_or_are_unclear_are_refused(save, content, layout, message):
+    with pytest.raises(UserError, match=message):
+        read_heat(save(content), content.splitlines()[0].split(",")[2], **layout)
+
+
+HOURS = ["01", "02", "02", "03"]
+GAS = "\ufeffFrom (date);From (time);Until (date);Until (time);Volume;Unit\n" + "".join(
+    f"26/10/2025;{hour}:00:00;26/10/2025;{until}:00:00;{value};{unit}\n"
+    for n, (hour, until) in enumerate(zip(HOURS, [*HOURS[1:], "04"], strict=True))
+    for value, unit in ((f"0,{n}00", "m³"), (f"{n},125", "kWh"))
+)
+FIRST_HOUR = 1761433200 * 10**9  # 01:00 on the night when the clocks go back
+
+
+def test_one_unit_s_rows_are_picked_across_the_repeated_hour(save):
+    columns = {"time": "From (date)", "energy_kwh": "Volume"}
+    result = read(save(GAS), ReadOptions(where=(("Unit", "kWh"),)), columns=columns, key="G")
+    assert rows_of(result.readings) == [(FIRST_HOUR + n * HOUR, "G", n + 0.125) for n in range(4)]
+
+
+def test_two_counters_that_read_one_column_each_take_the_rows_in_their_unit(save):
+    layout = {
+        "fields": ("energy_kwh", "volume"),
+        "counters": {"energy_kwh": "kWh", "volume": "l"},
+        "columns": {"time": "From (date)", "energy_kwh": "Volume", "volume": "Volume"},
+        "key": "G",
+    }
+    expected = [(FIRST_HOUR + n * HOUR, "G", n + 0.125, n * 100) for n in range(4)]
+    assert rows_of(read(save(GAS), **layout).readings) == expected
+    with pytest.raises(UserError, match=r"energy_kwh of G as both 3\.125 and 9"):
+        read(save(GAS + "26/10/2025;03:00:00;;;9;kWh\n"), **layout)
