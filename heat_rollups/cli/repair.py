@@ -11,7 +11,7 @@ def run() -> None:
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage, sweep_history
 
     project = Pipeline.open()
-    taken, rejected = empty_inbox(project)
+    taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
     for each in taken:
         say(each)
     errors = {f"inbox/rejected/{name}": reason for name, reason in rejected.items()}

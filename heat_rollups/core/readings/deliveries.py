@@ -2,30 +2,44 @@
 
 A *log* is readings with a `delivery` column: one row for each delivery of a reading. Later deliveries have numbers
 of larger size, and those pulled from a source are negative.
+
+Field by field, the value that counts is the latest valid one that was *news*:
+
+- from a file, a value that the reading has not had before, so that an old export cannot revert a correction;
+- from a file that *insists* (`ingest --again`), any value;
+- from a source, any value other than the valid one that the source gave last.
+
+An invalid value is kept only while the reading has no valid one. All this follows from the log alone, so taking a
+delivery's rows out of it gives what would have been without that delivery.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, keyed_table, shared_codes, values
+from heat_rollups.core.readings.validity import FieldRules, valid_for_any
 
 _IDENTITY = ("time", "key", "delivery")
-_PER_REVISION = 1_000_000  # numbers, so that the files of one commit each get one
+# A revision's numbers come in quarters. Files in the first and third insist, as all did in store formats 1 and 2.
+FILES_PER_COMMIT = 249_999
+_QUARTER = FILES_PER_COMMIT + 1
+_PER_REVISION = 4 * _QUARTER
 _SHARED_NUMBERS = 1 << 20
 _EMPTY_LOG = NO_ROWS.append_column("delivery", pa.array([], pa.int64()))
 
 
-def first_number(revision: int) -> int:
+def first_number(revision: int, *, insists: bool) -> int:
     """The number of the first file that is delivered to the store as it is at this revision."""
-    return revision * _PER_REVISION + 1
+    return revision * _PER_REVISION + (0 if insists else _QUARTER) + 1
 
 
 def reserved_number(revision: int) -> int:
-    """The number of a file that begins to be read at a revision made for it alone, whenever it lands."""
-    return revision * _PER_REVISION - _PER_REVISION // 2
+    """The number of a file that begins to be read at a revision made for it alone. That file does not insist."""
+    return revision * _PER_REVISION - _QUARTER
 
 
 def pulled_number(revision: int) -> int:
@@ -35,12 +49,14 @@ def pulled_number(revision: int) -> int:
 
 @dataclass(frozen=True)
 class Merged:
-    """Both tables are ordered by hour, key and time."""
+    """`current` and `log` are ordered by hour, key and time."""
 
     current: pa.Table  # one row a reading, numbered with its first delivery
-    log: pa.Table | None  # None when it would be the same as `current`
-    corrected: int  # readings that have another value than they were stored, or first delivered, with
-    overruled: int = 0  # incoming readings with a value that a later delivery has replaced
+    log: pa.Table | None = None  # None when it would be the same as `current`
+    corrected: int = 0  # readings that have another value than they were stored, or first delivered, with
+    kept_out: int = 0  # incoming readings with a valid value that has been replaced before
+    # Where rows of one incoming delivery disagree: `time`, `key`, the `field`, and its `lowest` and `highest` value.
+    conflicts: Sequence[pa.Table] = ()
 
 
 def is_log(table: pa.Table) -> bool:
@@ -54,8 +70,8 @@ def numbered(readings: pa.Table, delivery: int) -> pa.Table:
     return readings.append_column("delivery", pa.chunked_array(chunks, pa.int64()))
 
 
-def merge(stored: pa.Table, incoming: pa.Table, first_hour: int) -> Merged:
-    """Add a log to a log. The later delivery wins, field by field; a missing value replaces nothing."""
+def merge(stored: pa.Table, incoming: pa.Table, first_hour: int, rules: FieldRules) -> Merged:
+    """Add a log to a log."""
     from heat_rollups.core.arrays.loops import order_by_hour_and_key, scatter
 
     both = concat([_EMPTY_LOG, stored, incoming])
@@ -68,9 +84,9 @@ def merge(stored: pa.Table, incoming: pa.Table, first_hour: int) -> Merged:
         for field in both.schema
         if field.name != "key"
     }
-    rows = _Log(columns | {"key": codes}, names)
+    rows = _Log(columns | {"key": codes}, names, rules)
     if not may_tie or len(starts := rows.starts("time", "key")) == len(rows) + 1:
-        return Merged(rows.table(), None, 0)
+        return Merged(rows.table())
     fresh = np.ones(len(rows), bool)
     fresh[places[: stored.num_rows]] = False
     return _resolve(rows, starts, fresh)
@@ -86,21 +102,25 @@ def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray) -> Merged:
     log, fresh = rows.where(theirs), fresh[theirs]
     if (log.columns["delivery"][fresh] < 0).any():
         log, fresh = log.without_echoes(fresh)
-    corrected, overruled = log.count_differing(log.first_known(fresh)), log.count_differing(fresh, where_given=True)
-    log = log.folded("time", "key", "delivery")
-    current = rows.where(starts[:-1]).overwritten(repeated, log.folded("time", "key"))
+    conflicts, offered = log.where(fresh).conflicts(), log.latest_valid(fresh)
+    before = log.where(log.first_known(fresh)).once_per_delivery().winners()
+    log = log.once_per_delivery()
+    after = log.winners()
+    corrected, kept_out = after.count_other_than(before), offered.count_other_than(after)
+    current = rows.where(starts[:-1]).overwritten(repeated, after)
     if len(log) == len(repeated):
-        return Merged(current.table(), None, corrected, overruled)
+        return Merged(current.table(), None, corrected, kept_out, conflicts)
     sizes = np.ones(len(current), np.int64)
     sizes[repeated] = np.diff(log.starts("time", "key"))
     whole_log = current.where(np.repeat(np.arange(len(current)), sizes)).overwritten(np.repeat(is_repeated, sizes), log)
-    return Merged(current.table(), whole_log.table(), corrected, overruled)
+    return Merged(current.table(), whole_log.table(), corrected, kept_out, conflicts)
 
 
 @dataclass(frozen=True)
 class _Log:
     columns: dict[str, np.ndarray]
     names: pa.Array
+    rules: FieldRules
 
     def __len__(self) -> int:
         return len(self.columns["time"])
@@ -114,7 +134,7 @@ class _Log:
         return keyed_table(self.columns["time"], self.columns["key"], self.names, rest)
 
     def where(self, keep: np.ndarray) -> "_Log":
-        return _Log({name: column[keep] for name, column in self.columns.items()}, self.names)
+        return replace(self, columns={name: column[keep] for name, column in self.columns.items()})
 
     def overwritten(self, places: np.ndarray, rows: "_Log") -> "_Log":
         for name, column in self.columns.items():
@@ -124,15 +144,38 @@ class _Log:
     def starts(self, *by: str) -> np.ndarray:
         return aggregates.group_starts(*(self.columns[name] for name in by))
 
-    def folded(self, *by: str) -> "_Log":
-        starts = self.starts(*by)
+    def valid(self, field: str) -> np.ndarray:
+        return valid_for_any(self.columns[field], self.rules.get(field, ()))
+
+    def once_per_delivery(self) -> "_Log":
+        """Of one delivery's rows for a reading, the last valid value stands."""
+        starts = self.starts(*_IDENTITY)
         if len(starts) == len(self) + 1:
             return self
-        identity = {name: self.columns[name][starts[:-1]] for name in _IDENTITY}
-        return _Log(identity | {name: aggregates.last(self.columns[name], starts) for name in self.fields}, self.names)
+        return self._one_row_each(starts, {name: self.valid(name) for name in self.fields})
+
+    def winners(self) -> "_Log":
+        """One row for each reading, with the values that count. No delivery may have a reading twice."""
+        starts, delivery = self.starts("time", "key"), self.columns["delivery"]
+        return self._one_row_each(starts, {name: _news(self.valid(name), delivery, starts) for name in self.fields})
+
+    def latest_valid(self, chosen: np.ndarray) -> "_Log":
+        """One row for each reading, with the last valid values among the chosen rows."""
+        fields = {name: np.where(chosen, self.valid(name), np.nan) for name in self.fields}
+        return replace(self, columns=self.columns | fields)._one_row_each(self.starts("time", "key"), fields)
+
+    def conflicts(self) -> list[pa.Table]:
+        starts, found = self.starts(*_IDENTITY), []
+        for name in self.rules.keys() & self.fields if len(starts) <= len(self) else ():
+            lowest, highest = aggregates.minimum(self.valid(name), starts), aggregates.maximum(self.valid(name), starts)
+            if (differ := lowest < highest).any():
+                rows = starts[:-1][differ]
+                about = {"field": pa.repeat(name, len(rows)), "lowest": lowest[differ], "highest": highest[differ]}
+                found.append(keyed_table(self.columns["time"][rows], self.columns["key"][rows], self.names, about))
+        return found
 
     def without_echoes(self, fresh: np.ndarray) -> tuple["_Log", np.ndarray]:
-        """Drop what the source only says again, so that re-reading it cannot undo a correction from a file."""
+        """Drop what the source only says again, so that re-reading it does not make the log grow."""
         starts = self.starts("time", "key")
         sizes = np.diff(starts)
         pulled = ~fresh & (self.columns["delivery"] < 0)
@@ -142,7 +185,7 @@ class _Log:
             said = np.repeat(aggregates.last(np.where(pulled, columns[name], np.nan), starts), sizes)
             columns[name] = np.where(fresh & (columns[name] == said), np.nan, columns[name])
             echo &= np.isnan(columns[name])
-        return _Log(columns, self.names).where(~echo), fresh[~echo]
+        return replace(self, columns=columns).where(~echo), fresh[~echo]
 
     def first_known(self, fresh: np.ndarray) -> np.ndarray:
         """Marks a reading's stored rows or, if it has none, those of its first delivery."""
@@ -150,12 +193,39 @@ class _Log:
         new = np.repeat(aggregates.every(fresh, starts), np.diff(starts))
         return np.where(new, delivery == np.repeat(delivery[starts[:-1]], np.diff(starts)), ~fresh)
 
-    def count_differing(self, chosen: np.ndarray, *, where_given: bool = False) -> int:
-        """The readings of which the chosen rows alone say something else than all rows do."""
-        starts = self.starts("time", "key")
-        differs = np.zeros(len(starts) - 1, bool)
+    def count_other_than(self, other: "_Log") -> int:
+        """How many of these rows have a value that the same row of `other` does not."""
+        differs = np.zeros(len(self), bool)
         for name in self.fields:
-            overall = aggregates.last(self.columns[name], starts)
-            theirs = aggregates.last(np.where(chosen, self.columns[name], np.nan), starts)
-            differs |= ~np.isnan(theirs if where_given else overall) & (overall != theirs)
-        return int((differs & ~aggregates.every(~chosen, starts)).sum())
+            differs |= ~np.isnan(self.columns[name]) & (self.columns[name] != other.columns[name])
+        return int(differs.sum())
+
+    def _one_row_each(self, starts: np.ndarray, preferred: dict[str, np.ndarray]) -> "_Log":
+        """For each group of rows, its last preferred value or, failing that, its last value."""
+        columns = {name: self.columns[name][starts[:-1]] for name in _IDENTITY}
+        for name, column in preferred.items():
+            last = aggregates.last(column, starts)
+            missing = np.isnan(last)
+            columns[name] = (
+                np.where(missing, aggregates.last(self.columns[name], starts), last) if missing.any() else last
+            )
+        return replace(self, columns=columns)
+
+
+def _news(valid: np.ndarray, delivery: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The values, with NaN for those that were no news. Readings that have had only one value are left as they are."""
+    contested = np.flatnonzero(aggregates.minimum(valid, starts) < aggregates.maximum(valid, starts))
+    if not len(contested):
+        return valid
+    rows, their_starts = aggregates.rows_of_groups(starts, contested)
+    reading, given = np.repeat(contested, np.diff(their_starts)), ~np.isnan(valid[rows])
+    rows, reading = rows[given], reading[given]
+    value, pulled = valid[rows], delivery[rows] < 0
+
+    by_value = np.lexsort((value, reading))
+    is_news = ~pulled & (delivery[rows] // _QUARTER % 2 == 0)
+    is_news[by_value[aggregates.group_starts(reading[by_value], value[by_value])[:-1]]] = True
+    is_news[np.flatnonzero(pulled)[aggregates.group_starts(reading[pulled], value[pulled])[:-1]]] = True
+    news = valid.copy()
+    news[rows[~is_news]] = np.nan
+    return news

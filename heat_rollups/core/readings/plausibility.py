@@ -14,6 +14,7 @@ class Doubt(NamedTuple):
     kind: Literal["interval values", "stacked registers"]
     key: str
     examples: list[float]  # consecutive values that show it
+    runs_both_ways: bool = False  # the values look like those of a net meter
 
 
 def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
@@ -31,7 +32,9 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     def doubt(kind: Literal["interval values", "stacked registers"], meters: np.ndarray, signs: np.ndarray) -> Doubt:
         meter = int(np.argmax(meters))
         row = int(np.argmax(signs & (codes[1:] == meter)))
-        return Doubt(kind, names[meter].as_py(), value[row:][codes[row:] == meter][:6].tolist())
+        examples = value[row:][codes[row:] == meter][:6].tolist()
+        both_ways = kind == "interval values" and _runs_both_ways(value[codes == meter])
+        return Doubt(kind, names[meter].as_py(), examples, both_ways)
 
     same_meter = codes[1:] == codes[:-1]
     repeated = same_meter & (time[1:] == time[:-1])
@@ -55,3 +58,10 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     if changes[wandering | alternating].sum() * 2 > changes.sum():
         return doubt("interval values", wandering | alternating, falling)
     return doubt("stacked registers", alternating, falling) if alternating.any() else None
+
+
+def _runs_both_ways(value: np.ndarray) -> bool:
+    """A net meter's register falls for hours on end, and stays near its level. Noise does not, nor does a load."""
+    falling = np.diff(value) < 0
+    falls_in_runs = np.count_nonzero(falling[1:] & falling[:-1]) > 0.6 * np.count_nonzero(falling)
+    return bool(falls_in_runs and np.ptp(value) < value.min() / 4)

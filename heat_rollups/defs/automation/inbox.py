@@ -6,6 +6,7 @@ from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import may_start
 from heat_rollups.defs.automation.jobs import op_job
 from heat_rollups.pipeline.intake.inbox import empty_inbox, whole_files
+from heat_rollups.pipeline.intake.raw import RawStep
 
 _LOOK_AGAIN_S = 15
 
@@ -15,7 +16,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
 
     @dg.op(name=keys.name("take_in_files"))
     def take_in_files(context: dg.OpExecutionContext) -> None:
-        taken, rejected = empty_inbox(project)
+        taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
         for each in taken:
             context.log.info(str(each))
         if rejected:

@@ -1,85 +1,158 @@
-"""The record of the files that have been taken in: knowing an old one again, and taking one back."""
+"""The record of the files that have been taken in, and finding the one import that a person means."""
 
+import shlex
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import Span
+from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.intake.land import land
+from heat_rollups.pipeline.intake.options import Flags, as_arguments
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note, name_fields
 from heat_rollups.store.view import View
+
+_LISTED_AT_MOST = 20
 
 
 class Import(NamedTuple):
-    turn: int  # rises with each import
-    number: int  # of its rows in the logs: its turn, or that of the earlier import with the same readings
+    """One reading of a file. A file that grew in the inbox has several, which share their turn and number."""
+
+    turn: int  # names the import, and rises with each
+    number: int  # of its rows in the logs; in store formats 1 and 2, files with the same readings shared one
     name: str
     digest: str  # of the file's bytes
-    key: str | None  # the meter, where --key named it
     start: int
     end: int
+    flags: Flags
+    through: int | None = None  # up to where it made the readings known; not recorded before store format 3
     undone: bool = False
 
+    @property
+    def span(self) -> Span:
+        return Span(self.start, self.end)
 
-class Undone(NamedTuple):
+    @property
+    def all_flags_recorded(self) -> bool:
+        """Store formats 1 and 2 recorded --key alone."""
+        return self.through is not None
+
+
+class Imports(Note):
+    """Kept under a raw step's name and the hash of the readings that these imports delivered."""
+
+    kind = "imports"
+    entries: list[Import]
+
+    @classmethod
+    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
+        entries = name_fields(("turn", "number", "name", "digest", "key", "start", "end", "undone"), stored)
+        turns: dict[tuple[Any, ...], int] = {}
+        for entry in entries:
+            key = entry.pop("key")
+            entry["flags"] = {"--key": [key]} if key else {}
+            # The same file taken in twice is one import.
+            entry["turn"] = turns.setdefault((entry["number"], entry["name"], entry["digest"]), entry["turn"])
+        return {"entries": entries}
+
+
+class Recorded(NamedTuple):
     raw: RawStep
-    span: Span
-    removed: int  # readings that no other delivery had
+    content: str  # the hash of its readings
+    entry: Import
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        return self.raw.name, self.entry.turn
+
+    def __str__(self) -> str:
+        entry = self.entry
+        flags = "" if entry.all_flags_recorded else " (its flags were not recorded)"
+        typed = shlex.join([entry.name, *as_arguments(entry.flags)])
+        return f"{typed}{flags}, of {self.raw.project.show_span(entry.span)}"
 
 
-def imports_note(raw: RawStep, content: str = "") -> str:
-    """It lists the imports of the readings with this hash, so a file is known however it has been saved again."""
-    return f"imports/{raw.name}/{content}"
+class Wanted(NamedTuple):
+    """What a person has said about an import."""
+
+    name: str
+    digest: str | None = None  # None if the file is gone
+    flags: Flags = {}  # noqa: RUF012
+    turn: int | None = None
+    content: Callable[[], str | None] = lambda: None  # reads the file with these flags, and hashes its readings
 
 
-def read_imports(entries: list[list[Any]]) -> list[Import]:
-    return [Import(*entry) for entry in entries]
-
-
-def take_back(raws: list[RawStep], name: str, digest: str | None, key: str | None = None) -> Undone:
-    """Take back the latest import of the file with these bytes. Only a file that is gone is looked for by name."""
-
-    def work(edit: Edit) -> Undone:
-        raw, note, chosen = _choose(edit, raws, name, digest, key)
-        imports = read_imports(edit.note(note))
-        edit.set_note(note, [each._replace(undone=each.undone or each.number == chosen.number) for each in imports])
-        span = Span(chosen.start, chosen.end)
-        landed = land(
-            edit,
-            raw,
-            edit.spans(raw.name, span),
-            [],
-            sift=lambda log: log.filter(values(log, "delivery") != chosen.number),
-        )
-        return Undone(raw, span, -landed.added)
-
-    return raws[0].project.store.change(work)
-
-
-def _choose(
-    view: View, raws: list[RawStep], name: str, digest: str | None, key: str | None
-) -> tuple[RawStep, str, Import]:
-    known = [
-        (raw, note, each)
+def recorded_imports(view: View, raws: Sequence[RawStep]) -> list[Recorded]:
+    """Oldest first, including those that have been taken back."""
+    found = [
+        Recorded(raw, content, entry)
         for raw in raws
-        for note, entries in view.notes(imports_note(raw)).items()
-        for each in read_imports(entries)
-        if key in (None, each.key)
+        for content, note in view.every(Imports, raw.name).items()
+        for entry in note.entries
     ]
-    known.sort(key=lambda found: found[2].turn)
-    named = [found for found in known if found[2].name == name]
-    # Of a name only the latest counts: an earlier file of that name may well be a good one.
-    matching = [found for found in known if found[2].digest == digest] if digest else named[-1:]
-    if standing := [found for found in matching if not found[2].undone]:
-        return standing[-1]
-    if matching:
-        raise UserError(f"{name} has been taken back already")
+    return sorted(found, key=lambda each: each.entry.turn)
+
+
+def find_import(known: Sequence[Recorded], wanted: Wanted) -> Recorded:
+    """The one standing import that fits. If there are several or none, the error lists what there is."""
+    of_file = _of_file(known, wanted)
+    fitting = [each for each in of_file if _fits(each, wanted)]
+    if not fitting:
+        raise UserError(f"no import of {wanted.name} is known to have had these flags.{_choices(of_file)}")
+    standing = [each for each in fitting if not each.entry.undone]
+    # A repeated command must not go on to an earlier file of the same name, which may well be a good one.
+    only_namesakes_left = fitting[-1].entry.undone and all(e.entry.digest != fitting[-1].entry.digest for e in standing)
+    if not standing or only_namesakes_left:
+        raise UserError(f"{wanted.name} has been taken back already.{_choices(of_file)}")
+    # Imports that differ by --again alone are taken back latest first.
+    if len({(each.raw.name, *_what_was_read(each)) for each in _one_each(standing)}) > 1:
+        raise UserError(f"several imports fit {wanted.name}.{_choices(standing)}")
+    return standing[-1]
+
+
+def _of_file(known: Sequence[Recorded], wanted: Wanted) -> list[Recorded]:
+    """The file's bytes decide, and among copies its name. Only a file that is gone is looked for by name alone."""
+    named = [each for each in known if each.entry.name == wanted.name]
+    same_bytes = [each for each in known if each.entry.digest == wanted.digest]
+    if wanted.turn is not None:
+        found = named + same_bytes
+    elif wanted.digest is None:
+        found = named
+    else:
+        found = [each for each in same_bytes if each.entry.name == wanted.name] or same_bytes
+    if found:
+        return found
     if named:
-        raise UserError(
-            f"{name} has changed since a file of that name was taken in. To take that one back, move this one away "
-            "and run the same command again"
-        )
-    raise UserError(
-        f"no file with the content or the name of {name} has been taken in" + (f" for {key}" if key else "")
+        raise UserError(f"{wanted.name} has changed since a file of that name was taken in.{_choices(named)}")
+    raise UserError(f"no file with the content or the name of {wanted.name} has been taken in. Nothing was changed")
+
+
+def _fits(recorded: Recorded, wanted: Wanted) -> bool:
+    entry = recorded.entry
+    if wanted.turn is not None:
+        return entry.turn == wanted.turn
+    differing = {flag for flag, given in wanted.flags.items() if entry.flags.get(flag) != given} - {"--measurement"}
+    if entry.all_flags_recorded or "--key" in differing:
+        return not differing
+    return not differing or recorded.content == wanted.content()
+
+
+def _what_was_read(recorded: Recorded) -> tuple[str, ...]:
+    entry = recorded.entry
+    flags = {flag: given for flag, given in entry.flags.items() if flag != "--again"}
+    return recorded.content, entry.name, entry.digest, *as_arguments(flags)
+
+
+def _one_each(found: Sequence[Recorded]) -> list[Recorded]:
+    return list({each.identity: each for each in found}.values())
+
+
+def _choices(found: Sequence[Recorded]) -> str:
+    standing = _one_each([each for each in found if not each.entry.undone])[::-1]
+    if not standing:
+        return " Nothing was changed"
+    lines = "".join(f"\n  --import {each.entry.turn}  {each}" for each in standing[:_LISTED_AT_MOST])
+    return (
+        " Nothing was changed. To take back one of these, latest first, add its --import to the command:"
+        f"{lines}{and_more(standing, _LISTED_AT_MOST)}"
     )

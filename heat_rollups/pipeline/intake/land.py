@@ -12,6 +12,7 @@ from heat_rollups.core.arrays.hour_index import HourIndex
 from heat_rollups.core.arrays.tables import concat, joined, row_edges
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.readings.deliveries import merge, numbered
+from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -25,7 +26,7 @@ from heat_rollups.store.view import View
 class Landed(NamedTuple):
     added: int = 0  # negative when readings were taken out
     corrected: int = 0
-    overruled: int = 0  # not applied, since they come from an old delivery that has been corrected
+    kept_out: int = 0  # with a value that had been replaced before
 
 
 def land(
@@ -35,12 +36,12 @@ def land(
     deliveries: Sequence[tuple[int, pa.Table | Staged]],
     *,
     stamp: Callable[[Partition], Partition] = lambda partition: partition,
-    sift: Callable[[pa.Table], pa.Table] | None = None,
+    keep: Callable[[pa.Table], pa.Table] | None = None,
     advance: Callable[[int], None] = lambda readings: None,
 ) -> Landed:
     """Merge numbered deliveries into the hours of `spans`, which hold all their readings.
 
-    `stamp` sets how far each of those hours is known. `sift` takes rows out of the stored logs first.
+    `stamp` sets how far each of those hours is known. `keep` gives the rows of a stored log that are to stay.
     """
     spans = join_spans(spans)
     hours = joined((np.arange(*span, HOUR) for span in spans), np.int64)
@@ -54,7 +55,7 @@ def land(
     incoming = sum((counts for _, _, counts in staged), at_hand.counts(hours))
     held = np.array([draft.rows for draft in drafts], np.int64)
     corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
-    touched = (incoming > 0) | ((held > 0) & (sift is not None)) | (corrupt & raw.pulled)
+    touched = (incoming > 0) | ((held > 0) & (keep is not None)) | (corrupt & raw.pulled)
 
     results, to_merge = [], touched.copy()
     for number, delivery, counts in staged:
@@ -68,7 +69,7 @@ def land(
 
     def land_hours(chosen: np.ndarray) -> tuple[list[Partition], Landed]:
         arrivals = [at_hand.take(hours[chosen]), *(some.take(hours[chosen], number) for number, some, _ in staged)]
-        result = _rewrite(edit, raw, [drafts[index] for index in chosen], stored, logs, concat(arrivals), sift)
+        result = _rewrite(edit, raw, [drafts[index] for index in chosen], stored, logs, concat(arrivals), keep)
         advance(int(incoming[chosen].sum()))
         return result
 
@@ -113,12 +114,12 @@ def _rewrite(
     stored: dict[int, Partition],
     logs: dict[int, Partition],
     incoming: pa.Table,
-    sift: Callable[[pa.Table], pa.Table] | None,
+    keep: Callable[[pa.Table], pa.Table] | None,
 ) -> tuple[list[Partition], Landed]:
     log, lost = _salvage(edit, drafts, logs)
-    if sift and log.num_rows:
-        log = sift(log)
-    merged = merge(log, raw.with_every_field(incoming), drafts[0].start)
+    if keep and log.num_rows:
+        log = keep(log)
+    merged = merge(log, raw.with_every_field(incoming), drafts[0].start, field_rules(raw.config))
 
     edges = np.array([draft.start for draft in drafts] + [drafts[-1].end])
     rows = row_edges(merged.current, edges)
@@ -136,7 +137,7 @@ def _rewrite(
     if merged.log is not None or any(draft.start in logs for draft in drafts):
         _write_logs(edit, raw, drafts, logs, merged.log or merged.current, edges, np.diff(rows))
     added = merged.current.num_rows - sum(draft.rows for draft in drafts)
-    return changed, Landed(added, merged.corrected, merged.overruled)
+    return changed, Landed(added, merged.corrected, merged.kept_out)
 
 
 def _still_stale(draft: Partition) -> str | None:

@@ -121,7 +121,7 @@ def _land_answer(raw: RawStep, answer: Answer, sift: Sift | None) -> Landed:
     def work(edit: Edit) -> Landed:
         deliveries = [(pulled_number(edit.base), answer.readings)]
         keep = (lambda log: sift(log, answer.readings)) if sift else None
-        return land(edit, raw, [answer.span], deliveries, stamp=stamp, sift=keep)
+        return land(edit, raw, [answer.span], deliveries, stamp=stamp, keep=keep)
 
     return raw.project.store.change(work)
 

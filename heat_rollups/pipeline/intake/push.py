@@ -11,22 +11,33 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import extent
 from heat_rollups.core.readings.deliveries import first_number
 from heat_rollups.core.time.spans import DAY, HOUR, Span
-from heat_rollups.pipeline.intake.imports import Import, imports_note, read_imports
+from heat_rollups.pipeline.intake.imports import Import, Imports
 from heat_rollups.pipeline.intake.land import Landed, land
+from heat_rollups.pipeline.intake.options import Flags
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.project.project import START_NOTE
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
+from heat_rollups.store.notes import Note
 
 LONGEST_HISTORY_YEARS = 20
+
+
+class Known(Note):
+    """The time for which files have made a raw step's readings known. Kept under the step's name."""
+
+    kind = "pushed"
+    start: int
+    through: int
 
 
 class Delivery(NamedTuple):
     readings: pa.Table | Staged
     name: str = ""
     digest: str = ""  # of the file's bytes
-    key: str | None = None
+    flags: Flags = {}  # noqa: RUF012
+    continues: Import | None = None  # the import of the same file before it grew
 
     def extent(self) -> Span:
         return self.readings.extent if isinstance(self.readings, Staged) else extent(self.readings)
@@ -39,6 +50,7 @@ class Delivery(NamedTuple):
 class Pushed(NamedTuple):
     landed: Landed
     span: Span  # the hours from the first reading to the last
+    imports: list[Import]  # one for each delivery that has readings
 
 
 def push(
@@ -52,56 +64,84 @@ def push(
     """Land deliveries in their order, all or none. No reading may be from before `earliest_allowed`.
 
     Without a source, hours before the latest reading become complete; with `close_day`, the rest of its day too,
-    if that has ended. With `again`, a file that has been taken in before counts as a new delivery.
+    if that has ended. With `again`, their values count even where they have been replaced before.
     """
     project, calendar = raw.project, raw.project.calendar
     deliveries = [delivery for delivery in deliveries if delivery.readings.num_rows]
     if not deliveries:
-        return Pushed(Landed(), Span(0, 0))
-    extents = [delivery.extent() for delivery in deliveries]
-    spans = [calendar.cover("hour", each) for each in extents]
-    latest = max(each.end for each in extents) - 1
-    day_end = calendar.ceil("day", latest + 1)
-    known_through = day_end if close_day and day_end <= project.clock() else min(latest, project.clock())
-    notes = [imports_note(raw, delivery.content()) for delivery in deliveries]
-    # A staged file keeps the number that it was written with, unless that would put it before an earlier file.
-    leading = takewhile(lambda readings: isinstance(readings, Staged), (each.readings for each in deliveries))
-    reserved = dict(enumerate(staged.number for staged in leading))
+        return Pushed(Landed(), Span(0, 0), [])
+    unnumbered = [_describe(raw, delivery, close_day) for delivery in deliveries]
+    spans = [entry.span for entry in unnumbered]
+    contents = [delivery.content() for delivery in deliveries]
 
     def work(edit: Edit) -> Pushed:
         start = move_start(edit, raw, min(spans).start)
-        state = edit.note(_state_note(raw), {"start": start, "through": start})
-        imports = {note: read_imports(edit.note(note, [])) for note in notes}
-        numbered = []
-        first_turn = first_number(edit.base)
-        for turn, (delivery, span, note) in enumerate(zip(deliveries, spans, notes, strict=True), first_turn):
-            # An old file keeps its old place among the deliveries, so it cannot undo a correction.
-            earlier = [each.number for each in imports[note] if not each.undone and not again]
-            number = max(earlier, default=reserved.get(turn - first_turn, turn))
-            imports[note].append(Import(turn, number, delivery.name, delivery.digest, delivery.key, *span))
-            edit.set_note(note, imports[note])
-            numbered.append((number, delivery.readings))
-        through = max(state["through"], known_through)
-        edit.set_note(_state_note(raw), {"start": start, "through": through})
+        before = edit.get(Known, raw.name) or Known(start=start, through=start)
+        imports = _record(edit, raw, deliveries, unnumbered, contents, again)
+        numbered = [(entry.number, delivery.readings) for entry, delivery in zip(imports, deliveries, strict=True)]
+        through = max(before.through, *(entry.through for entry in imports if entry.through is not None))
+        edit.keep(Known(start=start, through=through), raw.name)
         if raw.pulled:
             landed = land(edit, raw, spans, numbered, advance=advance)
         else:
-            passed = [Span(start, state["start"]), Span(max(start, state["through"]), through)]
+            passed = [Span(start, before.start), Span(max(start, before.through), through)]
             hours = spans + [calendar.cover("hour", span) for span in passed]
             landed = land(edit, raw, hours, numbered, stamp=partial(stamp_through, through), advance=advance)
-        return Pushed(landed, Span(min(spans).start, max(span.end for span in spans)))
+        return Pushed(landed, Span(min(spans).start, max(span.end for span in spans)), imports)
 
     return project.store.change(work)
+
+
+def _describe(raw: RawStep, delivery: Delivery, close_day: bool) -> Import:
+    """The delivery's record, apart from its turn and number."""
+    calendar, now, span = raw.project.calendar, raw.project.clock(), delivery.extent()
+    day_end = calendar.ceil("day", span.end)
+    through = day_end if close_day and day_end <= now else min(span.end - 1, now)
+    return Import(0, 0, delivery.name, delivery.digest, *calendar.cover("hour", span), delivery.flags, through)
+
+
+def _record(
+    edit: Edit,
+    raw: RawStep,
+    deliveries: Sequence[Delivery],
+    unnumbered: Sequence[Import],
+    contents: Sequence[str],
+    again: bool,
+) -> list[Import]:
+    """Number the imports, and note them. The same file taken in the same way once more is no new import."""
+    noted = {content: note.entries if (note := edit.get(Imports, raw.name, content)) else [] for content in contents}
+    # A staged file keeps the number that it was written with, unless that would put it before an earlier file.
+    leading = takewhile(lambda readings: isinstance(readings, Staged), (each.readings for each in deliveries))
+    reserved = {} if again else dict(enumerate(staged.number for staged in leading))
+    imports = []
+    for place, (delivery, entry, content) in enumerate(zip(deliveries, unnumbered, contents, strict=True)):
+        repeated = [] if again else [old for old in noted[content] if _is_repeated(old, entry)]
+        if earlier := delivery.continues or next(iter(repeated), None):
+            entry = entry._replace(turn=earlier.turn, number=earlier.number)
+        else:
+            turn = first_number(edit.base, insists=again) + place
+            entry = entry._replace(turn=turn, number=reserved.get(place, turn))
+        if entry not in noted[content]:
+            noted[content].append(entry)
+        imports.append(entry)
+    for content, entries in noted.items():
+        edit.keep(Imports(entries=entries), raw.name, content)
+    return imports
+
+
+def _is_repeated(old: Import, new: Import) -> bool:
+    same_flags = old.flags == new.flags or not old.all_flags_recorded
+    return not old.undone and (old.name, old.digest) == (new.name, new.digest) and same_flags
 
 
 def cover_start(raw: RawStep) -> None:
     """When the start has moved earlier, the hours that this adds lie before a reading, so they are complete."""
 
     def work(edit: Edit) -> None:
-        state, start = edit.note(_state_note(raw)), raw.project.start(edit)
-        if state and start is not None and start < state["start"]:
-            edit.set_note(_state_note(raw), state | {"start": start})
-            land(edit, raw, [Span(start, state["start"])], [], stamp=partial(stamp_through, state["through"]))
+        known, start = edit.get(Known, raw.name), raw.project.start(edit)
+        if known and start is not None and start < known.start:
+            edit.keep(Known(start=start, through=known.through), raw.name)
+            land(edit, raw, [Span(start, known.start)], [], stamp=partial(stamp_through, known.through))
 
     raw.project.store.change(work)
 
@@ -115,15 +155,16 @@ def move_start(edit: Edit, raw: RawStep, earliest: int) -> int:
     return start
 
 
-def _state_note(raw: RawStep) -> str:
-    return f"pushed/{raw.name}"
-
-
 def earliest_allowed(raw: RawStep) -> int:
     project = raw.project
     if project.config.start:
         return project.calendar.midnight(project.config.start)
-    return project.calendar.floor("day", project.clock() - LONGEST_HISTORY_YEARS * 366 * DAY - HOUR)
+    return oldest_believed(raw)
+
+
+def oldest_believed(raw: RawStep) -> int:
+    """How far back readings may lie unless a `start` says otherwise."""
+    return raw.project.calendar.floor("day", raw.project.clock() - LONGEST_HISTORY_YEARS * 366 * DAY - HOUR)
 
 
 def stamp_through(instant: int, hour: Partition) -> Partition:

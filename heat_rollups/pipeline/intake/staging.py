@@ -19,6 +19,7 @@ from heat_rollups.core.arrays.hour_index import HourIndex
 from heat_rollups.core.arrays.tables import NO_ROWS, extent, row_edges
 from heat_rollups.core.arrays.threads import map_threaded, taken_from
 from heat_rollups.core.readings.deliveries import merge, numbered, reserved_number
+from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.edit import Edit, file_groups
@@ -78,7 +79,7 @@ class _Backlog:
 
 
 class Staged:
-    """Its files go when it does, apart from those that an hour has taken."""
+    """A delivery in raw files. The files are deleted with this object, apart from those that an hour has taken."""
 
     def __init__(self, raw: RawStep, parts: Sequence[Callable[[], pa.Table]]) -> None:
         """Reads the parts, which are the delivery's readings in their order."""
@@ -88,6 +89,7 @@ class Staged:
         self._edit = Edit(store.manifest, store.files)
         self._runs: dict[int, dict[int, Partition]] = {}  # by hour, and by the part after which it was written
         self._hashes: list[str] = []
+        self._conflicts: list[pa.Table] = []
         weakref.finalize(self, self._edit.discard)
         backlog = _Backlog(_MOST_VALUES_HELD // (len(raw.columns) + 2))
 
@@ -111,6 +113,15 @@ class Staged:
             numbered(self._edit.read([run for *_, run in runs]).drop_columns("delivery"), number) if runs else NO_ROWS
         )
 
+    def conflicts(self) -> list[pa.Table]:
+        """As `Merged.conflicts`. An hour that was written in several goes is read again, to compare those."""
+        hours = np.array(sorted(hour for hour, runs in self._runs.items() if len(runs) > 1), np.int64)
+        across_runs = map_threaded(
+            lambda some: merge(NO_ROWS, self.take(some, self.number), some[0], field_rules(self._raw.config)).conflicts,
+            [hours[group] for group in file_groups(self.counts(hours))],
+        )
+        return self._conflicts + [table for tables in across_runs for table in tables]
+
     def hand_over(self, hour: Partition) -> Partition | None:
         """An empty hour with the staged rows in it, if they were written in one go."""
         run, *others = self._runs[hour.start].values()
@@ -126,7 +137,9 @@ class Staged:
     def _write(self, turn: int, readings: HourIndex, hours: np.ndarray) -> None:
         edges, given = np.append(hours, hours[-1] + HOUR), readings.take(hours)
         self._hashes.append(self._edit.hasher.whole(given))
-        rows = merge(NO_ROWS, numbered(given, self.number), edges[0]).current
+        merged = merge(NO_ROWS, numbered(given, self.number), edges[0], field_rules(self._raw.config))
+        self._conflicts += merged.conflicts
+        rows = merged.current
         ends = row_edges(rows, edges)
         summaries = self._raw.summaries(rows, ends)
         drafts = [

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +11,15 @@ import pytest
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import NotReady, due
-from heat_rollups.pipeline.intake.imports import take_back
+from heat_rollups.pipeline.intake.imports import Wanted
 from heat_rollups.pipeline.intake.push import Delivery, push
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.housekeeping import sweep_history
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store import edit, files
 from heat_rollups_tests.fleets import between, fleet, records, tiers
-from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project
+from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
 from heat_rollups_tests.restatement_logs import assert_log_explains_days
 
 START, HOURS = at("2026-01-05"), 120
@@ -95,7 +97,7 @@ def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeyp
         if rng.random() < 0.2:
             push(raw, [Delivery(garbled(rng, fleet(rng, START + DAY, 30)), "wrong.csv")])
             build_all(project)
-            take_back([raw], "wrong.csv", None)
+            take_back([raw], [Wanted("wrong.csv")])
     build_all(project)
 
     assert tiers(project) == clean_build(tmp_path / "clean", table)
@@ -129,6 +131,81 @@ def test_a_source_that_fills_in_any_order_ends_in_the_rows_of_one_clean_build(tm
     assert tiers(project) == clean_build(tmp_path / "clean", table)
     assert [due(step) for step in project.graph.assets()] == [[], [], []]
     assert_log_explains_days(project)
+
+
+class Sent(NamedTuple):
+    name: str
+    table: pa.Table
+    again: bool = False
+    close_day: bool = False
+    pulled: bool = False
+
+
+IS_VALID = {"energy_kwh": lambda value: value >= 0, "supply_temp_c": lambda value: 1 <= value <= 200}
+
+
+def winning_values(history):
+    """The rules of docs/numbers.md, one value at a time."""
+    stored, had, source_said = {}, {}, {}
+    for sent in history:
+        for row in sent.table.to_pylist():
+            reading = stored.setdefault((row["time"], row["key"]), dict.fromkeys(IS_VALID))
+            for field, is_valid in IS_VALID.items():
+                value, place = row.get(field, np.nan), (row["time"], row["key"], field)
+                if is_valid(value):
+                    repeats = source_said.get(place) == value if sent.pulled else value in had.get(place, ())
+                    if sent.again or not repeats:
+                        reading[field] = value
+                    had.setdefault(place, set()).add(value)
+                    source_said |= {place: value} if sent.pulled else {}
+    return stored
+
+
+def valid_values_in_raw(project):
+    rows = project.store.read(project.store.partitions("substation_raw")).to_pylist()
+    return {
+        (row["time"], row["key"]): {
+            name: row[name] if is_valid(row[name]) else None for name, is_valid in IS_VALID.items()
+        }
+        for row in rows
+    }
+
+
+def random_export(rng, hours):
+    """Each reading has few possible values, so that exports often repeat, correct, revert and spoil each other."""
+    hours, keys = np.repeat(hours, 2), ["a", "b"] * len(hours)
+    energy = 5000 + 10.0 * hours + rng.choice([0, 0, 1, 2], len(hours))
+    energy = np.where(rng.random(len(hours)) < 0.2, rng.choice([-1, -9999, np.nan], len(hours)), energy)
+    temp = rng.choice([70, 70, 71, 0, 250, np.nan], len(hours))
+    table = readings(START + HOUR * hours, keys, energy_kwh=energy, supply_temp_c=temp)
+    return table.drop_columns("supply_temp_c") if rng.random() < 0.2 else table
+
+
+def send(project, sent):
+    push(project.graph.only(RawStep), [Delivery(sent.table, sent.name)], close_day=sent.close_day, again=sent.again)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 4))))
+def test_a_source_and_files_that_contradict_each_other_leave_the_winning_values(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    project = make_project(tmp_path, HEAT + TableSource.CONFIG)
+    raw, source = project.graph.only(RawStep), TableSource(project, random_export(rng, np.arange(6)))
+    history = []
+    for turn in range(16):
+        files = [sent for sent in history if not sent.pulled]
+        action = rng.choice(["change", "change", "read", "file", "file", "undo"])
+        if action == "undo" and files:
+            name = files[rng.integers(len(files))].name
+            take_back([raw], [Wanted(name)])
+            history = [sent for sent in history if sent.name != name]
+        elif action == "file":
+            history.append(Sent(f"{turn}.csv", random_export(rng, np.arange(6)), again=rng.random() < 0.2))
+            send(project, history[-1])
+        else:
+            source.table = random_export(rng, np.arange(6)) if action == "change" else source.table
+            build(raw, Span(START, START + 6 * HOUR), force=True)
+            history.append(Sent("", source.table, pulled=True))
+        assert valid_values_in_raw(project) == winning_values(history)
 
 
 def test_hour_by_hour_equals_one_build_and_keeps_one_carry_a_day_of_old_ones(tmp_path):

@@ -20,10 +20,11 @@ from heat_rollups.core.arrays.threads import WORKERS
 from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake import staging
-from heat_rollups.pipeline.intake.ingest import take, undo
+from heat_rollups.pipeline.intake.ingest import take
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import IngestOptions, receive
 from heat_rollups.pipeline.intake.staging import Staged
+from heat_rollups.pipeline.intake.undo import undo
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.projects import at, build_all, deliver, make_project, readings
 
@@ -58,9 +59,13 @@ def save(path, table, zone="UTC"):
     return path
 
 
+def raws(project):
+    return project.graph.of_kind(RawStep)
+
+
 def ingest(project, *paths, options=DEFAULTS):
-    [taken] = take([receive(project, path, options) for path in paths], close_day=True)
-    return taken.span, taken.new, taken.corrected, taken.repeated, taken.overruled, sum(taken.set_aside.values())
+    [taken] = take([receive(raws(project), path, options) for path in paths], close_day=True)
+    return taken.span, taken.new, taken.corrected, taken.repeated, taken.kept_out, sum(taken.set_aside.values())
 
 
 def stored(project):
@@ -99,7 +104,7 @@ def test_staged_files_end_as_whole_ones_do(tmp_path, seed):
         with in_small_parts(rng.choice([800, 10**6])):
             assert ingest(staged, *paths) == expected
         assert stored(staged) == stored(whole)
-    assert undo(staged, second, DEFAULTS)[1:] == undo(whole, second, DEFAULTS)[1:]
+    assert undo(raws(staged), [second], DEFAULTS)[0].removed == undo(raws(whole), [second], DEFAULTS)[0].removed
     assert stored(staged) == stored(whole)
     build_all(staged)
     assert verify(staged, staged.lifetime()) == []
@@ -109,7 +114,7 @@ def test_staged_files_end_as_whole_ones_do(tmp_path, seed):
 def test_a_file_in_order_of_time_is_written_once_while_it_is_read(tmp_path, kind):
     project = make_project(tmp_path)
     with in_small_parts():
-        received = receive(project, save(tmp_path / f"in.{kind}", fleet()), DEFAULTS)
+        received = receive(raws(project), save(tmp_path / f"in.{kind}", fleet()), DEFAULTS)
     written = project.store.files.names()
     assert (len(written) > 1, project.store.partitions("substation_raw")) == (True, [])
     take([received], close_day=True)
@@ -128,9 +133,9 @@ def test_a_file_read_whole_and_then_in_parts_is_known_again(tmp_path):
 def test_a_correction_that_lands_while_a_file_is_being_read_is_the_later_delivery(tmp_path):
     project = make_project(tmp_path)
     with in_small_parts():
-        received = receive(project, save(tmp_path / "in.csv", fleet()), DEFAULTS)
+        received = receive(raws(project), save(tmp_path / "in.csv", fleet()), DEFAULTS)
     deliver(project, readings([START], "a", energy_kwh=999.5), build=False)
-    assert take([received], close_day=True)[0].overruled == 1
+    assert take([received], close_day=True)[0].kept_out == 1
     assert project.store.read(project.store.partitions("substation_raw"))["energy_kwh"][0].as_py() == 999.5
 
 
@@ -141,7 +146,7 @@ def test_a_refused_file_leaves_nothing_behind(tmp_path):
         with pytest.raises(
             UserError, match=r"has 72 readings from before start = 2026-01-05, the first at 2026-01-04 22"
         ):
-            receive(project, path, DEFAULTS)
+            receive(raws(project), path, DEFAULTS)
         assert (unlisted_files(project), project.store.partitions("substation_raw")) == (set(), [])
         assert ingest(project, path, options=IngestOptions(skip_early=True))[1:] == (1080, 0, 0, 0, 72)
 
@@ -149,7 +154,7 @@ def test_a_refused_file_leaves_nothing_behind(tmp_path):
 def test_interval_values_are_noticed_in_a_staged_file(tmp_path):
     table = fleet().set_column(2, "energy_kwh", [np.random.default_rng(0).uniform(1, 90, 1080)])
     with in_small_parts(), pytest.raises(UserError, match="keeps falling"):
-        receive(make_project(tmp_path), save(tmp_path / "in.csv", table), DEFAULTS)
+        receive(raws(make_project(tmp_path)), save(tmp_path / "in.csv", table), DEFAULTS)
 
 
 @pytest.mark.parametrize(("day", "in_parts"), [("2026-10-20", True), ("2026-10-24", False)])
@@ -157,7 +162,7 @@ def test_local_times_across_the_repeated_hour_are_read_with_the_whole_file_in_vi
     project, table = make_project(tmp_path, timezone="Europe/Copenhagen", start=day), fleet(start=at(day))
     clock = pa.compute.local_timestamp(table["time"].cast(pa.timestamp("ns", "Europe/Copenhagen")))
     with in_small_parts():
-        received = receive(project, save(tmp_path / "in.csv", table.set_column(0, "time", clock), None), DEFAULTS)
+        received = receive(raws(project), save(tmp_path / "in.csv", table.set_column(0, "time", clock), None), DEFAULTS)
     assert isinstance(received.delivery.readings, Staged) == in_parts
     assert take([received], close_day=True)[0].new == 1080
     del received

@@ -10,9 +10,9 @@ from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import due
-from heat_rollups.pipeline.intake.ingest import undo
+from heat_rollups.pipeline.intake.imports import Wanted
 from heat_rollups.pipeline.intake.push import Delivery, push
-from heat_rollups.pipeline.intake.receive import IngestOptions
+from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.steps.publish import PublishStep
 from heat_rollups_tests.influx_projects import START, Site
@@ -90,7 +90,7 @@ def test_a_vanished_row_is_deleted(site, key):
     deliver(project, meter())
     assert import_file(project, meter(key), "wrong.csv") == {}
     assert {point["substation_id"] for point in site.days()} == {"a", key}
-    undo(project, site.folder / "wrong.csv", IngestOptions())
+    take_back([project.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
     build_all(project)
     assert {point["substation_id"] for point in site.hours()} == {"a"}
     assert_level(site, project)
@@ -120,7 +120,7 @@ def test_points_written_just_before_a_crash_are_known_afterwards(site, monkeypat
     assert len(site.days()) == 4
 
     restarted = site.project(pull=False)
-    undo(restarted, site.folder / "wrong.csv", IngestOptions())
+    take_back([restarted.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
     deliver(restarted, first_hour_at(60))
     assert (len(site.days()), site.hours()[0]["temp_mean"]) == (2, 60)
     assert_level(site, restarted)
@@ -194,7 +194,7 @@ def test_where_nothing_can_be_deleted_stale_values_are_zeroed_and_named(site, mo
     project = site.project(pull=False)
     deliver(project, meter())
     import_file(project, meter("x"), "wrong.csv")
-    undo(project, site.folder / "wrong.csv", IngestOptions())
+    take_back([project.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
     deliver(project, first_hour_at(0))
     hour, vanished = site.hours()[0], site.days()[2]
     assert (hour["withdrawn"], hour["temp_mean"], hour["sample_count"]) == ("temp_max,temp_mean,temp_min", 0, 0)

@@ -1,0 +1,102 @@
+"""Which files are waiting. Nothing shows that a writer has finished, so a file is still watched after it is moved."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from heat_rollups.core.time.spans import DAY
+from heat_rollups.pipeline.intake.imports import Import
+from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note
+from heat_rollups.store.view import View
+
+_QUIET_S = 3
+_QUIET_IF_CUT_OFF_S = 30
+_STILL_COPYING = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
+LINE_BASED = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".lp")
+# Every look costs a system call for each watched file.
+_ALWAYS_WATCHED = 2000
+_ALL_WATCHED_FOR = DAY
+
+
+class Version(NamedTuple):
+    """What writing to a file changes, and moving it does not."""
+
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Version":
+        status = path.stat()
+        return cls(status.st_size, status.st_mtime_ns)
+
+
+class Moved(NamedTuple):
+    """A file in done/ or rejected/."""
+
+    name: str  # under which it came
+    version: Version  # that was read
+    read_at: int
+    taken_as: Import | None = None
+    set_aside: int = 0  # rows
+    follows: str | None = None  # the file that it is the rest of, if it has no header of its own
+
+
+class Watched(Note):
+    kind = "inbox"
+    files: dict[str, Moved]  # by their place within the inbox, in the order in which they were last read
+
+
+def watched_files(view: View) -> dict[str, Moved]:
+    note = view.get(Watched)
+    return note.files if note else {}
+
+
+def watch(edit: Edit, moved: Mapping[str, Moved], now: int) -> None:
+    files = [*((place, file) for place, file in watched_files(edit).items() if place not in moved), *moved.items()]
+    older, latest = files[:-_ALWAYS_WATCHED], files[-_ALWAYS_WATCHED:]
+    edit.keep(Watched(files=dict([each for each in older if now - each[1].read_at < _ALL_WATCHED_FOR] + latest)))
+
+
+def whole_files(project: Project) -> list[Path]:
+    """The new files, and the moved ones that have changed since, that have been quiet long enough. Oldest first."""
+    inbox = project.root / INBOX_FOLDER
+    seen: dict[Path, Version | None] = dict.fromkeys(filter(_may_hold_readings, inbox.glob("*")))
+    seen |= {inbox / place: file.version for place, file in watched_files(project.store).items()}
+    waiting = []
+    for path, version_read in seen.items():
+        with suppress(FileNotFoundError):
+            if (version := Version.of(path)) != version_read and _seems_whole(path):
+                waiting.append((version.modified, path))
+    return [path for _, path in sorted(waiting)]
+
+
+def may_be_paused(path: Path) -> bool:
+    """A copy that has paused looks just like a broken file, so that gets longer to be completed."""
+    return _quiet_for(path) < _QUIET_IF_CUT_OFF_S
+
+
+def _may_hold_readings(path: Path) -> bool:
+    return path.is_file() and not path.name.startswith((".", "~")) and path.suffix.lower() not in _STILL_COPYING
+
+
+def _seems_whole(path: Path) -> bool:
+    return _quiet_for(path) >= _QUIET_S and not (may_be_paused(path) and _ends_in_mid_line(path))
+
+
+def _quiet_for(path: Path) -> float:
+    # Copying tools set the modification time to the original's; the change time is the file system's own.
+    return time.time() - path.stat().st_ctime
+
+
+def _ends_in_mid_line(path: Path) -> bool:
+    if path.suffix.lower() not in LINE_BASED:
+        return False
+    with suppress(PermissionError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2))
+        return not file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
+    return False

@@ -1,0 +1,87 @@
+"""Receiving one file: choosing its measurement, reading it, and checking what it holds."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from heat_rollups.connectors.files.readings import ReadingsFile
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.options import IngestOptions
+from heat_rollups.pipeline.intake.push import Delivery
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.receive import refusals
+from heat_rollups.pipeline.intake.receive.conflicts import find_conflicts
+from heat_rollups.pipeline.intake.receive.reading import Survey, layout_for, read_file
+from heat_rollups.pipeline.intake.receive.remarks import (
+    Flaw,
+    flaw_of_rows_set_aside,
+    remark_on_fields,
+    remark_on_strays,
+)
+from heat_rollups.pipeline.intake.staging import Staged
+
+
+class Received(NamedTuple):
+    raw: RawStep
+    path: Path
+    delivery: Delivery
+    set_aside: pa.Table
+    set_aside_name: str  # of the file that is to keep those rows
+    conflicting: int  # readings about which its rows disagree
+    remarks: list[str]
+    flaws: list[Flaw]
+
+
+def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, name: str | None = None) -> Received:
+    """`name` is the one that the file came under, if it has been renamed since."""
+    raw, file, readings, survey = _read_as_fitting(options.choose(raws), path, options)
+    conflicts = find_conflicts(raw, readings)
+    if not options.trust_counters:
+        refusals.refuse_two_series(raw, path, file.unused, options, conflicts)
+        refusals.refuse_falling_counters(raw, path, survey.sample)
+    refusals.refuse_early_readings(raw, path, survey)
+
+    name = name or path.name
+    delivery = Delivery(readings, name, file.digest(), options.flags())
+    set_aside_name = f"{Path(name).stem[:100].strip('-') or 'input'}.{delivery.digest[:8]}.csv"
+    found = [*remark_on_fields(raw, name, file, survey), *remark_on_strays(raw, name, survey)]
+    if conflicts.num_rows:
+        found.append(f"{name} has {refusals.describe_conflicts(raw, conflicts)}. The last row counts.")
+    remarks = [each.text if isinstance(each, Flaw) else each for each in found]
+    flaws = [each for each in found if isinstance(each, Flaw)]
+    flaws += flaw_of_rows_set_aside(survey.set_aside.num_rows, readings.num_rows, set_aside_name)
+    conflicting = refusals.count_conflicting(conflicts)
+    return Received(raw, path, delivery, survey.set_aside, set_aside_name, conflicting, remarks, flaws)
+
+
+def has_header(raws: Sequence[RawStep], path: Path) -> bool:
+    """Whether the file names the columns of some measurement."""
+    for raw in raws:
+        with suppress(UserError):
+            ReadingsFile(path, layout_for(raw, IngestOptions()), now=raw.project.clock())
+            return True
+    return False
+
+
+def _read_as_fitting(
+    raws: Sequence[RawStep], path: Path, options: IngestOptions
+) -> tuple[RawStep, ReadingsFile, pa.Table | Staged, Survey]:
+    """With several measurements, the file goes to the one whose columns it has."""
+    fitting, misfits = [], []
+    for raw in raws:
+        try:
+            file = ReadingsFile(path, layout_for(raw, options), options.read, now=raw.project.clock())
+            fitting.append((raw, file, *read_file(raw, file, options)))
+        except UserError as error:
+            if len(raws) == 1 or str(path) == "-":
+                raise
+            misfits.append(f"\n  as {raw.measurement}: {error}")
+    if not fitting:
+        raise UserError(f"{path} fits no measurement:{''.join(misfits)}")
+    if len(fitting) > 1:
+        names = " and ".join(raw.measurement for raw, *_ in fitting)
+        raise UserError(f"{path} fits both {names}; choose with `heat-rollups ingest --measurement`")
+    return fitting[0]
