@@ -80,6 +80,12 @@ def run(
     rollover: Annotated[
         float | None, typer.Option(metavar="N", help="For increase: the value at which the counter wraps to zero.")
     ] = None,
+    trust_counters: Annotated[
+        bool, typer.Option("--trust-counters", help="For increase: take a column that does not look like a counter.")
+    ] = False,
+    drop_repeats: Annotated[
+        bool, typer.Option("--drop-repeats", help="Leave out rows that repeat an earlier one in every column.")
+    ] = False,
     sheet: SheetOption = None,
     where: WhereOption = None,
     date_order: DateOrderOption = None,
@@ -93,13 +99,14 @@ def run(
     from heat_rollups.connectors.files.table import find_column, find_time_columns, join_time_columns, read_table
     from heat_rollups.connectors.files.write import check_ending, write_table
     from heat_rollups.core.rollup.columns import split_names
+    from heat_rollups.core.rollup.notes import note
     from heat_rollups.core.rollup.table import rollup
 
     check_ending(output)
     if output is not None and output.exists() and file.exists() and output.samefile(file):
         raise UserError(f"The result would replace {file}, which it is made from. Give -o another name.")
     options = build_read_options(sheet, where, date_order, decimal)
-    table = read_table(file, options, text_columns=[str(name) for name in split_names(by, ())])
+    table = read_table(file, options, text_columns=[str(name) for name in split_names(by, ())], note=note)
 
     time_columns = find_time_columns(table, date_column)
     dates = join_time_columns(table, time_columns)
@@ -130,6 +137,8 @@ def run(
         rollover=rollover,
         date_order=options.date_order,
         decimal=options.decimal,
+        drop_repeats=drop_repeats,
+        trust_counters=trust_counters,
     )
     if table.num_rows and result.empty:
         raise UserError(f"No row has a readable date in {time_columns[0]!r}. Name another with --date-column.")

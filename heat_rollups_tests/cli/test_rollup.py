@@ -123,3 +123,29 @@ def test_standard_input_is_read_and_skipped_rows_are_counted_on_standard_error()
     )
     assert done.stdout == "time,Heat kWh,meter\n2026-01-01T00:00:00,2.75,007\n"
     assert done.stderr == "Skipped 1 row with no readable date in 'time', such as 'broken'.\n"
+
+
+REPEATED = "time,m,wh\n2026-02-02 00:10,a,20\n2026-02-02 00:10,b,20\n2026-02-03 00:00,a,5\n2026-02-02 00:10,a,20\n"
+
+
+@pytest.mark.parametrize(
+    ("by", "counted", "dropped"), [([], [60, 5], [40, 5]), (["--by", "m"], [40, 20, 5], [20, 20, 5])]
+)
+def test_repeated_rows_are_counted_with_a_word_or_dropped(command, caplog, by, counted, dropped):
+    def sums(*flags):
+        return [int(line.split(",")[2]) for line in command(REPEATED, "-i", "1d", "--value-rollup", "sum", *flags)[1:]]
+
+    assert sums(*by) == counted
+    assert "1 repeated row, the first dated 2026-02-02 00:10. To count equal rows once, pass --drop-" in caplog.text
+    assert sums(*by, "--drop-repeats") == dropped
+
+
+def test_the_repeated_autumn_hour_is_no_repeated_row(command):
+    text = "time,wh\n" + "".join(f"2025-10-26 0{hour}:00,1\n" for hour in (1, 2, 2, 3))
+    flags = ["-i", "1d", "--value-rollup", "sum", "--timezone", "Europe/Paris", "--drop-repeats"]
+    assert command(text, *flags)[1:] == ["2025-10-26T00:00:00,4"]
+
+
+def test_a_row_of_totals_is_left_out_with_a_word(command, caplog):
+    assert command(PLAIN + "Total,7.5,\n", "-i", "year", "--value-rollup", "sum")[1:] == ["2026-01-01T00:00:00,7.5,007"]
+    assert "Left out 1 row below the table, such as 'Total, 7.5'" in caplog.text

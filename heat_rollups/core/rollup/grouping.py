@@ -95,6 +95,11 @@ class Groups:
         """Where in the table each group's earliest row is."""
         return self.rows.places(self.starts[:-1])
 
+    def without(self, places: Integers) -> "Groups":
+        """Less the rows at these places in the table, which must leave no group empty."""
+        kept = np.flatnonzero(~np.isin(self.rows.places(np.arange(len(self.rows))), places))
+        return Groups(self.rows.reorder(kept), np.searchsorted(kept, self.starts), self.opens, self.closes)
+
 
 def group_rows(dates: Dates, grid: Grid, keys: Integers | None, whole_series: bool) -> Groups:
     """The rows that have a readable date. Within a group they are in order of date, and ties in the table's order.

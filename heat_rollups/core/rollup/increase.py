@@ -4,18 +4,31 @@ Accepted readings are joined by straight lines and read at each interval's end. 
 share goes to the next row of its key: the rows always add up to what the counter advanced.
 """
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.aggregates import Floats, Integers
 from heat_rollups.core.counters import CounterRules, counted_rises
-from heat_rollups.core.rollup.grouping import Groups
+from heat_rollups.core.readings.plausibility import doubt_counter
+from heat_rollups.core.rollup.grouping import Groups, Rows
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import Numbers
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
+
+# As in `ingest`, a column is judged by some stretches of its rows.
+_SAMPLES = 4
+_SAMPLE_ROWS = 100_000
+
+
+class Limits(NamedTuple):
+    max_rate: float | None
+    rollover: float | None
+    trust_counters: bool
 
 
 class _Readings(NamedTuple):
@@ -27,17 +40,24 @@ class _Readings(NamedTuple):
     series: Integers
 
 
-def increase(numbers: Numbers, groups: Groups, tick: int, max_rate: float | None, rollover: float | None) -> Floats:
+def increase(name: Hashable, numbers: Numbers, groups: Groups, tick: int, limits: Limits) -> Floats:
     """Null for intervals before a key's first accepted reading or after its last."""
-    for flag, limit in (("--max-rate", max_rate), ("--rollover", rollover)):
+    for flag, limit in (("--max-rate", limits.max_rate), ("--rollover", limits.rollover)):
         if limit is not None and not 0 < limit < np.inf:
             raise UserError(f"{flag} must be a number above 0, not {limit}.")
     keys = np.zeros(len(groups.opens)) if groups.rows.keys is None else groups.rows.keys[groups.starts[:-1]]
     groups_of_series = aggregates.group_starts(keys)
-    readings = _usable_readings(numbers.astype(np.float64, copy=False), groups, tick, groups_of_series)
+    values = numbers.astype(np.float64, copy=False)
+    readings = _usable_readings(values, groups, tick, groups_of_series)
+    if not limits.trust_counters:
+        _check_counter(name, values, groups.rows, groups.starts[groups_of_series])
+    if negative := int(np.count_nonzero(values < 0)):
+        note(f"increase left out {counted(negative, 'negative value')} in {name!r}.")
     if not len(readings.time):
         return np.full(len(keys), np.nan)
-    readings, rises = _accepted(readings, CounterRules(max_rate or CounterRules.max_rate, rollover))
+    rules = CounterRules(max_rate=limits.max_rate or CounterRules.max_rate, rollover=limits.rollover)
+    readings, rises = _accepted(name, readings, rules)
+    _note_uncounted_steps(name, readings, rises, limits.rollover)
 
     series = np.repeat(np.arange(len(groups_of_series) - 1), np.diff(groups_of_series))
     firsts, ends = readings.series[series], readings.series[series + 1]
@@ -54,6 +74,40 @@ def increase(numbers: Numbers, groups: Groups, tick: int, max_rate: float | None
     return np.where(outside, np.nan, totals + by_close - credited)
 
 
+def _check_counter(name: Hashable, values: Floats, rows: Rows, series_starts: Integers) -> None:
+    firsts = np.linspace(0, max(len(rows) - _SAMPLE_ROWS, 0), _SAMPLES).astype(int)
+    ends = np.minimum(firsts + _SAMPLE_ROWS, np.append(firsts[1:], len(rows)))
+    sample = np.concatenate([np.arange(first, end) for first, end in zip(firsts, ends, strict=True)])
+    series = pa.array(np.searchsorted(series_starts, sample, "right")).cast(pa.string()).dictionary_encode()
+    readings = pa.table({"time": rows.ticks[sample], "key": series, "value": values[sample]})
+    if doubt := doubt_counter(readings, "value") if len(sample) else None:
+        apart = "keep counters apart with --by or --where"
+        mend = {
+            "interval values": f"keeps falling, as interval values do. Add those up with the method sum, or {apart}",
+            "stacked registers": f"looks like several counters in turns. First {apart}",
+        }[doubt.kind]
+        raise UserError(
+            f"increase needs a running total, but {name!r} goes {', '.join(f'{v:.12g}' for v in doubt.examples)}: "
+            f"it {mend}. If it really is one counter, pass --trust-counters."
+        )
+
+
+def _note_uncounted_steps(name: Hashable, readings: _Readings, rises: Floats, rollover: float | None) -> None:
+    """Says where the rows do not add up to the last reading less the first."""
+    differences = np.diff(readings.value, prepend=readings.value[:1])
+    differences[readings.series[readings.series < len(rises)]] = 0
+    steps = np.flatnonzero(differences != rises)
+    shown = differences[steps] % rollover if rollover else differences[steps]
+    steps = steps[np.abs(shown - rises[steps]) > 1e-12 * readings.value[steps]]
+    if len(steps):
+        before, after = readings.value[steps[0] - 1 : steps[0] + 1]
+        note(
+            f"increase did not count {counted(len(steps), 'step')} of {name!r} as written, but took "
+            f"{'it' if len(steps) == 1 else 'them'} for a reset, a swap or a fault. "
+            f"The first, from {before:.12g} to {after:.12g}, counts as {rises[steps[0]]:.12g}."
+        )
+
+
 def _usable_readings(values: Floats, groups: Groups, tick: int, groups_of_series: Integers) -> _Readings:
     """Without missing and negative values. Of readings with the same time, the last in the table counts."""
     rows = np.flatnonzero((values >= 0) & (values < np.inf))
@@ -66,10 +120,15 @@ def _usable_readings(values: Floats, groups: Groups, tick: int, groups_of_series
     return _Readings(groups.rows.ticks[rows] * tick, values[rows], starts, starts[groups_of_series])
 
 
-def _accepted(readings: _Readings, rules: CounterRules) -> tuple[_Readings, Floats]:
+def _accepted(name: Hashable, readings: _Readings, rules: CounterRules) -> tuple[_Readings, Floats]:
     """The readings that the rules accept, and the rise to each from the one before."""
     rises = counted_rises(readings.time, readings.value, np.unique(readings.series), rules)
     rows = np.flatnonzero(~np.isnan(rises))
+    if len(rows) < len(rises):
+        example = readings.value[np.argmax(np.isnan(rises))]
+        note(
+            f"increase left out {counted(len(rises) - len(rows), 'stray reading')} in {name!r}, such as {example:.12g}."
+        )
     starts, series = np.searchsorted(rows, readings.starts), np.searchsorted(rows, readings.series)
     return _Readings(readings.time[rows], readings.value[rows], starts, series), rises[rows]
 

@@ -1,13 +1,43 @@
-"""Noticing that a table holds several series, such as rows in m³ and rows in kWh, that no key keeps apart."""
+"""Rows with the same time and keys: copies of each other, or several series that no key keeps apart."""
 
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from heat_rollups.core.arrays.aggregates import Integers
 from heat_rollups.core.rollup.grouping import Rows
 
 _SAMPLE_REPEATS = 5000
+
+
+def find_copies(frame: pd.DataFrame, rows: Rows) -> Integers:
+    """Where in the table the rows are that repeat an earlier one in every column, in rising order."""
+    follows = _shares_time_with_next(rows)
+    if not follows.any():
+        return np.zeros(0, np.int64)
+    places = np.sort(rows.places(np.flatnonzero(np.append(follows, False) | np.append(False, follows))))
+    # Each column narrows the suspects down. Numbers go first, since they tell rows apart soonest.
+    groups = pd.factorize(rows.table_ticks[places])[0]
+    for name in sorted(frame.columns, key=lambda name: frame[name].dtype.kind not in "iuf"):
+        codes, distinct = _factorize(frame[name].iloc[places])
+        groups = pd.factorize(groups * distinct + codes)[0]
+        shared = np.bincount(groups)[groups] > 1
+        places, groups = places[shared], groups[shared]
+    return places[pd.Series(groups).duplicated().to_numpy()]
+
+
+def _factorize(column: pd.Series) -> tuple[Integers, int]:
+    try:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    except (TypeError, NotImplementedError):  # cells that hold lists
+        codes, distinct = pd.factorize(column.map(repr))
+    return codes, len(distinct)
+
+
+def _shares_time_with_next(rows: Rows) -> np.ndarray:
+    same = rows.ticks[1:] == rows.ticks[:-1]
+    return same if rows.keys is None or not same.any() else same & (rows.keys[1:] == rows.keys[:-1])
 
 
 def describe_mixed_series(frame: pd.DataFrame, rows: Rows, others: Sequence[Hashable]) -> str | None:
@@ -15,9 +45,7 @@ def describe_mixed_series(frame: pd.DataFrame, rows: Rows, others: Sequence[Hash
     candidates = [name for name in others if frame[name].dtype.kind in "OUiu" and str(name).casefold() != "row"]
     if not candidates:
         return None
-    repeats = rows.ticks[1:] == rows.ticks[:-1]
-    if rows.keys is not None:
-        repeats &= rows.keys[1:] == rows.keys[:-1]
+    repeats = _shares_time_with_next(rows)
     positions = np.flatnonzero(repeats)
     # A few repeats with other whole numbers are corrections or the autumn hour; a numeric key repeats most dates.
     usual = 4 * len(positions) > len(repeats)

@@ -16,10 +16,12 @@ from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.number_methods import reduce_numbers
 from heat_rollups.core.rollup.numbers import keep_valid, read_numbers
 from heat_rollups.core.rollup.ordering import stable_order
-from heat_rollups.core.rollup.repeats import describe_mixed_series
+from heat_rollups.core.rollup.repeats import describe_mixed_series, find_copies
 from heat_rollups.core.rollup.value_methods import OF_VALUES, first
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
+
+_COUNTING_EACH_ROW = {"average", "sum", "count", "concat", "median", "sorted_median"}
 
 
 def rollup(
@@ -42,6 +44,8 @@ def rollup(
     rollover: float | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
+    drop_repeats: bool = False,
+    trust_counters: bool = False,
 ) -> pd.DataFrame:
     """A new frame with a row for each interval (and key) that has rows in `frame`, dated with the interval's start.
 
@@ -63,6 +67,8 @@ def rollup(
     valid: {column: (lowest, highest)}. Numbers outside that range are null.
     max_rate, rollover: for `increase`, the most that the counter can advance in an hour, and where it wraps to zero.
     date_order, decimal: how to read text like 01/02/26 and 1,234, where the column does not show it.
+    drop_repeats: leave out rows that repeat an earlier one in every column.
+    trust_counters: let `increase` take a column that falls too often to look like one counter.
     """
     grid = Grid(
         choose_interval(interval),
@@ -77,14 +83,18 @@ def rollup(
     fixed = [date_column, *key_columns]
     listed = find_columns(frame, value_column, "--value-column")
     outputs = plan_outputs(frame, fixed, listed, blacklist, choose_method(value_rollup), advanced or {})
+    as_given = frame.copy(deep=False)
     for name, (low, high) in (valid or {}).items():
         frame[name] = keep_valid(frame[find_column(frame, name, "--valid")], low, high, decimal)
 
     keys = number_keys(frame, key_columns)
     dates = read_dates(frame[date_column], find_zone(timezone), persist_ts, grid.stamped_end, date_order, keys)
-    groups = group_rows(dates, grid, keys, whole_series=any(output.method == "increase" for output in outputs))
+    methods = {output.method for output in outputs}
+    groups = group_rows(dates, grid, keys, whole_series="increase" in methods)
     _account_for_skipped(frame[date_column], dates, groups.rows)
     _check_series_are_apart(frame, groups.rows, outputs, fixed)
+    if drop_repeats or methods & _COUNTING_EACH_ROW:
+        groups = _account_for_copies(as_given, date_column, groups, drop_repeats)
 
     needing_numbers = [source for _, source, method in outputs if method and method not in OF_VALUES]
     numbers = {name: groups.rows.pick(read_numbers(frame[name], decimal)) for name in dict.fromkeys(needing_numbers)}
@@ -95,9 +105,13 @@ def rollup(
         elif method is None:
             columns[name] = _first_values(frame[source], groups)
         elif method == "increase":
-            from heat_rollups.core.rollup.increase import increase  # It loads numba, which no other method needs.
+            from heat_rollups.core.rollup.increase import (
+                Limits,
+                increase,
+            )  # It loads numba, which no other method needs.
 
-            columns[name] = increase(numbers[source], groups, dates.tick, max_rate, rollover)
+            limits = Limits(max_rate, rollover, trust_counters)
+            columns[name] = increase(source, numbers[source], groups, dates.tick, limits)
         elif method in OF_VALUES:
             columns[name] = OF_VALUES[method](groups.rows.of(frame[source]), groups.starts)
         else:
@@ -127,6 +141,16 @@ def _account_for_skipped(column: pd.Series, dates: Dates, rows: Rows) -> None:
     shown = "an empty cell" if example is None or pd.isna(example) is True else repr(str(example)[:60])
     or_skipped = f" or a time that clocks in {dates.zone} skip" if dates.zoneless and dates.zone is not UTC else ""
     note(f"Skipped {counted(skipped, 'row')} with no readable date in {column.name!r}{or_skipped}, such as {shown}.")
+
+
+def _account_for_copies(frame: pd.DataFrame, date_column: Hashable, groups: Groups, drop: bool) -> Groups:
+    """Two sales may well be alike, so copies stay unless the user says otherwise."""
+    copies = find_copies(frame, groups.rows)
+    if not len(copies):
+        return groups
+    found = f"{counted(len(copies), 'repeated row')}, the first dated {frame[date_column].iloc[copies[0]]}"
+    note(f"Dropped {found}." if drop else f"Counted {found}. To count equal rows once, pass --drop-repeats.")
+    return groups.without(copies) if drop else groups
 
 
 def _check_series_are_apart(frame: pd.DataFrame, rows: Rows, outputs: list[Output], fixed: list[Hashable]) -> None:

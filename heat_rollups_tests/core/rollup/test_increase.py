@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from heat_rollups import rollup
+from heat_rollups.errors import UserError
 
 
 def register(readings, every=60, at=0):
@@ -76,3 +79,38 @@ def test_shuffled_meters_each_get_their_register_read_at_the_intervals_ends(inte
         ends = (rows["time"] - pd.Timestamp(0)) / pd.Timedelta(minutes=1) + length
         assert rows["energy"].tolist() == pytest.approx(np.diff(np.interp(ends, minutes, energy), prepend=energy[0]))
         assert rows["energy"].sum() == pytest.approx(energy[-1] - energy[0])
+
+
+USED = [0.61, 1.14, 0.17, 0.9, 0.32, 1.4, 0.75, 0.2, 1.1, 0.5, 0.8, 0.3]
+
+
+def test_interval_values_are_refused_unless_trusted():
+    with pytest.raises(UserError, match=r"'energy' goes .*as interval values do.*sum.*--trust-counters"):
+        hours(register(USED))
+    assert len(hours(register(USED), trust_counters=True)) == len(USED)
+
+
+def test_two_counters_with_the_same_times_are_refused_unless_kept_apart():
+    frame = pd.concat([register(np.arange(6.0) + start).assign(meter=start / 7) for start in (100, 9000)])
+    with pytest.raises(UserError, match="several counters in turns"):
+        hours(frame)
+    assert sum(hours(frame, by="meter")) == 10
+
+
+@pytest.mark.parametrize(
+    ("readings", "message"),
+    [
+        ([80000, 80010, 80020, 12000, 12010, 12020], "1 step of 'energy' .* from 80020 to 12000, counts as 0"),
+        ([500, 510, 520, 90000, 540, 550], "1 stray reading in 'energy', such as 90000"),
+        ([500, -1, 520], "1 negative value in 'energy'"),
+    ],
+)
+def test_what_is_left_out_is_said(caplog, readings, message):
+    hours(register(readings))
+    assert len(caplog.messages) == 1
+    assert re.search(message, caplog.text)
+
+
+def test_nothing_is_said_of_a_counter_that_only_rises_or_wraps_as_declared(caplog):
+    assert sum(hours(register([9970.1, 9980.2, 9995.3, 5.4, 15.1]), rollover=10_000)) == pytest.approx(45)
+    assert not caplog.messages

@@ -43,7 +43,7 @@ def test_columns_of_different_types_are_read_alike(tmp_path):
 def test_each_field_has_its_pattern(save):
     path = save(wide("a.e,b.e,a.t,note", "1,2,70,x", "3,,,y"))
     result = read(path, wide={"energy_kwh": "{key}.e", "supply_temp_c": "{key}.t"})
-    assert rows_of(result.readings) == [(NOON, "a", 1, 70), (NOON + HOUR, "a", 3, None), (NOON, "b", 2, None)]
+    assert rows_of(result.readings) == [(NOON, "a", 1, 70), (NOON, "b", 2, None), (NOON + HOUR, "a", 3, None)]
     assert result.notes == ["Its columns are 2 meters: 'a', 'b'. Left out: 'note'."]
 
 
