@@ -14,26 +14,26 @@ class Reply(NamedTuple):
     body: bytes
     # More than the body has, to break the connection in mid-answer.
     promised_length: int | None = None
+    headers: dict | None = None
 
 
 class Handler(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        version = {}
 
         def forward():
             answer = urllib3.request(
                 self.command, self.server.target + self.path, body=body, headers=dict(self.headers), timeout=60
             )
-            version.update({name: value for name, value in answer.headers.items() if "influxdb-v" in name.lower()})
-            return Reply(answer.status, answer.data)
+            product = {name: value for name, value in answer.headers.items() if "influxdb" in name.lower()}
+            return Reply(answer.status, answer.data, headers=product)
 
         request = self.path.encode() + b" " + body
         self.server.requests.append(request)
         reply = self.server.tamper(request, forward)
         with suppress(ConnectionError):
             self.send_response(reply.status)
-            for name, value in version.items():
+            for name, value in (reply.headers or {}).items():
                 self.send_header(name, value)
             self.send_header("Content-Length", str(reply.promised_length or len(reply.body)))
             self.end_headers()

@@ -1,8 +1,8 @@
 """A real InfluxDB for tests: ask for the fixture `influx`.
 
 By default the `influxd` on the PATH is started, with authentication, on loopback. TEST_INFLUXD names another binary
-(1.x or 2.x). TEST_INFLUXDB_URL names a running server instead, with TEST_INFLUXDB_TOKEN and TEST_INFLUXDB_ORG, or
-TEST_INFLUXDB_USERNAME and TEST_INFLUXDB_PASSWORD. There, tests only touch buckets that they create.
+(1.x, 2.x or 3.x). TEST_INFLUXDB_URL names a running server instead, with TEST_INFLUXDB_TOKEN and TEST_INFLUXDB_ORG,
+or TEST_INFLUXDB_USERNAME and TEST_INFLUXDB_PASSWORD. There, tests only touch buckets that they create.
 """
 
 import json
@@ -56,32 +56,65 @@ def find_influxd():
 @contextmanager
 def run_influxd(binary, folder, settings=None):
     """`settings` are the server's own environment variables."""
-    port, password = free_port(), secrets.token_hex(12)
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     clean = {name: value for name, value in os.environ.items() if not name.startswith("INFLUX")}
     environment = clean | {"HOME": str(folder)} | (settings or {})
-    is_2 = "InfluxDB v2" in subprocess.check_output([binary, "version"], text=True, env=environment)
-    if is_2:
-        command = [binary, "--reporting-disabled", f"--http-bind-address=127.0.0.1:{port}"]
-        command += [f"--bolt-path={folder}/influxd.bolt", f"--engine-path={folder}/engine"]
-    else:
-        (folder / "influxdb.conf").write_text(CONFIGURATION_1.format(folder=folder, port=port, rpc_port=free_port()))
-        command = [binary, "-config", str(folder / "influxdb.conf")]
+    arguments, ready_path, sign_up = _VERSIONS[major_of(binary)]
     with (folder / "log").open("w") as log:
+        command = [binary, *arguments(folder, port)]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, cwd=folder)
     try:
-        _wait_for(url + ("/api/v2/setup" if is_2 else "/ping"), process, folder / "log")
-        if is_2:
-            setup = {"username": "admin", "password": password, "org": "heat", "bucket": "first"}
-            token = urllib3.request("POST", f"{url}/api/v2/setup", json=setup, timeout=60).json()["auth"]["token"]
-            yield Server(url, "heat", {"INFLUXDB_TOKEN": token})
-        else:
-            statement = f"CREATE USER admin WITH PASSWORD '{password}' WITH ALL PRIVILEGES"
-            urllib3.request("POST", f"{url}/query", fields={"q": statement}, timeout=60)
-            yield Server(url, None, {"INFLUXDB_USERNAME": "admin", "INFLUXDB_PASSWORD": password})
+        _wait_for(url + ready_path, process, folder / "log")
+        yield sign_up(url)
     finally:
         process.kill()
         process.wait()
+
+
+def major_of(binary):
+    said = subprocess.run([binary, "version"], capture_output=True, text=True, check=False)
+    return 3 if said.returncode else 2 if "InfluxDB v2" in said.stdout else 1  # 3.x has no such command
+
+
+def _arguments_1(folder, port):
+    (folder / "influxdb.conf").write_text(CONFIGURATION_1.format(folder=folder, port=port, rpc_port=free_port()))
+    return ["-config", str(folder / "influxdb.conf")]
+
+
+def _arguments_2(folder, port):
+    places = [f"--bolt-path={folder}/influxd.bolt", f"--engine-path={folder}/engine"]
+    return ["--reporting-disabled", f"--http-bind-address=127.0.0.1:{port}", *places]
+
+
+def _arguments_3(folder, port):
+    storage = ["--node-id=test", "--object-store=file", f"--data-dir={folder}/data", "--wal-flush-interval=10ms"]
+    return ["serve", "--disable-telemetry-upload", f"--http-bind=127.0.0.1:{port}", "--disable-authz=health", *storage]
+
+
+def _sign_up_1(url):
+    password = secrets.token_hex(12)
+    statement = f"CREATE USER admin WITH PASSWORD '{password}' WITH ALL PRIVILEGES"
+    urllib3.request("POST", f"{url}/query", fields={"q": statement}, timeout=60)
+    return Server(url, None, {"INFLUXDB_USERNAME": "admin", "INFLUXDB_PASSWORD": password})
+
+
+def _sign_up_2(url):
+    setup = {"username": "admin", "password": secrets.token_hex(12), "org": "heat", "bucket": "first"}
+    token = urllib3.request("POST", f"{url}/api/v2/setup", json=setup, timeout=60).json()["auth"]["token"]
+    return Server(url, "heat", {"INFLUXDB_TOKEN": token})
+
+
+def _sign_up_3(url):
+    token = urllib3.request("POST", f"{url}/api/v3/configure/token/admin", timeout=60).json()["token"]
+    return Server(url, None, {"INFLUXDB_TOKEN": token})
+
+
+_VERSIONS = {
+    1: (_arguments_1, "/ping", _sign_up_1),
+    2: (_arguments_2, "/api/v2/setup", _sign_up_2),
+    3: (_arguments_3, "/health", _sign_up_3),
+}
 
 
 def _wait_for(url, process, log):
@@ -112,6 +145,10 @@ class Influx:
     def bucket(self, name="raw", keep_hours=None):
         """Creates a bucket and returns its full name."""
         bucket = self.name(name)
+        if keep_hours and self.client.major == 3:
+            settings = {"db": bucket, "retention_period": f"{keep_hours}h"}
+            self.client.call("POST", "/api/v3/configure/database", body=settings)
+            return bucket
         catalog.create_bucket(self.client, bucket)
         if keep_hours and self.client.major == 2:
             rules = {
@@ -125,12 +162,20 @@ class Influx:
             self.client.query(None, f"ALTER RETENTION POLICY autogen ON {identifier(bucket)} {change}")
         return bucket
 
+    def require_deletes(self):
+        self.skip_on_3("cannot delete points")
+
+    def skip_on_3(self, why):
+        if self.client.major == 3:
+            pytest.skip(f"InfluxDB 3 Core {why}")
+
     def bucket_id(self, bucket):
         return self.client.call("GET", "/api/v2/buckets", {"name": bucket})["buckets"][0]["id"]
 
     @contextmanager
     def reader(self, buckets):
         """The environment of credentials that may read these buckets, and do nothing else."""
+        self.skip_on_3("has only administrators' tokens")
         if self.client.major == 2:
             org = self.client.call("GET", "/api/v2/orgs", {"org": self.connection.org})["orgs"][0]["id"]
             places = [{"type": "buckets", "id": self.bucket_id(bucket), "orgID": org} for bucket in buckets]
@@ -172,7 +217,11 @@ class Influx:
                     self.client.call("DELETE", f"/api/v2/buckets/{self.bucket_id(bucket)}")
             return
         for database in catalog.databases(self.client):
-            if database.startswith(self._prefix):
+            if not database.startswith(self._prefix):
+                continue
+            if self.client.major == 3:
+                self.client.call("DELETE", "/api/v3/configure/database", {"db": database})
+            else:
                 self.client.query(None, f"DROP DATABASE {identifier(database)}")
 
 

@@ -33,7 +33,7 @@ def run(
         return
     client = InfluxClient(connection.model_copy(update={"retries": 0}))
     catalog.databases(client)
-    print(f"ok       InfluxDB {client.version} at {connection.url}")
+    print(f"ok       {client.product} at {connection.url}")
     sources = [raw.source for raw in graph.of_kind(RawStep) if raw.pulled]
     checks = [partial(_check_source, project, source) for source in sources if isinstance(source, InfluxSource)]
     checks += [partial(_check_target, step, create) for step in graph.of_kind(PublishStep)]

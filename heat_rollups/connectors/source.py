@@ -20,7 +20,8 @@ class Source(Protocol):
     def fingerprints(self, span: Span) -> dict[int, str]:
         """By the start of each hour that has readings, a short text that changes when they change.
 
-        `span` starts and ends on the project's hour edges, which in some zones are not UTC's.
+        `span` starts and ends on the project's hour edges, which in some zones are not UTC's. If a thread's next
+        `read` is of the same span, it may be given the very readings that were hashed.
         """
 
     def retention(self) -> int | None:

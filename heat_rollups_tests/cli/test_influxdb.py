@@ -91,6 +91,7 @@ def test_no_figure_changes_when_raw_expires_in_mid_hour_or_wholly(site):
     def figures():
         return exported(site, "hourly"), exported(site, "daily"), site.hours(), site.days()
 
+    site.influx.require_deletes()
     initialise(site)
     command(site.folder, *BACKFILL)
     before = figures()

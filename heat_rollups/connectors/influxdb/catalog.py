@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from heat_rollups.connectors.influxdb.client import InfluxClient, RefusedError
+from heat_rollups.connectors.influxdb.client import InfluxClient
+from heat_rollups.connectors.influxdb.failures import RefusedError
 from heat_rollups.connectors.influxdb.syntax import identifier
 from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
 from heat_rollups.core.words import list_names
@@ -16,7 +17,17 @@ def _show(client: InfluxClient, bucket: str | None, what: str) -> list[dict[str,
 
 
 def databases(client: InfluxClient) -> list[str]:
-    return [row["name"] for row in _show(client, None, "DATABASES")]
+    try:
+        return [row["name"] for row in _show(client, None, "DATABASES")]
+    except RefusedError as refusal:
+        # The hosted products answer a ping alike. Those built on InfluxDB 3 differ in lacking this statement.
+        if client.product.hosted and re.search("not implemented|must specify a 'db'", str(refusal)):
+            raise UserError(
+                f"{client.connection.url} is InfluxDB Cloud Serverless, Cloud Dedicated or Clustered, which "
+                "heat-rollups does not support, since they do not list their databases. Use InfluxDB 1.x, 2.4 or "
+                "later, or 3 Core, or export the readings and `heat-rollups ingest` the files."
+            ) from None
+        raise
 
 
 def policies(client: InfluxClient, database: str) -> list[dict[str, Any]]:
@@ -44,17 +55,31 @@ def find_policy(client: InfluxClient, bucket: str) -> dict[str, Any] | None:
 def require_bucket(client: InfluxClient, bucket: str) -> dict[str, Any]:
     if policy := find_policy(client, bucket):
         return policy
+    advice = " InfluxDB Cloud shows a bucket only once `influx v1 dbrp create` has mapped it to a database."
     raise UserError(
         f"InfluxDB has no bucket {bucket!r} that these credentials can read. It has: {list_names(buckets(client))}."
+        + (advice if client.product.hosted else "")
     )
 
 
 def measurements(client: InfluxClient, bucket: str) -> list[str]:
-    return [row["name"] for row in _show(client, bucket, "MEASUREMENTS")]
+    where = " ON " + ".".join(map(identifier, client.locate(bucket).values())) if _is_apart(client, bucket) else ""
+    return [row["name"] for row in _show(client, bucket, f"MEASUREMENTS{where}")]
 
 
-def tag_names(client: InfluxClient, bucket: str, measurement: str) -> list[str]:
-    return [row["tagKey"] for row in _show(client, bucket, f"TAG KEYS FROM {identifier(measurement)}")]
+def tag_names(client: InfluxClient, bucket: str, measurement: str) -> list[str] | None:
+    """None if there is no telling."""
+    if not _is_apart(client, bucket):
+        return [row["tagKey"] for row in _show(client, bucket, f"TAG KEYS FROM {identifier(measurement)}")]
+    # SHOW TAG KEYS cannot be pointed at a policy, but any one row has a column for every tag and field.
+    answer = client.query(bucket, f"SELECT * FROM {client.path(bucket, measurement)} LIMIT 1")
+    fields = field_types(client, bucket, measurement)
+    return [name for name in answer[0].columns[1:] if name not in fields] if answer else None
+
+
+def _is_apart(client: InfluxClient, bucket: str) -> bool:
+    """On 2.x each policy is a bucket of its own, and a SHOW statement looks only into the default one."""
+    return client.major == 2 and "rp" in client.locate(bucket)
 
 
 def field_types(client: InfluxClient, bucket: str, measurement: str) -> dict[str, set[str]]:
@@ -73,7 +98,7 @@ def retention(client: InfluxClient, bucket: str) -> int | None:
         return sum(int(count) * units[unit] for count, unit in re.findall(r"(\d+)([hms])", policy["duration"])) or None
     # Through InfluxQL, 2.x says of every bucket that it keeps points for ever.
     try:
-        return _retention_of_mapped_bucket(client, bucket, policy["name"])
+        return _retention_rule(client, mapping(client, bucket, policy["name"])["bucketID"])
     except RefusedError as refusal:
         raise UserError(
             f"InfluxDB 2 tells the retention of bucket {bucket!r} only to a token that can read it; "
@@ -81,11 +106,17 @@ def retention(client: InfluxClient, bucket: str) -> int | None:
         ) from None
 
 
-def _retention_of_mapped_bucket(client: InfluxClient, bucket: str, policy: str) -> int | None:
-    mapping = {"orgID": _organisation(client), "db": client.locate(bucket)["db"], "rp": policy}
-    # A server upgraded from 1.x maps the database `a` to a bucket named `a/autogen`.
-    mapped = client.call("GET", "/api/v2/dbrps", mapping)["content"]
-    rules = client.call("GET", f"/api/v2/buckets/{mapped[0]['bucketID']}")["retentionRules"]
+def mapping(client: InfluxClient, bucket: str, policy: str) -> dict[str, Any]:
+    """The `orgID` and `bucketID` by which the API of 2.x knows a bucket.
+
+    Its name there may be another: a server upgraded from 1.x maps the database `a` to a bucket named `a/autogen`.
+    """
+    wanted = {"orgID": _organisation(client), "db": client.locate(bucket)["db"], "rp": policy}
+    return client.call("GET", "/api/v2/dbrps", wanted)["content"][0]
+
+
+def _retention_rule(client: InfluxClient, bucket_id: str) -> int | None:
+    rules = client.call("GET", f"/api/v2/buckets/{bucket_id}")["retentionRules"]
     return max((rule["everySeconds"] * SECOND for rule in rules), default=0) or None
 
 
@@ -103,6 +134,8 @@ def create_bucket(client: InfluxClient, bucket: str) -> None:
     """One that keeps its points for ever."""
     if client.major == 3:
         client.call("POST", "/api/v3/configure/database", body={"db": bucket})
+    elif client.product.hosted:
+        _create_mapped_bucket(client, bucket)
     elif client.major == 2:
         client.call("POST", "/api/v2/buckets", body={"orgID": _organisation(client), "name": bucket})
     else:
@@ -113,3 +146,18 @@ def create_bucket(client: InfluxClient, bucket: str) -> None:
             client.query(
                 None, f"CREATE RETENTION POLICY {identifier(place['rp'])} ON {database} DURATION INF REPLICATION 1"
             )
+
+
+def _create_mapped_bucket(client: InfluxClient, bucket: str) -> None:
+    """InfluxDB Cloud hides a bucket from InfluxQL until it is mapped, so this one may exist already."""
+    owner = {"orgID": _organisation(client)}
+    try:
+        found = client.call("GET", "/api/v2/buckets", owner | {"name": bucket})["buckets"]
+    except RefusedError as refusal:
+        if refusal.status != 404:
+            raise
+        found = []
+    made = found[0] if found else client.call("POST", "/api/v2/buckets", body=owner | {"name": bucket})
+    place = client.locate(bucket)
+    names = {"database": place["db"], "retention_policy": place.get("rp", "autogen"), "default": "rp" not in place}
+    client.call("POST", "/api/v2/dbrps", body=owner | names | {"bucketID": made["id"]})

@@ -1,18 +1,26 @@
-"""Requests to one server: credentials, retries, and failures in the user's words. Safe to share between threads."""
+"""Requests to one server, tried again where that may help. Safe to share between threads."""
 
-import base64
 import json
-import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 from urllib3 import BaseHTTPResponse
-from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
+from urllib3.exceptions import HTTPError
 
 from heat_rollups.config.influxdb import InfluxConnection
+from heat_rollups.connectors.influxdb.credentials import authorization, quote
+from heat_rollups.connectors.influxdb.failures import (
+    PassingError,
+    RefusedError,
+    TooManyFilesError,
+    lost_connection,
+    not_influxdb,
+    refusal,
+)
 from heat_rollups.connectors.influxdb.responses import (
     BrokenAnswerError,
     Numbers,
@@ -22,25 +30,34 @@ from heat_rollups.connectors.influxdb.responses import (
     decode_series,
 )
 from heat_rollups.connectors.influxdb.syntax import identifier
-from heat_rollups.core.time.spans import SECOND
+from heat_rollups.core.time.spans import SECOND, Span
 from heat_rollups.errors import UserError
 
 Answer = TypeVar("Answer")
 
 LINES_PER_WRITE = 5_000
-FIRST_PAUSE_SECONDS = 0.5
-LONGEST_PAUSE_SECONDS = 30.0
+_BACK_OFF = wait_exponential(multiplier=0.5, max=30)
+_LONGEST_ASKED_PAUSE_SECONDS = 330  # InfluxDB Cloud renews its quotas every five minutes
 
 
-class RefusedError(UserError):
-    """The server understood the request and said no, so asking again would not help."""
+class Product(NamedTuple):
+    """What a server says of itself."""
 
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
+    version: str
+    build: str
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), self.status)
+    @property
+    def hosted(self) -> bool:
+        return self.build.lower().startswith("cloud") or not self.version
+
+    @property
+    def release(self) -> tuple[int, int]:
+        """Major and minor. Hosted servers give no such number, and offer the API of an early 2."""
+        number = None if self.hosted else re.match(r"([123])\.(\d*)", self.version)
+        return (int(number[1]), int(number[2] or 0)) if number else (2, 0)
+
+    def __str__(self) -> str:
+        return "InfluxDB Cloud" if self.hosted else f"InfluxDB {self.version}"
 
 
 class InfluxClient:
@@ -50,18 +67,22 @@ class InfluxClient:
         self.connection = connection
 
     @cached_property
-    def version(self) -> str:
-        def read(response: BaseHTTPResponse) -> str:
-            if response.data and "X-Influxdb-Version" not in response.headers:
-                raise UserError(self._not_influxdb())
-            return response.headers.get("X-Influxdb-Version", "").lstrip("v")
+    def product(self) -> Product:
+        def read(response: BaseHTTPResponse) -> Product:
+            headers = response.headers
+            if response.data and "X-Influxdb-Version" not in headers:
+                raise UserError(not_influxdb(self.connection))
+            return Product(headers.get("X-Influxdb-Version", "").lstrip("v"), headers.get("X-Influxdb-Build", ""))
 
         return self._request("GET", "/ping", read)
 
     @property
+    def version(self) -> str:
+        return self.product.version
+
+    @property
     def major(self) -> int:
-        """1, 2 or 3. Hosted servers give no number, and offer the API of 2."""
-        return int(self.version[0]) if re.match(r"[13]\.", self.version) else 2
+        return self.product.release[0]
 
     def locate(self, bucket: str) -> dict[str, str]:
         """The bucket as the database (`db`) and retention policy (`rp`) that InfluxQL knows it by."""
@@ -84,12 +105,15 @@ class InfluxClient:
         return self.query_with(bucket, statement, lambda body: decode_numbers(body, width))
 
     def query_with(self, bucket: str | None, statement: str, decode: Callable[[bytes], Answer]) -> Answer:
+        # Without chunks, 1.x may cut an answer off at its row limit. With them, 3.x sends nothing at all for no
+        # rows, which cannot be told from an answer that was lost.
+        chunked = "false" if self.major == 3 else "true"
         return self._request(
             "POST",
             "/query",
             lambda response: decode(response.data),
             bucket,
-            {"chunked": "true", "epoch": "ns"},
+            {"chunked": chunked, "epoch": "ns"},
             "application/x-www-form-urlencoded",
             post_params=[("q", statement)],
         )
@@ -103,21 +127,21 @@ class InfluxClient:
         """Writes nothing: the server weighs the credentials before it finds that the request has no points."""
         try:
             self._write_batch(bucket, [""] * 2)
-        except RefusedError as refusal:
-            if refusal.status != 400:
+        except RefusedError as refused:
+            if refused.status != 400:
                 raise
 
     def _write_batch(self, bucket: str, lines: Sequence[str]) -> None:
         def confirm(response: BaseHTTPResponse) -> None:
             # A proxy's sign-in page also comes with a status of success.
             if response.data:
-                raise UserError(self._not_influxdb())
+                raise UserError(not_influxdb(self.connection))
 
         body = "\n".join(lines).encode()
         try:
             self._request("POST", "/write", confirm, bucket, {}, "text/plain; charset=utf-8", body=body)
-        except RefusedError as refusal:
-            if refusal.status != 413 or len(lines) == 1:
+        except RefusedError as refused:
+            if refused.status != 413 or len(lines) == 1:
                 raise
             self._write_batch(bucket, lines[: len(lines) // 2])
             self._write_batch(bucket, lines[len(lines) // 2 :])
@@ -143,41 +167,51 @@ class InfluxClient:
         content_type: str = "application/json",
         **content: Any,
     ) -> Answer:
+        request = {
+            "query_params": [*(parameters or {}).items(), *(self.locate(bucket) if bucket else {}).items()],
+            "header_params": {"Content-Type": content_type, "Accept": "application/json"},
+        }
+        attempts = self.connection.retries + 1
+        retrying = Retrying(
+            sleep=time.sleep,
+            stop=stop_after_attempt(attempts),
+            wait=_pause,
+            retry=retry_if_exception_type(PassingError),
+            reraise=True,
+        )
+        try:
+            return retrying(self._try_once, method, path, read, bucket, request | content)
+        except PassingError as trouble:
+            tries = "" if attempts == 1 else f" in {attempts} tries"
+            raise UserError(f"no answer in full from InfluxDB at {self.connection.url}{tries}: {trouble}") from None
+
+    def _try_once(
+        self,
+        method: str,
+        path: str,
+        read: Callable[[BaseHTTPResponse], Answer],
+        bucket: str | None,
+        request: dict[str, Any],
+    ) -> Answer:
         from influxdb_client.rest import ApiException
 
-        address = [*(parameters or {}).items(), *(self.locate(bucket) if bucket else {}).items()]
-        attempts = self.connection.retries + 1
-        for attempt in range(attempts):
-            pause = FIRST_PAUSE_SECONDS * 2**attempt
-            try:
-                return read(
-                    self._api.call_api(
-                        path,
-                        method,
-                        query_params=address,
-                        header_params={"Content-Type": content_type, "Accept": "application/json"},
-                        _preload_content=False,
-                        _return_http_data_only=True,
-                        **content,
-                    )
-                )
-            except ApiException as failure:
-                said = self._quote(failure.body or failure.reason)
-                if failure.status != 429 and failure.status < 500:
-                    raise RefusedError(self._explain(failure.status, said, path, bucket), failure.status) from None
-                trouble = f"it answered with status {failure.status}: {said}"
-                if (asked := failure.headers.get("Retry-After", "")).isdecimal():
-                    pause = max(pause, int(asked))
-            except QueryError as failure:
-                raise RefusedError(self._explain(200, self._quote(str(failure)), path, bucket), 200) from None
-            except BrokenAnswerError as failure:
-                trouble = str(failure)
-            except HTTPError as failure:
-                trouble = self._describe(failure)
-            if attempt + 1 < attempts:
-                time.sleep(min(pause, LONGEST_PAUSE_SECONDS))
-        tries = "" if attempts == 1 else f" in {attempts} tries"
-        raise UserError(f"no answer in full from InfluxDB at {self.connection.url}{tries}: {trouble}")
+        try:
+            return read(
+                self._api.call_api(path, method, _preload_content=False, _return_http_data_only=True, **request)
+            )
+        except ApiException as failure:
+            status, said = failure.status, failure.body or failure.reason
+            if status != 429 and status < 500:
+                raise refusal(self.connection, status, said, path, bucket) from None
+            asked = failure.headers.get("Retry-After", "")
+            trouble = f"it answered with status {status}: {quote(self.connection, said)}"
+            raise PassingError(trouble, int(asked) if asked.isdecimal() else 0) from None
+        except QueryError as failure:
+            raise refusal(self.connection, 200, str(failure), path, bucket) from None
+        except BrokenAnswerError as failure:
+            raise PassingError(str(failure)) from None
+        except HTTPError as failure:
+            raise lost_connection(self.connection, failure) from None
 
     @cached_property
     def _api(self) -> Any:
@@ -192,80 +226,29 @@ class InfluxClient:
             timeout=self.connection.timeout * 1000 / SECOND,
             ssl_ca_cert=ca_file and str(ca_file),
         )
-        if self._authorization:
-            api.api_client.set_default_header("Authorization", self._authorization)
+        if credentials := authorization(self.connection):
+            api.api_client.set_default_header("Authorization", credentials)
         # The library closes its connections when this object goes.
         self._library = api
         return api.api_client
 
-    @cached_property
-    def _authorization(self) -> str:
-        if token := os.environ.get(self.connection.token_env, "").strip():
-            if not (token.isascii() and token.isprintable()):
-                raise UserError(f"{self.connection.token_env} holds characters that no token has; copy it in again")
-            return f"Token {token}"
-        if username := os.environ.get(self.connection.username_env):
-            password = os.environ.get(self.connection.password_env, "")
-            return "Basic " + base64.b64encode(os.fsencode(f"{username}:{password}")).decode()
-        return ""
 
-    def _quote(self, said: bytes | str) -> str:
-        """The server's own words, shortened, and without the credentials that a proxy may have echoed."""
-        text = said.decode(errors="replace") if isinstance(said, bytes) else said
+def _pause(state: RetryCallState) -> float:
+    trouble = state.outcome and state.outcome.exception()
+    assert isinstance(trouble, PassingError)
+    return max(_BACK_OFF(state), min(trouble.pause, _LONGEST_ASKED_PAUSE_SECONDS))
+
+
+def in_pieces(span: Span, ask: Callable[[Span], Answer], *, backwards: bool = False) -> Iterator[Answer]:
+    """The answer for `span`, or where the server finds that too many files to read, those for its halves in turn."""
+    pieces = [span]
+    while pieces:
+        piece = pieces.pop()
         try:
-            document = json.loads(text)
-            text = str(document.get("message") or document["error"])
-        except (ValueError, KeyError, AttributeError):
-            pass
-        for secret in (self._authorization.partition(" ")[2], os.environ.get(self.connection.password_env)):
-            if secret:
-                text = text.replace(secret, "***")
-        return " ".join(text.split())[:400]
-
-    def _describe(self, failure: HTTPError) -> str:
-        if isinstance(failure, ReadTimeoutError):
-            seconds = self.connection.timeout / SECOND
-            return f"it was silent for {seconds:g} s. If it is only slow, raise timeout under [influxdb]."
-        if isinstance(failure, ProtocolError):
-            return "the connection broke and the answer was cut short"
-        cause = getattr(failure.__cause__, "strerror", None) or "timed out"
-        return f"it is unreachable ({cause}). See that it is running and that url under [influxdb] is right."
-
-    def _explain(self, status: int, said: str, path: str, bucket: str | None) -> str:
-        names = self.connection
-        server = f"InfluxDB at {names.url}"
-        if status == 0:
-            return (
-                f"no trusted TLS connection to {server} ({said}). For a private certificate authority, set ca_file "
-                "under [influxdb]; for a server without TLS, begin url with http://."
-            )
-        if status == 401 and not self._authorization:
-            return (
-                f"{server} wants credentials. Set {names.token_env}, or {names.username_env} and {names.password_env}."
-            )
-        token = self._authorization.startswith("Token")
-        credentials = f"the token in {names.token_env}" if token else f"the user in {names.username_env}"
-        if status == 401:
-            mend = "Set it to a current one." if token else f"Check it and {names.password_env}."
-            return f"{server} refused {credentials} ({said}). {mend}"
-        place = f"bucket {bucket!r}" if bucket else "this request"
-        if status == 403 or "insufficient permissions" in said:
-            return f"{server} does not allow {credentials} to use {place} ({said}). Grant it read and write access."
-        if bucket and re.search("(database|retention policy|bucket).* not found|no dbrp", said):
-            return (
-                f"{server} has no bucket {bucket!r} that these credentials can see. "
-                "`heat-rollups check` lists the buckets and offers to create those published to."
-            )
-        if path == "/ping" or 300 <= status < 400:
-            return f"{self._not_influxdb()} It answered with status {status}: {said}"
-        if path == "/write":
-            mend = ""
-            if "retention" in said:
-                mend = " Lengthen the bucket's retention, or set publish_from under [influxdb] to a day within it."
-            elif "conflict" in said:
-                mend = " A field of that name holds another type there; publish to another measurement."
-            return f"{server} did not take every point for {place}: {said}.{mend}"
-        return f"{server} failed a query{f' on {place}' if bucket else ''}: {said}"
-
-    def _not_influxdb(self) -> str:
-        return f"{self.connection.url} does not answer like InfluxDB; correct url under [influxdb]."
+            yield ask(piece)
+        except TooManyFilesError:
+            if piece.end - piece.start <= SECOND:
+                raise
+            middle = (piece.start + piece.end) // 2
+            halves = [Span(piece.start, middle), Span(middle, piece.end)]
+            pieces += halves if backwards else halves[::-1]

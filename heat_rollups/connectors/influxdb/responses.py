@@ -38,6 +38,18 @@ class Numbers(NamedTuple):
     values: list[np.ndarray]
 
 
+def join_numbers(answers: list[Numbers]) -> Numbers:
+    """The rows of one or more answers to the same columns, end to end."""
+    if len(answers) == 1:
+        return answers[0]
+    return Numbers(
+        [tags for answer in answers for tags in answer.tags],
+        [length for answer in answers for length in answer.lengths],
+        np.concatenate([answer.times for answer in answers]),
+        [np.concatenate(parts) for parts in zip(*(answer.values for answer in answers), strict=True)],
+    )
+
+
 def decode_series(body: bytes) -> list[Series]:
     found: list[Series] = []
     finished = False

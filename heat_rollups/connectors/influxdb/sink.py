@@ -2,13 +2,22 @@
 
 import time
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb import catalog
-from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.connectors.influxdb.syntax import during, escape_measurement, escape_name, identifier, literal
+from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
+from heat_rollups.connectors.influxdb.responses import Series
+from heat_rollups.connectors.influxdb.syntax import (
+    during,
+    escape_measurement,
+    escape_name,
+    identifier,
+    literal,
+    timestamp,
+)
 from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.errors import UserError
 
@@ -50,21 +59,24 @@ class InfluxSink:
 
     def read(self, span: Span) -> list[Point]:
         """Every point, whoever wrote it."""
-        statement = f"SELECT * FROM {self.client.path(self.bucket, self.measurement)} WHERE {during(span)} GROUP BY *"
+        answers = in_pieces(span, lambda piece: self._select(self.bucket, piece, "GROUP BY *"))
         return [
             Point(
                 row[0], tags, {name: cell for name, cell in zip(columns[1:], row[1:], strict=True) if cell is not None}
             )
-            for tags, columns, rows in self.client.query(self.bucket, statement)
+            for tags, columns, rows in chain.from_iterable(answers)
             for row in rows
         ]
 
     def latest(self, span: Span, bucket: str | None = None) -> int | None:
         """The time of the last point in `span`, here or in the same measurement of another bucket."""
-        bucket = bucket or self.bucket
+        last_point = partial(self._select, bucket or self.bucket, clauses="ORDER BY time DESC LIMIT 1")
+        answers = in_pieces(span, last_point, backwards=True)
+        return next((row[0] for series in chain.from_iterable(answers) for row in series.rows), None)
+
+    def _select(self, bucket: str, span: Span, clauses: str) -> list[Series]:
         path = self.client.path(bucket, self.measurement)
-        answer = self.client.query(bucket, f"SELECT * FROM {path} WHERE {during(span)} ORDER BY time DESC LIMIT 1")
-        return next((row[0] for series in answer for row in series.rows), None)
+        return self.client.query(bucket, f"SELECT * FROM {path} WHERE {during(span)} {clauses}")
 
     def plan(self, held: Points, wanted: Points) -> Changes:
         """How to get from `held`, which is all that the server has in some span, to `wanted`. Changes nothing."""
@@ -102,18 +114,30 @@ class InfluxSink:
 
     def _delete(self, keys: list[str], span: Span) -> None:
         chosen = " OR ".join(f"{identifier(self.key_tag)} = {literal(key)}" for key in keys)
-        where = f"WHERE {during(span)} AND ({chosen})"
-        path = self.client.path(self.bucket, self.measurement)
-        # 1.x refuses a retention policy here.
-        self.client.execute(
-            self.bucket, f"DELETE FROM {identifier(self.measurement) if self.client.major == 1 else path} {where}"
-        )
-        if self.client.query(self.bucket, f"SELECT * FROM {path} {where} LIMIT 1"):
+        policy = self.client.locate(self.bucket).get("rp")
+        # DELETE takes a retention policy only from 2.9 on. Without one, 1.x deletes in all and 2.x in the default.
+        takes_policy = self.client.product.release >= (2, 9)
+        if policy and self.client.major == 2 and not takes_policy:
+            self._delete_by_predicate(policy, keys, span)
+        else:
+            path = self.client.path(self.bucket, self.measurement) if takes_policy else identifier(self.measurement)
+            self.client.execute(self.bucket, f"DELETE FROM {path} WHERE {during(span)} AND ({chosen})")
+        if self._select(self.bucket, span, f"AND ({chosen}) LIMIT 1"):
             raise UserError(f"InfluxDB was told to delete outdated points of {self}, but still has them; see its log")
+
+    def _delete_by_predicate(self, policy: str, keys: list[str], span: Span) -> None:
+        """A predicate has no OR, so each key takes a request."""
+        mapping = catalog.mapping(self.client, self.bucket, policy)
+        place = {name: mapping[name] for name in ("orgID", "bucketID")}
+        times = {"start": timestamp(span.start), "stop": timestamp(span.end - 1)}
+        for key in keys:
+            predicate = f"_measurement={identifier(self.measurement)} AND {identifier(self.key_tag)}={identifier(key)}"
+            self.client.call("POST", "/api/v2/delete", place, times | {"predicate": predicate})
 
     def _can_delete(self, span: Span) -> bool:
         if self.client.major != 1:
-            return self.client.major == 2
+            # InfluxDB Cloud deletes some time later, and could then take the rewritten points too.
+            return self.client.major == 2 and not self.client.product.hosted
         # On 1.x a DELETE reaches into every retention policy of the database.
         database = self.client.locate(self.bucket)["db"]
         own = catalog.require_bucket(self.client, self.bucket)["name"]

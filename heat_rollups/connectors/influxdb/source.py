@@ -1,6 +1,8 @@
 """One measurement of a bucket as a `Source` of readings."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +10,25 @@ import xxhash
 
 from heat_rollups.config.influxdb import InfluxConnection
 from heat_rollups.connectors.influxdb import catalog
-from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.connectors.influxdb.responses import Numbers
-from heat_rollups.connectors.influxdb.syntax import during, field_list
-from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
+from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
+from heat_rollups.connectors.influxdb.responses import Numbers, join_numbers
+from heat_rollups.connectors.influxdb.syntax import during, identifier, timestamp
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
-SUMMABLE_TYPES = {"float", "integer", "unsigned"}
+_ROWS_PER_QUERY = 2_000_000
+
+
+class _LastHashed(threading.local):
+    """A pull reads each span straight after asking for its fingerprints, and one query serves for both."""
+
+    span: Span | None = None
+    answer: Numbers | None = None
+
+    def take(self, span: Span) -> Numbers | None:
+        answer, self.answer = self.answer, None
+        return answer if span == self.span else None
 
 
 class InfluxSource:
@@ -36,12 +49,14 @@ class InfluxSource:
         self.key_tag = key_tag
         self.fields = list(fields)
         self._columns = list(dict.fromkeys([*fields, *optional_fields]))
+        self._hours_per_query = 1
+        self._last_hashed = _LastHashed()
 
     def __str__(self) -> str:
         return f"measurement {self.measurement!r} in bucket {self.bucket!r}"
 
     def read(self, span: Span) -> pa.Table:
-        answer = self._select(field_list(self._columns), len(self._columns), f"WHERE {during(span)} GROUP BY *")
+        answer = self._last_hashed.take(span) or self._readings(span)
         if all(np.isnan(values).all() for values in answer.values[: len(self.fields)]):
             self.check_names()
         codes: dict[str, int] = {}
@@ -54,21 +69,17 @@ class InfluxSource:
         return pa.table([times, key_column, *values], names=["time", "key", *self._columns])
 
     def fingerprints(self, span: Span) -> dict[int, str]:
-        """From each series' count and sum of each field, so corrections that cancel out exactly go unseen."""
-        types = catalog.field_types(self.client, self.bucket, self.measurement)
-        if types.keys().isdisjoint(self.fields):
-            self.check_names()
-        columns, width, windows = field_list(self._columns), len(self._columns), "*"
-        # The server cannot add up text or booleans, so there the readings themselves are hashed.
-        if all(types.get(name, set()) <= SUMMABLE_TYPES for name in self._columns):
-            columns = ", ".join(f"{fn}({field_list([name])})" for name in self._columns for fn in ("count", "sum"))
-            width *= 2
-            windows = f"time(1h, {span.start % HOUR // SECOND}s), * fill(none)"
+        """Hashes of the readings themselves. No figure that the server can compute shows every change."""
         found: dict[int, str] = {}
-        for start in range(span.start, span.end, DAY):
-            day = Span(start, min(start + DAY, span.end))
-            answer = self._select(columns, width, f"WHERE {during(day)} GROUP BY {windows}")
+        start = span.start
+        while start < span.end:
+            piece = Span(start, min(start + self._hours_per_query * HOUR, span.end))
+            answer = self._readings(piece)
             found |= _hash_hours(answer, start)
+            hours = (piece.end - piece.start) // HOUR
+            self._hours_per_query = max(1, hours * _ROWS_PER_QUERY // max(len(answer.times), 1))
+            self._last_hashed.span, self._last_hashed.answer = piece, answer
+            start = piece.end
         return found
 
     def retention(self) -> int | None:
@@ -77,8 +88,8 @@ class InfluxSource:
     def earliest(self) -> int | None:
         self.check_names()
         # Without a lower bound, some versions leave out everything before 1970, and so should we.
-        times = self._select(field_list(self.fields), len(self.fields), "WHERE time >= 0 LIMIT 1").times
-        return int(times[0]) if len(times) else None
+        answers = in_pieces(Span(0, ALWAYS.end), self._selector(self.fields, "LIMIT 1"))
+        return next((int(answer.times[0]) for answer in answers if len(answer.times)), None)
 
     def check_names(self, every_field: bool = False) -> bool:
         """Raises if a name is mistyped, which InfluxDB answers as if there were no readings.
@@ -92,6 +103,8 @@ class InfluxSource:
         if self.measurement not in measurements:
             raise UserError(f"InfluxDB has no {self}. It has: {list_names(measurements)}.")
         tags = catalog.tag_names(self.client, self.bucket, self.measurement)
+        if tags is None:
+            return False
         if self.key_tag not in tags:
             raise UserError(f"{self} has no tag {self.key_tag!r}. Set key to one of: {list_names(tags)}.")
         fields = catalog.field_types(self.client, self.bucket, self.measurement)
@@ -100,9 +113,24 @@ class InfluxSource:
             raise UserError(f"{self} has no field {list_names(missing)}. It has: {list_names(fields)}.")
         return True
 
-    def _select(self, columns: str, width: int, clauses: str) -> Numbers:
-        statement = f"SELECT {columns} FROM {self.client.path(self.bucket, self.measurement)} {clauses}"
-        return self.client.query_numbers(self.bucket, statement, width)
+    def _readings(self, span: Span) -> Numbers:
+        return join_numbers(list(in_pieces(span, self._selector(self._columns, "GROUP BY *"))))
+
+    def _selector(self, names: list[str], clauses: str) -> Callable[[Span], Numbers]:
+        """Asks for these fields in a span, and gives one column for each, whatever its type in each shard."""
+        types = catalog.field_types(self.client, self.bucket, self.measurement)
+        if types.keys().isdisjoint(self.fields):
+            self.check_names()
+        casts = [_casts(types.get(name, set())) for name in names]
+        columns = [f"{identifier(name)}::{cast}" for name, some in zip(names, casts, strict=True) for cast in some]
+        select = f"SELECT {', '.join(columns)} FROM {self.client.path(self.bucket, self.measurement)}"
+
+        def ask(span: Span) -> Numbers:
+            answer = self.client.query_numbers(self.bucket, f"{select} WHERE {during(span)} {clauses}", len(columns))
+            typed = iter(answer.values)
+            return answer._replace(values=[reduce(np.fmax, [next(typed) for _ in some]) for some in casts])
+
+        return ask
 
     def _keys(self, answer: Numbers) -> list[str]:
         """The meter of each chunk."""
@@ -110,7 +138,7 @@ class InfluxSource:
             if self.key_tag not in tags:
                 self.check_names()
                 raise UserError(
-                    f"{self} has a point at {_utc(answer.times[sum(answer.lengths[:chunk])])} without the tag "
+                    f"{self} has a point at {timestamp(answer.times[sum(answer.lengths[:chunk])])} without the tag "
                     f"{self.key_tag!r} ({_describe(tags)}), so its meter is unknown. Delete that point."
                 )
         return [tags[self.key_tag] for tags in answer.tags]
@@ -129,12 +157,19 @@ class InfluxSource:
                 rows = order[(np.cumsum(opens) == clashes[0] + 1) & ~np.isnan(values)]
                 first, second = np.searchsorted(np.cumsum(answer.lengths), rows[:2], side="right")
                 raise UserError(
-                    f"two series of {self} both hold {name!r} for one meter at {_utc(answer.times[rows[0]])}: "
+                    f"two series of {self} both hold {name!r} for one meter at {timestamp(answer.times[rows[0]])}: "
                     f"{_describe(answer.tags[first])} and {_describe(answer.tags[second])}. "
                     "Delete the wrong one, or set key to a tag that tells them apart."
                 )
             joined.append(np.fmax.reduceat(values, starts))
         return keys[starts], times[starts], joined
+
+
+def _casts(types: set[str]) -> list[str]:
+    """A column of InfluxQL has one type, and is null in shards where the field has another, unless both are numbers."""
+    if len(types) < 2:
+        return ["field"]
+    return sorted({kind if kind in ("string", "boolean") else "float" for kind in types})
 
 
 def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
@@ -145,8 +180,8 @@ def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
     series = np.repeat(names, answer.lengths)
     hours = answer.times - (answer.times - edge) % HOUR
     order = np.lexsort((answer.times, series, hours))
-    # The count of a field that a series lacks is null in some answers and zero in others.
-    values = [np.nan_to_num(column).view(np.uint64) for column in answer.values]
+    # JSON's -0 is decoded with its sign or without, by what else the answer holds.
+    values = [(column + 0.0).view(np.uint64) for column in answer.values]
     rows = np.column_stack([series, answer.times.view(np.uint64), *values])[order]
     starts, firsts = np.unique(hours[order], return_index=True)
     return {
@@ -157,7 +192,3 @@ def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
 
 def _describe(tags: dict[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in tags.items()) or "no tags"
-
-
-def _utc(instant: int) -> str:
-    return f"{np.datetime64(int(instant) // SECOND, 's')}Z"

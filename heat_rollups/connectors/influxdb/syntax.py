@@ -1,7 +1,8 @@
 """Putting users' names into InfluxQL and line protocol so that they stay names."""
 
 import re
-from collections.abc import Iterable
+
+import numpy as np
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
@@ -22,12 +23,13 @@ def _quote(text: str, mark: str) -> str:
     return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark).replace("\n", "\\n") + mark
 
 
-def field_list(names: Iterable[str]) -> str:
-    return ", ".join(f"{identifier(name)}::field" for name in names)
-
-
 def during(span: Span) -> str:
     return f"time >= {span.start} AND time < {span.end}"
+
+
+def timestamp(instant: int) -> str:
+    """RFC 3339, with as many decimals as the instant needs."""
+    return f"{np.datetime64(int(instant), 'ns')}".rstrip("0").rstrip(".") + "Z"
 
 
 def escape_name(name: str, special: str = ",= ") -> str:

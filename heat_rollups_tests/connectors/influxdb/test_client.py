@@ -28,13 +28,21 @@ def bucket(influx):
     return name
 
 
+def spoiling(spoil, times):
+    """Spoils the answers to the first queries."""
+    left = iter(range(times))
+    return lambda request, forward: (
+        spoil(forward().body) if b"SELECT" in request and next(left, None) is not None else forward()
+    )
+
+
 def client_at(influx, url, **settings):
     return InfluxClient(influx.connection.model_copy(update={"url": url} | settings))
 
 
 SPOILERS = {
     "broken connection": lambda whole: Reply(200, whole[:-20], len(whole)),
-    "cut between chunks": lambda whole: Reply(200, whole.splitlines()[0]),
+    "cut between chunks": lambda whole: Reply(200, whole[: whole.find(b"\n")]),
     "empty": lambda whole: Reply(200, b""),
     "overloaded": lambda whole: Reply(503, b"try later"),
     "throttled": lambda whole: Reply(429, b""),
@@ -43,13 +51,19 @@ SPOILERS = {
 
 @pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
 def test_a_spoilt_answer_is_retried_with_back_off_and_then_fails(influx, bucket, pauses, spoil):
-    with proxy_to(influx.url) as proxy:
-        proxy.tamper = lambda request, forward: spoil(forward().body) if len(proxy.requests) <= 5 else forward()
+    with proxy_to(influx.url, spoiling(spoil, 5)) as proxy:
         client = client_at(influx, proxy.url, retries=3)
         with pytest.raises(UserError, match=r"no answer in full .* in 4 tries"):
             client.query_numbers(bucket, SELECT, 1)
         assert pauses == [0.5, 1, 2]
         assert client.query_numbers(bucket, SELECT, 1).values[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("asked", "taken"), [("290", 290), ("86400", 330), ("soon", 0.5)])
+def test_a_spent_quota_is_waited_for_as_long_as_the_server_asks(influx, bucket, pauses, asked, taken):
+    with proxy_to(influx.url, spoiling(lambda whole: Reply(429, b"", headers={"Retry-After": asked}), 1)) as proxy:
+        assert len(client_at(influx, proxy.url, retries=1).query(bucket, SELECT)) == 2
+    assert pauses == [taken]
 
 
 def test_a_silent_server_times_out(influx, bucket):
@@ -65,6 +79,7 @@ def test_a_query_that_the_server_gives_up_on_fails(tmp_path, monkeypatch):
     with run_influxd(require_influxd(), tmp_path, limits) as server:
         use_credentials(server, monkeypatch)
         limited = Influx(server)
+        limited.skip_on_3("has no limit on series")
         bucket = limited.bucket()
         limited.write(bucket, *(f"m,id={key} e=1 1" for key in "abc"))
         with pytest.raises(UserError, match="max-select-series"):
@@ -106,6 +121,10 @@ def test_tls_is_verified_against_the_private_authority(influx, bucket, tmp_path)
 def test_a_partial_write_fails_with_the_cause(influx, bucket):
     with pytest.raises(UserError, match=r"did not take every point.*holds another type"):
         influx.write(bucket, "m,id=a e=3 2", 'm,id=a e="text" 3')
+
+
+def test_a_write_from_before_the_retention_fails_with_the_cause(influx):
+    influx.skip_on_3("takes such points")
     with pytest.raises(UserError, match=r"did not take every point.*Lengthen the bucket's retention"):
         influx.write(influx.bucket("short", keep_hours=2), "m,id=a e=3 2")
 

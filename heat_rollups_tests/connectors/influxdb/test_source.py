@@ -8,6 +8,7 @@ from heat_rollups.connectors.influxdb.source import InfluxSource
 from heat_rollups.connectors.influxdb.syntax import escape_measurement, escape_name
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.errors import UserError
+from heat_rollups_tests.influx_proxy import proxy_to
 
 START = 20_458 * DAY  # Monday 2026-01-05, on which a shard starts
 FIRST_HOUR = Span(START, START + HOUR)
@@ -55,7 +56,12 @@ def test_threads_read_series_that_span_chunks(influx):
 
 def test_odd_names_round_trip(influx):
     keys = ["a b", "a,b", "a=b", 'say "x', "it's", "a\\b", "Åby 水", " edge ", '"values":[[1]]}', "007"]
-    bucket, measurement, tag, field = influx.bucket("r 'aw"), 'm "x", y', "the id", 'e"; DROP'
+    bucket, measurement, tag, field = (
+        influx.bucket("raw" if influx.client.major == 3 else "r 'aw"),
+        'm "x", y',
+        "the id",
+        'e"; DROP',
+    )
     line = f"{escape_measurement(measurement)},{escape_name(tag)}=%s {escape_name(field)}=1 {START}"
     for key in keys:
         influx.write(bucket, line % escape_name(key))
@@ -125,6 +131,48 @@ def test_text_and_booleans_are_read_and_fingerprinted(influx):
     assert source.fingerprints(FIRST_HOUR)[START] != before[START]
 
 
+def test_a_field_whose_type_differs_between_shards_gives_every_reading(influx):
+    influx.skip_on_3("gives a field one type")
+    bucket = influx.bucket()
+    weeks = [START + week * 7 * DAY for week in range(5)]
+    written, meant = ['"1.5"', "2.5", "3i", "true", '"5"'], [1.5, 2.5, 3, 1, 5]
+    influx.write(bucket, *(f"m,id=a e={value} {time}" for value, time in zip(written, weeks, strict=True)))
+    source = source_of(influx, bucket, fields=["e"])
+    every = [("a", time - START, value) for time, value in zip(weeks, meant, strict=True)]
+    fingerprints = source.fingerprints(Span(START, weeks[-1] + HOUR))
+    assert (list(fingerprints), source.earliest()) == (weeks, START)
+    for first, start in enumerate(weeks):
+        assert rows(source.read(Span(start, weeks[-1] + HOUR))) == every[first:]
+        assert source.fingerprints(Span(start, start + HOUR)) == {start: fingerprints[start]}
+
+
+@pytest.mark.parametrize(
+    "mended",
+    [[(1, 10), (2, 21), (3, 30)], [(1, 10), (3, 20), (2, 30)], [(0, 10), (2, 20), (4, 30)]],
+    ids=["a timestamp", "two values swapped", "changes that cancel out"],
+)
+def test_a_correction_that_keeps_the_count_and_sum_changes_the_fingerprint(influx, mended):
+    def fingerprint(name, readings):
+        bucket = influx.bucket(name)
+        influx.write(bucket, *(f"m,id=a e={value} {START + minute * MINUTE}" for value, minute in readings))
+        return source_of(influx, bucket).fingerprints(FIRST_HOUR)
+
+    first = [(1, 10), (2, 20), (3, 30)]
+    assert fingerprint("first", first) == fingerprint("same", first) != fingerprint("mended", mended)
+
+
+def test_a_pull_asks_for_its_readings_once_and_the_next_read_asks_anew(influx):
+    bucket = influx.bucket()
+    influx.write(bucket, f"m,id=a e=1,t=70 {START}")
+    with proxy_to(influx.url) as proxy:
+        source = InfluxSource(influx.connection.model_copy(update={"url": proxy.url}), bucket, "m", "id", ["e"])
+        source.fingerprints(FIRST_HOUR)
+        assert rows(source.read(FIRST_HOUR)) == [("a", 0, 1)]
+        assert sum(b"SELECT" in request for request in proxy.requests) == 1
+        influx.write(bucket, f"m,id=a e=2 {START}")
+        assert rows(source.read(FIRST_HOUR)) == [("a", 0, 2)]
+
+
 @pytest.mark.parametrize("edge", [START, START + 30 * MINUTE, START + 15 * MINUTE])
 def test_a_fingerprint_changes_with_its_own_hour_only(influx, edge):
     bucket = influx.bucket()
@@ -154,10 +202,15 @@ def test_tells_the_retention_and_the_first_reading(influx):
     assert source_of(influx, influx.bucket("short", keep_hours=72)).retention() == 3 * DAY
 
 
-def test_a_slash_names_a_retention_policy(influx):
-    plain, other = influx.bucket("db"), influx.bucket("db/other")
-    influx.write(plain, f"m,id=a x=1 {START}")
+@pytest.mark.parametrize("in_default", [None, "another,id=a e=1", "m,site=a x=1"])
+def test_a_slash_names_a_retention_policy(influx, in_default):
+    if in_default:
+        influx.write(influx.bucket("db"), f"{in_default} {START}")
+    other = influx.bucket("db/other")
     influx.write(other, f"m,id=a e=2 {START}")
     source = source_of(influx, other)
     assert rows(source.read(FIRST_HOUR)) == [("a", 0, 2, None)]
     assert (source.earliest(), source.retention(), list(source.fingerprints(FIRST_HOUR))) == (START, None, [START])
+    assert source.check_names()
+    with pytest.raises(UserError, match=r"no tag 'ID'.*'id'"):
+        source_of(influx, other, key="ID").check_names()

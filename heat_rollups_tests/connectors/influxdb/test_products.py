@@ -1,0 +1,86 @@
+"""What sets InfluxDB 3 Core and the hosted products apart."""
+
+import numpy as np
+import pytest
+
+from heat_rollups.cli import check
+from heat_rollups.config.influxdb import InfluxTarget
+from heat_rollups.connectors.influxdb.client import InfluxClient
+from heat_rollups.connectors.influxdb.sink import InfluxSink
+from heat_rollups.connectors.influxdb.source import InfluxSource
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
+from heat_rollups.errors import UserError
+from heat_rollups_tests.influx_projects import START, Site, fleet_lines
+from heat_rollups_tests.influx_proxy import proxy_to
+from heat_rollups_tests.influx_stand_ins import Cloud, core_3, hosted_3
+from heat_rollups_tests.projects import deliver, readings
+
+
+@pytest.fixture
+def site(influx, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    site = Site(influx, tmp_path, create=["raw", "hourly"])
+    influx.write(site.raw, *fleet_lines(START, START + 3 * HOUR))
+    return site
+
+
+def source_at(site, url):
+    connection = site.influx.connection.model_copy(update={"url": url})
+    return InfluxSource(connection, site.raw, "substation", "substation_id", ["energy_kwh"])
+
+
+def sink_at(site, url):
+    client = InfluxClient(site.influx.connection.model_copy(update={"url": url}))
+    return InfluxSink(client, InfluxTarget(bucket=site.raw, measurement="substation"), "substation_id")
+
+
+def test_on_3_no_rows_is_an_answer(site):
+    with core_3(site.influx, file_limit=432) as core:
+        source, empty = source_at(site, core.url), Span(START - HOUR, START)
+        assert (source.fingerprints(empty), source.read(empty).num_rows) == ({}, 0)
+        assert sink_at(site, core.url).latest(empty) is None
+
+
+def test_on_3_core_more_files_than_a_query_may_read_give_the_same_answers(site):
+    def answers(url):
+        source, sink, day = source_at(site, url), sink_at(site, url), Span(START, START + DAY)
+        rows = sorted(zip(*source.read(day).to_pydict().values(), strict=True))
+        points = sorted((point.time, point.tags["substation_id"]) for point in sink.read(day))
+        return source.earliest(), sink.latest(ALWAYS), source.fingerprints(day), rows, points
+
+    with core_3(site.influx, file_limit=4) as core:
+        found = answers(core.url)
+    assert found[:2] == (START, START + 170 * MINUTE)
+    assert found == answers(site.influx.url)
+
+
+def test_on_3_core_a_limit_that_no_query_can_keep_is_named(site):
+    with core_3(site.influx, file_limit=0) as core, pytest.raises(UserError, match="exceeding the file limit"):
+        source_at(site, core.url).read(Span(START, START + HOUR))
+
+
+def test_check_refuses_the_hosted_products_of_3_by_name(site):
+    with hosted_3(site.influx) as hosted:
+        site.project(url=hosted.url)
+        with pytest.raises(UserError, match=r"is InfluxDB Cloud Serverless, Cloud Dedicated or Clustered.*not support"):
+            check.run()
+
+
+def test_on_cloud_check_maps_the_output_buckets_and_says_how_to_map_the_source(site, capsys):
+    cloud = Cloud(site.influx, unmapped=[site.raw, site.hourly])
+    with proxy_to(site.influx.url, cloud) as proxy:
+        site.project(url=proxy.url)
+        with pytest.raises(UserError, match="1 of 3 checks"):
+            check.run(create=True)
+    report = capsys.readouterr().out
+    assert "ok       InfluxDB Cloud at" in report
+    assert "influx v1 dbrp create" in report
+    assert cloud.mapped == {site.hourly, site.daily}
+
+
+def test_on_cloud_a_restatement_does_not_wait_for_a_delete(site):
+    with proxy_to(site.influx.url, Cloud(site.influx, mapped=[site.hourly, site.influx.bucket("daily")])) as proxy:
+        project = site.project(pull=False, url=proxy.url)
+        deliver(project, readings(START + np.arange(49) * HOUR, "a", energy_kwh=np.arange(49), supply_temp_c=70))
+        deliver(project, readings([START], "a", supply_temp_c=0))
+    assert site.hours()[0]["withdrawn"] == "temp_max,temp_mean,temp_min"
