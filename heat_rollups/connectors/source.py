@@ -28,4 +28,4 @@ class Source(Protocol):
         """For how many nanoseconds the source keeps a reading; None if for ever."""
 
     def earliest(self) -> int | None:
-        """The time of the first reading; None if there is none."""
+        """The time of the first reading, strays from years before aside; None if there is none."""

@@ -1,8 +1,11 @@
 """One measurement of a bucket as a `Source` of readings."""
 
+import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +14,17 @@ import xxhash
 from heat_rollups.config.influxdb import InfluxConnection
 from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
+from heat_rollups.connectors.influxdb.history import find_beginning
 from heat_rollups.connectors.influxdb.responses import Numbers, join_numbers
 from heat_rollups.connectors.influxdb.syntax import during, identifier, timestamp
-from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 _ROWS_PER_QUERY = 2_000_000
+_LONGEST_HISTORY = 20 * 366 * DAY
+
+_log = logging.getLogger(__name__)
 
 
 class _LastHashed(threading.local):
@@ -87,9 +94,15 @@ class InfluxSource:
 
     def earliest(self) -> int | None:
         self.check_names()
-        # Without a lower bound, some versions leave out everything before 1970, and so should we.
-        answers = in_pieces(Span(0, ALWAYS.end), self._selector(self.fields, "LIMIT 1"))
-        return next((int(answer.times[0]) for answer in answers if len(answer.times)), None)
+        beginning = find_beginning(self._times, time.time_ns() - _LONGEST_HISTORY)
+        if beginning.stray is not None:
+            _log.warning(
+                "Left out the stray readings of %s from %s, which a wrong clock seems to have dated years back. "
+                "If they are right, set `start` to their day.",
+                self,
+                timestamp(beginning.stray),
+            )
+        return beginning.reading
 
     def check_names(self, every_field: bool = False) -> bool:
         """Raises if a name is mistyped, which InfluxDB answers as if there were no readings.
@@ -115,6 +128,11 @@ class InfluxSource:
 
     def _readings(self, span: Span) -> Numbers:
         return join_numbers(list(in_pieces(span, self._selector(self._columns, "GROUP BY *"))))
+
+    def _times(self, span: Span, limit: int, *, backwards: bool = False) -> list[int]:
+        ask = self._selector(self.fields, f"ORDER BY time {'DESC' if backwards else 'ASC'} LIMIT {limit}")
+        answers = in_pieces(span, ask, backwards=backwards)
+        return list(islice((instant for answer in answers for instant in answer.times.tolist()), limit))
 
     def _selector(self, names: list[str], clauses: str) -> Callable[[Span], Numbers]:
         """Asks for these fields in a span, and gives one column for each, whatever its type in each shard."""

@@ -1,6 +1,5 @@
 """What sets InfluxDB 3 Core and the hosted products apart."""
 
-import numpy as np
 import pytest
 
 from heat_rollups.cli import check
@@ -13,7 +12,6 @@ from heat_rollups.errors import UserError
 from heat_rollups_tests.influx_projects import START, Site, fleet_lines
 from heat_rollups_tests.influx_proxy import proxy_to
 from heat_rollups_tests.influx_stand_ins import Cloud, core_3, hosted_3
-from heat_rollups_tests.projects import deliver, readings
 
 
 @pytest.fixture
@@ -79,8 +77,8 @@ def test_on_cloud_check_maps_the_output_buckets_and_says_how_to_map_the_source(s
 
 
 def test_on_cloud_a_restatement_does_not_wait_for_a_delete(site):
-    with proxy_to(site.influx.url, Cloud(site.influx, mapped=[site.hourly, site.influx.bucket("daily")])) as proxy:
-        project = site.project(pull=False, url=proxy.url)
-        deliver(project, readings(START + np.arange(49) * HOUR, "a", energy_kwh=np.arange(49), supply_temp_c=70))
-        deliver(project, readings([START], "a", supply_temp_c=0))
-    assert site.hours()[0]["withdrawn"] == "temp_max,temp_mean,temp_min"
+    with proxy_to(site.influx.url, Cloud(site.influx, mapped=[site.raw])) as proxy:
+        sink, place = sink_at(site, proxy.url), (START, "a")
+        sink.apply(sink.plan({place: {"energy_kwh": 1000.0, "supply_temp_c": 70.0}}, {place: {"energy_kwh": 5.0}}))
+        first = sink.read(Span(START, START + 1))[0]
+    assert first.fields == {"energy_kwh": 5, "supply_temp_c": 0, "withdrawn": "supply_temp_c"}

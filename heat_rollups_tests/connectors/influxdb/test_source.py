@@ -202,6 +202,30 @@ def test_tells_the_retention_and_the_first_reading(influx):
     assert source_of(influx, influx.bucket("short", keep_hours=72)).retention() == 3 * DAY
 
 
+YEAR = 365 * DAY
+
+
+@pytest.mark.parametrize(
+    ("early", "later", "first"),
+    [
+        ([0], 30, START),
+        ([0], 1, START),
+        ([0], 0, None),
+        ([n * DAY for n in range(40)], 30, START),
+        ([5, START - 4 * YEAR], 30, START),
+        ([START - 15 * YEAR + n for n in range(20)], 30, START),
+        ([0, *(START - 4 * YEAR + n * DAY for n in range(20))], 30, START - 4 * YEAR),
+        ([START - n * YEAR for n in (3, 2, 1)], 30, START - 3 * YEAR),
+    ],
+    ids=["1970", "a young source", "nothing else", "for weeks", "two", "restarts", "a long gap", "read yearly"],
+)
+def test_the_first_reading_is_no_stray(influx, caplog, early, later, first):
+    bucket = influx.bucket()
+    influx.write(bucket, *(f"m,id=a e=1 {time}" for time in [*early, *range(START, START + later * HOUR, HOUR)]))
+    assert source_of(influx, bucket).earliest() == first
+    assert ("stray readings" in caplog.text) == (first != early[0])
+
+
 @pytest.mark.parametrize("in_default", [None, "another,id=a e=1", "m,site=a x=1"])
 def test_a_slash_names_a_retention_policy(influx, in_default):
     if in_default:
