@@ -1,6 +1,7 @@
 """Units of energy and volume, and converting between them."""
 
 import re
+import unicodedata
 from fractions import Fraction
 
 import numpy as np
@@ -58,5 +59,5 @@ def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
 
 
 def _spelling(name: str) -> str:
-    plain = re.sub(r"[\s\[\]()^·]", "", name).replace("³", "3")
+    plain = re.sub(r"[\s\[\]()^·.]", "", unicodedata.normalize("NFKC", name))
     return plain if plain == "mWh" else re.sub(r"^(lit(re|er)s?|ltr)$", "l", plain.lower())

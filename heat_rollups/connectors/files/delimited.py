@@ -40,6 +40,8 @@ from heat_rollups.errors import UserError
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins: commas are also decimal marks
 _SAMPLE_BYTES = 2**19
+_WIDE_SAMPLE_BYTES = 2**22  # for rows so long that the usual sample holds hardly any
+_FEWEST_LINES = 10
 _BLOCK_BYTES = 2**22
 _PART_BYTES = 2**24
 _LINE_BYTES = 2**14
@@ -48,12 +50,7 @@ _LINE_BYTES = 2**14
 def open_delimited(content: Content, dated: bool = True) -> Cells:
     """`content` is UTF-8."""
     start = len(BOM) if content.read(0, 3) == BOM else 0
-    lines = content.read(start, _SAMPLE_BYTES).splitlines(keepends=True)
-    if start + _SAMPLE_BYTES < content.size:
-        lines.pop()
-        if not lines:
-            raise UserError(f"Its first line is longer than {_SAMPLE_BYTES // 1024} KiB, so it is not a table.")
-    lines = lines[: MARGIN_ROWS + HEAD_ROWS]
+    lines = _first_lines(content, start)
     if lines and (declared := re.fullmatch(rb'"?sep=([\t -~])"?[,;]*\s*', lines[0])):
         delimiter = declared[1].decode()
         start += len(lines.pop(0))
@@ -82,6 +79,18 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
     usual_decimal = "," if delimiter == ";" else "."
     margins = Margins(rows[:header], rows[header + 1 : first], tail[len(tail) - footer :])
     return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut, margins)
+
+
+def _first_lines(content: Content, start: int) -> list[bytes]:
+    for size in (_SAMPLE_BYTES, _WIDE_SAMPLE_BYTES):
+        lines = content.read(start, size).splitlines(keepends=True)
+        if start + size < content.size:
+            lines.pop()
+            if not lines:
+                raise UserError(f"Its first line is longer than {_SAMPLE_BYTES // 1024} KiB, so it is not a table.")
+        if len(lines) >= _FEWEST_LINES:
+            break
+    return lines[: MARGIN_ROWS + HEAD_ROWS]
 
 
 def _split(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from heat_rollups.connectors.files.cells import Margins
 from heat_rollups.connectors.files.columns import DATE, is_time_name
 from heat_rollups.connectors.files.content import check_shape
+from heat_rollups.core.parsing.unit_names import looks_like_unit
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
@@ -115,10 +116,11 @@ def _check_header(header: Row, below: Row, dated: bool) -> None:
 
 
 def _count_captions(rows: Sequence[Row]) -> int:
-    """How many of the rows below the header hold units or a rule, where the others have dates."""
-    if _find_date_column(rows) is None:
-        return 0
-    return next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
+    """How many of the rows below the header hold units or a rule. Without dates, only a unit tells them from data."""
+    count = next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
+    starts_blank_or_with_unit = all(not row or not row[0].strip() or looks_like_unit(row[0]) for row in rows[:count])
+    has_unit = any(looks_like_unit(cell) for row in rows[:count] for cell in row)
+    return count if (has_unit and starts_blank_or_with_unit) or _find_date_column(rows) is not None else 0
 
 
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:

@@ -52,7 +52,7 @@ def unit_in_name(name: str, expected: str) -> str:
 
 def without_unit(name: str) -> str:
     """`House 1 (MWh)` and `house1_mwh` without the unit at their end."""
-    if (found := re.fullmatch(r"(.+?)[ _-]*[\[(]([^\[(]+)[\])]", name)) and looks_like_unit(found[2]):
+    if (found := re.fullmatch(r"(.+?)[ _-]*[\[(（［]([^\[(（［]+)[\])）］]", name)) and looks_like_unit(found[2]):
         return found[1]
     found = re.fullmatch(r"(.*[^ _-])[ _-]+([^ _-]+)", name)
     return found[1] if found and is_plainly_unit(found[2]) else name

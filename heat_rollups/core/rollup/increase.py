@@ -99,11 +99,14 @@ def _note_uncounted_steps(name: Hashable, readings: _Readings, rises: Floats, ro
     steps = np.flatnonzero(differences != rises)
     shown = differences[steps] % rollover if rollover else differences[steps]
     steps = steps[np.abs(shown - rises[steps]) > 1e-12 * readings.value[steps]]
+    # The way back up from a fall is part of that fall.
+    fell = differences[steps] < 0
+    before_fall = readings.value[np.maximum.accumulate(np.where(fell, steps, 1)) - 1]
+    steps = steps[fell | ~np.logical_or.accumulate(fell) | (readings.value[steps - 1] >= before_fall)]
     if len(steps):
         before, after = readings.value[steps[0] - 1 : steps[0] + 1]
         note(
-            f"increase did not count {counted(len(steps), 'step')} of {name!r} as written, but took "
-            f"{'it' if len(steps) == 1 else 'them'} for a reset, a swap or a fault. "
+            f"increase did not count {counted(len(steps), 'step')} of {name!r} as written: a fall, a reset or a leap. "
             f"The first, from {before:.12g} to {after:.12g}, counts as {rises[steps[0]]:.12g}."
         )
 

@@ -107,7 +107,7 @@ def test_no_time_column_or_several_name_the_flag(row):
         (b"a,b\n1,2\n1,2,3\n", "cannot be split into its 2 columns, first '1,2,3'"),
         (b'[{"a": 1}, {"a"', "cut short"),
         (b"x" * 2**20, "first line is longer"),
-        (b"a," * 30_000 + b"\n", "columns, the limit"),
+        (b"a," * 60_000 + b"\n", "columns, the limit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

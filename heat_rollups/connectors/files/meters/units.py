@@ -188,7 +188,7 @@ def _suggest_mend(statement: Statement, unit: str, target: Target) -> str:
         return f"Read only the other rows, with {picks}."
     if is_unit(unit):
         return f"Name the right column with --column {target.field}=NAME."
-    return f"If that stands for a unit that can, say which, as in --unit {target.field}={target.unit}."
+    return f"If that stands for a unit that can, say which with --unit {target.field}=UNIT."
 
 
 def _check_silence(spellings: Sequence[str], target: Target) -> None:

@@ -109,9 +109,12 @@ class FieldReader:
         """A column that has the field's own name says where its values go, not what unit they are in."""
         if name is None or name == self._field:
             return ""
-        if key:
-            name = name.replace(key, " ".join(filter(is_plainly_unit, re.split(r"[\W_]+", key))), 1)
-        return unit_in_name(name, self._target.unit)
+        expected = self._target.unit
+        if key:  # a meter may be called m3, so of its key only a word that leaves no doubt counts
+            words = [word for word in re.split(r"[\W_]+", key) if word != key and is_plainly_unit(word)]
+            kept = " ".join(word for word in words if convertible(word, expected))
+            name = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", kept, name, count=1)
+        return unit_in_name(name, expected)
 
     def _check_empty(self, table: pa.Table) -> None:
         """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""

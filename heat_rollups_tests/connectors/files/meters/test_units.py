@@ -33,12 +33,17 @@ def test_the_name_states_the_unit(save, name):
 STATED = {
     "units row": (table(captions=",,[MWh]\n"), {}, "the units row"),
     "units row among others": (table(captions=",,Analog\nDD.MM.YYYY,,MWh\n"), {}, "the units row"),
+    "units row over day numbers": (
+        "time,substation_id,heat\n,,MWh\n46035.5,A,10\n46035.541667,A,10.08\n",
+        {},
+        "the units row",
+    ),
     "units row above": (table(top=",,MWh\n"), {}, "the units row"),
     "title": (table(top="Unit: MWh\n\n"), {}, "the units row"),
     "title in two cells": (table(top="Unit:,MWh\n\n"), {}, "the units row"),
     "unit column": (table("heat,Unit", "10.000,MWh", "10.080,MWh"), {}, "column 'Unit'"),
     "unit column of any name": (table("Enh.,heat", "MWh,10.000", "MWh,10.080"), {}, "column 'Enh.'"),
-    "rows differ": (table("heat,unit", "10000,kWh", "10.080,MWh"), {}, "column 'unit'"),
+    "rows differ": (table("heat,unit", "10000,kWh.", "10.080,MWh"), {}, "column 'unit'"),
     "a unit column for each": (
         table("heat unit,heat,cold unit,cold", "MWh,10.000,GJ,1", "MWh,10.080,GJ,2"),
         {},

@@ -20,6 +20,7 @@ def wide(header="M2,M3", first="100,", second="101,500", captions=""):
         (wide("M2,M3,", "100,unavailable,", "101,500,"), ""),
         (wide("row,M2,status,M3,M4", "1,100,ok,,", "2,101,ok,500,"), ""),
         (wide("M2 (kWh),M3_mwh", second="101,0.5"), ""),
+        (wide("M2,M3 （MWh）", second="101,0.5"), ""),
         (wide(second="101,0.5", captions=",kWh,MWh\n"), ""),
         (wide(first="100 kWh,", second="101 kWh,0.5 MWh"), ""),
         (wide("M2,M3,unit", "0.1,,MWh", "101,500,kWh"), ""),
@@ -76,3 +77,9 @@ def test_a_meter_s_own_unit_applies_to_its_column(save):
 def test_a_wide_file_that_is_unclear_is_refused(save, content, layout, message):
     with pytest.raises(UserError, match=message):
         read(save(content), **{"wide": {"energy_kwh": ""}} | layout)
+
+
+@pytest.mark.parametrize("key", ["m3", "GJ", "WH 1", "W"])
+def test_a_key_that_looks_like_a_unit_is_a_key(save, key):
+    result = read(save(wide(f"M2,{key}")), wide={"energy_kwh": ""})
+    assert rows_of(result.readings)[-1] == (NOON + HOUR, key, 500)
