@@ -9,13 +9,14 @@ def run() -> None:
     from heat_rollups.pipeline.intake.inbox import empty_inbox
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage, sweep_history
+    from heat_rollups.pipeline.steps.raw import PulledRaw
 
     project = Pipeline.open()
     taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
     for each in taken:
         say(each)
     errors = {f"inbox/rejected/{name}": reason for name, reason in rejected.items()}
-    for raw in (raw for raw in project.graph.of_kind(RawStep) if raw.pulled):
+    for raw in project.graph.of_kind(PulledRaw):
         try:
             sweep_history(raw)
         except UserError as error:

@@ -18,7 +18,6 @@ def run(
     from heat_rollups.config.fields import parse_duration
     from heat_rollups.pipeline.engine.prepare import prepare
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.status import standing
 
     try:
@@ -30,9 +29,8 @@ def run(
     prepare([step for step in steps if step.inputs])  # without raw, so that it answers while a source is down
     width, behind = max(len(step.name) for step in steps), False
     for step, latest, findings in map(standing, steps):
-        too_old = bool(
-            longest and isinstance(step, RawStep) and project.clock() - (latest.end if latest else 0) > longest
-        )
+        age = project.clock() - (latest.end if latest else 0)
+        too_old = bool(longest and not step.inputs and age > longest)
         late = too_old or any(finding.behind for finding in findings)
         built = f"latest complete {step.grain}: {project.show_span(latest.span)}" if latest else "nothing is built yet"
         print(f"{step.name:<{width}}  {'BEHIND' if late else 'ok':<6}  {built}")

@@ -14,7 +14,9 @@ def run(
     source: Annotated[bool, typer.Option("--source", help="Also compare raw with the source.")] = False,
 ) -> None:
     """Check every file, recompute from raw, and compare with every tier."""
+    from heat_rollups.core.time.spans import Span
     from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.engine.gate import unrepeatable
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.operate.verify import verify
 
@@ -33,3 +35,8 @@ def run(
             stored = project.store.partitions(step.name, span)
             rows, partitions = counted(sum(part.rows for part in stored), "row"), counted(len(stored), "partition")
             print(f"{step.name}: {rows} in {partitions} verified")
+            if older := [
+                old for part in (step, *step.internal_inputs) for old in unrepeatable(project.store, part, span)
+            ]:
+                extent = project.show_span(Span(min(older).start, max(old.end for old in older)))
+                print(f"    what other rules or code built in {extent} cannot be recomputed; its files were checked")

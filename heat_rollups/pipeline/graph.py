@@ -6,12 +6,12 @@ from typing import TypeVar
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.engine.step import Dependants, Step
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.metrics.assemble import metric_steps
+from heat_rollups.pipeline.steps.raw import PulledRaw, PushedRaw
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
@@ -25,7 +25,7 @@ class Graph:
         self.devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
         for name, config in measurements.items():
-            raw = self._add(RawStep(project, name))
+            raw = self._add((PulledRaw if config.source else PushedRaw)(project, name))
             if isinstance(config, CascadeMeasurement):
                 scan = self._add(ScanStep(raw, config, self.devices[name]))
                 hourly = self._add(HourlyStep(scan, config), config.publish.get("hourly"))
@@ -58,8 +58,8 @@ class Graph:
         """Whether what is stored under this name is built from inputs, as raw, logs and invoices are not."""
         if name in self.steps:
             return bool(self.steps[name].inputs)
-        # A step that is out of the graph just now is still on record with its inputs; see `Step.join_inputs`.
-        return any(name in dependants for dependants in self._project.store.notes("dependants/").values())
+        # A step that is out of the graph just now is still on record with its inputs.
+        return any(name in dependants.names for dependants in self._project.store.every(Dependants).values())
 
     def _add(self, step: Kind, target: InfluxTarget | None = None) -> Kind:
         if step.name in self.steps:

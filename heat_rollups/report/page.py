@@ -13,8 +13,8 @@ import orjson
 
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import DAY, Span, intersect_spans
-from heat_rollups.pipeline.billing.statement import unsettled_days
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.fleet_days import FleetDays
 from heat_rollups.report import labels, tables
 from heat_rollups.report.charts import time_ticks

@@ -134,6 +134,7 @@ def restatements_table(daily: DailyStep, rows: pa.Table) -> list[Column]:
         _meters(daily, rows),
         Column("The day was", ["final" if final else "provisional" for final in rows["was_final"].to_pylist()]),
         Column("Restated at", _times(rows["restated_at"], "%Y-%m-%d %H:%M")),
+        Column("Cause", rows["cause"].to_pylist()),
         *figures,
         change._replace(kind="change"),
     ]

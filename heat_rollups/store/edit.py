@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import FORMAT, Manifest, Partition, Stale, next_revision, notes, partitions
+from heat_rollups.store.manifest import FORMAT, OUTWEIGHS, Manifest, Partition, Stale, next_revision, notes, partitions
 from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import row_ranges
 from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
@@ -23,11 +24,6 @@ from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
 FILE_ROWS = 250_000
 
 _DELETE = partitions.delete().where(partitions.c.step == sql.bindparam("of"), partitions.c.start == sql.bindparam("at"))
-_MARK_STALE = (
-    partitions.update()
-    .where(OVERLAPS)
-    .values(stale=sql.func.coalesce(partitions.c.stale, sql.bindparam("why")), revision=sql.bindparam("number"))
-)
 
 
 class Conflict(Exception):
@@ -45,7 +41,7 @@ class Edit(View):
         self._notes_read: set[str] = set()
         self._notes_found: set[str] = set()
         self._partitions: dict[tuple[str, int], Partition] = {}
-        self._marks: list[tuple[str, Span, Stale]] = []
+        self._marks: dict[Stale, list[tuple[str, Span]]] = {}
         self._notes: dict[str, tuple[str, int] | None] = {}
         self._written: list[str] = []
 
@@ -63,9 +59,11 @@ class Edit(View):
         self._partitions.update({(record.step, record.start): record for record in records})
 
     def mark_stale(self, step: str, spans: Iterable[Span], reason: Stale) -> None:
-        self._marks.extend((step, span, reason) for span in join_spans(spans))
+        for span in join_spans(spans):
+            self._marks.setdefault(reason, []).append((step, span))
 
     def write_file(self, step: str, table: pa.Table) -> str:
+        self._refuse_read_only()
         name = self.files.write(step, table)
         self._written.append(name)
         return name
@@ -118,6 +116,7 @@ class Edit(View):
     def commit(self) -> None:
         if not (self._partitions or self._marks or self._notes):
             return
+        self._refuse_read_only()
         with self.manifest.connect() as connection:
             revision = next_revision(connection)
             if revision != self.base + 1 and self._reads_changed(connection):
@@ -127,11 +126,10 @@ class Edit(View):
                 connection.execute(_DELETE, [{"of": step, "at": start} for step, start in self._partitions])
                 records = [record._asdict() | {"revision": revision} for record in self._partitions.values()]
                 connection.execute(partitions.insert(), records)
-            if self._marks:
-                marks = [
-                    overlap(step, span) | {"why": why.value, "number": revision} for step, span, why in self._marks
-                ]
-                connection.execute(_MARK_STALE, marks)
+            for why, marks in self._marks.items():
+                connection.execute(
+                    _mark_stale(why), [overlap(step, span) | {"number": revision} for step, span in marks]
+                )
             for name, stored in self._notes.items():
                 connection.execute(notes.delete().where(notes.c.name == name))
                 if stored:
@@ -149,6 +147,10 @@ class Edit(View):
         """Remove the files of an edit that will not be committed."""
         for name in self._written:
             self.files.delete(name)
+
+    def _refuse_read_only(self) -> None:
+        if self.read_only:
+            raise UserError(f"{self.manifest} is read-only here; run this as its owner, or on a copy of the project")
 
     def _stored_note(self, name: str) -> tuple[str, int] | None:
         self._notes_read.add(name)
@@ -186,6 +188,15 @@ class Edit(View):
         name = self.write_file(run[0].step, rows)
         first_rows = np.cumsum([0] + [record.rows for record in run]).tolist()
         return [record._replace(file=name, first_row=first) for record, first in zip(run, first_rows, strict=False)]
+
+
+@cache
+def _mark_stale(why: Stale) -> sql.Update:
+    """A partition that is stale already keeps its reason, unless this one outweighs it."""
+    stale = partitions.c.stale
+    replaced = sql.or_(stale.is_(None), *(stale == lesser.value for lesser in OUTWEIGHS.get(why, ())))
+    reason = sql.case((replaced, why.value), else_=stale)
+    return partitions.update().where(OVERLAPS).values(stale=reason, revision=sql.bindparam("number"))
 
 
 def file_groups(rows: np.ndarray) -> Iterator[slice]:

@@ -1,6 +1,5 @@
 """Parquet files that are written once and never changed, on a disk or in object storage."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,12 +12,14 @@ from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.errors import UserError
 from heat_rollups.store.encoding import decode, encode
+from heat_rollups.store.replacing import replacing, sync_folder
 
 
 class CorruptFile(UserError):
     def __init__(self, name: str, path: str, cause: object) -> None:
         super().__init__(f"the stored file {path} is corrupt or missing ({str(cause).strip()})")
         self.name = name
+        self.folder = name.partition("/")[0]
 
 
 class Files:
@@ -92,23 +93,6 @@ _OWN_NAME = re.compile(r"[^/]+/[0-9a-f]{32}(-(?P<checksum>[0-9a-f]{16}))?\.(parq
 def _write_durably(path: Path, content: pa.Buffer) -> None:
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
-        _sync_folder(path.parent.parent)
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as out:
-            out.write(content)
-            out.flush()
-            os.fsync(out.fileno())
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    _sync_folder(path.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_folder(path.parent.parent)
+    with replacing(path, path.with_suffix(".partial")) as file:
+        file.write(content)

@@ -27,6 +27,20 @@ class Stale(StrEnum):
     CARRY = "an earlier partition changed"
     SOURCE = "the source changed"
     CORRUPT = "its file is corrupt"
+    SETTINGS = "what it is made from was rebuilt under other settings"
+    RULES = "what it is made from was rebuilt under new rules"
+
+
+# These two replace a lesser reason and are passed on from step to step, so that a restatement can name its cause.
+OUTWEIGHS = {
+    Stale.RULES: (Stale.SETTINGS, Stale.INPUT, Stale.CARRY),
+    Stale.SETTINGS: (Stale.INPUT, Stale.CARRY),
+}
+
+
+def weightiest(*reasons: str | None) -> Stale | None:
+    """Of the reasons that are passed on, the first that is among these."""
+    return next((reason for reason in OUTWEIGHS if reason in reasons), None)
 
 
 class Partition(NamedTuple):
@@ -39,7 +53,7 @@ class Partition(NamedTuple):
     first_row: int = 0
     rows: int = 0
     summary: str = "{}"  # JSON of the figures shown for it
-    settings: str = ""  # hash of the settings that built it
+    settings: str = ""  # hash of the recipe that built it: its settings and rules
     fingerprint: str | None = None  # the source's, when it was last read
     reach: int | None = None  # the earliest time that its rows revise, if that is before `start`
     carry_file: str | None = None  # the state at `end`; only some partitions keep one
@@ -99,6 +113,8 @@ for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY, "un
 
 
 class Manifest:
+    read_only = False
+
     def __init__(self, url: sql.URL) -> None:
         self._embedded = embedded = url.get_backend_name() == "sqlite"
         self.url = url

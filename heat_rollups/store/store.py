@@ -1,5 +1,6 @@
 """The store as its users hold it."""
 
+import os
 import random
 import sqlite3
 import time
@@ -17,6 +18,7 @@ from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, next_revision, partitions, take_turn
 from heat_rollups.store.notes import Note
 from heat_rollups.store.pairing import pair
+from heat_rollups.store.snapshot import Snapshot
 from heat_rollups.store.view import OVERLAPS, View, overlap
 
 Result = TypeVar("Result")
@@ -35,9 +37,15 @@ class Store(View):
             return store
         if not isinstance(files, Path):
             raise UserError("files in object storage need a PostgreSQL manifest; set `manifest_env` under [store]")
-        files.mkdir(parents=True, exist_ok=True)
         path = files / MANIFEST_FILE
-        if not path.exists():
+        try:
+            files.mkdir(parents=True, exist_ok=True)
+            exists = path.exists()
+        except OSError as error:
+            raise UserError(f"cannot open the store in {files}: {error.strerror or error}") from error
+        if not os.access(files, os.W_OK) or (exists and not os.access(path, os.W_OK)):
+            return cls(Snapshot(path), Files(files))
+        if not exists:
             if any(files.glob("*/*.parquet")):
                 raise UserError(f"{path} is missing, though {files} holds data; restore it from a backup")
             # The journal mode stays with the file. If another process is setting it just now, that will do.

@@ -46,6 +46,10 @@ class View:
         self.manifest = manifest
         self.files = files
 
+    @property
+    def read_only(self) -> bool:
+        return self.manifest.read_only
+
     def partitions(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> list[Partition]:
         return list(map(Partition._make, self._select(_IN_ORDER, step, span, conditions)))
 
@@ -104,7 +108,7 @@ class View:
         return concat(self.reduce(chosen, lambda cut: list(cut.pieces(unpack(self.files.read(cut.file, columns))))))
 
     def reduce(self, chosen: Sequence[Partition], work: Callable[[Cut], Sequence[Result]]) -> list[Result]:
-        """What `work` makes of each piece of the partitions, in their order. It reads the file itself."""
+        """What `work` makes of each piece of the partitions, in their order. `work` reads the file itself."""
         cuts = cuts_of(chosen)
 
         def reduce_file(cut: Cut) -> dict[int, Result]:
@@ -144,6 +148,8 @@ class View:
 
     def report_corrupt(self, name: str) -> None:
         """Have the partitions that use this file rebuilt."""
+        if self.read_only:
+            return
         unmarked = partitions.c.stale.is_distinct_from(Stale.CORRUPT.value)
         with self.manifest.connect() as connection:
             update = partitions.update().values(revision=next_revision(connection))

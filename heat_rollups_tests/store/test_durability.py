@@ -14,9 +14,9 @@ import pytest
 
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.batch import Output
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
-from heat_rollups.pipeline.engine.step import Output
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.push import Delivery, push
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -24,12 +24,18 @@ from heat_rollups.pipeline.operate.backup import back_up
 from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store.manifest import Stale
+from heat_rollups.store.notes import Note
 from heat_rollups_tests.fleets import between, fleet, records, tiers
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
 from heat_rollups_tests.restatement_logs import assert_log_explains_days
 
 START = at("2026-01-05")
 TABLE = fleet(np.random.default_rng(3), START, 72)
+
+
+class Seen(Note):
+    kind = "seen"
+    stale: str | None
 
 
 def built(folder, *tables):
@@ -212,10 +218,10 @@ def test_an_edit_starts_again_when_what_it_read_has_changed(tmp_path):
         seen.append(edit.partitions("substation_hourly", Span(START, START + HOUR))[0].stale)
         if len(seen) == 1:
             store.change(lambda rival: rival.mark_stale("substation_hourly", [Span(START, START + 1)], Stale.INPUT))
-        edit.set_note("seen", seen[-1] or "current")
+        edit.keep(Seen(stale=seen[-1]))
 
     store.change(work)
-    assert (seen, store.note("seen")) == ([None, Stale.INPUT], Stale.INPUT)
+    assert (seen, store.get(Seen).stale) == ([None, Stale.INPUT], Stale.INPUT)
 
 
 def test_unused_files_go_after_the_grace_period_and_others_files_stay(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.counters.records import POINT, STATE
 from heat_rollups.core.time.spans import ALWAYS, HOUR
+from heat_rollups.pipeline.engine.recipes import format_2_hash
 from heat_rollups.store.manifest import FORMAT, HAS_CARRY, IS_OPEN, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.store import Store
 from heat_rollups_tests.projects import make_project, readings
@@ -28,7 +29,8 @@ def test_finding_rare_partitions_does_not_walk_the_history(tmp_path, rare):
 def test_stored_hashes_and_carries_keep_their_meaning(tmp_path):
     """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
     rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
-    settings = {name: step.settings_hash for name, step in make_project(tmp_path).graph.steps.items() if step.inputs}
+    steps = make_project(tmp_path).graph.steps
+    settings = {name: format_2_hash(step.settings) for name, step in steps.items() if step.inputs}
     assert (FORMAT, POINT.itemsize, STATE.itemsize) == (3, 40, 112)
     assert RowHasher().whole(rows) == "71b0fa8626a99bb5"
     assert settings == {

@@ -1,53 +1,123 @@
-"""A store of an earlier format opens whole."""
+"""A store or backup that an earlier release wrote opens whole."""
 
+import csv
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-from heat_rollups.core.time.spans import ALWAYS, DAY
+from heat_rollups.connectors.files.write import write_table
+from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.closing import close_month, parse_month
+from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.failures import failing
+from heat_rollups.pipeline.engine.gate import outdated
+from heat_rollups.pipeline.engine.prepare import prepare
+from heat_rollups.pipeline.engine.recipes import FIRST_RULES
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.ingest import undo
+from heat_rollups.pipeline.intake.receive import IngestOptions
+from heat_rollups.pipeline.operate.backup import restore
 from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
 from heat_rollups.pipeline.operate.verify import verify
-from heat_rollups_tests.fleets import between, fleet, tiers
-from heat_rollups_tests.projects import HEAT, Clock, at, deliver, make_project
-from heat_rollups_tests.store.format_1 import write_file, writing_format_1
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups_tests.billing import figures
+from heat_rollups_tests.projects import HEAT, Clock, at
+from heat_rollups_tests.store.old_stores import old_project
 
-START = at("2026-01-05")
-TABLE = fleet(np.random.default_rng(3), START, 72)
-EARLY, LATE = between(TABLE, START, START + 2 * DAY), between(TABLE, START + DAY, START + 3 * DAY)
-
-
-def old_store(folder, body=HEAT):
-    old = make_project(folder, body)
-    with writing_format_1(old):
-        deliver(old, EARLY)
-        return old.root, tiers(old)
+DAYS = Span(at("2026-01-31"), at("2026-01-31") + 2 * DAY)
+each_format = pytest.mark.parametrize("format", [1, 2])
 
 
-def assert_upgrades(folder, body=HEAT):
-    root, before = old_store(folder / "old", body)
+def opened(root):
+    return Pipeline.open(root, Clock("2027-02-01"))
+
+
+def assert_exports_as_its_release(project, exports):
+    """In the columns that the release had."""
+    for path in sorted(exports.iterdir()):
+        write_table(export(project, path.stem), again := project.root / "again.csv")
+        then, now = (list(csv.DictReader(each.read_text().splitlines())) for each in (path, again))
+        assert then and [{name: row[name] for name in then[0]} for row in now] == then, path.name
+
+
+def assert_upgrades(folder, body=HEAT, format=1):
+    root = old_project(folder / "old", format, body.removeprefix(HEAT))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: Pipeline.open(root).store.revision(), range(4)))
-    project = Pipeline.open(root, Clock())
-    assert (tiers(project), verify(project, ALWAYS)) == (before, [])
-
-    deliver(project, LATE)
-    deliver(clean := make_project(folder / "clean"), TABLE)
-    assert (tiers(project), verify(project, ALWAYS)) == (tiers(clean), [])
-    # What an older release that is still running asks first in every edit.
-    with pytest.raises(UserError, match="revision"), project.store.manifest.connect() as connection:
-        connection.exec_driver_sql("SELECT heat_rollups_state.revision FROM heat_rollups_state")
+    project = opened(root)
+    assert_exports_as_its_release(project, root / "exports")
+    assert verify(project, ALWAYS) == []
+    # What an older release that is still running asks.
+    for column, table in [("revision", "state"), ("last_revision", "state"), ("*", "partitions"), ("*", "notes")]:
+        with pytest.raises(UserError, match=r"no such|not exist"), project.store.manifest.connect() as connection:
+            connection.exec_driver_sql(f"SELECT {column} FROM heat_rollups_{table}")
 
 
-def test_format_1_keeps_its_rows_takes_more_and_shuts_out_older_releases(tmp_path):
-    assert_upgrades(tmp_path)
+@each_format
+def test_opening_changes_no_figure_and_shuts_out_older_releases(tmp_path, format):
+    assert_upgrades(tmp_path, format=format)
+
+
+@each_format
+def test_a_backup_is_restored(tmp_path, format):
+    backup = old_project(tmp_path / "backup", format)
+    shutil.copytree(backup, tmp_path / "new", ignore=shutil.ignore_patterns("data"))
+    restore(opened(tmp_path / "new"), opened(backup))
+    assert_exports_as_its_release(opened(tmp_path / "new"), backup / "exports")
+
+
+@each_format
+def test_imports_corrections_closes_and_failures_keep_their_meaning(tmp_path, format, caplog):
+    project = opened(old_project(tmp_path / "old", format))
+    [failure] = failing(project.graph.steps["broken"])
+    assert (failure.span, failure.tries, "on purpose" in failure.message) == (DAYS, 6, True)
+    with pytest.raises(UserError, match="was closed on"):
+        close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
+    with pytest.raises(UserError, match="taken back already"):
+        undo(project, project.root / "wrong.csv", IngestOptions())
+    assert set(export(project, "restatements")["cause"].to_pylist()) == {"not recorded"}
+
+    undo(project, project.root / "fix.csv", IngestOptions())
+    for step in ("substation_hourly", "substation_daily"):
+        build(project.graph.steps[step], DAYS, force=True)
+    assert list(catch_up(project.graph.assets())) == ["broken"]
+    days = figures(project, "daily")
+    assert (days.loc["a", "02-01"]["temp_max"], days.loc["b", "02-01"]["sample_count"]) == (70, 20)
+    assert figures(project).loc["b", "2026-01"]["energy_difference"] == 20
+    assert "has moved" not in caplog.text
+    assert verify(project, ALWAYS) == []
+
+
+@each_format
+def test_only_new_rules_make_its_partitions_outdated(tmp_path, format):
+    project = opened(old_project(tmp_path / "old", format))
+    for step in project.graph.assets():
+        new_rules = any(each.rules_version != FIRST_RULES for each in (step, *step.internal_inputs))
+        assert outdated(project.store, step) == ([DAYS] if new_rules else []), step.name
+
+
+def test_a_metric_is_outdated_by_code_that_changes_after_the_upgrade(tmp_path):
+    root = old_project(tmp_path / "old", 2)
+    prepare(opened(root).graph.assets())
+    (root / "metrics.py").write_text((root / "metrics.py").read_text().replace("2 *", "3 *"))
+    project = opened(root)
+    assert outdated(project.store, project.graph.steps["doubled"]) == [DAYS]
+
+
+def test_a_metric_still_follows_devices_csv(tmp_path):
+    root = old_project(tmp_path / "old", 2)
+    (root / "devices.csv").write_text("substation_id,district\na,north\nb,north\n")
+    catch_up((project := opened(root)).graph.assets())
+    assert export(project, "total")["value"].to_pylist() == [48, 48, 94, 94]
 
 
 def test_a_flipped_bit_in_a_file_of_format_1_is_found(tmp_path):
-    project = Pipeline.open(old_store(tmp_path)[0], Clock())
-    path = tmp_path / "data" / project.store.first("substation_raw").file
+    project = opened(old_project(tmp_path / "old", 1))
+    path = project.root / "data" / project.store.first("substation_raw").file
     content = bytearray(path.read_bytes())
     content[100] ^= 1
     path.write_bytes(content)
@@ -56,10 +126,10 @@ def test_a_flipped_bit_in_a_file_of_format_1_is_found(tmp_path):
 
 
 def test_unused_files_of_format_1_are_deleted(tmp_path):
-    project = Pipeline.open(old_store(tmp_path)[0], Clock())
-    write_file(project.store.files, "substation_raw", LATE)
+    project = opened(old_project(tmp_path / "old", 1))
+    data = project.root / "data"
+    shutil.copy(data / project.store.first("substation_raw").file, data / "substation_raw" / f"{'0' * 32}.parquet")
     for _ in range(2):
         collect_garbage(project)
         project.clock.now += 2 * GRACE
-    left = {f"{path.parent.name}/{path.name}" for path in tmp_path.glob("data/*/*")}
-    assert left == project.store.files_in_use()
+    assert {f"{path.parent.name}/{path.name}" for path in data.glob("*/*")} == project.store.files_in_use()

@@ -9,12 +9,12 @@ from heat_rollups.core.arrays.tables import row_edges
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.invoices import closed_note, invoiced_name, month_name
-from heat_rollups.pipeline.billing.statement import other_columns, statement, unsettled_days
+from heat_rollups.pipeline.billing.statement import other_columns, statement
 from heat_rollups.pipeline.engine.gate import expected
 from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import Closed, invoiced_name, month_name, unsettled_days
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition
 
@@ -40,7 +40,7 @@ def close_month(daily: DailyStep, month: Span) -> pa.Table:
             raise UserError(f"{month_name(daily, month)} has no readings, so there is nothing to close")
         edges = project.calendar.edges("day", Span(days[0].start, month.end))
         edit.write([Partition(name, day.start, day.end, day.end) for day in days], rows, row_edges(rows, edges), {})
-        edit.set_note(closed_note(daily, month), project.clock())
+        edit.keep(Closed(at=project.clock()), daily.name, month_name(daily, month))
 
     project.store.change(work)
     return statement(daily, month)
@@ -48,9 +48,9 @@ def close_month(daily: DailyStep, month: Span) -> pa.Table:
 
 def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
     project, name = daily.project, month_name(daily, month)
-    if (closed_at := edit.note(closed_note(daily, month))) is not None:
+    if closed := edit.get(Closed, daily.name, name):
         raise UserError(
-            f"{name} was closed on {project.show(closed_at)}, and what was invoiced stays as it is; "
+            f"{name} was closed on {project.show(closed.at)}, and what was invoiced stays as it is; "
             "`heat-rollups export monthly` shows what has moved since"
         )
     if project.clock() < month.end:

@@ -7,16 +7,15 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.config.project import CONFIG_FILE
-from heat_rollups.core.arrays.tables import concat, values
-from heat_rollups.core.tiers.rounding import convert_counter, round_counter
+from heat_rollups.core.arrays.tables import concat, texts, values
 from heat_rollups.core.time.spans import ALWAYS, Span
-from heat_rollups.core.units import convertible, factor
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine import restatements
+from heat_rollups.pipeline.billing.statement import statement
+from heat_rollups.pipeline.billing.tiers import tier_pieces
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.stored import local_times, presented, stored, stored_pieces
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.steps import restatements
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.events import events
 from heat_rollups.pipeline.steps.windows import WindowsStep
@@ -64,8 +63,6 @@ def export_pieces(
     """
     graph = project.graph
     if what == "monthly":
-        from heat_rollups.pipeline.billing.statement import statement
-
         return [statement(graph.only(DailyStep, measurement), span, keys, unit=unit, decimals=decimals)]
     if what in ("hourly", "daily"):
         tier = graph.only(HourlyStep, measurement) if what == "hourly" else graph.only(DailyStep, measurement)
@@ -76,11 +73,8 @@ def export_pieces(
         return [events(graph.only(HourlyStep, measurement), span, keys)]
     if what == "restatements":
         return [restated(graph.only(DailyStep, measurement), span, keys)]
-    named = {
-        step.measurement if isinstance(step, WindowsStep) else step.name: step
-        for step in graph.assets()
-        if step.columns
-    }
+    windows = graph.of_kind(WindowsStep)
+    named = {step.measurement if step in windows else step.name: step for step in graph.assets() if step.columns}
     if what not in named:
         from heat_rollups.pipeline.steps.metrics.assemble import FaultyMetric
 
@@ -93,33 +87,8 @@ def export_pieces(
     return _presented_alike(step, span, stored_pieces(step, span, keys, step.columns))
 
 
-def tier_pieces(
-    tier: HourlyStep | DailyStep,
-    span: Span,
-    keys: Sequence[str],
-    unit: str | None,
-    decimals: int | None,
-    name: str | None = None,
-) -> Iterator[pa.Table]:
-    """As `stored_pieces`, with the counters that `unit` can measure converted to it, and all of them rounded."""
-    counters = tier.config.counters
-    converted = [counter for counter in counters if unit and convertible(counters[counter].unit, unit)]
-    if unit and not converted:
-        known = [counter.unit for counter in counters.values() if counter.unit]
-        if not known:
-            raise UserError(f"--unit needs a counter with a `unit`; give it one in {CONFIG_FILE}")
-        factor(known[0], unit)  # raises, and says why
-    for piece in stored_pieces(tier, span, keys, tier.tier.stored(), name):
-        for counter in counters:
-            if unit and counter in converted:
-                piece = convert_counter(piece, counter, counters[counter].unit, unit)
-            if decimals is not None:
-                piece = round_counter(piece, counter, decimals)
-        yield piece
-
-
 def _presented_alike(step: Step, span: Span, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """A piece may lack a column that others have, so the types are settled before the first is given."""
+    """A piece may lack a column that others have, so the types are fixed before the first is given."""
     columns, first = step.columns, next(pieces)
     lacking = [name for name in columns if name not in first.column_names]
     others = stored_pieces(step, span, (), lacking) if lacking else ()
@@ -133,4 +102,8 @@ def restated(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) ->
     """In the order in which the changes were made."""
     log = stored(daily, span, keys, restatements.COLUMNS, restatements.log_name(daily))
     table = presented(daily, log.take(np.argsort(values(log, "restated_at"), kind="stable")), restatements.COLUMNS)
-    return table.set_column(table.num_columns - 1, "restated_at", local_times(daily, table["restated_at"]))
+    shown = {
+        "restated_at": local_times(daily, table["restated_at"]),
+        "cause": texts(table, "cause").fill_null(restatements.CAUSE_UNKNOWN),
+    }
+    return pa.table({name: table[name] for name in table.column_names} | shown)

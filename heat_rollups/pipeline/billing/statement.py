@@ -8,13 +8,12 @@ import pyarrow as pa
 from heat_rollups.core.arrays.tables import NO_ROWS, align, concat, row_edges, spread, values
 from heat_rollups.core.tiers.columns import merge_windows
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
-from heat_rollups.pipeline.billing.export import tier_pieces
-from heat_rollups.pipeline.billing.invoices import closed_months, difference, invoiced_name
-from heat_rollups.pipeline.engine.gate import pending
+from heat_rollups.pipeline.billing.tiers import tier_pieces
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.stored import presented
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.store.manifest import IS_STALE, partitions
+from heat_rollups.pipeline.steps.closed_months import closed_months, difference, invoiced_name, unsettled_days
+from heat_rollups.store.manifest import partitions
 from heat_rollups.store.view import View
 
 
@@ -79,11 +78,7 @@ def _whole_windows(pieces: Iterable[pa.Table], edges: np.ndarray) -> Iterator[pa
 
 def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
     """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
-    return view.spans(tier.name, span, partitions.c.settings != tier.settings_hash)
-
-
-def unsettled_days(view: View, daily: DailyStep, span: Span) -> list[Span]:
-    """The days in `span`, from the project's start on, that are not built or wait for a repair."""
-    span = span.clip(Span(daily.project.lifetime().start, ALWAYS.end))
-    stale = [found for step in daily.ancestors() for found in view.spans(step.name, span, IS_STALE)]
-    return join_spans(daily.project.calendar.cover("day", days) for days in pending(view, daily, span) + stale)
+    recipes = tier.recipes
+    older = view.partitions(tier.name, span, partitions.c.settings.not_in(recipes.current()))
+    other = {digest for digest in {part.settings for part in older} if not recipes.same_settings(digest, recipes.today)}
+    return join_spans(partition.span for partition in older if partition.settings in other)

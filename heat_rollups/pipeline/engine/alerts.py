@@ -4,15 +4,14 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from heat_rollups.core.time.spans import MINUTE
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note
 
 RETRY_AFTER = MINUTE
-_PREFIX = "alerts/"
 _TIMEOUT_S = 5
 _LONGEST_TEXT = 1500  # chat services refuse long messages
 
@@ -20,6 +19,16 @@ Message = dict[str, str]
 Channel = Callable[[Message], None]
 
 _log = logging.getLogger(__name__)
+
+
+class Alert(Note):
+    """Kept under its incident, until that is over and every channel has had the message."""
+
+    kind = "alerts"
+    message: Message
+    open: bool
+    sent: tuple[str, ...] = ()  # the channels that have had it
+    tried_at: int = 0
 
 
 def alert(project: Project, incident: str, title: str, text: str) -> bool:
@@ -34,24 +43,27 @@ def open_incident(project: Project, incident: str, title: str, text: str) -> boo
     """Like `alert`, but leaves the sending to the next `deliver`."""
 
     def work(edit: Edit) -> bool:
-        if edit.note(_PREFIX + incident, {}).get("open"):
+        if _is_open(edit.get(Alert, incident)):
             return False
-        record = {"message": message(project, incident, title, text), "open": True, "sent": [], "tried_at": 0}
-        edit.set_note(_PREFIX + incident, record)
+        edit.keep(Alert(message=message(project, incident, title, text), open=True), incident)
         return True
 
     return project.store.change(work)
 
 
+def post(edit: Edit, project: Project, incident: str, title: str, text: str) -> None:
+    """Commit an alert with the edit, for the next `deliver`. It is news, and leaves no incident open."""
+    _keep(edit, project, incident, Alert(message=message(project, incident, title, text), open=False))
+
+
 def resolve(project: Project, incident: str) -> None:
     """End an incident, so that its next alert is sent. One that has yet to be delivered still will be."""
-    if project.store.note(_PREFIX + incident, {}).get("open"):
-        _update(project, _PREFIX + incident, lambda record: record | {"open": False})
+    if _is_open(project.store.get(Alert, incident)):
+        _update(project, incident, lambda old: old.model_copy(update={"open": False}))
 
 
 def open_incidents(project: Project) -> dict[str, Message]:
-    records = project.store.notes(_PREFIX).values()
-    return {record["message"]["incident"]: record["message"] for record in records if record["open"]}
+    return {each.message["incident"]: each.message for each in project.store.every(Alert).values() if each.open}
 
 
 def deliver(project: Project) -> list[str]:
@@ -59,18 +71,18 @@ def deliver(project: Project) -> list[str]:
     known, now = channels(project), project.clock()
     problems: dict[str, str] = {}
     # Longest waiting first, so that an alert which a channel always refuses does not hold up the rest.
-    for name, record in sorted(project.store.notes(_PREFIX).items(), key=lambda item: item[1]["tried_at"]):
-        waiting = [channel for channel in known if channel not in record["sent"] and channel not in problems]
-        if not waiting or not project.store.change(partial(_claim, name=name, seen=record, now=now)):
+    for incident, stored in sorted(project.store.every(Alert).items(), key=lambda item: item[1].tried_at):
+        waiting = [channel for channel in known if channel not in stored.sent and channel not in problems]
+        if not waiting or not project.store.change(partial(_claim, incident=incident, seen=stored, now=now)):
             continue
         for channel in waiting:
             try:
-                known[channel](record["message"])
+                known[channel](stored.message)
             except UserError as error:
                 problems[channel] = f"could not send an alert to {channel}: {error}"
                 _log.warning("%s; it will be tried again", problems[channel])
             else:
-                _update(project, name, partial(_sent_to, channel))
+                _update(project, incident, partial(_sent_to, channel))
     return list(problems.values())
 
 
@@ -96,28 +108,36 @@ def channels(project: Project) -> dict[str, Channel]:
     return found
 
 
-def _claim(edit: Edit, name: str, seen: dict[str, Any], now: int) -> bool:
+def _is_open(stored: Alert | None) -> bool:
+    return stored is not None and stored.open
+
+
+def _claim(edit: Edit, incident: str, seen: Alert, now: int) -> bool:
     """Take the sending of an alert, which keeps other processes from sending it too."""
-    if edit.note(name) != seen or abs(now - seen["tried_at"]) < RETRY_AFTER:
+    if edit.get(Alert, incident) != seen or abs(now - seen.tried_at) < RETRY_AFTER:
         return False
-    edit.set_note(name, seen | {"tried_at": now})
+    edit.keep(seen.model_copy(update={"tried_at": now}), incident)
     return True
 
 
-def _sent_to(channel: str, record: dict[str, Any]) -> dict[str, Any]:
-    return record | {"sent": [*record["sent"], channel]}
+def _sent_to(channel: str, old: Alert) -> Alert:
+    return old.model_copy(update={"sent": (*old.sent, channel)})
 
 
-def _update(project: Project, name: str, change: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    """Change a record, and drop it once it is both resolved and delivered."""
-
+def _update(project: Project, incident: str, change: Callable[[Alert], Alert]) -> None:
     def work(edit: Edit) -> None:
-        if record := edit.note(name):
-            record = change(record)
-            finished = not record["open"] and set(channels(project)) <= set(record["sent"])
-            edit.set_note(name, None if finished else record)
+        if old := edit.get(Alert, incident):
+            _keep(edit, project, incident, change(old))
 
     project.store.change(work)
+
+
+def _keep(edit: Edit, project: Project, incident: str, new: Alert) -> None:
+    """An alert that is both resolved and delivered is dropped instead."""
+    if new.open or not set(channels(project)) <= set(new.sent):
+        edit.keep(new, incident)
+    else:
+        edit.drop(Alert, incident)
 
 
 def _secret(variable: str) -> str:

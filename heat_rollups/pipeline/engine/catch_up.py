@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import Advance, build
+from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups.pipeline.engine.prepare import try_to_prepare
-from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.engine.step import Advance, Step
 
 Watch = Callable[[Step, Sequence[Span]], Advance]
 

@@ -1,13 +1,14 @@
 """Which partitions keep failing, why, and when to try them again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from heat_rollups.core.time.spans import HOUR, SECOND, Span, intersect_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note, name_fields
 from heat_rollups.store.view import View
 
 _FIRST_WAIT = 30 * SECOND
@@ -30,8 +31,20 @@ class Failure(NamedTuple):
         return self.at + min(_FIRST_WAIT * 2 ** min(self.tries - 1, 20), _LONGEST_WAIT)
 
 
+class Failures(Note):
+    """Kept under the step's name."""
+
+    kind = "failures"
+    failures: list[Failure]
+
+    @classmethod
+    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
+        return {"failures": name_fields(("start", "end", "tries", "at", "message"), stored)}
+
+
 def failing(step: Step, view: View | None = None) -> list[Failure]:
-    return [Failure(*entry) for entry in (view or step.project.store).note(f"failures/{step.name}", [])]
+    found = (view or step.project.store).get(Failures, step.name)
+    return found.failures if found else []
 
 
 def failing_spans(view: View, step: Step, span: Span) -> list[Span]:
@@ -52,17 +65,19 @@ def recorded(step: Step, span: Span, *, clear: bool = True) -> Iterator[None]:
 
 def record(step: Step, span: Span, error: Exception | None) -> None:
     """An error of None says that the span has been built."""
+    with suppress(UserError):  # a full disk must not hide the error that it caused
+        step.project.store.change(lambda edit: record_in(edit, step, {span: error}))
 
-    def work(edit: Edit) -> None:
-        before = failing(step, edit)
-        after = [
-            old._replace(start=start, end=end) for old in before for start, end in subtract_spans([old.span], [span])
-        ]
+
+def record_in(edit: Edit, step: Step, errors: Mapping[Span, Exception | None]) -> None:
+    """As `record`, within an edit. The edit does not see its own writes, so one call takes all its errors."""
+    before = failing(step, edit)
+    after = [old._replace(start=start, end=end) for old in before for start, end in subtract_spans([old.span], errors)]
+    for span, error in errors.items():
         if error is not None:
             tries = max((old.tries for old in before if not old.span.clip(span).empty), default=0)
             after.append(Failure(span.start, span.end, tries + 1, step.project.clock(), str(error) or repr(error)))
-        if after != before:
-            edit.set_note(f"failures/{step.name}", sorted(after) or None)
-
-    with suppress(UserError):  # a full disk must not hide the error that it caused
-        step.project.store.change(work)
+    if after and after != before:
+        edit.keep(Failures(failures=sorted(after)), step.name)
+    elif before and not after:
+        edit.drop(Failures, step.name)

@@ -1,15 +1,9 @@
 """Taking in what has changed outside the store, before anything asks what is due."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.intake.corrections import adopt_corrections
-from heat_rollups.pipeline.intake.pull import find_start
-from heat_rollups.pipeline.intake.push import cover_start
-from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.steps.scan import ScanStep
 
 
 def prepare(steps: Sequence[Step]) -> None:
@@ -19,22 +13,12 @@ def prepare(steps: Sequence[Step]) -> None:
 
 
 def try_to_prepare(steps: Sequence[Step]) -> dict[str, UserError]:
-    """Follow the project's start and its corrections, as far as they concern `steps`. Returns what failed.
-
-    A source is asked only if its own raw step is among them.
-    """
-    chores: dict[str, Callable[[], None]] = {
-        step.name: partial(find_start, step) for step in steps if isinstance(step, RawStep) and step.pulled
-    }
-    for step in steps:
-        for raw in (step, *step.ancestors()):
-            if isinstance(raw, RawStep) and not raw.pulled:
-                chores[raw.name] = partial(cover_start, raw)
-        for raw in step.ancestors():
-            for scan in (scan for scan in raw.dependants if isinstance(scan, ScanStep)):
-                chores[f"corrections of {scan.measurement}"] = partial(adopt_corrections, scan)
+    """Do the chores that concern `steps`, and send what a crash has left in their outboxes. Returns what failed."""
+    own = {name: chore for step in steps for name, chore in step.chores.items()}
+    ancestors = (source for step in steps for source in step.ancestors())
+    inherited = {name: chore for source in ancestors for name, chore in source.dependants_chores.items()}
     errors = {}
-    for name, chore in chores.items():
+    for name, chore in [*own.items(), *inherited.items(), *((step.name, step.outbox) for step in steps)]:
         try:
             chore()
         except UserError as error:

@@ -1,75 +1,65 @@
-"""A step turns its inputs' partitions into its own. Every tier, metric and publisher is one."""
+"""A step fills partitions under its name. Raw, every tier, every metric and every publisher is one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
 import pyarrow as pa
-from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.config.fields import Model
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.tables import NO_ROWS, key_codes, values
+from heat_rollups.core.arrays.tables import key_codes, values
 from heat_rollups.core.time.spans import Span
+from heat_rollups.pipeline.engine.recipes import FIRST_RULES, Recipes
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale
-from heat_rollups.store.pieces import ReadAhead
+from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
 
 Figures = dict[str, np.ndarray]
+Advance = Callable[[Span], None]
+Chores = dict[str, Callable[[], None]]  # by the name under which an error is reported
+
+NOTHING = Span(0, 0)
 
 
-class Output(NamedTuple):
-    """`rows` are as core.tables describes. Rows from before the batch come first, and revise earlier partitions."""
+class Dependants(Note):
+    """The steps that have been built from one, kept under its name."""
 
-    rows: pa.Table
-    carry: pa.Table | None = None
+    kind = "dependants"
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def from_format_2(cls, stored: list[str]) -> dict[str, Any]:
+        return {"names": stored}
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Consecutive partitions that are computed and committed together."""
+class Wait(NamedTuple):
+    """Partitions that hold a step back."""
 
-    edit: Edit
-    edges: np.ndarray
-    through: int  # readings are known up to here
-    settings: Any  # of the type of the step's own; a repair uses those that first built the partitions
-    carry: pa.Table | None
-    stored: list[Partition]
-    forced: bool  # asked for by a backfill, stale or not
-    upcoming: Span  # what is to be built straight afterwards
-    ahead: ReadAhead  # which lasts from one batch to the next
+    step: "Step"
+    span: Span
+    reason: str
+    onward: bool = False  # they hold back all later time too
 
-    @property
-    def span(self) -> Span:
-        return Span(int(self.edges[0]), int(self.edges[-1]))
-
-    def read(self, step: "Step", columns: Sequence[str] | None = None) -> pa.Table:
-        return self.edit.read(self.edit.partitions(step.name, self.span), columns)
-
-    def previous(self) -> pa.Table:
-        """The rows that this batch replaces; none if their file is corrupt."""
-        try:
-            return self.edit.read(self.stored)
-        except CorruptFile:
-            return NO_ROWS
+    def __str__(self) -> str:
+        return f"{self.step.name} {self.step.project.show_span(self.span)} ({self.reason})"
 
 
 class Step:
+    """What the engine asks of any step. One that is made from other steps extends `ComputedStep`."""
+
     grain: Literal["hour", "day"] = "hour"
+    rules_version = FIRST_RULES  # raised whenever the same inputs and settings would give other rows
     internal = False  # built along with its dependant, and no asset of its own
-    stateful = False  # passes a carry from each partition to the next
-    carry_by_meter = False  # a meter's rows in the carry, and its output, change only when it has input
-    needs_history = False  # a stateful step that waits for every earlier partition, instead of starting afresh
-    needs_complete = True  # waits until its inputs' partitions are complete
-    restates = False  # changes to its rows go into the restatement log
-    publishes = False  # computing it writes to a server, so it is never done just to check
-    batch_rows = 1_000_000
+
+    # These describe a step to Dagster and the commands. The engine reads none of them.
+    stateful = False  # a change can spread to later partitions
+    needs_history = False  # it is built from the project's start on, or not at all
+    publishes = False  # building it writes outside the store, so that is never done just to check
 
     def __init__(
         self,
@@ -93,12 +83,31 @@ class Step:
         self.settings = settings or Model()
         self.offset: int = max(step.offset for step in inputs) if offset is None else offset
         self._columns = tuple(columns)
+        self.chores: Chores = {}  # done before anything asks what this step is due to build
+        self.dependants_chores: Chores = {}  # done before anything asks that of a step made from it
+        self.outbox: Callable[[], None] = lambda: None  # sends what its commits have left to be sent
         self.dependants: list[Step] = []
         for step in inputs:
             step.dependants.append(self)
 
-    def compute(self, batch: Batch) -> Output:
+    def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
+        """Bring `asked` up to date, and build `forced` afresh. Returns what the gate held back."""
         raise NotImplementedError
+
+    def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
+        """The gate: what keeps partitions in `span` from being built.
+
+        With `foresee`, internal inputs count as built wherever they can be, since building the step builds them first.
+        """
+        return []
+
+    def horizon(self, now: int) -> int:
+        """Up to where its schedule has come."""
+        return self.project.calendar.floor(self.grain, now - self.offset)
+
+    def readings_end(self, now: int) -> int:
+        """Up to where the readings that it is made from could be complete by `now`."""
+        return min(source.readings_end(now) for source in self.inputs)
 
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         """Figures to show, one value for each partition."""
@@ -110,51 +119,18 @@ class Step:
         places = range(len(row_edges) - 1)
         return [orjson.dumps({name: column[i] for name, column in figures.items()}).decode() for i in places]
 
-    def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
-        """What each input partition counts toward `batch_rows`."""
-        return np.array([partition.rows for partition in inputs])
+    def mark_dependants(
+        self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
+    ) -> None:
+        """Mark stale what was built from the changed partitions, and from the earlier time that they revise."""
+        self.invalidate(edit, [_reached(new, stored.get(new.start)) for new in changed], why)
 
-    def can_repeat(self, settings: Any) -> bool:
-        """Whether it can still compute under these earlier settings. If not, a repair waits for a backfill."""
-        return True
-
-    def adopted(self) -> list[str]:
-        """The hashes of earlier settings whose partitions are brought to today's without waiting for a backfill."""
-        return []
-
-    def unfit_inputs(self, view: View, span: Span) -> list[tuple[Span, str]]:
-        """The partitions of its first input that it refuses although they are built, and why."""
-        return []
-
-    def woken(self, edit: Edit, instant: int) -> set[str]:
-        """The exceptions to `carry_by_meter`: meters whose state may change from `instant` on, even in silence."""
-        return set()
-
-    def horizon(self, now: int) -> int:
-        """Up to where its schedule has come."""
-        if not self.needs_complete:
-            return self.inputs[0].horizon(now)
-        return self.project.calendar.floor(self.grain, now - self.offset)
-
-    def affected(self, new: Partition, old: Partition | None) -> Span:
-        """The time in which dependants go stale when a partition changes."""
-        reaches = [partition.reach for partition in (new, old) if partition and partition.reach is not None]
-        return Span(min([new.start, *reaches]), new.end)
-
-    def mark_dependants(self, edit: Edit, changed: Sequence[Partition], stored: dict[int, Partition]) -> None:
-        self.invalidate(edit, [self.affected(partition, stored.get(partition.start)) for partition in changed])
-
-    def invalidate(self, edit: Edit, spans: Sequence[Span]) -> None:
-        """Mark stale what has been built from it in these spans."""
+    def invalidate(self, edit: Edit, spans: Sequence[Span], why: Stale = Stale.INPUT) -> None:
+        """Mark stale what has been built from this step in these spans."""
         # A metric that is out of the graph just now, for a typing error say, must still find its rows stale later.
-        for name in {*(step.name for step in self.dependants), *edit.note(f"dependants/{self.name}", [])}:
-            edit.mark_stale(name, spans, Stale.INPUT)
-
-    def join_inputs(self, edit: Edit) -> None:
-        """Have its inputs mark it stale from now on, whatever graph they are built in."""
-        for note in (f"dependants/{step.name}" for step in self.inputs):
-            if self.name not in (known := edit.note(note, [])):
-                edit.set_note(note, [*known, self.name])
+        on_record = edit.get(Dependants, self.name) or Dependants()
+        for name in {*(step.name for step in self.dependants), *on_record.names}:
+            edit.mark_stale(name, spans, why)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -165,24 +141,19 @@ class Step:
         return self.project.config.measurements[self.measurement].key
 
     @cached_property
-    def settings_json(self) -> str:
-        return self.settings.model_dump_json(exclude_defaults=True)
-
-    @cached_property
-    def settings_hash(self) -> str:
-        return hash_settings(self.settings)
-
-    def settings_for(self, digest: str) -> Any:
-        if digest == self.settings_hash:
-            return self.settings
-        return type(self.settings).model_validate_json(self.project.store.note(f"settings/{digest}"))
+    def recipes(self) -> Recipes:
+        return Recipes(self.project, self.settings, self.rules_version)
 
     def ancestors(self) -> list["Step"]:
         return list(dict.fromkeys(found for step in self.inputs for found in (step, *step.ancestors())))
 
+    def descendants(self) -> list["Step"]:
+        return list(dict.fromkeys(found for step in self.dependants for found in (step, *step.descendants())))
 
-def hash_settings(settings: Model) -> str:
-    return xxh3_64_hexdigest(settings.model_dump_json(exclude_defaults=True).encode())
+
+def _reached(new: Partition, old: Partition | None) -> Span:
+    reaches = [partition.reach for partition in (new, old) if partition and partition.reach is not None]
+    return Span(min([new.start, *reaches]), new.end)
 
 
 def count_meters(rows: pa.Table, row_edges: np.ndarray) -> np.ndarray:

@@ -18,9 +18,8 @@ from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.core.time.windows import Calendar
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.intake.corrections import CORRECTIONS_FILE
 from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices, read_keyed_table
-from heat_rollups.pipeline.project.project import Project
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
 _TEXT_COLUMNS = ("kind", "time", "until", "field")
 _REGISTERS = ("old_close", "new_open")

@@ -1,40 +1,65 @@
 """Adopting corrections.csv and the active periods of devices.csv. The scan reads the copy that the store keeps."""
 
-import logging
-from collections.abc import Sequence
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.readings.corrections import Correction, changed_spans
+from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
-from heat_rollups.pipeline.project.project import Project
-from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import HAS_CARRY
-
-CORRECTIONS_FILE = "corrections.csv"
-
-_log = logging.getLogger(__name__)
+from heat_rollups.store.notes import Note, name_fields
+from heat_rollups.store.view import View
 
 
-def adopt_corrections(scan: ScanStep) -> None:
-    """Store what the files say now, and mark stale what that changes. A bad line raises, and changes nothing."""
-    project, adopted_note = scan.project, f"corrections_read/{scan.measurement}"
-    if _fingerprint(project) == project.store.note(adopted_note) and (_fingerprint(project) or not scan.corrections()):
-        return
+class Corrections(Note):
+    """Those that have been adopted, kept under the measurement's name."""
+
+    kind = "corrections"
+    corrections: list[Correction]
+
+    @classmethod
+    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
+        return {"corrections": name_fields(("key", "kind", "start", "end", "field", "old_close", "new_open"), stored)}
+
+
+class CorrectionsRead(Note):
+    """The files as they were when a measurement's corrections were last adopted."""
+
+    kind = "corrections_read"
+    fingerprint: str | None
+
+
+def adopted_corrections(view: View, measurement: str) -> list[Correction]:
+    found = view.get(Corrections, measurement)
+    return found.corrections if found else []
+
+
+def adopt_corrections(raw: RawStep) -> set[Correction]:
+    """Store what the files say now, and mark stale what that changes. Returns the corrections that are new.
+
+    A bad line raises, and changes nothing.
+    """
+    project, measurement = raw.project, raw.measurement
+    if fingerprint := _fingerprint(project):
+        unchanged = project.store.get(CorrectionsRead, measurement) == CorrectionsRead(fingerprint=fingerprint)
+    else:
+        unchanged = not adopted_corrections(project.store, measurement)
+    if unchanged:
+        return set()
     from heat_rollups.pipeline.intake.correction_files import read_corrections
 
     def work(edit: Edit) -> set[Correction]:
         # Taken before the files are read, so that one saved meanwhile is read again next time.
-        edit.set_note(adopted_note, _fingerprint(project))
-        old, new = scan.corrections(edit), read_corrections(project)[scan.measurement]
+        edit.keep(CorrectionsRead(fingerprint=_fingerprint(project)), measurement)
+        old, new = adopted_corrections(edit, measurement), read_corrections(project)[measurement]
         if spans := changed_spans(old, new):
-            edit.set_note(scan.corrections_note, new or None)
-            scan.inputs[0].invalidate(edit, spans)  # the scan, and metrics of raw readings
+            edit.keep(Corrections(corrections=new), measurement)
+            raw.invalidate(edit, spans)  # the scan, and metrics of raw readings
         return set(new) - set(old)
 
-    added = project.store.change(work)
-    _point_out_strangers(scan, [correction.key for correction in added if correction.kind != "inactive"])
+    return project.store.change(work)
 
 
 def _fingerprint(project: Project) -> str | None:
@@ -42,13 +67,3 @@ def _fingerprint(project: Project) -> str | None:
     paths = [project.root / name for name in (CORRECTIONS_FILE, DEVICES_FILE)]
     contents = [xxh3_64_hexdigest(path.read_bytes()) if path.is_file() else None for path in paths]
     return xxh3_64_hexdigest(repr((contents, project.config.measurements)).encode()) if any(contents) else None
-
-
-def _point_out_strangers(scan: ScanStep, keys: Sequence[str]) -> None:
-    """A mistyped key is no error, since a correction may be written before its meter's readings come."""
-    store = scan.project.store
-    latest = store.last(scan.name, scan.project.lifetime(), HAS_CARRY)
-    if keys and latest and latest.carry_file:
-        known = set(store.read_file(latest.carry_file, ["key"])["key"].to_pylist())
-        for key in sorted(set(keys) - known) if known else ():
-            _log.warning("%s names %s, which has had no readings so far; check its spelling", CORRECTIONS_FILE, key)

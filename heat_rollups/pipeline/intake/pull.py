@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -19,12 +19,24 @@ from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stam
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
+from heat_rollups.store.notes import Note
 
 _READ_ROWS = 700_000
 _LONGEST_READ = 31 * DAY
 _READS_AT_ONCE = 2
 
 Sift = Callable[[pa.Table, pa.Table], pa.Table]
+
+
+class Earliest(Note):
+    """The source's earliest reading when it set the project's start, kept under the raw step's name."""
+
+    kind = "earliest"
+    time: int
+
+    @classmethod
+    def from_format_2(cls, stored: int) -> dict[str, Any]:
+        return {"time": stored}
 
 
 class Answer(NamedTuple):
@@ -45,7 +57,8 @@ def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], sift: Sift |
         with failures.recorded(raw, answer.span):
             _land_answer(raw, answer, sift)
         advance(answer.span)
-    if raw.needs_neighbours and not span.empty:
+    # A counter's hour is read at both edges, so it needs the readings just outside it too.
+    if isinstance(raw.config, CascadeMeasurement) and raw.config.counters and not span.empty:
         _peek_outside(raw, span)
 
 
@@ -76,14 +89,14 @@ def read_source(raw: RawStep, span: Span) -> Iterator[Answer]:
 
 def find_start(raw: RawStep) -> None:
     """In a project with no configured start, let the source's earliest reading set it, once."""
-    store, note = raw.project.store, f"earliest/{raw.name}"
-    if not raw.project.config.start and store.note(note) is None:
+    store = raw.project.store
+    if not raw.project.config.start and store.get(Earliest, raw.name) is None:
         earliest = raw.source.earliest()
 
         def work(edit: Edit) -> None:
             assert earliest is not None
             move_start(edit, raw, max(earliest, earliest_allowed(raw)))
-            edit.set_note(note, earliest)
+            edit.keep(Earliest(time=earliest), raw.name)
 
         if earliest is not None:
             store.change(work)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.influxdb import InfluxSourceConfig
-from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
+from heat_rollups.config.measurements import ARRIVAL_FIELD
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import DAY
@@ -17,7 +17,9 @@ _DEFAULT_LOOKBACK = 35 * DAY
 
 
 class RawStep(Step):
-    """It has no `compute`: files are pushed into it, and a source is pulled."""
+    """What landing needs of a raw step. `PushedRaw` and `PulledRaw` say how its hours are filled."""
+
+    pulled: bool
 
     def __init__(self, project: Project, measurement: str) -> None:
         self.config = project.config.measurements[measurement]
@@ -29,10 +31,7 @@ class RawStep(Step):
             offset=self.config.offset,
             columns=self.config.field_names,
         )
-        self.pulled = self.config.source is not None
         self.log_name = f"{self.name}.deliveries"
-        # A counter's hour is read at both edges, so it needs the readings just outside it too.
-        self.needs_neighbours = isinstance(self.config, CascadeMeasurement) and bool(self.config.counters)
 
     @cached_property
     def source(self) -> Source:

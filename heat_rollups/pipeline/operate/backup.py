@@ -12,8 +12,8 @@ from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.corrections import CORRECTIONS_FILE
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.store.store import Store
 

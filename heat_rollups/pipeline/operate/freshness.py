@@ -1,6 +1,6 @@
 """How far a measurement trails the clock: its newest readings, and its latest result."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition, partitions
+from heat_rollups.store.notes import Note, name_fields
 
 RUN_ALLOWANCE = 3 * MINUTE
 """A result is `every` plus `offset` old at the moment that the next run is due, so that run gets time to finish."""
@@ -21,6 +22,22 @@ RUN_ALLOWANCE = 3 * MINUTE
 _SAMPLES_KEPT = 35 * DAY
 _WITNESSES = 3  # a sample takes the third freshest meter, so that one or two fast clocks do not decide it
 _HOURS_OF_HABIT = 4
+
+
+class Sample(NamedTuple):
+    taken_s: int
+    newest_reading_s: int
+
+
+class Samples(Note):
+    """One day's, kept under the measurement's name and the day's number."""
+
+    kind = "freshness"
+    samples: list[Sample]
+
+    @classmethod
+    def from_format_2(cls, stored: list[list[int]]) -> dict[str, Any]:
+        return {"samples": name_fields(("taken_s", "newest_reading_s"), stored)}
 
 
 class Freshness(NamedTuple):
@@ -72,15 +89,15 @@ def sample_lag(raw: RawStep) -> int | None:
     witness = int(newest[_WITNESSES - 1 if len(newest) >= _WITNESSES else 0]) if len(newest) else ALWAYS.start
     if now - witness > DAY:
         return None
-    prefix = _prefix(raw)
-    today = f"{prefix}{now // DAY}"
-    days = store.notes(prefix) if store.note(today) is None else ()
+    today = raw.measurement, str(now // DAY)
+    days = store.every(Samples, raw.measurement) if store.get(Samples, *today) is None else {}
 
     def work(edit: Edit) -> None:
-        edit.set_note(today, [*edit.note(today, []), [now // SECOND, witness // SECOND]])
-        for name in days:
-            if int(name.removeprefix(prefix)) < (now - _SAMPLES_KEPT) // DAY:
-                edit.set_note(name, None)
+        earlier = edit.get(Samples, *today) or Samples(samples=[])
+        edit.keep(Samples(samples=[*earlier.samples, Sample(now // SECOND, witness // SECOND)]), *today)
+        for address, day in days.items():
+            if day.samples[-1].taken_s * SECOND // DAY < (now - _SAMPLES_KEPT) // DAY:
+                edit.drop(Samples, raw.measurement, address)
 
     store.change(work)
     return now - witness
@@ -88,14 +105,10 @@ def sample_lag(raw: RawStep) -> int | None:
 
 def sampled_lags(raw: RawStep, span: Span) -> np.ndarray:
     """The samples taken in `span`, in seconds."""
-    samples = [sample for day in raw.project.store.notes(_prefix(raw)).values() for sample in day]
-    chosen = [sample for sample in samples if span.start <= sample[0] * SECOND < span.end]
+    samples = [sample for day in raw.project.store.every(Samples, raw.measurement).values() for sample in day.samples]
+    chosen = [sample for sample in samples if span.start <= sample.taken_s * SECOND < span.end]
     sampled_s, newest_s = np.array(chosen, float).reshape(-1, 2).T
     return without_stalls(newest_s, sampled_s - newest_s)
-
-
-def _prefix(raw: RawStep) -> str:
-    return f"freshness/{raw.measurement}/"
 
 
 def _last_with_readings(raw: RawStep, before: int) -> Partition | None:

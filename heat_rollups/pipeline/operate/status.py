@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.pipeline.engine.failures import failing
-from heat_rollups.pipeline.engine.gate import describe, expected, frozen, outdated, ready, waits, wanted
+from heat_rollups.pipeline.engine.gate import describe, expected, frozen, outdated, ready, wanted
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition
 
 _TIME_TO_RUN = 2 * MINUTE  # a partition is not late while its scheduled run may be under way
 
 
-class Finding(NamedTuple):
+class Shortfall(NamedTuple):
     state: str
     spans: list[Span]
     why: str
@@ -23,7 +22,7 @@ class Finding(NamedTuple):
 class Standing(NamedTuple):
     step: Step
     latest: Partition | None
-    findings: list[Finding]
+    findings: list[Shortfall]
 
 
 def standing(step: Step) -> Standing:
@@ -32,7 +31,7 @@ def standing(step: Step) -> Standing:
     span = expected(step, project.clock() - _TIME_TO_RUN)
     span = span.clip(Span(span.start, step.horizon(project.clock() - _TIME_TO_RUN)))
     findings = [
-        Finding("failing", [each.span], f"{each.message} (tried {each.tries}x, last at {project.show(each.at)})")
+        Shortfall("failing", [each.span], f"{each.message} (tried {each.tries}x, last at {project.show(each.at)})")
         for part in parts
         for each in failing(part)
     ]
@@ -42,20 +41,22 @@ def standing(step: Step) -> Standing:
     held = frozen(store, step, ALWAYS)
     for reason, spans in stale.items():
         if spans := subtract_spans(intersect_spans(spans, [span]), held):
-            findings.append(Finding("stale", spans, reason))
+            findings.append(Shortfall("stale", spans, reason))
     named = [each for finding in findings for each in finding.spans]
     missing = subtract_spans(intersect_spans(wanted(step, span.end), [span]), named + held)
     buildable = ready(store, step, missing, foresee=True)
     if buildable:
-        findings.append(Finding("missing", buildable, "due, and not built yet"))
+        findings.append(Shortfall("missing", buildable, "due, and not built yet"))
     if blocked := subtract_spans(missing, buildable):
-        reasons = describe([wait for each in blocked[:3] for wait in waits(store, step, each, foresee=True)][:3])
-        findings.append(Finding("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
+        reasons = describe([wait for each in blocked[:3] for wait in step.waits(store, each, foresee=True)][:3])
+        findings.append(Shortfall("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
     within_reach = project.published_span() if step.publishes else ALWAYS  # elsewhere a backfill changes nothing
     if older := join_spans(outdated(store, step, within_reach) + held):
         first, last = project.show_day(older[0].start), project.show_day(older[-1].end - 1)
-        mend = f"built under other settings; `heat-rollups backfill --from {first} --to {last}` applies today's"
-        if any(isinstance(source, RawStep) and source.pulled for source in step.ancestors()):
+        mend = (
+            f"built under other settings or rules; `heat-rollups backfill --from {first} --to {last}` applies today's"
+        )
+        if project.config.measurements[step.measurement].source:
             mend += " (quicker with --keep-raw, unless a field is new)"
-        findings.append(Finding("outdated", older, mend, behind=bool(held)))
+        findings.append(Shortfall("outdated", older, mend, behind=bool(held)))
     return Standing(step, store.last(step.name, ALWAYS, IS_COMPLETE), findings)

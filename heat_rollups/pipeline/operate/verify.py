@@ -13,16 +13,17 @@ from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import align, spread, values, with_columns
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
-from heat_rollups.pipeline.engine.restatements import differences
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.land import stored_log
 from heat_rollups.pipeline.intake.pull import read_source
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.steps.raw import PulledRaw
+from heat_rollups.pipeline.steps.restatements import differences
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
@@ -33,7 +34,7 @@ _SHOWN_PER_STEP = 10
 
 def verify(project: Pipeline, span: Span, *, source: bool = False, watch: Watch = unwatched) -> list[str]:
     """What is wrong, a line each."""
-    sources = [raw for raw in project.graph.of_kind(RawStep) if raw.pulled and source]
+    sources = project.graph.of_kind(PulledRaw) if source else []
     if source and not sources:
         raise UserError("--source needs a measurement with a `source`; this project takes files only")
     problems = list(check_files(project, span)) or list(check_tiers(project, span, watch))
@@ -55,7 +56,7 @@ def check_files(project: Pipeline, span: Span) -> Iterator[str]:
         except CorruptFile as error:
             held = f", of {project.show_span(Span(users[0].start, users[-1].end))}" if users else ""
             return f"{error}{held}"
-        if any(user.stale == Stale.CORRUPT for user in users):
+        if any(user.stale == Stale.CORRUPT for user in users) and not store.read_only:
             store.change(lambda edit: _clear_corrupt(edit, project, users))
         return None
 
@@ -76,17 +77,20 @@ def _clear_corrupt(edit: Edit, project: Pipeline, restored: list[Partition]) -> 
 
 
 def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iterator[str]:
-    """Rebuild the span from raw in a scratch copy of the manifest, and compare. Nothing stored is trusted inside it."""
+    """Rebuild the span from raw in a scratch copy of the manifest, and compare.
+
+    Nothing stored is trusted inside the span, apart from partitions whose recipe cannot be repeated.
+    """
     with TemporaryDirectory() as folder:
         scratch = Pipeline(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
         scratch.store = project.store.branch(Path(folder))
-        steps = [step for step in scratch.graph.steps.values() if not (isinstance(step, RawStep) or step.publishes)]
-        before = {step: scratch.store.partitions(step.name, span) for step in steps}
+        steps = [step for step in scratch.graph.steps.values() if step.inputs and not step.publishes]
+        before = {step: _repeatable(step, span) for step in steps}
         for stored in before.values():
             doubted = [part._replace(stale=Stale.INPUT, carry_file=None, carry_hash=None) for part in stored]
             scratch.store.change(partial(Edit.put, records=doubted))
         for step in (step for step in steps if not step.internal):
-            spans = scratch.store.spans(step.name, span)
+            spans = join_spans(part.span for part in before[step])
             advance = watch(step, spans)
             for built in spans:
                 try:
@@ -95,6 +99,12 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
                     yield f"{step.name} could not be recomputed: {error}"
             yield from _compare(step, before[step], scratch.store, span)
         scratch.store.manifest.close()
+
+
+def _repeatable(step: Step, span: Span) -> list[Partition]:
+    stored = step.project.store.partitions(step.name, span)
+    repeatable = {digest for digest in {part.settings for part in stored} if step.recipes.can_repeat(digest)}
+    return [part for part in stored if part.settings in repeatable]
 
 
 def _same_figures(store: Store, old: Partition, new: Partition) -> bool:

@@ -1,6 +1,5 @@
 """Writing recommended offsets into the configuration."""
 
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from heat_rollups.config.fields import format_duration
 from heat_rollups.config.measurements import CascadeMeasurement, WindowedMeasurement
 from heat_rollups.config.project import CONFIG_FILE, parse_config
 from heat_rollups.core.time.spans import HOUR, MINUTE
+from heat_rollups.store.replacing import replacing
 
 _CADENCES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 20, 30)] + [
     hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)
@@ -31,17 +31,12 @@ def needed_settings(config: CascadeMeasurement | WindowedMeasurement, offset: in
 
 def write_settings(root: Path, changes: Mapping[str, Mapping[str, int]]) -> None:
     """Set durations, by measurement and key. The rest of the file, comments too, stays as it is."""
-    path = (root / CONFIG_FILE).resolve()
+    path = root / CONFIG_FILE
     document = tomlkit.parse(path.read_bytes().decode("utf-8-sig"))
     for measurement, settings in changes.items():
         for key, duration in settings.items():
             document["measurements"][measurement][key] = format_duration(duration)
     text = tomlkit.dumps(document)
     parse_config(text)
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.write_bytes(text.encode())
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(text.encode())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from heat_rollups.config.cluster import WorkersConfig, require_extra
@@ -16,13 +16,46 @@ from heat_rollups.core.time.windows import Calendar
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note
 from heat_rollups.store.store import Store
 from heat_rollups.store.view import View
 
-ZONE_NOTE = "timezone"
+CORRECTIONS_FILE = "corrections.csv"
 START_NOTE = "start"
-_UNITS_NOTE = "units"
 _DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
+
+
+class Zone(Note):
+    """The zone that the stored hours and days follow."""
+
+    kind = "timezone"
+    name: str
+
+    @classmethod
+    def from_format_2(cls, stored: str) -> dict[str, Any]:
+        return {"name": stored}
+
+
+class Units(Note):
+    """The units that the stored readings are in, by measurement and field."""
+
+    kind = "units"
+    by_field: dict[str, str]
+
+    @classmethod
+    def from_format_2(cls, stored: dict[str, str]) -> dict[str, Any]:
+        return {"by_field": stored}
+
+
+class Start(Note):
+    """The first day, in a project that does not configure one."""
+
+    kind = "start"
+    midnight: int
+
+    @classmethod
+    def from_format_2(cls, stored: int) -> dict[str, Any]:
+        return {"midnight": stored}
 
 
 @dataclass
@@ -44,13 +77,13 @@ class Project:
     def store(self) -> Store:
         files = self.config.store.files
         store = Store.open(files if "://" in files else self.root / files, self.config.store.manifest_url())
-        zone = store.note(ZONE_NOTE, self.config.timezone)
-        if zone != self.config.timezone:
+        zone, units = store.get(Zone), store.get(Units)
+        if zone and zone.name != self.config.timezone:
             raise UserError(
-                f"the stored hours and days follow {zone}, but {CONFIG_FILE} says {self.config.timezone}; "
-                f'put back timezone = "{zone}", or make a new project for the other zone'
+                f"the stored hours and days follow {zone.name}, but {CONFIG_FILE} says {self.config.timezone}; "
+                f'put back timezone = "{zone.name}", or make a new project for the other zone'
             )
-        for field, unit in store.note(_UNITS_NOTE, {}).items():
+        for field, unit in units.by_field.items() if units else ():
             if self._units.get(field, unit) != unit:
                 raise UserError(
                     f"the stored values of {field} are in {unit}, but {CONFIG_FILE} says {self._units[field]}; "
@@ -60,10 +93,11 @@ class Project:
 
     def pin_meanings(self, edit: Edit) -> None:
         """Record the zone and the units that stored readings are in. Changing either would falsify them all."""
-        if edit.note(ZONE_NOTE) is None:
-            edit.set_note(ZONE_NOTE, self.config.timezone)
-        if (units := edit.note(_UNITS_NOTE, {})) != self._units | units:
-            edit.set_note(_UNITS_NOTE, self._units | units)
+        if edit.get(Zone) is None:
+            edit.keep(Zone(name=self.config.timezone))
+        pinned = units.by_field if (units := edit.get(Units)) else {}
+        if pinned != self._units | pinned:
+            edit.keep(Units(by_field=self._units | pinned))
 
     @cached_property
     def _units(self) -> dict[str, str]:
@@ -89,7 +123,11 @@ class Project:
         """The first day's midnight: as configured, or else that of the earliest data. None before there is any."""
         if self.config.start:
             return self.calendar.midnight(self.config.start)
-        return (view or self.store).note(START_NOTE)
+        start = (view or self.store).get(Start)
+        return start.midnight if start else None
+
+    def set_start(self, edit: Edit, midnight: int) -> None:
+        edit.keep(Start(midnight=midnight))
 
     def lifetime(self) -> Span:
         """From the start to the end of today."""

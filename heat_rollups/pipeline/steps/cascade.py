@@ -1,5 +1,7 @@
 """The hourly and the daily tier."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,12 +9,15 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.tiers.columns import TierColumns, merge_windows
 from heat_rollups.core.tiers.scan.settle import settle_hours
 from heat_rollups.core.time.spans import HOUR, Span, subtract_spans
-from heat_rollups.pipeline.billing.invoices import alert_moved_months
-from heat_rollups.pipeline.engine.step import Batch, Figures, Output, Step, sum_partitions
+from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.step import Figures, Step, sum_partitions
+from heat_rollups.pipeline.steps.moved_months import alert_moved_months, post_changed_months
+from heat_rollups.pipeline.steps.restatements import log_restatements
 from heat_rollups.pipeline.steps.scan import ScanStep
 
 
-class _Tier(Step):
+class _Tier(ComputedStep):
     def __init__(self, below: Step, config: CascadeMeasurement, name: str, offset: int) -> None:
         self.config = config
         self.tier = TierColumns.of(config)
@@ -56,14 +61,18 @@ class HourlyStep(_Tier):
 
 class DailyStep(_Tier):
     grain = "day"
-    restates = True
 
     def __init__(self, hourly: HourlyStep, config: CascadeMeasurement) -> None:
         super().__init__(hourly, config, "daily", config.daily_offset)
         self.hourly = hourly
+        self.outbox = partial(alert_moved_months, self, {name: each.unit for name, each in config.counters.items()})
 
     def compute(self, batch: Batch) -> Output:
         hours = self.project.calendar.edges("hour", batch.span)
-        days = merge_windows(batch.read(self.inputs[0]), batch.settings, hours, batch.edges)
-        alert_moved_months(self, batch, days, {name: counter.unit for name, counter in self.config.counters.items()})
-        return Output(days)
+        return Output(merge_windows(batch.read(self.inputs[0]), batch.settings, hours, batch.edges))
+
+    def write(self, batch: Batch, output: Output) -> Written:
+        written = super().write(batch, output)
+        log_restatements(self, batch, output.rows, [day for day in written.changed if day.start in batch.stored])
+        post_changed_months(batch.edit, self, written.changed)
+        return written

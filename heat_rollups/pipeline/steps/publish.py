@@ -6,8 +6,9 @@ they are also known after a crash between the two.
 """
 
 import math
+from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import orjson
@@ -17,15 +18,14 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 from heat_rollups.config.fields import Model
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb.client import InfluxClient
-from heat_rollups.connectors.influxdb.sink import Fields, InfluxSink, Point, Points
+from heat_rollups.connectors.influxdb.sink import Changes, Fields, InfluxSink, Point, Points
 from heat_rollups.core.arrays.tables import KEY_TYPE, concat, values
 from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine import failures
-from heat_rollups.pipeline.engine.step import Batch, Output, Step
-from heat_rollups.pipeline.steps.checks import unfit_days
-from heat_rollups.store.edit import Conflict
-from heat_rollups.store.view import View
+from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.step import NOTHING, Step
+from heat_rollups.pipeline.steps.publisher import Publisher
+from heat_rollups.store.notes import Note
 
 Digests = dict[tuple[int, str], int]
 
@@ -35,29 +35,49 @@ class PublishSettings(Model):
     publish_from: date | None = None
 
 
-class PublishStep(Step):
-    """Always publishes under today's settings, so that no repair writes to a place that the user has left."""
+class Claim(Note):
+    """From when a target has been found free, kept under the step's name and a hash of the target."""
 
-    publishes = True
-    batch_rows = 100_000
+    kind = "claimed"
+    start: int
 
+    @classmethod
+    def from_format_2(cls, stored: int) -> dict[str, Any]:
+        return {"start": stored}
+
+
+class Intent(Note):
+    """Points that are about to be written, kept under the step's name and a hash of them."""
+
+    kind = "publishing"
+    times: list[int]
+    digests: list[int]
+
+    @classmethod
+    def from_format_2(cls, stored: list[list[int]]) -> dict[str, Any]:
+        return {"times": [time for time, _ in stored], "digests": [digest for _, digest in stored]}
+
+    def outside(self, span: Span) -> "Intent":
+        kept = [place for place, time in enumerate(self.times) if not span.start <= time < span.end]
+        return Intent(times=[self.times[place] for place in kept], digests=[self.digests[place] for place in kept])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Publication(Output):
+    changes: Changes
+    digests: Digests
+    earlier_intents: dict[str, Intent]
+
+
+class PublishStep(Publisher):
     def __init__(self, source: Step, target: InfluxTarget) -> None:
-        project, connection = source.project, source.project.config.influxdb
+        connection = source.project.config.influxdb
         assert connection is not None
         self.sink = InfluxSink(InfluxClient(connection), target, source.key_column)
-        super().__init__(
-            project,
-            f"{source.name}_published",
-            measurement=source.measurement,
-            description=f"The rows of {source.name} as points of {self.sink} in InfluxDB.",
-            inputs=[source],
-            settings=PublishSettings(target=target, publish_from=connection.publish_from),
-        )
-        self.grain = source.grain
+        description = f"The rows of {source.name} as points of {self.sink} in InfluxDB."
+        super().__init__(source, description, PublishSettings(target=target, publish_from=connection.publish_from))
         self.target = target
-        self.scope = project.published_span()
-        self._claim_note = f"claimed/{self.name}/{xxh3_64_hexdigest(target.model_dump_json().encode())}"
-        self._intent_notes = f"publishing/{self.name}/"
+        self._claim_address = self.name, xxh3_64_hexdigest(target.model_dump_json().encode())
         # Outlasts the note, which a rival's commit may remove while this batch goes round again.
         self._last_attempt: set[int] = set()
 
@@ -67,37 +87,27 @@ class PublishStep(Step):
         untouched = previous.filter(values(previous, "time") < span.start)
         if span.empty:
             return Output(untouched)
-        self._withhold_unfit(span)
         wanted = self._points(batch.read(self.inputs[0]), span)
         found = self.sink.read(span)
-        intents = self.project.store.notes(self._intent_notes)
-        ours = self._last_attempt.union(
-            values(previous, "digest").tolist(), (digest for intent in intents.values() for _, digest in intent)
-        )
+        intents = self.project.store.every(Intent, self.name)
+        ours = self._last_attempt.union(values(previous, "digest").tolist(), *(old.digests for old in intents.values()))
         changes = self.sink.plan(self._require_ours(found, wanted, ours), wanted)
-        self._claim(span)
-
         digests = {place: self._digest(*place, fields) for place, fields in changes.points.items()}
-        if changes.keys or changes.lines:
-            intents |= self._note_intent(digests)
-            self.sink.apply(changes)
-        for name, intent in intents.items():
-            elsewhere = [entry for entry in intent if not span.start <= entry[0] < span.end]
-            if len(elsewhere) < len(intent):
-                batch.edit.set_note(name, elsewhere or None)
         rows = _as_rows(digests, batch.edges)
-        return Output(concat([untouched, rows]) if untouched.num_rows else rows)
+        rows = concat([untouched, rows]) if untouched.num_rows else rows
+        return _Publication(rows, changes=changes, digests=digests, earlier_intents=intents)
 
-    def unfit_inputs(self, view: View, span: Span) -> list[tuple[Span, str]]:
-        """`compute` checks each batch and records the days that fail, so only those are checked again here."""
-        failed = failures.failing_spans(view, self, span)
-        return [unfit for days in failed for unfit in unfit_days(self.inputs[0], days)]
+    def write(self, batch: Batch, output: Output) -> Written:
+        if isinstance(output, _Publication):
+            self._send(batch, output)
+        return super().write(batch, output)
 
     def claimed(self) -> Span:
         """The time in which the target has been found free, and so may hold our points."""
-        return Span(self.project.store.note(self._claim_note, ALWAYS.end), ALWAYS.end)
+        claim = self.project.store.get(Claim, *self._claim_address)
+        return Span(claim.start if claim else ALWAYS.end, ALWAYS.end)
 
-    def require_free(self, checked: Span = Span(0, 0)) -> None:  # noqa: B008
+    def require_free(self, checked: Span = NOTHING) -> None:
         """Raises if the target has points in time that is to be published and is not yet claimed.
 
         Points far from the first batch count too: other tasks stamp the same energy with another time.
@@ -107,25 +117,32 @@ class PublishStep(Step):
             if instant is not None and instant < self.claimed().start:
                 self._refuse(instant)
 
-    def _withhold_unfit(self, span: Span) -> None:
-        if unfit := unfit_days(self.inputs[0], span):
-            for day, why in unfit:
-                failures.record(self, day, UserError(f"not published, since {why}"))
-            raise Conflict  # the batch is planned again, and now the gate holds those days back
+    def _send(self, batch: Batch, publication: _Publication) -> None:
+        span, intents = batch.span.clip(self.scope), publication.earlier_intents
+        self._claim(span)
+        if publication.changes.keys or publication.changes.lines:
+            intents = intents | self._keep_intent(publication.digests)
+            self.sink.apply(publication.changes)
+        for address, intent in intents.items():
+            left = intent.outside(span)
+            if not left.times:
+                batch.edit.drop(Intent, self.name, address)
+            elif left != intent:
+                batch.edit.keep(left, self.name, address)
 
     def _claim(self, checked: Span) -> None:
         if self.scope.start < self.claimed().start:
             self.require_free(checked)
-            self.project.store.set_note(self._claim_note, self.scope.start)
+            self.project.store.keep(Claim(start=self.scope.start), *self._claim_address)
 
-    def _note_intent(self, digests: Digests) -> dict[str, list[tuple[int, int]]]:
-        intent = [(instant, digest) for (instant, _), digest in digests.items()]
-        name = self._intent_notes + xxh3_64_hexdigest(orjson.dumps(sorted(intent)))
+    def _keep_intent(self, digests: Digests) -> dict[str, Intent]:
         self._last_attempt = set(digests.values())
-        if not intent:
+        if not digests:
             return {}
-        self.project.store.set_note(name, intent)
-        return {name: intent}
+        intent = Intent(times=[instant for instant, _ in digests], digests=list(digests.values()))
+        address = xxh3_64_hexdigest(orjson.dumps(sorted(intent.digests)))
+        self.project.store.keep(intent, self.name, address)
+        return {address: intent}
 
     def _points(self, rows: pa.Table, span: Span) -> Points:
         """A missing value is a field left out, and a row without values is no point."""

@@ -4,7 +4,8 @@ What a later reading reveals about an earlier hour is stored with the later part
 depends only on its readings and the carry before it, and the hourly tier takes the latest word on each row.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -16,20 +17,25 @@ from heat_rollups.core.arrays.packing.columns import unpack
 from heat_rollups.core.readings.corrections import Correction, correct_readings, retirements
 from heat_rollups.core.tiers.scan.settings import CounterSettings, ScanSettings
 from heat_rollups.core.time.spans import HOUR, Span
-from heat_rollups.pipeline.engine.plan import affordable_end
-from heat_rollups.pipeline.engine.step import Batch, Output, Step
+from heat_rollups.pipeline.engine.batch import Batch, Output
+from heat_rollups.pipeline.engine.gate import ready
+from heat_rollups.pipeline.engine.stateful import StatefulStep
+from heat_rollups.pipeline.intake.corrections import adopt_corrections, adopted_corrections
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import Devices
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
+from heat_rollups.pipeline.steps.silence import pass_over_silence
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import Partition
+from heat_rollups.store.manifest import HAS_CARRY, Partition, Stale
 from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
 
+_log = logging.getLogger(__name__)
 
-class ScanStep(Step):
+
+class ScanStep(StatefulStep):
+    rules_version = 1
     internal = True
-    stateful = True
-    carry_by_meter = True
     needs_complete = False
     batch_rows = 30_000_000
 
@@ -43,11 +49,11 @@ class ScanStep(Step):
             settings=scan_settings(config, devices),
         )
         self._counters = max(len(config.counters), 1)
-        self.corrections_note = f"corrections/{raw.measurement}"
+        self._raw = raw
+        raw.dependants_chores[f"corrections of {self.measurement}"] = self._adopt_corrections
 
     def corrections(self, view: View | None = None) -> list[Correction]:
-        """Those that have been adopted."""
-        return [Correction(*each) for each in (view or self.project.store).note(self.corrections_note, [])]
+        return adopted_corrections(view or self.project.store, self.measurement)
 
     def compute(self, batch: Batch) -> Output:
         from heat_rollups.core.tiers.scan.reduce import Reduced, join_pieces, reduce_piece
@@ -55,7 +61,7 @@ class ScanStep(Step):
 
         settings: ScanSettings = batch.settings
         store, raw, span = self.project.store, self.inputs[0].name, batch.span
-        upcoming = batch.upcoming._replace(end=affordable_end(self, batch.upcoming))
+        upcoming = batch.upcoming._replace(end=self.affordable_end(batch.upcoming))
         corrections = self.corrections(batch.edit)
         bearing = [each for each in corrections if each.start < upcoming.end and each.end > span.start]
         rules = {name: settings.rules(name, corrections) for name in settings.counters}
@@ -78,8 +84,15 @@ class ScanStep(Step):
         rows, carry = stitch(reduced, batch.carry, rules, span.start, batch.through)
         return Output(without_retired(rows, retirements(bearing)), carry)
 
-    def woken(self, edit: Edit, instant: int) -> set[str]:
-        return {each.key for each in self.corrections(edit) if max(each.start, each.end) >= instant}
+    def unbroken_since(self, edit: Edit, span: Span) -> int:
+        """After hours that have never landed, the state starts afresh."""
+        landed = [] if span.empty else ready(edit, self, [span])
+        return landed[-1].start if landed and landed[-1].end == span.end else span.end
+
+    def unaffected_until(self, edit: Edit, old: Partition, carry: pa.Table) -> int:
+        """A meter's rows and state change only when it has readings, or a correction reaches it."""
+        woken = {each.key for each in self.corrections(edit) if max(each.start, each.end) >= old.end}
+        return pass_over_silence(edit, self, old, carry, woken)
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         # A meter gets rows for the hours between its readings too.
@@ -89,9 +102,21 @@ class ScanStep(Step):
         # At worst no reading can be left out, and each counter holds its own copy of them.
         return (super().costs(inputs) + for_rows) * self._counters
 
-    def affected(self, new: Partition, old: Partition | None) -> Span:
+    def mark_dependants(
+        self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
+    ) -> None:
         # An hour is not final while the one before it is missing.
-        return super().affected(new, old)._replace(end=new.end if old else new.end + HOUR)
+        reaching = [new if new.start in stored else new._replace(end=new.end + HOUR) for new in changed]
+        super().mark_dependants(edit, reaching, stored, why)
+
+    def _adopt_corrections(self) -> None:
+        """A mistyped key is no error, since a correction may be written before its meter's readings come."""
+        store, keys = self.project.store, {new.key for new in adopt_corrections(self._raw) if new.kind != "inactive"}
+        latest = store.last(self.name, self.project.lifetime(), HAS_CARRY) if keys else None
+        if latest and latest.carry_file:
+            known = set(store.read_file(latest.carry_file, ["key"])["key"].to_pylist())
+            for key in sorted(keys - known) if known else ():
+                _log.warning("%s names %s, which has had no readings so far; check its spelling", CORRECTIONS_FILE, key)
 
 
 def scan_settings(config: CascadeMeasurement, devices: Devices) -> ScanSettings:

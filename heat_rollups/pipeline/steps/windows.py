@@ -11,7 +11,8 @@ from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.readings.validity import valid_only
 from heat_rollups.core.tiers.windowed import window_rows
 from heat_rollups.core.time.spans import HOUR
-from heat_rollups.pipeline.engine.step import Batch, Output, Step
+from heat_rollups.pipeline.engine.batch import Batch, Output
+from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.manifest import Partition
 
@@ -21,7 +22,7 @@ class WindowSettings(Model):
     fields: dict[str, WindowedField]
 
 
-class WindowsStep(Step):
+class WindowsStep(ComputedStep):
     """Its partitions are hours. The open one is refreshed at each `every`, with the windows that have ended."""
 
     needs_complete = False

@@ -138,3 +138,21 @@ def test_the_command_says_what_is_provisional(project):
     said = command(project.root, "close", "2026-01").stderr
     assert "Closed 2026-01: 2 meters, 364 kWh." in said
     assert "Provisional: late." in said
+
+
+def test_energy_that_moves_between_two_batches_of_a_month_raises_no_alert(project, alerts):
+    close(project)
+    project.graph.only(DailyStep).batch_rows = 1
+    deliver(project, readings([at("2026-01-30")], "a", energy_kwh=1097))
+    assert list(figures(project, "daily").loc["a"]["energy_sum"][1:3]) == [49, 47]
+    assert alerts == []
+
+
+def test_an_alert_is_sent_only_for_what_was_committed_and_outlasts_a_crash(project, alerts, monkeypatch):
+    close(project)
+    daily = project.graph.only(DailyStep)
+    monkeypatch.setattr(daily, "outbox", lambda: None)
+    deliver(project, steady("late"))
+    assert alerts == []
+    build_all(Pipeline.open(project.root, project.clock))
+    assert ["has moved" in sent["text"] for sent in alerts] == [True]

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, alert, deliver, open_incidents, resolve
+from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, Alert, alert, deliver, open_incidents, resolve
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.projects import HEAT, command, make_project
 from heat_rollups_tests.webhook import ALERTS
@@ -33,7 +33,7 @@ def test_an_incident_is_sent_once_until_it_is_resolved(project, webhook):
         }
     ]
     resolve(project, "pump")
-    assert project.store.notes("alerts/") == {}
+    assert project.store.every(Alert) == {}
     alert(project, "pump", "Pump down again", "")
     assert len(webhook.received) == 2
 
@@ -58,7 +58,7 @@ def test_a_failed_send_is_retried_even_after_the_incident_has_ended(project, web
     webhook.status = 200
     assert retry(project) == retry(project) == []
     assert [message["title"] for message in webhook.received] == ["Pump down"]
-    assert project.store.notes("alerts/") == {}
+    assert project.store.every(Alert) == {}
 
 
 def test_an_alert_waits_for_its_variable(project, webhook, monkeypatch):
@@ -81,7 +81,7 @@ def test_apprise_delivers_and_a_broken_channel_neither_repeats_it_nor_shows_a_se
     problems = retry(project)
     assert [(message["title"], message["message"]) for message in webhook.received] == [("Pump down", "Since noon")]
     assert len(problems) == 2
-    assert "s3cret" not in caplog.text + str(problems) + str(project.store.notes(""))
+    assert "s3cret" not in caplog.text + str(problems) + str(project.store.every(Alert))
 
 
 def test_a_url_in_the_configuration_is_refused_without_quoting_it(tmp_path):

@@ -38,7 +38,7 @@ def test_a_backfill_that_failed_is_tried_again_after_its_pause(tmp_path, monkeyp
     asset = broken.dependants[0] if broken.internal else broken
     with monkeypatch.context() as patch, pytest.raises(UserError):
         patch.setattr(source, "broken", FIRST_DAY)
-        patch.setattr(broken, "compute", refuse)
+        patch.setattr(broken, "compute", refuse, raising=tier != "raw")
         build(asset, FIRST_DAY, force=True)
     assert (states(asset), due(asset)) == (["failing"], [])
 

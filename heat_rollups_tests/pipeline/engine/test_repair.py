@@ -8,6 +8,7 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import due, outdated
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.imports import Wanted
@@ -297,7 +298,7 @@ def test_a_build_computes_as_much_after_a_year_as_after_a_month(tmp_path, monkey
             "dead meter": steady([29.5], "dead"),
         }[late]
         computed = []
-        for step in project.graph.steps.values():
+        for step in project.graph.of_kind(ComputedStep):
             monkeypatch.setattr(
                 step, "compute", lambda batch, run=step.compute: computed.append(len(batch.edges)) or run(batch)
             )

@@ -140,7 +140,7 @@ def test_only_the_hours_that_changed_go_stale(project):
     deliver(project, steady("a"))
     correct(project, "a,void,2026-01-29,2026-01-30\n", "a,2020-01-01,\n")
     (project.root / "corrections.csv").write_text(HEADER + "a,void,2026-01-29,2026-01-30 21:30\n")
-    adopt_corrections(project.graph.steps["substation_scan"])
+    adopt_corrections(project.graph.steps["substation_raw"])
     stale = project.store.spans("substation_scan", project.lifetime(), IS_STALE)
     assert stale == [Span(at("2026-01-30T21:00"), at("2026-01-31"))]
 
@@ -151,7 +151,7 @@ def test_a_build_that_is_overtaken_by_a_correction_starts_again(project, monkeyp
     def overtaken(step, batch):
         output = compute(step, batch)
         (project.root / "corrections.csv").write_text(HEADER + "a,swap,2026-01-30 10:00\n")
-        adopt_corrections(project.graph.steps["substation_scan"])
+        adopt_corrections(project.graph.steps["substation_raw"])
         return output
 
     monkeypatch.setattr(ScanStep, "compute", overtaken)
@@ -182,14 +182,14 @@ def test_a_build_that_is_overtaken_by_a_correction_starts_again(project, monkeyp
 def test_a_bad_line_is_named_with_its_mend_and_changes_nothing(project, line, cause):
     (project.root / "corrections.csv").write_text(f"{HEADER}a,swap,2026-01-30 10:00\n\n{line}\n")
     with pytest.raises(UserError, match=f"corrections.csv, line 4 .*{cause}"):
-        adopt_corrections(project.graph.steps["substation_scan"])
+        adopt_corrections(project.graph.steps["substation_raw"])
     assert project.graph.only(ScanStep).corrections() == []
 
 
 def test_a_bad_first_line_is_not_taken_for_a_row_of_units(project):
     (project.root / "corrections.csv").write_text(f"{HEADER}a,swap,yesterday\na,swap,2026-01-30 10:00\n")
     with pytest.raises(UserError, match=r"line 2 .*not a time"):
-        adopt_corrections(project.graph.steps["substation_scan"])
+        adopt_corrections(project.graph.steps["substation_raw"])
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_a_bad_first_line_is_not_taken_for_a_row_of_units(project):
 def test_a_bad_file_is_refused(project, name, text, cause):
     (project.root / name).write_text(text)
     with pytest.raises(UserError, match=cause):
-        adopt_corrections(project.graph.steps["substation_scan"])
+        adopt_corrections(project.graph.steps["substation_raw"])
 
 
 def test_building_goes_on_under_the_last_good_corrections(project):
@@ -219,7 +219,7 @@ def test_a_file_from_a_danish_spreadsheet_reads_the_same(tmp_path):
     project = make_project(tmp_path, start=START, timezone="Europe/Copenhagen")
     text = "Substation ID;Kind;Time;Old close;New open;Bemærkning\r\n007;Swap;30-01-2026 10:30;1.114,5;0;ny måler\r\n"
     (project.root / "corrections.csv").write_bytes(text.encode("cp1252"))
-    adopt_corrections(project.graph.steps["substation_scan"])
+    adopt_corrections(project.graph.steps["substation_raw"])
     first = project.graph.only(ScanStep).corrections()[0]
     assert (first.key, first.start, first.old_close, first.new_open) == ("007", at("2026-01-30T09:30"), 1114.5, 0)
 

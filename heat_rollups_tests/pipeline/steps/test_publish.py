@@ -14,7 +14,7 @@ from heat_rollups.pipeline.intake.imports import Wanted
 from heat_rollups.pipeline.intake.push import Delivery, push
 from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.status import standing
-from heat_rollups.pipeline.steps.publish import PublishStep
+from heat_rollups.pipeline.steps.publish import Intent, PublishStep
 from heat_rollups_tests.influx_projects import START, Site
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
 from heat_rollups_tests.projects import HEAT, build_all, deliver, make_project, readings
@@ -47,7 +47,7 @@ def as_points(project, tier):
 def assert_level(site, project):
     assert site.hours() == as_points(project, "hourly")
     assert site.days() == as_points(project, "daily")
-    assert project.store.notes("publishing/") == {}
+    assert project.store.every(Intent) == {}
 
 
 def import_file(project, table, name):

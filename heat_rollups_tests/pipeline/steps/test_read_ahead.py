@@ -63,7 +63,7 @@ def test_readings_that_land_meanwhile_count(project, tmp_path):
 def test_a_correction_that_is_adopted_meanwhile_counts(project, tmp_path):
     def void_the_second_day(project):
         (project.root / "corrections.csv").write_text(HEADER + "a,void,2026-01-06 03:00,2026-01-06 09:00\n")
-        adopt_corrections(project.graph.steps["substation_scan"])
+        adopt_corrections(project.graph.steps["substation_raw"])
 
     assert build_despite(project, lambda: void_the_second_day(project)) == {}
 

@@ -7,18 +7,20 @@ from functools import partial
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.step import Batch, Output, Step
+from heat_rollups.pipeline.engine.batch import Batch, Output
+from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.metrics.built_in import define_built_in
 from heat_rollups.pipeline.steps.metrics.discover import Found, find_metrics
-from heat_rollups.pipeline.steps.metrics.step import MetricStep
+from heat_rollups.pipeline.steps.metrics.step import MetricStep, StatefulMetricStep
 
 _EXPORTED = ("hourly", "daily", "monthly", "events", "restatements")
 
 
-class FaultyMetric(Step):
-    """It has a name of its own, so that what the metric has built stays as it is until the fault is mended."""
+class FaultyMetric(ComputedStep):
+    """The stand-in has a name of its own, so that what the metric has built stays until the fault is mended."""
 
     grain = "day"
 
@@ -57,7 +59,8 @@ def metric_steps(
                 raise UserError("something else in the project has that name; rename the metric")
             if declared.publish and not config.influxdb:
                 raise UserError(f"`publish` needs an [influxdb] table with its `url` in {CONFIG_FILE}")
-            yield MetricStep(name, place, definition, sources[declared.of], devices[measurement]), declared.publish
+            kind = StatefulMetricStep if definition.stateful else MetricStep
+            yield kind(name, place, definition, sources[declared.of], devices[measurement]), declared.publish
         except UserError as error:
             label = "faulty_" + re.sub(r"\W", "_", name, flags=re.ASCII)
             while label in steps:

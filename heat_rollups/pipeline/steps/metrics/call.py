@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,25 +16,29 @@ from heat_rollups.core.readings.validity import valid_only
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.corrections import adopted_corrections
+from heat_rollups.pipeline.steps.metrics.declare import Definition
 from heat_rollups.pipeline.steps.metrics.discover import describe_error
+from heat_rollups.pipeline.steps.metrics.recipes import MetricSettings
 from heat_rollups.pipeline.steps.metrics.results import as_rows
 from heat_rollups.pipeline.steps.metrics.state import NO_STATE, pack, unpack
-from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.view import View
-
-if TYPE_CHECKING:
-    from heat_rollups.pipeline.steps.metrics.step import MetricSettings, MetricStep
 
 
 class Caller:
     """Holds the state from one call to the next. It is packed each time, so a backfill sees what a schedule sees."""
 
-    def __init__(self, step: "MetricStep", settings: "MetricSettings", state: bytes | None) -> None:
+    def __init__(
+        self, step: Step, place: str, definition: Definition, settings: MetricSettings, state: bytes | None
+    ) -> None:
+        """`place` names the metric in a message."""
+        self.place = place
         self.step, self.settings, self.state = step, settings, state or NO_STATE
-        self.many = step.definition.declaration.many
+        self.many = definition.declaration.many
         self.time_type = pd.DatetimeTZDtype("ns", step.project.calendar.zone)
         with self._users_code("could not be loaded"):
-            self.function = step.definition.load()
+            self.function = definition.load()
             self.wants_edges = "edges" in inspect.signature(self.function).parameters
 
     def run(self, view: View, edges: np.ndarray) -> list[pa.Table]:
@@ -68,12 +72,11 @@ class Caller:
                 result, self.state = result[0], pack(result[1])
             return as_rows(result, step.key_column, edges, step.project.show, many=self.many)
         except UserError as error:
-            raise UserError(f"{step.place} {failed}: {error}") from None
+            raise UserError(f"{self.place} {failed}: {error}") from None
 
     def _corrected(self, view: View, table: pa.Table) -> pa.Table:
         """Raw readings are stored as they came, so what the operator has voided is taken out here, as for the tiers."""
-        scans = (step for step in self.step.inputs[0].dependants if isinstance(step, ScanStep))
-        corrections = [correction for scan in scans for correction in scan.corrections(view)]
+        corrections = adopted_corrections(view, self.step.measurement) if not self.step.inputs[0].inputs else []
         if not corrections:
             return table
         return concat([pa.table(correct_readings(piece, corrections)) for piece in table.to_batches() if len(piece)])
@@ -103,5 +106,5 @@ class Caller:
         except (Exception, SystemExit) as error:
             cause = describe_error(error, self.step.project.root)
             # Where no line of the project is to blame, as with a wrong parameter, the declaration's line stands in.
-            subject = f"metric `{self.step.name}`" if ", line " in cause.partition(":")[0] else self.step.place
+            subject = f"metric `{self.step.name}`" if ", line " in cause.partition(":")[0] else self.place
             raise UserError(f"{subject} {failed}: {cause}") from error

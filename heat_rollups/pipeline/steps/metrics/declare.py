@@ -18,6 +18,7 @@ class Definition(NamedTuple):
     stateful: bool
     description: str
     kind: str = "python"
+    code: str = ""  # the hash of a Python metric's
 
 
 def metric(
@@ -42,7 +43,7 @@ def metric(
     columns: the columns to read; by default all.
     where: the meters to read, by their attributes in devices.csv.
     options: keyword arguments for the function.
-    version: raise it when the code changes, to mark the stored rows for the next backfill.
+    version: raise it when something other than the code changes the rows, such as a file that the function reads.
     many: the function can take many partitions in one call, and gives the same rows however they are grouped.
     publish: the `bucket` and `measurement` in InfluxDB.
     """

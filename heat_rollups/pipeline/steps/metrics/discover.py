@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.steps.metrics.code import hash_code
 from heat_rollups.pipeline.steps.metrics.declare import Definition, declare
 
 
@@ -53,7 +54,7 @@ class _MetricsFile:
             problem = f"{type(error).__name__}: {getattr(error, 'msg', error)}; none of this file's metrics is built"
             yield Found(self.shown, f"{self.shown}{line}", partial(_refuse, problem))
             return
-        nodes = list(ast.walk(self.tree))
+        nodes, found = list(ast.walk(self.tree)), []
         names = {"metric"} | {node.asname for node in nodes if isinstance(node, ast.alias) and node.name == "metric"}
         for function in (node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)):
             for decorator in list(function.decorator_list):
@@ -62,7 +63,8 @@ class _MetricsFile:
                     # It has been read. Were it also run, a faulty one would stop the file's other metrics.
                     function.decorator_list.remove(decorator)
                     place = f"metric `{function.name}` ({self.shown}, line {decorator.lineno})"
-                    yield Found(function.name, place, partial(self._define, function, decorator))
+                    found.append(Found(function.name, place, partial(self._define, function, decorator)))
+        yield from found  # only now, so that no decorator is left in the code that is hashed
 
     def _define(self, function: ast.FunctionDef | ast.AsyncFunctionDef, decorator: ast.expr) -> Definition:
         if function not in self.tree.body or isinstance(function, ast.AsyncFunctionDef):
@@ -74,6 +76,7 @@ class _MetricsFile:
             load=lambda: getattr(self._module, function.name),
             stateful=any(parameter.arg == "state" for parameter in function.args.args + function.args.kwonlyargs),
             description=ast.get_docstring(function) or f"The rows that `{function.name}` in {self.shown} returns.",
+            code=hash_code(self.tree, function.name, [self.root, self.path.parent]),
         )
 
     @cached_property

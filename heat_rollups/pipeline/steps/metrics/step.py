@@ -2,57 +2,54 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, JsonValue
+from pydantic import Field
 
-from heat_rollups.config.fields import Model
 from heat_rollups.config.measurements import CascadeMeasurement, Measurement, Validity
-from heat_rollups.config.metrics import Where
 from heat_rollups.core.arrays.tables import concat, values
-from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.plan import affordable_end
-from heat_rollups.pipeline.engine.step import Batch, Output, Step, hash_settings
-from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.stateful import StatefulStep
+from heat_rollups.pipeline.engine.step import Step, Wait
 from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.metrics.declare import Definition
+from heat_rollups.pipeline.steps.metrics.recipes import MetricRecipes, MetricSettings
 from heat_rollups.pipeline.steps.metrics.where import pick_keys
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import partitions
+from heat_rollups.store.notes import Note
+from heat_rollups.store.view import View
 
 _KINDS = {pa.float64(): "numbers", pa.string(): "text", pa.bool_(): "True or False"}
 
 
-class MetricSettings(Model):
-    kind: str
-    version: int
-    source: str
-    per: str
-    columns: tuple[str, ...]
-    options: dict[str, JsonValue] = Field(default_factory=dict)
-    validity: dict[str, Validity] = Field(default_factory=dict)
-    where: Where = Field(default_factory=dict)
-    keys: tuple[str, ...] | None = None
+class Returned(Note):
+    """The columns that a Python metric has returned, kept under its name."""
+
+    kind = "columns"
+    kinds: dict[str, str] = Field(default_factory=dict)  # by column
+    names: dict[str, list[str]] = Field(default_factory=dict)  # by the hash of a recipe
 
 
-class MetricStep(Step):
+class MetricStep(ComputedStep):
     settings: MetricSettings
 
     def __init__(self, name: str, place: str, definition: Definition, source: Step, devices: Devices) -> None:
         self.place, self.definition = place, definition
         declared = definition.declaration
         self.grain = declared.per or source.grain
-        self.stateful = self.needs_history = definition.stateful
         if (source.grain, self.grain) == ("day", "hour"):
             raise UserError('daily rows cannot be read by the hour; leave out per="hour"')
         columns = source.columns if declared.columns is None else tuple(dict.fromkeys(declared.columns))
         columns = tuple(column for column in columns if column not in ("time", source.key_column))
         for column in set(columns).difference(source.columns):
             raise UserError(f"{declared.of} has no column `{column}`; it has {', '.join(source.columns)}")
-        rules = _validity(source.config) if isinstance(source, RawStep) else {}
+        rules = {} if source.inputs else _validity(source.project.config.measurements[source.measurement])
         settings = MetricSettings(
             kind=definition.kind,
             version=declared.version,
@@ -63,6 +60,7 @@ class MetricStep(Step):
             validity={column: rules[column] for column in columns if column in rules},
             where=dict(sorted(declared.where.items())),
             keys=pick_keys(declared.where, devices, source.key_column) if declared.where else None,
+            code=definition.code,
         )
         super().__init__(
             source.project,
@@ -72,7 +70,11 @@ class MetricStep(Step):
             inputs=[source],
             settings=settings,
         )
-        self._columns_note = f"columns/{name}"
+        self.chores[name] = self.recipes.keep_first_code
+
+    @cached_property
+    def recipes(self) -> MetricRecipes:
+        return MetricRecipes(self.project, self.name, self.settings, self.rules_version)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -80,19 +82,9 @@ class MetricStep(Step):
         if self.settings.kind != "python":
             return ("value",)
         store = self.project.store
-        returned = store.note(self._columns_note, {}).get("names", {})
+        returned = (store.get(Returned, self.name) or Returned()).names
         in_use = (digest for digest in returned if store.first(self.name, ALWAYS, partitions.c.settings == digest))
         return tuple(dict.fromkeys(name for digest in in_use for name in returned[digest])) or ("value",)
-
-    def can_repeat(self, settings: MetricSettings) -> bool:
-        code = {"kind", "version", "source", "per"}
-        same_options = settings.kind != "python" or settings.options.keys() == self.settings.options.keys()
-        return same_options and settings.model_dump(include=code) == self.settings.model_dump(include=code)
-
-    def adopted(self) -> list[str]:
-        # A change to devices.csv is new data, as a late reading is, and no change to the metric.
-        picks = self.project.store.note(self._picks_note(self.settings), []) if self.settings.where else []
-        return [digest for digest in picks if digest != self.settings_hash]
 
     def compute(self, batch: Batch) -> Output:
         from heat_rollups.pipeline.steps.metrics.call import Caller
@@ -100,37 +92,22 @@ class MetricStep(Step):
         first = self.project.store.first(self.name)
         if first and (first.end - first.start == HOUR) != (self.grain == "hour"):
             raise UserError(f"{self.place} was not built per {self.grain} before; to change that, give it a new name")
-        digest = hash_settings(batch.settings)
-        if batch.settings.where and digest not in (picks := batch.edit.note(self._picks_note(batch.settings), [])):
-            batch.edit.set_note(self._picks_note(batch.settings), [*picks, digest])
-        carry = batch.carry
-        foreign = carry is not None and carry["settings"][0].as_py() != digest
-        caller = Caller(self, batch.settings, None if carry is None or foreign else carry["state"][0].as_py())
-        if foreign:
-            for edges in self._history(batch.span.start):
-                caller.run(batch.edit, edges)
-        rows = self._join(batch.edit, digest, caller.run(batch.edit, batch.edges))
-        return Output(rows, pa.table({"settings": [digest], "state": [caller.state]}) if self.stateful else None)
+        state = None if batch.carry is None else batch.carry["state"][0].as_py()
+        caller = Caller(self, self.place, self.definition, batch.settings, state)
+        rows = self._join(batch.edit, batch.recipe, caller.run(batch.edit, batch.edges))
+        # With the recipe in it, a carry differs where the recipe does, so the next partition is looked at again.
+        return Output(rows, pa.table({"settings": [batch.recipe], "state": [caller.state]}) if self.stateful else None)
 
-    def _picks_note(self, settings: MetricSettings) -> str:
-        """The note that lists the hashes of all settings which differ from these in their keys alone."""
-        return f"picks/{self.name}/{hash_settings(settings.model_copy(update={'keys': None}))}"
-
-    def _history(self, end: int) -> list[np.ndarray]:
-        """The edges of the batches before `end`. A state made under other settings would put a step in the rows."""
-        batches, start = [], self.project.lifetime().start
-        while start < end:
-            reached = affordable_end(self, Span(start, end))
-            batches.append(self.project.calendar.edges(self.grain, Span(start, reached)))
-            start = reached
-        return batches
+    def write(self, batch: Batch, output: Output) -> Written:
+        self.recipes.keep_pick(batch.edit, batch.recipe)
+        return super().write(batch, output)
 
     def _join(self, edit: Edit, digest: str, pieces: Sequence[pa.Table]) -> pa.Table:
         """The calls' rows as one table. Notes their columns, each of which must keep its type."""
         if self.settings.kind != "python":
             return concat(pieces)
-        noted: dict[str, Any] = edit.note(self._columns_note, {"kinds": {}, "names": {}})
-        kinds, names = dict(noted["kinds"]), dict.fromkeys(noted["names"].get(digest, ()))
+        noted = edit.get(Returned, self.name) or Returned()
+        kinds, names = dict(noted.kinds), dict.fromkeys(noted.names.get(digest, ()))
         filled = []
         for piece in pieces:
             names |= dict.fromkeys(piece.column_names[2:])
@@ -143,10 +120,28 @@ class MetricStep(Step):
                         f"{self.place} returned {_KINDS[field.type]} in `{field.name}`, which has held "
                         f"{kinds[field.name]}; keep to one type, or give the column a new name"
                     )
-        updated = {"kinds": kinds, "names": noted["names"] | {digest: list(names)}}
+        updated = Returned(kinds=kinds, names=noted.names | {digest: list(names)})
         if updated != noted:
-            edit.set_note(self._columns_note, updated)
+            edit.keep(updated, self.name)
         return concat(filled)
+
+
+class StatefulMetricStep(MetricStep, StatefulStep):
+    """A metric whose function takes a `state`. That counts from the project's start, and is never begun afresh."""
+
+    needs_history = True
+
+    def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
+        found, history = super().waits(view, span, foresee=foresee), Span(self.project.lifetime().start, span.end)
+        for unbuilt in subtract_spans([history], view.spans(self.name, history)):
+            if blocking := super().waits(view, unbuilt):
+                first = min(blocking, key=lambda wait: wait.span)
+                return [first._replace(onward=True), *(wait for wait in found if wait != first)]
+        return found
+
+    def can_resume(self, made_under: str, recipe: str) -> bool:
+        """A state made under other settings would put a jump in the rows."""
+        return self.recipes.difference(made_under, recipe) is None
 
 
 def _is_empty(rows: pa.Table, name: str) -> bool:

@@ -106,7 +106,7 @@ def test_voided_readings_leave_the_filter(tmp_path):
     project = project_with(tmp_path, FILTER)
     deliver(project, noons("a", range(3), [40, 190, 80]))
     (tmp_path / "corrections.csv").write_text("substation_id,kind,time,until\na,void,2026-01-06,2026-01-06\n")
-    adopt_corrections(project.graph.steps["substation_scan"])
+    adopt_corrections(project.graph.steps["substation_raw"])
     build_all(project)
     assert series(project, "smooth", "a") == [40, 50]
 

@@ -7,11 +7,18 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import align, concat, row_edges, spread, values
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.step import Batch, Step
+from heat_rollups.pipeline.engine.batch import Batch
+from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.store.files import CorruptFile
-from heat_rollups.store.manifest import Partition
+from heat_rollups.store.manifest import Partition, Stale
 
-COLUMNS = ("column", "old", "new", "was_final", "restated_at")
+COLUMNS = ("column", "old", "new", "was_final", "restated_at", "cause")
+CAUSE_UNKNOWN = "not recorded"  # by formats 1 and 2
+_CAUSES = {
+    Stale.INPUT: "late or corrected readings or corrections",
+    Stale.SETTINGS: "changed settings",
+    Stale.RULES: "new rules",
+}
 
 
 def log_name(step: Step) -> str:
@@ -22,7 +29,7 @@ def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence
     """A day that has never had rows had no figures, so filling it restates nothing."""
     edit, name = batch.edit, log_name(step)
     logs = {log.start: log for log in edit.partitions(name, batch.span)}
-    had_rows = {old.start for old in batch.stored if old.rows}
+    had_rows = {old.start for old in batch.stored.values() if old.rows}
     days = [day for day in changed if day.start in had_rows or day.start in logs]
     if not days:
         return
@@ -33,6 +40,8 @@ def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence
     before, after = (table.filter(np.isin(values(table, "time"), starts)) for table in (previous, rows))
     entries = differences(before, after, [name for name in step.columns if name != "final"])
     entries = entries.append_column("restated_at", pa.array(np.full(entries.num_rows, step.project.clock())))
+    causes = pa.array([_CAUSES[batch.cause(day)] for day in days])
+    entries = entries.append_column("cause", causes.take(np.searchsorted(starts, values(entries, "time"))))
 
     stored = {start: logs[start] for start in starts if start in logs}
     try:

@@ -1,0 +1,102 @@
+"""A recipe is all that decides a partition's rows apart from its inputs: every setting, and the version of the rules.
+
+Each partition holds the hash of its recipe, and the store keeps the recipes, so a repair can repeat earlier settings.
+Earlier rules cannot be repeated, since their code is gone.
+"""
+
+import json
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import ValidationError
+from xxhash import xxh3_64_hexdigest
+
+from heat_rollups.config.fields import Model
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Stale
+from heat_rollups.store.notes import Note
+
+FIRST_RULES = 1  # those of formats 1 and 2, which recorded no version
+_NOT_COMPUTED = ""  # what a partition of readings has for a hash
+
+
+class Recipe(Note):
+    """Kept under its hash."""
+
+    kind = "settings"
+    rules: int
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, settings: Model, rules: int) -> Self:
+        return cls(rules=rules, settings=json.loads(settings.model_dump_json()))
+
+    @classmethod
+    def from_format_2(cls, stored: str) -> dict[str, Any]:
+        return {"rules": FIRST_RULES, "settings": json.loads(stored)}
+
+    def hash(self) -> str:
+        return xxh3_64_hexdigest(self.encode().encode())
+
+
+def format_2_hash(settings: Model) -> str:
+    """Formats 1 and 2 left defaults out. So a default that they knew may change only along with the rules' version."""
+    return xxh3_64_hexdigest(settings.model_dump_json(exclude_defaults=True).encode())
+
+
+class Recipes:
+    """One step's recipe of today, and how its earlier ones stand to that. A `digest` is the hash of a recipe."""
+
+    def __init__(self, project: Project, settings: Model, rules: int) -> None:
+        self.project, self.settings, self.rules = project, settings, rules
+        self._recipe = Recipe.of(settings, rules)
+        self.today = self._recipe.hash()
+        self._known = {self.today: self._recipe}
+
+    def current(self) -> list[str]:
+        """The digests that stand for today's recipe."""
+        return [self.today, _NOT_COMPUTED, *([self._format_2_hash] if self.rules == FIRST_RULES else [])]
+
+    def adopted(self) -> list[str]:
+        """The digests whose partitions are brought to today's recipe without waiting for a backfill."""
+        return []
+
+    def can_repeat(self, digest: str) -> bool:
+        """Whether a repair can compute as this recipe did. If not, the repair waits for a backfill."""
+        return self._find(digest).rules == self.rules
+
+    def settings_of(self, digest: str) -> Any:
+        if digest == self.today:
+            return self.settings
+        return type(self.settings).model_validate(self._find(digest).settings)
+
+    def same_settings(self, one: str, other: str) -> bool:
+        try:
+            return self.settings_of(one).model_dump_json() == self.settings_of(other).model_dump_json()
+        except ValidationError:  # earlier rules may have had settings that today's do not know
+            return False
+
+    def difference(self, one: str, other: str) -> Stale | None:
+        """What sets two recipes apart, if anything does."""
+        if one == other:
+            return None
+        if self._find(one).rules != self._find(other).rules:
+            return Stale.RULES
+        return None if self.same_settings(one, other) else Stale.SETTINGS
+
+    def keep_todays(self, edit: Edit) -> None:
+        # Read outside the edit, since rivals that keep the same recipe are in no conflict.
+        if self.project.store.get(Recipe, self.today) is None:
+            edit.keep(self._recipe, self.today)
+
+    @cached_property
+    def _format_2_hash(self) -> str:
+        return format_2_hash(self.settings)
+
+    def _find(self, digest: str) -> Recipe:
+        if digest not in self._known:
+            recipe = self.project.store.get(Recipe, digest)
+            assert recipe is not None, "a recipe is committed with its first partition"
+            self._known[digest] = recipe
+        return self._known[digest]

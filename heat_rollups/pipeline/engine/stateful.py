@@ -1,0 +1,107 @@
+"""A step that passes a carry from each partition to the next, and keeps some of the carries to resume from."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import pyarrow as pa
+
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import LONGEST_BATCH, ComputedStep
+from heat_rollups.pipeline.engine.step import NOTHING
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import HAS_CARRY, IS_COMPLETE, Partition, Stale, weightiest
+from heat_rollups.store.pieces import ReadAhead
+
+_HOURLY_CARRIES_KEPT = 2 * DAY
+
+
+class StatefulStep(ComputedStep):
+    """`compute` takes `batch.carry`, which is None at first, and returns the next carry with its rows."""
+
+    stateful = True
+
+    def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
+        """The batch starts at the last stored carry, so it may start, and even end, before `wanted`."""
+        checkpoint = edit.checkpoint(self.name, wanted.start)
+        resumed = checkpoint.end if checkpoint else min(self.project.lifetime().start, wanted.start)
+        unbroken = self.unbroken_since(edit, Span(resumed, wanted.start))
+        between = edit.partitions(self.name, Span(unbroken, wanted.start), IS_COMPLETE)
+        unrepeatable = {each for each in {old.settings for old in between} if not self.recipes.can_repeat(each)}
+        start = max((old.end for old in between if old.settings in unrepeatable), default=unbroken)
+        # Ending where a carry is stored lets the build stop there if it is unchanged.
+        following = edit.first(self.name, Span(wanted.end - 1, start + LONGEST_BATCH), HAS_CARRY)
+        batch = super().plan(edit, Span(start, following.end if following else wanted.end), forced, ahead)
+        if batch is None:
+            return None
+        batch = replace(batch, causes=_carried_on(batch))
+        if checkpoint is None or unbroken != resumed:
+            return replace(batch, carry=self._replay(batch)) if unrepeatable else batch
+        if unrepeatable or not self.can_resume(checkpoint.settings, batch.recipe):
+            return replace(batch, carry=self._replay(batch))
+        return replace(batch, carry=edit.read_file(str(checkpoint.carry_file)))
+
+    def write(self, batch: Batch, output: Output) -> Written:
+        assert output.carry is not None
+        last, following = self._keep_carry(batch, output.carry.combine_chunks())
+        self._thin_carries(batch.edit, batch.span)
+        return super().write(replace(batch, drafts=[*batch.drafts[:-1], last]), output)._replace(following=following)
+
+    def unbroken_since(self, edit: Edit, span: Span) -> int:
+        """From where in `span` a carry is passed on to its end. By default a carry is never begun afresh."""
+        return span.start
+
+    def can_resume(self, made_under: str, recipe: str) -> bool:
+        """Whether a carry of one recipe serves a batch of another."""
+        return self.recipes.can_repeat(made_under)
+
+    def unaffected_until(self, edit: Edit, old: Partition, carry: pa.Table) -> int:
+        """Up to where later partitions stand, now that `carry` replaces that of `old`."""
+        return old.end
+
+    def _replay(self, batch: Batch) -> pa.Table | None:
+        """The carry that the batch's own recipe gives at its start. The rows on the way are not kept."""
+        carry, end = None, batch.span.start
+        start = self.unbroken_since(batch.edit, Span(self.project.lifetime().start, end))
+        while start < end:
+            reached = self.affordable_end(Span(start, min(end, self._furthest_end(start))))
+            edges = self.project.calendar.edges(self.grain, Span(start, reached))
+            earlier = replace(batch, edges=edges, through=reached, upcoming=Span(reached, reached), carry=carry)
+            carry, start = self.compute(earlier).carry, reached
+        return carry
+
+    def _keep_carry(self, batch: Batch, carry: pa.Table) -> tuple[Partition, Span]:
+        """The batch's last draft with the carry, and any later partition that a changed carry makes stale."""
+        edit, last, digest = batch.edit, batch.drafts[-1], batch.edit.hasher.whole(carry)
+        old = batch.stored.get(last.start)
+        if old and old.carry_hash == digest:
+            name = old.carry_file or edit.write_file(self.name, carry)
+            return last._replace(carry_file=name, carry_hash=digest), NOTHING
+        end = last.end
+        if old and old.carry_file and self.can_resume(old.settings, batch.recipe):
+            end = self.unaffected_until(edit, old, carry)
+        following = edit.first(self.name, Span(end, end + 1))
+        if following:
+            edit.mark_stale(self.name, [following.span], batch.causes.get(last.start, Stale.CARRY))
+        kept = last._replace(carry_file=edit.write_file(self.name, carry), carry_hash=digest)
+        return kept, following.span if following else NOTHING
+
+    def _thin_carries(self, edit: Edit, built: Span) -> None:
+        """Of older carries one a day is kept: late readings are rare there, and replaying a day is cheap."""
+        ageing = Span(built.start - _HOURLY_CARRIES_KEPT - DAY, min(built.start, built.end - _HOURLY_CARRIES_KEPT))
+        kept = edit.partitions(self.name, ageing, HAS_CARRY)
+        for _, of_day in groupby(kept, lambda partition: self.project.calendar.floor("day", partition.start)):
+            edit.put(map(without_carry, list(of_day)[:-1]))
+
+
+def without_carry(partition: Partition) -> Partition:
+    return partition._replace(carry_file=None, carry_hash=None)
+
+
+def _carried_on(batch: Batch) -> dict[int, Stale]:
+    """A partition's cause reaches the later ones through the carry."""
+    causes, cause = {}, None
+    for draft in batch.drafts if batch.causes else ():
+        if cause := weightiest(cause, batch.causes.get(draft.start)):
+            causes[draft.start] = cause
+    return causes

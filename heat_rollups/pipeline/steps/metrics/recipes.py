@@ -1,0 +1,108 @@
+"""A metric's settings, and which of its earlier ones it can repeat or takes over."""
+
+from functools import cached_property
+from typing import Any
+
+from pydantic import Field, JsonValue
+
+from heat_rollups.config.fields import Model
+from heat_rollups.config.measurements import Validity
+from heat_rollups.config.metrics import Where
+from heat_rollups.pipeline.engine.recipes import Recipe, Recipes, format_2_hash
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note
+
+
+class MetricSettings(Model):
+    kind: str
+    version: int
+    source: str
+    per: str
+    columns: tuple[str, ...]
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    validity: dict[str, Validity] = Field(default_factory=dict)
+    where: Where = Field(default_factory=dict)
+    keys: tuple[str, ...] | None = None
+    code: str = ""  # the hash of a Python metric's
+
+
+class Picks(Note):
+    """Recipes that differ in their keys alone, kept under the metric's name and a hash of the rest."""
+
+    kind = "picks"
+    recipes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_format_2(cls, stored: list[str]) -> dict[str, Any]:
+        return {"recipes": stored}
+
+
+class FirstCode(Note):
+    """Formats 1 and 2 recorded no code, so their partitions count as built by the first that a metric is seen with."""
+
+    kind = "first_code"
+    code: str
+
+
+class MetricRecipes(Recipes):
+    settings: MetricSettings
+
+    def __init__(self, project: Project, name: str, settings: MetricSettings, rules: int) -> None:
+        super().__init__(project, settings, rules)
+        self._name = name
+
+    def current(self) -> list[str]:
+        return super().current() if self._first_code == self.settings.code else [self.today]
+
+    def adopted(self) -> list[str]:
+        """A change to devices.csv is new data, as a late reading is, and no change to the metric."""
+        if not self.settings.where:
+            return []
+        addresses = [self._picks_address(self.settings), self._format_2_hash_of(_without_keys(self.settings))]
+        found = filter(None, (self.project.store.get(Picks, self._name, address) for address in addresses))
+        others = {digest for picks in found for digest in picks.recipes}.difference(self.current())
+        return sorted(filter(self.can_repeat, others))
+
+    def can_repeat(self, digest: str) -> bool:
+        if not super().can_repeat(digest):
+            return False
+        earlier, today = self.settings_of(digest), self.settings
+        function = {"kind", "version", "source", "per", "code"}
+        same_options = earlier.kind != "python" or earlier.options.keys() == today.options.keys()
+        return same_options and earlier.model_dump(include=function) == today.model_dump(include=function)
+
+    def settings_of(self, digest: str) -> MetricSettings:
+        settings: MetricSettings = super().settings_of(digest)
+        unrecorded = settings.kind == "python" and not settings.code
+        return settings.model_copy(update={"code": self._first_code}) if unrecorded else settings
+
+    def keep_pick(self, edit: Edit, digest: str) -> None:
+        if (settings := self.settings_of(digest)).where:
+            address = self._name, self._picks_address(settings)
+            if digest not in (picks := edit.get(Picks, *address) or Picks()).recipes:
+                edit.keep(Picks(recipes=(*picks.recipes, digest)), *address)
+
+    def keep_first_code(self) -> None:
+        store = self.project.store
+        if self.settings.code and not store.read_only and store.get(FirstCode, self._name) is None:
+            store.keep(FirstCode(code=self.settings.code), self._name)
+
+    @cached_property
+    def _first_code(self) -> str:
+        first = self.project.store.get(FirstCode, self._name) if self.settings.code else None
+        return first.code if first else self.settings.code
+
+    @cached_property
+    def _format_2_hash(self) -> str:
+        return self._format_2_hash_of(self.settings)
+
+    def _format_2_hash_of(self, settings: MetricSettings) -> str:
+        return format_2_hash(settings.model_copy(update={"code": ""}))
+
+    def _picks_address(self, settings: MetricSettings) -> str:
+        return Recipe.of(_without_keys(settings), self.rules).hash()
+
+
+def _without_keys(settings: MetricSettings) -> MetricSettings:
+    return settings.model_copy(update={"keys": None})

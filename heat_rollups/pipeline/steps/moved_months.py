@@ -1,0 +1,115 @@
+"""Telling a person when a closed month's figures move away from what was invoiced.
+
+The commit that changes a closed month's days also puts the month into the outbox. The month is compared with its
+invoice only once its repair is whole, since energy that moves between two days may take two commits to do so.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
+
+from heat_rollups.core.arrays.tables import align, values
+from heat_rollups.core.time.spans import Span, join_spans
+from heat_rollups.core.words import and_more
+from heat_rollups.pipeline.engine import alerts
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.steps.closed_months import (
+    closed_months,
+    difference,
+    invoiced_name,
+    month_name,
+    unsettled_days,
+)
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import Partition
+from heat_rollups.store.notes import Note
+
+_METERS_NAMED = 5
+
+_log = logging.getLogger(__name__)
+
+
+class ChangedMonth(Note):
+    """A closed month in the outbox, kept under the daily step's name and the month's."""
+
+    kind = "changed_month"
+    month: Span
+
+
+class Moved(Note):
+    """What a person was last told of a month that differs from its invoice, kept under the same names."""
+
+    kind = "moved"
+    text_hash: str
+
+    @classmethod
+    def from_format_2(cls, stored: str) -> dict[str, Any]:
+        return {"text_hash": stored}
+
+
+def post_changed_months(edit: Edit, daily: Step, changed: Sequence[Partition]) -> None:
+    for days in join_spans(day.span for day in changed):
+        for month in closed_months(edit, daily, days):
+            edit.keep(ChangedMonth(month=month), daily.name, month_name(daily, month))
+
+
+def alert_moved_months(daily: Step, units: dict[str, str]) -> None:
+    """Empty the outbox of the months whose repair is whole. `units` are those of the counters."""
+    store = daily.project.store
+    for name, changed in store.every(ChangedMonth, daily.name).items():
+        try:
+            news = store.change(partial(_compare, daily, changed.month, units))
+        except CorruptFile as error:
+            _log.warning("%s cannot be compared with its invoice yet: %s", name, error)
+            continue
+        if news:
+            _log.warning("%s", news)
+            alerts.deliver(daily.project)
+
+
+def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str | None:
+    """Turn the month's entry in the outbox into an alert, if there is news. Returns the news."""
+    name = month_name(daily, month)
+    if edit.get(ChangedMonth, daily.name, name) is None or unsettled_days(edit, daily, month):
+        return None
+    columns = ["time", "key", *(f"{counter}_sum" for counter in units)]
+    current, invoiced = (
+        edit.read(edit.partitions(days, month), columns) for days in (daily.name, invoiced_name(daily))
+    )
+    text = _describe_differences(current, invoiced, units)
+    edit.drop(ChangedMonth, daily.name, name)
+    moved = Moved(text_hash=xxh3_64_hexdigest(text.encode())) if text else None
+    if moved == edit.get(Moved, daily.name, name):
+        return None
+    if moved:
+        edit.keep(moved, daily.name, name)
+    else:
+        edit.drop(Moved, daily.name, name)
+    title = f"{name} has moved since it was closed" if moved else f"{name} is back at what was invoiced"
+    advice = f"See `heat-rollups export monthly --from {name}-01 --to {name}-01`."
+    alerts.post(edit, daily.project, f"moved/{daily.name}/{name}", title, text + advice)
+    return f"{title}. {text.strip()}"
+
+
+def _describe_differences(current: pa.Table, invoiced: pa.Table, units: dict[str, str]) -> str:
+    """Empty if no meter's month differs."""
+    meters, places = align(*(days.set_column(0, "time", pa.repeat(0, days.num_rows)) for days in (current, invoiced)))
+    keys, text = meters["key"].to_pylist(), ""
+    for counter, unit in units.items():
+        now, then = (
+            np.bincount(place, np.nan_to_num(values(days, f"{counter}_sum")), len(keys))
+            for days, place in zip((current, invoiced), places, strict=True)
+        )
+        moved = difference(now, then)
+        largest = np.argsort(-np.abs(moved), kind="stable")[: np.count_nonzero(moved)]
+        if len(largest) and f"{counter}_sum" in invoiced.column_names:
+            named = ", ".join(f"{keys[meter]} {moved[meter]:+,.8g}" for meter in largest[:_METERS_NAMED])
+            more = and_more(largest, _METERS_NAMED)
+            text += f"{counter}: {f'{moved.sum():+,.8g} {unit}'.strip()} to carry forward ({named}{more}).\n"
+    return text

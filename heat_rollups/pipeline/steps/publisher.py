@@ -1,0 +1,53 @@
+"""What publishing has in common, whatever the target. A kind of target is a subclass, in a file of its own."""
+
+from heat_rollups.config.fields import Model
+from heat_rollups.core.time.spans import Span
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine import failures
+from heat_rollups.pipeline.engine.batch import Batch
+from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.step import Step, Wait
+from heat_rollups.pipeline.steps.checks import unfit_days
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.pieces import ReadAhead
+from heat_rollups.store.view import View
+
+
+class Publisher(ComputedStep):
+    """Keeps a target level with a step's rows, apart from days that fail their checks.
+
+    A subclass's `compute` works out what has to change within `scope`, and gives rows that record what the target will
+    hold. Its `write` changes the target before the commit, so that must be safe to repeat. Both use today's settings,
+    so that no repair writes to a place that the user has left.
+    """
+
+    publishes = True
+    batch_rows = 100_000
+
+    def __init__(self, source: Step, description: str, settings: Model) -> None:
+        super().__init__(
+            source.project,
+            f"{source.name}_published",
+            measurement=source.measurement,
+            description=description,
+            inputs=[source],
+            settings=settings,
+        )
+        self.grain = source.grain
+        self.scope = source.project.published_span()
+
+    def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
+        """`plan` checks each batch and records the days that fail, so only those are checked again here."""
+        source, failed = self.inputs[0], failures.failing_spans(view, self, span)
+        unfit = [Wait(source, day, why) for days in failed for day, why in unfit_days(source, days)]
+        return unfit + super().waits(view, span, foresee=foresee)
+
+    def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
+        """The batch ends before the first day that fails its checks."""
+        batch = super().plan(edit, wanted, forced, ahead)
+        unfit = unfit_days(self.inputs[0], batch.span.clip(self.scope)) if batch else []
+        if not unfit:
+            return batch
+        failures.record_in(edit, self, {day: UserError(f"not published, since {why}") for day, why in unfit})
+        fit = Span(wanted.start, unfit[0][0].start)
+        return None if fit.empty else super().plan(edit, fit, forced, ahead)

@@ -1,0 +1,53 @@
+"""The two kinds of raw step: one that waits for files, and one that reads a source."""
+
+from functools import partial
+
+from heat_rollups.core.time.spans import ALWAYS, Span
+from heat_rollups.pipeline.engine.failures import failing_spans
+from heat_rollups.pipeline.engine.gate import unfinished
+from heat_rollups.pipeline.engine.step import Advance, Wait
+from heat_rollups.pipeline.intake.pull import find_start, pull
+from heat_rollups.pipeline.intake.push import cover_start
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.manifest import IS_OPEN, IS_STALE
+from heat_rollups.store.view import View
+
+
+class PushedRaw(RawStep):
+    """Only a delivery fills these hours, so the gate holds back every one that needs building."""
+
+    pulled = False
+
+    def __init__(self, project: Project, measurement: str) -> None:
+        super().__init__(project, measurement)
+        self.chores[self.name] = self.dependants_chores[self.name] = partial(cover_start, self)
+
+    def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
+        return [wait.span for wait in unfinished(self.project.store, self, asked, complete=True)]
+
+    def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
+        damaged = view.spans(self.name, span, IS_STALE) + failing_spans(view, self, span)
+        return unfinished(view, self, span, complete=True) + [Wait(self, each, "needs its files") for each in damaged]
+
+    def readings_end(self, now: int) -> int:
+        latest = self.project.store.last(self.name, ALWAYS, ~IS_OPEN)
+        return latest.end if latest else self.project.lifetime().start
+
+
+class PulledRaw(RawStep):
+    """Building these hours reads them from the source, whether or not they are stored already."""
+
+    pulled = True
+
+    def __init__(self, project: Project, measurement: str) -> None:
+        super().__init__(project, measurement)
+        # This is no chore for its dependants, which must go on while the source is down.
+        self.chores[self.name] = partial(find_start, self)
+
+    def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
+        pull(self, asked, advance)
+        return []
+
+    def readings_end(self, now: int) -> int:
+        return self.horizon(now)
