@@ -37,6 +37,16 @@ def first_hour_at(temp):
     return readings([START], "a", supply_temp_c=temp)
 
 
+def meter_without_first_temp():
+    return meter(temp=np.where(TIMES == START, np.nan, 70.1))
+
+
+def publish_and_lose_first_temp(project):
+    import_file(project, first_hour_at(50), "temp.csv")
+    take_back([project.graph.steps["substation_raw"]], [Wanted("temp.csv")])
+    build_all(project)
+
+
 def as_points(project, tier):
     table = export(project, tier, TWO_DAYS)
     rows = table.set_column(0, "time", table["time"].cast("int64")).to_pylist()
@@ -78,8 +88,8 @@ def test_a_forced_run_puts_back_points_that_the_server_lost(site):
 
 def test_a_restatement_leaves_no_stale_field(site):
     project = site.project(pull=False)
-    deliver(project, meter(), meter("b"))
-    deliver(project, first_hour_at(0))
+    deliver(project, meter_without_first_temp(), meter("b"))
+    publish_and_lose_first_temp(project)
     assert "temp_mean" not in site.hours()[0]
     assert_level(site, project)
 
@@ -192,10 +202,10 @@ def test_after_a_cut_over_only_the_trials_days_that_are_to_be_published_are_outd
 def test_where_nothing_can_be_deleted_stale_values_are_zeroed_and_named(site, monkeypatch):
     monkeypatch.setattr(InfluxSink, "_can_delete", lambda sink, span: False)
     project = site.project(pull=False)
-    deliver(project, meter())
+    deliver(project, meter_without_first_temp())
     import_file(project, meter("x"), "wrong.csv")
     take_back([project.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
-    deliver(project, first_hour_at(0))
+    publish_and_lose_first_temp(project)
     hour, vanished = site.hours()[0], site.days()[2]
     assert (hour["withdrawn"], hour["temp_mean"], hour["sample_count"]) == ("temp_max,temp_mean,temp_min", 0, 0)
     assert (vanished["substation_id"], vanished["energy_sum"], vanished["final"]) == ("x", 0, False)
@@ -211,8 +221,8 @@ def test_deleting_spares_the_same_measurement_in_another_retention_policy(site, 
     site.hourly, theirs = site.influx.name(ours), site.influx.name(theirs)
     site.influx.write(theirs, f"substation_hourly,substation_id=a energy_sum=1 {START}")
     project = site.project(pull=False)
-    deliver(project, meter())
-    deliver(project, first_hour_at(0))
+    deliver(project, meter_without_first_temp())
+    publish_and_lose_first_temp(project)
     assert not site.hours()[0].get("temp_mean")
     assert len(site.influx.points(theirs, "substation_hourly")) == 1
 
