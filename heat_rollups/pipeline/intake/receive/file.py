@@ -47,7 +47,8 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, name: s
     name = name or path.name
     delivery = Delivery(readings, name, file.digest(), options.flags())
     set_aside_name = f"{Path(name).stem[:100].strip('-') or 'input'}.{delivery.digest[:8]}.csv"
-    found = [*remark_on_fields(raw, name, file, survey), *remark_on_strays(raw, name, survey)]
+    found: list[str | Flaw] = [f"{name}: {note}" for note in file.notes()]
+    found += [*remark_on_fields(raw, name, file, survey), *remark_on_strays(raw, name, survey)]
     if conflicts.num_rows:
         found.append(f"{name} has {refusals.describe_conflicts(raw, conflicts)}. The last row counts.")
     remarks = [each.text if isinstance(each, Flaw) else each for each in found]
