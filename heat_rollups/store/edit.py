@@ -1,6 +1,5 @@
 """Changing the store: files first, then one transaction that holds only if nothing that was read has changed."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -42,18 +41,14 @@ class Edit(View):
         self._notes_found: set[str] = set()
         self._partitions: dict[tuple[str, int], Partition] = {}
         self._marks: dict[Stale, list[tuple[str, Span]]] = {}
-        self._notes: dict[str, tuple[str, int] | None] = {}
+        self._notes: dict[str, str | None] = {}
         self._written: list[str] = []
 
     def keep(self, note: Note, *address: str) -> None:
-        self._notes[note.name_at(address)] = note.encode(), FORMAT
+        self._notes[note.name_at(address)] = note.encode()
 
     def drop(self, kind: type[Note], *address: str) -> None:
         self._notes[kind.name_at(address)] = None
-
-    def set_note(self, name: str, document: Any) -> None:
-        """None removes the note."""
-        self._notes[name] = None if document is None else (json.dumps(document), 2)
 
     def put(self, records: Iterable[Partition]) -> None:
         self._partitions.update({(record.step, record.start): record for record in records})
@@ -130,12 +125,10 @@ class Edit(View):
                 connection.execute(
                     _mark_stale(why), [overlap(step, span) | {"number": revision} for step, span in marks]
                 )
-            for name, stored in self._notes.items():
+            for name, text in self._notes.items():
                 connection.execute(notes.delete().where(notes.c.name == name))
-                if stored:
-                    connection.execute(
-                        notes.insert().values(name=name, json=stored[0], format=stored[1], revision=revision)
-                    )
+                if text:
+                    connection.execute(notes.insert().values(name=name, json=text, format=FORMAT, revision=revision))
 
     def overtaken(self) -> bool:
         """Whether another writer has changed something that this edit has read."""

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sql
 
@@ -78,9 +78,6 @@ class Store(View):
 
     def keep(self, note: Note, *address: str) -> None:
         self.change(lambda edit: edit.keep(note, *address))
-
-    def set_note(self, name: str, document: Any) -> None:
-        self.change(lambda edit: edit.set_note(name, document))
 
     def new_revision(self) -> int:
         """A revision that no other caller gets."""

@@ -1,6 +1,5 @@
 """Reading the store."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -93,15 +92,6 @@ class View:
         query = sql.select(notes.c.name, notes.c.json, notes.c.format).order_by(notes.c.name)
         found = self._rows(query.where(sql.func.substr(notes.c.name, 1, len(prefix)) == prefix))
         return {name.removeprefix(prefix): kind.decode(text, written_in) for name, text, written_in in found}
-
-    def note(self, name: str, default: Any = None) -> Any:
-        """A small JSON document kept under a name."""
-        found = self._stored_note(name)
-        return json.loads(found[0]) if found else default
-
-    def notes(self, prefix: str) -> dict[str, Any]:
-        query = sql.select(notes.c.name, notes.c.json).where(sql.func.substr(notes.c.name, 1, len(prefix)) == prefix)
-        return {name: json.loads(text) for name, text in self._rows(query)}
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
         """The partitions' rows, in their order. No chunk ends inside a partition."""

@@ -18,8 +18,9 @@ from heat_rollups.pipeline.engine.gate import outdated
 from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.recipes import FIRST_RULES
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.ingest import undo
-from heat_rollups.pipeline.intake.receive import IngestOptions
+from heat_rollups.pipeline.intake.options import IngestOptions
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.undo import undo
 from heat_rollups.pipeline.operate.backup import restore
 from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
 from heat_rollups.pipeline.operate.verify import verify
@@ -78,10 +79,10 @@ def test_imports_corrections_closes_and_failures_keep_their_meaning(tmp_path, fo
     with pytest.raises(UserError, match="was closed on"):
         close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
     with pytest.raises(UserError, match="taken back already"):
-        undo(project, project.root / "wrong.csv", IngestOptions())
+        undo(project.graph.of_kind(RawStep), [project.root / "wrong.csv"], IngestOptions())
     assert set(export(project, "restatements")["cause"].to_pylist()) == {"not recorded"}
 
-    undo(project, project.root / "fix.csv", IngestOptions())
+    undo(project.graph.of_kind(RawStep), [project.root / "fix.csv"], IngestOptions())
     for step in ("substation_hourly", "substation_daily"):
         build(project.graph.steps[step], DAYS, force=True)
     assert list(catch_up(project.graph.assets())) == ["broken"]

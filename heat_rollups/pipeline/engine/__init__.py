@@ -1,1 +1,1 @@
-"""What every step shares: the gate, planning, building, carries, failures and alerts. It knows no kind of step."""
+"""What every step shares: the gate, batches, carries, recipes, failures and alerts. No kind of step is known here."""

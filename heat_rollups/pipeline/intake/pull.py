@@ -25,7 +25,7 @@ _READ_ROWS = 700_000
 _LONGEST_READ = 31 * DAY
 _READS_AT_ONCE = 2
 
-Sift = Callable[[pa.Table, pa.Table], pa.Table]
+Keep = Callable[[pa.Table, pa.Table], pa.Table]
 
 
 class Earliest(Note):
@@ -46,16 +46,16 @@ class Answer(NamedTuple):
     readings: pa.Table
 
 
-def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], sift: Sift | None = None) -> None:
+def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], keep: Keep | None = None) -> None:
     """Read the hours of `span` that have begun, and land them a few at a time.
 
-    `sift` is given a stored log and what the source holds now, and returns the rows of the log to keep.
+    `keep` is given a stored log and what the source holds now, and returns the rows of the log to keep.
     """
     project = raw.project
     span = span.clip(Span(span.start, project.calendar.ceil("hour", project.clock())))
     for answer in read_source(raw, span):
         with failures.recorded(raw, answer.span):
-            _land_answer(raw, answer, sift)
+            _land_answer(raw, answer, keep)
         advance(answer.span)
     # A counter's hour is read at both edges, so it needs the readings just outside it too.
     if isinstance(raw.config, CascadeMeasurement) and raw.config.counters and not span.empty:
@@ -122,7 +122,7 @@ def _ask(raw: RawStep, span: Span) -> Answer:
     return Answer(span, raw.project.clock(), raw.source.fingerprints(span), raw.source.read(span))
 
 
-def _land_answer(raw: RawStep, answer: Answer, sift: Sift | None) -> Landed:
+def _land_answer(raw: RawStep, answer: Answer, keep: Keep | None) -> Landed:
     through = answer.asked_at if isinstance(raw.config, CascadeMeasurement) else raw.horizon(answer.asked_at)
 
     def stamp(hour: Partition) -> Partition:
@@ -133,8 +133,8 @@ def _land_answer(raw: RawStep, answer: Answer, sift: Sift | None) -> Landed:
 
     def work(edit: Edit) -> Landed:
         deliveries = [(pulled_number(edit.base), answer.readings)]
-        keep = (lambda log: sift(log, answer.readings)) if sift else None
-        return land(edit, raw, [answer.span], deliveries, stamp=stamp, keep=keep)
+        kept = (lambda log: keep(log, answer.readings)) if keep else None
+        return land(edit, raw, [answer.span], deliveries, stamp=stamp, keep=kept)
 
     return raw.project.store.change(work)
 

@@ -16,7 +16,6 @@ from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.options import Flags
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
-from heat_rollups.pipeline.project.project import START_NOTE
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.notes import Note
@@ -150,7 +149,7 @@ def move_start(edit: Edit, raw: RawStep, earliest: int) -> int:
     """The project's start, which follows the earliest data unless it is configured."""
     start, day = raw.project.start(edit), raw.project.calendar.floor("day", earliest)
     if start is None or (day < start and not raw.project.config.start):
-        edit.set_note(START_NOTE, day)
+        raw.project.set_start(edit, day)
         return day
     return start
 

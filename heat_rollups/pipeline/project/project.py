@@ -21,7 +21,6 @@ from heat_rollups.store.store import Store
 from heat_rollups.store.view import View
 
 CORRECTIONS_FILE = "corrections.csv"
-START_NOTE = "start"
 _DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
 
 

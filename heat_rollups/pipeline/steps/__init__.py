@@ -1,1 +1,1 @@
-"""The kinds of step: the scan, the tiers, windows, metrics and publishing, and the checks on their rows."""
+"""The kinds of step: raw, the scan, the tiers, windows, metrics and publishing, and the checks on their rows."""
