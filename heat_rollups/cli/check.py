@@ -58,6 +58,7 @@ def _check_source(project: "Pipeline", source: "InfluxSource") -> str:
 
 def _check_target(step: "PublishStep", create: bool) -> str:
     from heat_rollups.connectors.influxdb import catalog
+    from heat_rollups.core.words import list_names
 
     client, bucket = step.sink.client, step.sink.bucket
     created = False
@@ -66,7 +67,7 @@ def _check_target(step: "PublishStep", create: bool) -> str:
         if not (create or (sys.stdin.isatty() and typer.confirm(question, err=True))):
             raise UserError(
                 f"InfluxDB has no bucket {bucket!r} to publish to that these credentials can read. It has: "
-                f"{catalog.list_names(catalog.buckets(client))}. `heat-rollups check --create-buckets` creates it."
+                f"{list_names(catalog.buckets(client))}. `heat-rollups check --create-buckets` creates it."
             )
         catalog.create_bucket(client, bucket)
         created = True
