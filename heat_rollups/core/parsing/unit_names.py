@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 from heat_rollups.core.parsing.text import Column, unwrap
 from heat_rollups.core.units import UNITS, convertible, is_unit, same_unit
 
-# Units that meters report but that cannot be converted here. A file that names one must not pass for kWh.
-_FOREIGN = r"[kmg]?(w|varh?|vah?)|(k|mm?)?btu|therms?|gal(lons?)?|ft3|[cm]cf|k?cal|[nsk]m3|[mk]l|[°º] ?[cfk]|%"
+# Units that meters report but that cannot be converted here, or not as they are spelled.
+# A file that names one must not pass for kWh.
+_FOREIGN = r"(kilo|mega|giga)?(watt[\w -]*|joules?)"
+_FOREIGN += r"|[kmg]?(w|varh?|vah?)|(k|mm?)?btu|therms?|gal(lons?)?|ft3|[cm]cf|k?cal|[nsk]m3|[mk]l|[°º] ?[cfk]|%"
 _ANY = "|".join(UNITS)
 _BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]*?)\s*[\])]")
 _GLUED = re.compile(r"(?<=[a-z\d])([kKMG]Wh|KWH|(?<![kmg])Wh|[MG]J)\b")  # as in EnergyMWh

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.core.parsing.text import is_text
-from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, without_unit
+from heat_rollups.core.parsing.unit_names import is_plainly_unit, unit_in_name, without_unit
 from heat_rollups.core.units import convertible
 
 UNIT_WORD = re.compile(r"unitofmeasure(ment)?|units?|uom|(mass)?einheit|enhed|enhet|eenheid|unité|yksikkö")
@@ -23,8 +23,13 @@ class UnitColumns:
         for name, column in zip(self._names, head.columns, strict=True):
             if name not in taken and is_text(column.type):
                 cells = [cell.strip() for cell in column.unique().drop_null().to_pylist() if cell.strip()]
-                if _holds_units(name, cells):
+                if self._holds_units(name, cells):
                     self._units[name] = cells
+
+    def _holds_units(self, name: str, cells: list[str]) -> bool:
+        if not UNIT_WORD.search(simplify(name)):
+            return 2 * sum(map(is_plainly_unit, cells[:20])) >= max(len(cells[:20]), 1)
+        return any(map(_names_a_unit, cells)) if cells else _subject(name) in ("", *self._stems)
 
     def __contains__(self, name: str) -> bool:
         return name in self._units
@@ -47,12 +52,6 @@ def _subject(name: str) -> str:
     return subject if words else ""
 
 
-def _holds_units(name: str, cells: list[str]) -> bool:
-    if UNIT_WORD.search(simplify(name)):
-        is_blank_so_far = not cells and bool(UNIT_WORD.fullmatch(simplify(name)))
-        return is_blank_so_far or any(looks_like_unit(cell) and _is_no_label(cell) for cell in cells)
-    return 2 * sum(map(is_plainly_unit, cells[:20])) >= max(len(cells[:20]), 1)
-
-
-def _is_no_label(cell: str) -> bool:
-    return len(cell) > 1 or cell in "lL"
+def _names_a_unit(cell: str) -> bool:
+    """A lone letter is likelier a flat's than joules or watts."""
+    return cell in ("l", "L") if len(cell) == 1 else bool(unit_in_name(cell, ""))

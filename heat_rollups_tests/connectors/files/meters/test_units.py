@@ -97,6 +97,11 @@ def test_meters_differ_in_a_column_that_has_the_field_s_name(save):
     assert result.readings["energy_kwh"].to_pylist() == [10_000, 10_000, 5]
 
 
+def test_a_unit_column_may_be_blank_for_long(save):
+    path = save(table("heat,heat unit", "10,MWh", "10.08,MWh", captions="2026-01-13 11:00,A,,\n" * 700))
+    assert rows_of(read_heat(path).readings)[-2:] == IN_KWH
+
+
 def test_a_gauge_s_cells_may_have_the_unit_in_its_name(save):
     result = read(save(table("energy_kwh,supply_temp_c", "1,70.5 °C", "2,160 °F")))
     assert [row[3] for row in rows_of(result.readings)] == [70.5, None]
@@ -113,6 +118,8 @@ def test_a_gauge_s_cells_may_have_the_unit_in_its_name(save):
         (table("heat", "1", "2 MWh"), {}, "some have no unit"),
         (table("heat,unit", "1,m³", "2,kWh"), {}, "--where 'unit=kWh'"),
         (table("heat,unit", "1,kvarh", "2,kWh"), {"units": {"energy_kwh": "kWh"}}, "--where 'unit=kWh'"),
+        (table("heat,unit", "1,MWh_th", "2,MWh_th"), {}, "'MWh_th', which cannot be converted"),
+        (table("heat,unit", "1,watt hours", "2,watt hours"), {}, "say which with --unit"),
         (table("heat", "1 BTU", "2 BTU"), {}, "'BTU', which cannot be converted"),
         (table("heat (m³)"), {}, "cannot be converted to kWh. Name the right column"),
         *(
