@@ -36,6 +36,11 @@ _NEWEST = partitions.select().order_by(_start.desc()).limit(sql.bindparam("limit
 _SPANS: sql.Select = sql.select(_start, _end)
 _EXTENT: sql.Select = sql.select(sql.func.min(_start), sql.func.max(_end), sql.func.sum(_end - _start))
 _NOTE = sql.select(notes.c.json, notes.c.format).where(notes.c.name == sql.bindparam("name"))
+_NOTES = (
+    sql.select(notes.c.name, notes.c.json, notes.c.format)
+    .where(sql.func.substr(notes.c.name, 1, sql.bindparam("length")) == sql.bindparam("prefix"))
+    .order_by(notes.c.name)
+)
 
 
 class View:
@@ -89,8 +94,7 @@ class View:
     def every(self, kind: type[Kind], *address: str) -> dict[str, Kind]:
         """The notes whose address begins so, by the rest of it. An edit does not count them as read."""
         prefix = kind.name_at([*address, ""])
-        query = sql.select(notes.c.name, notes.c.json, notes.c.format).order_by(notes.c.name)
-        found = self._rows(query.where(sql.func.substr(notes.c.name, 1, len(prefix)) == prefix))
+        found = self._rows(_NOTES, {"prefix": prefix, "length": len(prefix)})
         return {name.removeprefix(prefix): kind.decode(text, written_in) for name, text, written_in in found}
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:

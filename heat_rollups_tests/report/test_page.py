@@ -71,8 +71,8 @@ def test_the_figures_are_those_of_the_tiers(project, show):
     january = ["1,000.0", "501,192.0", "-500,002.0", "190.0", "0.0", "70.0", "12.9", "1", "final"]
     assert rows(page, "statement") == [["2026-01", ODD_NAMES[0], *january]]
     assert [(row[0], row[2], *row[4:]) for row in rows(page, "restatements")] == [
-        ("2026-01-29", "final", "96.0", "97.0", "+1.0"),
-        ("2026-01-30", "final", "96.0", "95.0", "-1.0"),
+        ("2026-01-29", "final", "late or corrected readings or corrections", "96.0", "97.0", "+1.0"),
+        ("2026-01-30", "final", "late or corrected readings or corrections", "96.0", "95.0", "-1.0"),
     ]
     assert page.locator("svg").evaluate_all("charts => charts.map(chart => chart.ariaLabel)") == [
         "kWh per hour, whole fleet",

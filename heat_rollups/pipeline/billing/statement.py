@@ -13,7 +13,6 @@ from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.stored import presented
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import closed_months, difference, invoiced_name, unsettled_days
-from heat_rollups.store.manifest import partitions
 from heat_rollups.store.view import View
 
 
@@ -79,6 +78,6 @@ def _whole_windows(pieces: Iterable[pa.Table], edges: np.ndarray) -> Iterator[pa
 def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
     """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
     recipes = tier.recipes
-    older = view.partitions(tier.name, span, partitions.c.settings.not_in(recipes.current()))
+    older = view.partitions(tier.name, span, recipes.is_older)
     other = {digest for digest in {part.settings for part in older} if not recipes.same_settings(digest, recipes.today)}
     return join_spans(partition.span for partition in older if partition.settings in other)

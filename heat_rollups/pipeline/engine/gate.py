@@ -54,8 +54,7 @@ def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
 
 def unrepeatable(view: View, step: Step, span: Span, *conditions: Condition) -> list[Span]:
     """The complete partitions whose recipe the step cannot repeat, as when other rules built them."""
-    is_older = partitions.c.settings.not_in(step.recipes.current())
-    older = view.partitions(step.name, span, is_older, IS_COMPLETE, *conditions)
+    older = view.partitions(step.name, span, step.recipes.is_older, IS_COMPLETE, *conditions)
     lost = {digest for digest in {part.settings for part in older} if not step.recipes.can_repeat(digest)}
     return join_spans(partition.span for partition in older if partition.settings in lost)
 

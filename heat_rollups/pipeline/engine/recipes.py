@@ -14,8 +14,9 @@ from xxhash import xxh3_64_hexdigest
 from heat_rollups.config.fields import Model
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import Stale
+from heat_rollups.store.manifest import Stale, partitions
 from heat_rollups.store.notes import Note
+from heat_rollups.store.view import Condition
 
 FIRST_RULES = 1  # those of formats 1 and 2, which recorded no version
 _NOT_COMPUTED = ""  # what a partition of readings has for a hash
@@ -57,6 +58,11 @@ class Recipes:
     def current(self) -> list[str]:
         """The digests that stand for today's recipe."""
         return [self.today, _NOT_COMPUTED, *([self._format_2_hash] if self.rules == FIRST_RULES else [])]
+
+    @cached_property
+    def is_older(self) -> Condition:
+        """Picks the partitions of any other recipe. One object for all calls, so that its queries are built once."""
+        return partitions.c.settings.not_in(self.current())
 
     def adopted(self) -> list[str]:
         """The digests whose partitions are brought to today's recipe without waiting for a backfill."""

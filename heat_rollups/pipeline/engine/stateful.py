@@ -26,7 +26,9 @@ class StatefulStep(ComputedStep):
         checkpoint = edit.checkpoint(self.name, wanted.start)
         resumed = checkpoint.end if checkpoint else min(self.project.lifetime().start, wanted.start)
         unbroken = self.unbroken_since(edit, Span(resumed, wanted.start))
-        between = edit.partitions(self.name, Span(unbroken, wanted.start), IS_COMPLETE)
+        between = (
+            edit.partitions(self.name, Span(unbroken, wanted.start), IS_COMPLETE) if unbroken < wanted.start else []
+        )
         unrepeatable = {each for each in {old.settings for old in between} if not self.recipes.can_repeat(each)}
         start = max((old.end for old in between if old.settings in unrepeatable), default=unbroken)
         # Ending where a carry is stored lets the build stop there if it is unchanged.
