@@ -6,6 +6,9 @@ from datetime import UTC, datetime, time, timedelta
 import dagster as dg
 import psutil
 
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.defs.assemble import build_definitions
+from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import unfinished_runs
 from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.gate import due
@@ -90,6 +93,11 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])
             wait_for(lambda: instance.get_runs(started), "a run to kill")
             server.kill()
+        # A re-run of a good day's hours was cut short too.
+        hourly, partitions = project.graph.steps["substation_hourly"], Partitions(project)
+        re_run = build_definitions(project).resolve_job_def("build_substation_hourly")
+        first_day = partitions.tags(hourly, Span(project.start(), project.start() + DAY))
+        instance.create_run_for_job(re_run, tags=first_day, status=dg.DagsterRunStatus.STARTED)
 
         drop(tmp_path, "ingested.csv", steady(range(97, 121)))
         with serving(tmp_path) as server:
@@ -97,6 +105,10 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             command(tmp_path, "ingest", "ingested.csv")
             wait_for(lambda: keys("substation_daily") == day_keys(*range(6)) and settled(), "the ingested days")
             assert keys("substation_raw") == keys("substation_hourly") == hour_keys(*range(144))
+            colours = instance.get_status_by_partition(
+                partitions.asset(hourly), sorted(hour_keys(*range(144))), partitions.by_grain["hour"]
+            )
+            assert {colour.value for colour in colours.values()} == {"MATERIALIZED"}
             command(tmp_path, "status")
 
             assert "code location does not answer" not in server.log()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from heat_rollups.pipeline.project.scaffold import read_template, write_project
 from heat_rollups_tests.serving import serving, wait_for
 
 EXAMPLE = re.search(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/existing-dagster.md").read_text(), re.S)
+HUNG = 'defs = dg.Definitions.merge(defs, heat_rollups.dagster_definitions(HERE / "hung", prefix="hung"))'
 START = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=2)
 LAUNCH = """mutation { launchRun(executionParams: {selector: {
   repositoryLocationName: "definitions.py", repositoryName: "__repository__", jobName: "billing"}}) { __typename } }"""
@@ -38,13 +40,27 @@ def test_a_prefix_that_dagster_cannot_use_is_refused(tmp_path):
         dagster_definitions(tmp_path, prefix="north-east")
 
 
-def test_two_projects_build_beside_a_foreign_job_under_dagster_dev(tmp_path, monkeypatch):
+@pytest.fixture
+def silent_server():
+    """The URL of a server that lets clients connect and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"http://127.0.0.1:{server.getsockname()[1]}"
+
+
+def skip_reasons(instance, sensor):
+    states = (state for state in instance.all_instigator_state() if state.instigator_name == sensor)
+    ticks = (tick for state in states for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id))
+    return " ".join(tick.skip_reason or "" for tick in ticks)
+
+
+def test_two_projects_build_beside_a_foreign_job_and_a_hung_source(tmp_path, monkeypatch, silent_server):
     monkeypatch.chdir(tmp_path)
+    write_project(tmp_path / "hung", timezone="UTC", start=None, influxdb=silent_server)
     for name, pace in (("north", 10), ("south", 1)):
         write_project(tmp_path / name, timezone="UTC", start=START.date())
         rows = (f"{(START + timedelta(hours=hour)).isoformat()},a,{1000 + pace * hour}\n" for hour in range(25))
         (tmp_path / name / "inbox" / "day.csv").write_text("time,substation_id,energy_kwh\n" + "".join(rows))
-    (tmp_path / "definitions.py").write_text(EXAMPLE[1])
+    (tmp_path / "definitions.py").write_text(EXAMPLE[1] + HUNG)
     (tmp_path / "dagster.yaml").write_text(read_template("dagster.yaml"))
     command = ("dagster", "dev", "-f", "definitions.py", "--host", "127.0.0.1")
 
@@ -60,5 +76,7 @@ def test_two_projects_build_beside_a_foreign_job_under_dagster_dev(tmp_path, mon
             assert launched == {"data": {"launchRun": {"__typename": "LaunchRunSuccess"}}}
             sold = wait_for(lambda: instance.get_latest_materialization_event(dg.AssetKey("heat_sold")), "their asset")
             assert sold.asset_materialization.metadata["kWh"].value == 240 + 24
+            wait_for(lambda: "not answered within" in skip_reasons(instance, "hung_substation_raw_repair"), "a tick")
             assert instance.get_run_by_id(elsewhere.run_id).status == dg.DagsterRunStatus.STARTED
-            assert instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])) == []
+            failed = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
+            assert [run.job_name for run in failed if not run.job_name.startswith("hung_")] == []
