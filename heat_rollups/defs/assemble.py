@@ -1,4 +1,4 @@
-"""The one builder of a project's Dagster definitions, and the one module of defs/ that knows the kinds of step."""
+"""The one builder of a project's Dagster definitions. What differs between kinds of step is decided here."""
 
 import warnings
 from os import PathLike
@@ -45,7 +45,7 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
     for notice in (dg.BetaWarning, dg.PreviewWarning):
         warnings.filterwarnings("ignore", category=notice)
     graph, keys = project.graph, Partitions(project, prefix)
-    sources = [raw for raw in graph.of_kind(RawStep) if raw.pulled]
+    sources = with_sources(project)
     days = graph.of_kind(DailyStep)
     first_tiers: list[Step] = [*graph.of_kind(HourlyStep), *graph.of_kind(WindowsStep)]
     raws = {tier: graph.only(RawStep, tier.measurement) for tier in first_tiers}
@@ -54,8 +54,8 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
     chains |= {tier: _with_publishing(tier) for tier in days}
     schedules = [make_schedule(tier, steps, keys) for tier, steps in chains.items()]
     for windows in graph.of_kind(WindowsStep):
-        if raws[windows].config.every < HOUR:
-            schedules.append(make_refresh(raws[windows], chains[windows], keys))
+        if (raw := raws[windows]).config.every < HOUR:
+            schedules.append(make_refresh(raw, chains[windows], keys, has_source=raw in sources))
 
     scheduled = {step for steps in chains.values() for step in steps}
     jobs = {
@@ -75,6 +75,11 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
         sensors=sensors,
     )
     return dg.Definitions.merge(tiers, *(lateness_definitions(raw, tier, keys) for tier, raw in raws.items()))
+
+
+def with_sources(project: Pipeline) -> list[RawStep]:
+    """The raw steps that read a source; the others take files only."""
+    return [raw for raw in project.graph.of_kind(RawStep) if raw.pulled]
 
 
 def _with_publishing(tier: Step) -> list[Step]:

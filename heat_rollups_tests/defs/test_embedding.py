@@ -70,6 +70,7 @@ def test_two_projects_build_beside_a_foreign_job_and_a_hung_source(tmp_path, mon
         started = dg.DagsterEvent(dg.DagsterEventType.RUN_START.value, "their_job", pid=2**22 + 1)
         instance.report_dagster_event(started, elsewhere.run_id)
         with serving(tmp_path, command, env=os.environ | {"DAGSTER_HOME": str(tmp_path)}) as server:
+            assert "Error loading" not in server.log()
             days = [dg.AssetKey(f"{name}_substation_daily") for name in ("north", "south")]
             wait_for(lambda: all(map(instance.get_materialized_partitions, days)), "both days", seconds=400)
             launched = requests.post(f"{server.url}/graphql", json={"query": LAUNCH}, timeout=120).json()

@@ -96,7 +96,7 @@ class _Materializing:
 
     def _later_steps(self, step: Step) -> list[Step]:
         in_run = work_of(self._context.instance, self._context.run, self._keys)
-        return [later for later in self._keys.project.graph.assets() if later in in_run and step in later.ancestors()]
+        return [later for later in self._keys.project.graph.assets() if later in in_run and later in step.descendants()]
 
     def _report(self, step: Step, built: list[Partition]) -> Iterator[Any]:
         review = Review(step, self._keys, built)

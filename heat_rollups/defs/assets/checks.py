@@ -83,12 +83,13 @@ class Review:
 
     def _pictures(self, partition: Partition) -> dict[str, Any]:
         checked = self._days.get(self._keys.key(self._step, partition.start)) if self._days else None
-        if not checked or not isinstance(self._step, DailyStep):
+        if not checked:
             return {}
+        daily = self._keys.project.graph.only(DailyStep, self._step.measurement)
         pictures: dict[str, Any] = {}
-        if curve := load_curve(self._step, checked):
+        if curve := load_curve(daily, checked):
             pictures["load_curve"] = dg.MetadataValue.md(curve)
-        return pictures | _concerns(self._step, checked)
+        return pictures | _concerns(daily, checked)
 
     def report(self, instance: dg.DagsterInstance) -> None:
         """Without a run, after the materializations."""

@@ -54,7 +54,7 @@ def refresh_op_name(measurement: str) -> str:
     return f"refresh_{measurement}_open_hour"
 
 
-def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions) -> dg.ScheduleDefinition:
+def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions, *, has_source: bool) -> dg.ScheduleDefinition:
     """For a cadence under an hour. It is no asset job, since an open hour must not show as materialized."""
     project, every = raw.project, raw.config.every
     name = f"{raw.measurement}_open_hour"
@@ -82,7 +82,7 @@ def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions) -> dg.Sc
         if not may_start(context.instance, keys, job.name):
             return dg.SkipReason("The last refresh is still running.")
         start_at = _exact_time(raw, context.scheduled_execution_time)
-        if not (wanted(raw, raw.horizon(start_at)) if raw.pulled else any(map(due, steps))):
+        if not (wanted(raw, raw.horizon(start_at)) if has_source else any(map(due, steps))):
             return dg.SkipReason("No window has ended since the last refresh.")
         return dg.RunRequest(tags={NOT_BEFORE_TAG: str(start_at)})
 
