@@ -1,6 +1,7 @@
 """The [measurements.*] tables."""
 
 from collections import Counter as Tally
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, field_validator, model_validator
@@ -10,6 +11,12 @@ from heat_rollups.config.influxdb import InfluxSourceConfig, InfluxTarget
 
 ARRIVAL_FIELD = "ingest_ts"
 _RESERVED_FIELDS = ("time", "key", "delivery", ARRIVAL_FIELD)
+_TIER_COLUMNS = ("time", "key", "coverage", "reading_count", "event_count", "final")
+_COUNTER_PARTS = (
+    *("sum", "estimated", "open", "close", "step", "peak"),
+    *("coverage", "final", "events", "invoiced", "difference"),
+)
+_GAUGE_PARTS = ("mean", "min", "max", "count", "weight")
 _HOUR = parse_duration("1h")
 
 Method = Literal["mean", "sum", "min", "max", "count", "first", "last"]
@@ -46,7 +53,8 @@ class Validity(Model):
 class Counter(Validity):
     field: str
     unit: str = ""
-    max_rate: PositiveFloat = 20_000
+    serial: str = ""  # the field with the meter's serial number
+    max_rate: PositiveFloat | None = None
     rollover: PositiveFloat | None = None
 
 
@@ -94,6 +102,7 @@ class CascadeMeasurement(_Measurement):
 
     daily_offset: Duration = duration("45m")
     max_gap: Duration = duration("90m")
+    gaps: Literal["fleet", "line"] = "fleet"
     counters: dict[Name, Counter] = Field(default_factory=dict)
     gauges: dict[Name, Gauge] = Field(default_factory=dict)
     publish: dict[Literal["hourly", "daily"], InfluxTarget] = Field(default_factory=dict)
@@ -105,7 +114,7 @@ class CascadeMeasurement(_Measurement):
     @property
     def field_names(self) -> tuple[str, ...]:
         fields = [counter.field for counter in self.counters.values()] + [gauge.field for gauge in self.gauges.values()]
-        return tuple(dict.fromkeys(filter(None, fields)))
+        return tuple(dict.fromkeys(filter(None, [*fields, *(counter.serial for counter in self.counters.values())])))
 
     @model_validator(mode="after")
     def _check_offsets_and_names(self) -> Self:
@@ -118,6 +127,27 @@ class CascadeMeasurement(_Measurement):
             if uses > 1:
                 raise ValueError(f"`{name}` names two things; give each counter, gauge and `count` its own name")
         return self
+
+    @model_validator(mode="after")
+    def _check_column_names(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, owner in self._list_columns():
+            if name in owners:
+                raise ValueError(f"`{name}` names two things, {owners[name]} and {owner}; rename one of them")
+            owners[name] = owner
+        return self
+
+    def _list_columns(self) -> Iterator[tuple[str, str]]:
+        """Every column of the scan, the tiers and the statement, shown or not, with what it belongs to."""
+        yield from ((name, "a column that every tier has") for name in _TIER_COLUMNS)
+        if self.key != "key":
+            yield self.key, "the `key`"
+        for name in self.counters:
+            yield from ((f"{name}_{part}", f"a column of counter `{name}`") for part in _COUNTER_PARTS)
+        for name, gauge in self.gauges.items():
+            yield from ((f"{name}_{part}", f"a column of gauge `{name}`") for part in _GAUGE_PARTS)
+            if gauge.count and gauge.count != f"{name}_count":
+                yield gauge.count, f"the `count` of gauge `{name}`"
 
     @model_validator(mode="after")
     def _check_gauges(self) -> Self:

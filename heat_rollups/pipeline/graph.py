@@ -13,6 +13,7 @@ from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.metrics.assemble import metric_steps
 from heat_rollups.pipeline.steps.raw import PulledRaw, PushedRaw
 from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.pipeline.steps.shape import ShapeStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 Kind = TypeVar("Kind", bound=Step)
@@ -28,7 +29,7 @@ class Graph:
             raw = self._add((PulledRaw if config.source else PushedRaw)(project, name))
             if isinstance(config, CascadeMeasurement):
                 scan = self._add(ScanStep(raw, config, self.devices[name]))
-                hourly = self._add(HourlyStep(scan, config), config.publish.get("hourly"))
+                hourly = self._add(HourlyStep(self._add(ShapeStep(scan, config)), config), config.publish.get("hourly"))
                 self._add(DailyStep(hourly, config), config.publish.get("daily"))
             else:
                 self._add(WindowsStep(raw, config), config.publish)

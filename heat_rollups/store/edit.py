@@ -192,11 +192,11 @@ def _mark_stale(why: Stale) -> sql.Update:
     return partitions.update().where(OVERLAPS).values(stale=reason, revision=sql.bindparam("number"))
 
 
-def file_groups(rows: np.ndarray) -> Iterator[slice]:
-    """Partitions of these sizes grouped into files of up to FILE_ROWS rows; a larger one gets a file of its own."""
+def file_groups(rows: np.ndarray, most: int | None = None) -> Iterator[slice]:
+    """Partitions of these sizes in groups of up to `most` rows, or a file's worth. A larger one stands alone."""
     totals, first = np.cumsum(rows), 0
     while first < len(rows):
-        end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[first] + FILE_ROWS, "right")))
+        end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[first] + (most or FILE_ROWS), "right")))
         yield slice(first, end)
         first = end
 

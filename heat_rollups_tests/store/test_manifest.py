@@ -1,15 +1,18 @@
 """What must stay true of the manifest as history grows, and of the stored format from release to release."""
 
+import zlib
+
 import numpy as np
 import pytest
 
 from heat_rollups.core.arrays.hashing import RowHasher
-from heat_rollups.core.counters.records import POINT, STATE
+from heat_rollups.core.counters import records, thresholds
+from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import ALWAYS, HOUR
 from heat_rollups.pipeline.engine.recipes import format_2_hash
 from heat_rollups.store.manifest import FORMAT, HAS_CARRY, IS_OPEN, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.store import Store
-from heat_rollups_tests.projects import make_project, readings
+from heat_rollups_tests.projects import readings
 
 
 @pytest.mark.parametrize("rare", [IS_STALE, IS_OPEN, IS_UNTOLD, HAS_CARRY], ids=["stale", "open", "untold", "carry"])
@@ -26,15 +29,14 @@ def test_finding_rare_partitions_does_not_walk_the_history(tmp_path, rare):
     assert len(store.partitions("step")) == 5000 and len(steps) > 500
 
 
-def test_stored_hashes_and_carries_keep_their_meaning(tmp_path):
+def test_stored_hashes_keep_their_meaning():
     """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
     rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
-    steps = make_project(tmp_path).graph.steps
-    settings = {name: format_2_hash(step.settings) for name, step in steps.items() if step.inputs}
-    assert (FORMAT, POINT.itemsize, STATE.itemsize) == (3, 40, 112)
-    assert RowHasher().whole(rows) == "71b0fa8626a99bb5"
-    assert settings == {
-        "substation_scan": "57bd6117b57c592f",
-        "substation_hourly": "d6328b79c962cfb9",
-        "substation_daily": "d6328b79c962cfb9",
-    }
+    columns = TierColumns(counters=("energy",), gauges={"temp": {"count": "sample_count"}})
+    assert (FORMAT, RowHasher().whole(rows), format_2_hash(columns)) == (3, "71b0fa8626a99bb5", "d6328b79c962cfb9")
+
+
+def test_the_records_in_a_carry_change_only_with_the_rules():
+    """If this fails, raise VERSION in thresholds.py, so that no carry of the old layout is read."""
+    layout = repr([records.STATE, records.FORTNIGHT_SEEN, records.BREAK, records.JOINT])
+    assert (thresholds.VERSION, zlib.crc32(layout.encode())) == (2, 1667687577)

@@ -8,10 +8,10 @@ import pytest
 import heat_rollups
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.billing import START, steady
+from heat_rollups_tests.fleets import records
 from heat_rollups_tests.projects import deliver, make_project
 from heat_rollups_tests.store.old_stores import old_project
 
@@ -41,11 +41,11 @@ def test_an_earlier_format_is_read_and_verified_without_being_upgraded(tmp_path,
 
 def test_commits_that_are_still_in_the_log_are_seen_and_a_write_is_refused(tmp_path, protect):
     deliver(owner := make_project(tmp_path, start=START), steady("a"))
-    days = export(owner, "daily")
+    days = records(owner, "daily")
     assert (tmp_path / "data" / "manifest.sqlite-wal").stat().st_size
     protect(tmp_path)
     reader = Pipeline.open(tmp_path)
-    assert export(reader, "daily") == days
+    assert records(reader, "daily") == days
     with pytest.raises(UserError, match="read-only"):
         deliver(reader, steady("b"))
 

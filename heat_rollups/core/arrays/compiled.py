@@ -1,18 +1,39 @@
 """The one way a loop is compiled: cached on disk, and free of the GIL so that threads run it side by side."""
 
+import re
+import sys
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-_CORE_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
+_CORE = Path(__file__).parents[1]
+_IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 
 
 def compiled(loop: Loop) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
-    loop.__qualname__ += f"_{_CORE_CHECKSUM:08x}"
+    loop.__qualname__ += f"_{_checksum(loop.__module__):08x}"
     return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy")(loop))
+
+
+def shared(function: Loop) -> Loop:
+    """A plain function that compiled loops can call too, so that what both need is written once."""
+    return cast(Loop, register_jitable(error_model="numpy")(function))
+
+
+@cache
+def _checksum(module: str) -> int:
+    """Of a module and all that it imports from core; 0 for anything else."""
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    if not path.is_relative_to(_CORE):
+        return 0
+    source = path.read_bytes()
+    names = [name.decode() for home, first in _IMPORTS.findall(source) for name in (home, home + b"." + first)]
+    return zlib.crc32(source + repr(list(map(_checksum, names))).encode())

@@ -63,7 +63,7 @@ class RowHasher:
             bits = (whole.fill_null(_NO_INTEGER) if column.null_count else whole).to_numpy()
             blank = np.int64(_NO_INTEGER).view(np.uint64)
         elif pa.types.is_large_binary(column.type) and not column.null_count:  # states, which are all distinct
-            bits, blank = _hash_each(column), _NO_TEXT
+            bits, blank = hash_each(column), _NO_TEXT
         else:
             encoded = column if pa.types.is_dictionary(column.type) else pc.dictionary_encode(column)
             indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
@@ -75,12 +75,12 @@ class RowHasher:
         """The hashes of its dictionary, and last that of null."""
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
-            known = encoded.dictionary, np.append(_hash_each(encoded.dictionary), _NO_TEXT)
+            known = encoded.dictionary, np.append(hash_each(encoded.dictionary), _NO_TEXT)
             self._latest[name] = known
         return known[1]
 
 
-def _hash_each(entries: pa.Array) -> np.ndarray:
+def hash_each(entries: pa.Array) -> np.ndarray:
     if entries.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()) and not entries.null_count:
         texts = entries.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
     else:

@@ -159,3 +159,22 @@ def add_up(hashes: np.ndarray, factor: np.uint64, ends: np.ndarray, totals: np.n
         for value in hashes[first : ends[index]]:
             total += _mixed(_mixed(value, factor), factor)
         totals[index], first = total, ends[index]
+
+
+def order_by_meter(codes: np.ndarray, meter_of_code: np.ndarray, meters: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in a stable order by meter, and where each meter's start in that order."""
+    return _order_by_meter(read_only(codes, np.int32), read_only(meter_of_code, np.int32), meters)
+
+
+@compiled
+def _order_by_meter(codes: np.ndarray, meter_of_code: np.ndarray, meters: int) -> tuple[np.ndarray, np.ndarray]:
+    starts, order = np.zeros(meters + 2, np.int64), np.empty(len(codes), np.int32)
+    for code in codes:
+        starts[meter_of_code[code] + 2] += 1
+    for meter in range(meters):
+        starts[meter + 2] += starts[meter + 1]
+    for row in range(len(codes)):
+        meter = meter_of_code[codes[row]]
+        order[starts[meter + 1]] = row
+        starts[meter + 1] += 1
+    return order, starts[:-1]

@@ -1,18 +1,13 @@
-"""The counter rules: from a register's readings to the energy of each hour. See docs/counter-rules.md.
+"""The counter rules: from a register's readings to its spans. docs/counter-rules.md has the same rules in words.
 
 Readings pass through these modules in turn:
 
-    thin       leaves out those that cannot matter
-    gather     lines up each meter's carried and new readings as points
-    judge      walks over them and records a verdict on each, from `verdicts` and `draws`
-    revisions  finds the first hour whose row has changed
-    hours      turns accepted points into rows, and `events` describes the rest
-    carry      keeps what the next call needs
+    thin      leaves out the readings inside smooth hours
+    sorting   one compiled pass that learns each meter's `habit`, and queues the few steps that break with it
+    rules     plain Python, one function for each row of the docs' table: what such a step is
+    doubts    which guesses wait for a person
+    story     applies both to one meter's breaks in turn, and says what has changed
+    follow    does all that for a batch of readings, from one `carry` to the next
+
+`thresholds` has every number that they use.
 """
-
-from heat_rollups.core.counters.inputs import CounterReadings, CounterRules, Ruling
-from heat_rollups.core.counters.rises import counted_rises
-from heat_rollups.core.counters.roll import roll_counter
-from heat_rollups.core.counters.thin import thin
-
-__all__ = ["CounterReadings", "CounterRules", "Ruling", "counted_rises", "roll_counter", "thin"]

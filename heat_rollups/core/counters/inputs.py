@@ -2,69 +2,62 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.aggregates import offsets_of
 from heat_rollups.core.arrays.tables import joined, shared_names
+from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import MINUTE
 
 
-@dataclass(frozen=True)
-class CounterReadings:
-    """Readings in groups. A group is consecutive readings of one meter, times strictly ascending.
+class CounterReadings(NamedTuple):
+    """Readings of many meters, each meter's in order of time. NaN is missing; a negative value is unusable."""
 
-    A meter's groups come in time order. Those that stay within one hour can be thinned the most.
-    NaN, infinite and negative values are missing.
-    """
-
-    keys: pa.StringArray  # distinct meter names
-    meter: np.ndarray  # int32, for each group its index into `keys`
-    starts: np.ndarray  # int64, group i is rows starts[i]:starts[i + 1]
-    time: np.ndarray  # int64 nanoseconds
-    value: np.ndarray  # float64
-    # For each group, how many of its readings come before a stretch of ordinary steps that `thin` has left out, or 0.
-    resumes: np.ndarray | None = None
+    keys: pa.Array  # distinct meter names
+    meter: np.ndarray  # int32: its place in `keys`
+    time: np.ndarray
+    value: np.ndarray
+    stands_for: np.ndarray  # int32: itself, and the readings just before it that have been left out
+    smooth: np.ndarray  # whether the step to it lies inside a smooth hour
+    serial: np.ndarray  # empty where the counter has none
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
+        """The pieces come in order of time."""
         keys, places = shared_names(piece.keys for piece in pieces)
-        return cls(
-            keys,
-            meter=joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),
-            starts=offsets_of(joined((np.diff(piece.starts) for piece in pieces), np.int64)),
-            time=joined((piece.time for piece in pieces), np.int64),
-            value=joined((piece.value for piece in pieces), np.float64),
-            resumes=joined((piece.group_resumes() for piece in pieces), np.int64),
-        )
-
-    def group_resumes(self) -> np.ndarray:
-        return np.zeros(len(self.meter), np.int64) if self.resumes is None else self.resumes
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """The operator's word on the step between accepted readings (t0, t1] that contains `time`.
-
-    "real" counts a rise in full. "swap" counts only what the old meter's closing register and the new one's opening
-    register show was used, and nothing without them.
-    """
-
-    key: str
-    time: int
-    kind: Literal["real", "swap"]
-    old_close: float | None = None
-    new_open: float | None = None
+        meter = joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32)
+        kinds = {"time": np.int64, "value": float, "stands_for": np.int32, "smooth": bool, "serial": float}
+        return cls(keys, meter, *(joined((getattr(each, name) for each in pieces), kinds[name]) for name in kinds))
 
 
 @dataclass(frozen=True)
 class CounterRules:
-    max_rate: float = 20_000.0  # units an hour
+    max_rate: float | None = None  # units an hour
     rollover: float | None = None  # the value at which the register shows zero again
-    max_gap: int = 90 * MINUTE  # energy between readings further apart is estimated
+    max_gap: int = 90 * MINUTE
+    negligible: float = 0.0  # a stake up to this is no doubt on any meter
     max_rate_by_key: Mapping[str, float] = field(default_factory=dict)
     rollover_by_key: Mapping[str, float] = field(default_factory=dict)
     retired_at: Mapping[str, int] = field(default_factory=dict)  # the meter has no readings from this instant
-    rulings: Sequence[Ruling] = ()
+    rulings: Mapping[str, Sequence[Correction]] = field(default_factory=dict)  # of two on one step, the later wins
+
+    def of(self, key: str) -> "MeterRules":
+        return MeterRules(
+            self.max_rate_by_key.get(key) or self.max_rate or np.inf,
+            self.rollover_by_key.get(key) or self.rollover or np.inf,
+            self.max_gap,
+            self.negligible,
+            self.rulings.get(key, ()),
+        )
+
+
+class MeterRules(NamedTuple):
+    """A limit that is not set is infinite."""
+
+    max_rate: float
+    rollover: float
+    max_gap: int
+    negligible: float
+    rulings: Sequence[Correction]

@@ -1,83 +1,192 @@
-"""The records that the compiled loops share. POINT and STATE are stored in the carry, byte for byte."""
+"""What the counter rules pass around. Each record is declared once, for Python and for the compiled loops."""
 
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Record = Any  # one element of an array of these types, inside a compiled loop
+Record = Any  # one element of an array of records, inside a compiled loop
 
 NEVER = 2**62
 LONG_AGO = -(2**62)
+NO_REGISTER = -1.0
 
-# A reading that the rules look at, and the verdict on the step that ends at it.
-# A meter's very first point has no value: it only marks when the meter was first heard from.
-POINT = np.dtype(
-    [
-        ("time", "<i8"),
-        ("value", "<f8"),
-        ("level", "<f8"),  # the accepted register after this reading
-        ("counted", "<f8"),  # the energy of a step that is an event; any other step counts its rise in level
-        ("marks", "<i4"),
-        ("verdict", "<i2"),
-        ("event", "<i2"),
-    ],
-    align=True,
+
+class Kind(IntEnum):
+    """What a span is. From OUTAGE on it is an event, which users see by this name."""
+
+    PLAIN = 0
+    RETIRED = 1
+    ACCEPTED = 2  # a range that a person has ruled real
+    OUTAGE = 3
+    GLITCH = 4
+    HELD = 5
+    CATCH_UP = 6
+    ROLLOVER = 7
+    RESET = 8
+    SWAP = 9
+    SUSPECT = 10
+    STANDSTILL = 11
+    OTHER_PACE = 12
+    UNUSABLE = 13
+    ESTIMATE = 14
+
+
+class Doubt(IntEnum):
+    """Why a span's hours are not final."""
+
+    NONE = 0
+    TOO_NEW = 1  # further readings settle it
+    STAKE = 2
+    RECURRING = 3
+    ROLLOVER = 4
+    PACE = 5
+    OFF_TRACK = 6
+    STANDSTILL = 7
+    UNUSABLE = 8
+    MONTH_EDGE = 9
+    REGISTERS = 10
+
+
+class Ruled(IntEnum):
+    NO = 0
+    REAL = 1
+    SWAP = 2
+    ESTIMATE = 3
+
+
+class Form(IntEnum):
+    """How a span's hours are filled."""
+
+    WITHDRAWN = -1  # not at all: it takes back the span with the same start and kind
+    MARK = 0  # as the readings say
+    BLANK = 1  # with nothing
+    LINE = 2  # by a straight line
+    SLOW = 3  # by a straight line, between readings too far apart to tell hours
+    GAP = 4  # by the fleet's shape, as an estimate
+
+
+class CounterSpan(NamedTuple):
+    """A stretch of a meter's time that its readings alone do not describe. It lies after `start`, up to `end`."""
+
+    start: int
+    end: int
+    kind: int
+    form: int
+    open: float = NO_REGISTER  # the accepted register at each end
+    close: float = NO_REGISTER
+    counted: float = 0.0
+    at: int = 0  # the event's first reading
+    shown: float = 0.0  # and its value
+    readings: int = 0
+    stake: float = 0.0  # by which the other story differs; for jitter, how far the value is under the register
+    slack: float = 0.0  # the largest stake that is no doubt
+    swing: float = 0.0  # as in Habit
+    doubt: int = Doubt.NONE
+    ruled: int = Ruled.NO
+
+
+class Habit(NamedTuple):
+    """What is usual for a meter, by the last two to four weeks in which it moved. Zero is not known."""
+
+    day: float = 0.0  # its mean use in a day
+    busiest: float = 0.0  # and its highest
+    latest: float = 0.0  # and the highest of the last few
+    swing: float = 1.0  # how far its quietest day was under its busiest, from 0 to 1
+    pace: float = 0.0  # units an hour: its third fastest step, or the slowest while it has made fewer
+    second_pace: float = 0.0  # its second fastest
+    tick: float = 0.0  # its smallest rise
+    pause_h: float = 0.0  # its longest standstill
+    interval_h: float = 0.0  # between its readings
+    seen_h: float = 0.0
+    changes: float = 0.0  # up to SURE_AFTER
+
+
+class Break(NamedTuple):
+    """A step that is not ordinary, and what has come after it."""
+
+    start: int
+    end: int
+    open: float
+    close: float
+    changed_at: int  # when `open` was first read
+    repeats: int  # and how often
+    earlier_at: int  # the last reading of the value before `open`
+    earlier: float  # NO_REGISTER if a smooth hour lies between
+    next_at: int  # the first change after `close`; NEVER so far
+    next: float  # NO_REGISTER if it is in a smooth hour
+    readings: int  # from `end` up to the next break
+    used_after: float  # in the usual steps of the week that follows
+    seen_after_h: float
+    changes_after: int
+    marks: int
+    habit: Habit  # before it
+
+
+# Bits of a break's `marks`.
+LEAP = 1  # a rise that later use may vouch for
+VOUCHED = 2
+SURE = 4  # vouched for good
+NEW_SERIAL = 8
+KEPT = 16  # it follows a fall, and may be the return
+FIRST_MOVE = 32
+WATCHED = 64  # its week is over
+RIPE = 128  # nothing that comes later can change this record
+
+
+class Joint(NamedTuple):
+    """The verdict on a break, remembered for as long as a later one can overturn it."""
+
+    span: CounterSpan
+    changed_at: int  # when the span's `open` was first read
+    readings_after: int
+    day_after: float  # the meter's use in a day, on the level that followed
+    known_at: int  # when `habit` was learnt
+    habit: Habit
+    drifts: bool = False  # the register has counted at another pace since
+
+
+def dtype_of(record: type) -> np.dtype:
+    """Without padding, since records are stored and compared byte for byte."""
+    plain = {int: "<i8", float: "<f8", bool: "?"}
+    return np.dtype([(name, plain.get(kind) or dtype_of(kind)) for name, kind in record.__annotations__.items()])
+
+
+SPAN, BREAK, JOINT = map(dtype_of, (CounterSpan, Break, Joint))
+
+# What a meter has shown in one fortnight.
+FORTNIGHT_SEEN = np.dtype(
+    [(name, "<f4") for name in ("pace1", "pace2", "pace3", "tick", "busiest", "quietest", "pause_h", "used", "seen_h")]
 )
 
-# Bits of `marks`.
-OPENS_RUN = 1  # its value differs from the one before, or a ruling lies between them
-AFTER_SILENCE = 2  # more than max_gap after the reading before
-AFTER_ORDINARY = 4  # only ordinary steps lie between it and the point before
-SETTLED = 8  # no later reading can change its verdict
-
-# Bits of `verdict`. An ignored reading has none.
-ACCEPTED = 1
-BRIDGED = 2  # more than max_gap after the accepted reading before
-CATCH_UP = 4
-
-# Values of `event`, and of a ruling's `kind`.
-NO_EVENT, GLITCH, HELD, RESET, ROLLOVER, SWAP, SUSPECT, REAL = range(8)
-EVENT_NAMES = {GLITCH: "glitch", HELD: "held", RESET: "reset", ROLLOVER: "rollover", SWAP: "swap", SUSPECT: "suspect"}
-
-# Consecutive readings of one value.
-RUN = np.dtype([("value", "<f8"), ("first", "<i8"), ("last", "<i8"), ("point", "<i8")], align=True)
-
-# Where a meter stands after its settled points.
+# Where a meter stands after its latest reading.
 STATE = np.dtype(
     [
-        ("level", "<f8"),  # the accepted register, which jitter does not lower; NaN before the first
-        ("shown", "<f8"),  # the last accepted value
-        ("read_at", "<i8"),  # when it was last read
-        ("changed_at", "<i8"),  # and when first
-        *[(f"rise{age}", "<f8") for age in (1, 2, 3)],  # the latest changes, newest first
-        *[(f"took{age}", "<i8") for age in (1, 2, 3)],
-        ("start_rate", "<f8"),  # its latest start-up from standby; both zero once that is long ago
-        ("started_at", "<i8"),
-        # These two cover unsettled points as well.
-        ("heard_at", "<i8"),  # the latest reading, missing or not
-        ("final_until", "<i8"),
-    ],
-    align=True,
+        ("level", "<f8"),  # the register, which jitter does not lower; NO_REGISTER before the first
+        ("shown", "<f8"),  # the latest value
+        ("read_at", "<i8"),  # and its time; before the first value, when the meter was first heard from
+        ("changed_at", "<i8"),
+        ("repeats", "<i8"),
+        ("earlier_at", "<i8"),
+        ("earlier", "<f8"),
+        ("serial", "<f8"),
+        ("fell_at", "<i8"),  # 0 once that is too long ago for a return
+        ("unusable_from", "<i8"),  # the values since `read_at` that cannot be a register
+        ("unusable_until", "<i8"),
+        ("unusable", "<i8"),
+        ("rulings", "<u8"),  # a hash of those that still bear on it, so that changing one changes the carry
+        ("learnt_on", "<i8"),  # the number of `today`
+        ("today", "<f8"),
+        ("today_h", "<f8"),
+        ("today_longest_h", "<f4"),
+        ("lately", "<f4"),
+        *[(f"took{age}_h", "<f4") for age in (1, 2, 3)],  # the latest steps across an hour's edge
+        ("retired", "<i4"),
+    ]
 )
-
-# The rules as they apply to one meter in one call.
-LIMITS = np.dtype(
-    [
-        ("max_rate", "<f8"),
-        ("rollover", "<f8"),  # infinite if there is none
-        ("max_gap", "<i8"),
-        ("retired_at", "<i8"),  # NEVER until the readings have reached it
-        ("first_ruling", "<i8"),
-        ("end_ruling", "<i8"),
-    ],
-    align=True,
-)
-
-RULING = np.dtype([("time", "<i8"), ("kind", "<i8"), ("old_close", "<f8"), ("new_open", "<f8")], align=True)
 
 
 def fresh_states(count: int) -> np.ndarray:
     states = np.zeros(count, STATE)
-    states["level"] = np.nan
-    states["heard_at"] = states["final_until"] = LONG_AGO
+    states["level"], states["read_at"] = NO_REGISTER, LONG_AGO
     return states

@@ -1,140 +1,174 @@
-"""Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own."""
+"""Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own.
+
+A meter's hour is *smooth* if its register never falls, is never silent or unusable, and makes no step that stands out.
+Every step inside it is ordinary. `thin` keeps only the ends of such an hour; `keep_all` is the plain way, for `verify`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values
 from heat_rollups.core.arrays.tables import read_only
-from heat_rollups.core.counters.draws import CHANGES, is_ordinary
-from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
-from heat_rollups.core.counters.limits import find_ruling, limits_by_meter
-from heat_rollups.core.counters.records import NEVER, Record
-from heat_rollups.core.counters.verdicts import LOOKAHEAD
-from heat_rollups.core.time.spans import HOUR
+from heat_rollups.core.counters.inputs import CounterReadings
+from heat_rollups.core.counters.thresholds import SMOOTH_SHARE
 
-# Deep inside a stretch of ordinary steps every reading is accepted and no verdict outside can see it.
-# These many changes at its head and tail are still judged one by one.
-_HEAD = LOOKAHEAD + CHANGES
-_TAIL = LOOKAHEAD + CHANGES + 1
+_NO_SERIALS = np.empty(0)
 
 
-def thin(
-    keys: pa.StringArray,
-    meter: np.ndarray,
-    starts: np.ndarray,
-    times: Times,
-    values: Values,
-    rules: CounterRules,
-    hour_origin: int,
-) -> CounterReadings:
-    """Fewer of such readings, from which `roll_counter` gives the same rows and carry under these rules."""
-    if starts[-1] <= 2 * len(meter):
-        return CounterReadings(keys, meter, starts, times.unpacked(), values.unpacked())
-    limits, rulings = limits_by_meter(rules, keys, NEVER)
-    kept = choose_rows(times, values, meter, starts, limits, rulings, hour_origin % HOUR, HOUR)
-    return CounterReadings(keys, meter, kept.starts, kept.time, kept.value, kept.resumes)
+class MeterHours(NamedTuple):
+    """Readings in groups, each one meter's within one hour. Group i is the rows `starts[i]:starts[i + 1]`."""
 
-
-class Kept(NamedTuple):
-    """The readings to keep, and the groups' `starts` and `resumes` among them."""
-
-    rows: np.ndarray
-    time: np.ndarray
-    value: np.ndarray
+    keys: pa.Array
+    meter: np.ndarray
     starts: np.ndarray
-    resumes: np.ndarray
+    times: Times
+    values: Values
+    whole: np.ndarray  # the groups of which every step must be looked at, as for a ruling
+    serial: np.ndarray = _NO_SERIALS
 
 
-def choose_rows(
-    times: Times,
-    values: Values,
-    meter: np.ndarray,
-    starts: np.ndarray,
-    limits: np.ndarray,
-    rulings: np.ndarray,
-    origin: int,
-    window: int,
-) -> Kept:
-    """The register stays known at each edge of origin + k * window."""
-    meter, starts = read_only(meter, np.int32), read_only(starts, np.int64)
-    return Kept(*_choose(times, values, meter, starts, limits, rulings, origin, window))
+class HourEnds(NamedTuple):
+    """Each group's first and last usable reading. The value is NaN for none, and for a last that is also the first."""
+
+    first_at: np.ndarray
+    first: np.ndarray
+    last_at: np.ndarray
+    last: np.ndarray
+
+
+def thin(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
+    if hours.starts[-1] == len(hours.meter):
+        return _one_an_hour(hours)
+    groups = read_only(hours.starts, np.int64)
+    time, value, stands_for, smooth, rows, starts = _choose(hours.times, hours.values, groups, hours.whole, max_gap)
+    meter, serial = np.repeat(hours.meter, np.diff(starts)), hours.serial[rows] if len(hours.serial) else hours.serial
+    readings = CounterReadings(hours.keys, meter, time, value, stands_for, smooth, serial)
+    return readings, _ends(readings, starts)
+
+
+def keep_all(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
+    time, value, sizes = hours.times.unpacked(), hours.values.unpacked(), np.diff(hours.starts)
+    group, usable = np.repeat(np.arange(len(sizes)), sizes), np.flatnonzero(is_usable(value))
+    within_hour = group[usable[1:]] == group[usable[:-1]]
+    before, after = usable[:-1][within_hour], usable[1:][within_hour]
+    rise, of = value[after] - value[before], group[after]
+    registers = np.where(is_usable(value), value, np.nan)
+    total = aggregates.last(registers, hours.starts) - aggregates.first(registers, hours.starts)
+    rough = hours.whole.copy()
+    rough[of[(rise < 0) | (rise > SMOOTH_SHARE * total[of]) | (time[after] - time[before] > max_gap)]] = True
+    rough[group[np.isnan(registers) & ~np.isnan(value)]] = True
+    smooth = np.zeros(len(time), bool)
+    smooth[after] = ~rough[of]
+    each = np.ones(len(time), np.int32)
+    readings = CounterReadings(hours.keys, hours.meter[group], time, value, each, smooth, hours.serial)
+    return readings, _ends(readings, hours.starts)
+
+
+def is_usable(value: np.ndarray) -> np.ndarray:
+    return (value >= 0) & (value < np.inf)
+
+
+def _one_an_hour(hours: MeterHours) -> tuple[CounterReadings, HourEnds]:
+    time, value, size = hours.times.unpacked(), hours.values.unpacked(), len(hours.meter)
+    each, smooth = np.ones(size, np.int32), np.zeros(size, bool)
+    ends = HourEnds(time, np.where(is_usable(value), value, np.nan), time, np.full(size, np.nan))
+    return CounterReadings(hours.keys, hours.meter, time, value, each, smooth, hours.serial), ends
+
+
+def _ends(readings: CounterReadings, starts: np.ndarray) -> HourEnds:
+    usable = is_usable(readings.value)
+    first, last = aggregates.first_index(usable, starts), aggregates.last_index(usable, starts)
+    time, value = readings.time, readings.value
+    return HourEnds(
+        time[first], np.where(first < 0, np.nan, value[first]), time[last], np.where(last > first, value[last], np.nan)
+    )
 
 
 @compiled
-def _ordinary_until(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
-    """If every step of the group is ordinary, the index at which its tail begins. Otherwise 0."""
-    max_rate, max_gap = limits.max_rate, limits.max_gap
-    ordinary = value[0] > 0
+def _is_smooth(time: np.ndarray, value: np.ndarray, max_gap: int) -> bool:
+    """Of readings that all have a value."""
+    largest = SMOOTH_SHARE * (value[-1] - value[0])
+    smooth = (value[0] >= 0) & (value[-1] < np.inf)
     for i in range(len(time) - 1):
-        took = time[i + 1] - time[i]
-        ordinary &= is_ordinary(value[i + 1] - value[i], took, max_rate) & (took <= max_gap)
-    tail, changes = len(time) - 1, 0
-    while ordinary and tail > 0 and changes < _TAIL:
-        changes += value[tail] != value[tail - 1]
-        tail -= 1
-    return tail if ordinary else 0
+        rise = value[i + 1] - value[i]
+        smooth &= (rise >= 0) & (rise <= largest) & (time[i + 1] - time[i] <= max_gap)
+    return smooth
 
 
 @compiled
-def _ordinary_despite_gaps(time: np.ndarray, value: np.ndarray, limits: Record) -> int:
-    """The same of the readings that have a value."""
-    rows, times, values = np.empty(len(time), np.int64), np.empty_like(time), np.empty_like(value)
-    n = 0
+def _drop_missing(time: np.ndarray, value: np.ndarray, source: np.ndarray) -> int:
+    """Move the readings that have a value to the front, and note their rows. Without any, the first stays."""
+    size = source[0] = 0
     for i in range(len(time)):
-        rows[n], times[n], values[n] = i, time[i], value[i]
-        n += 0 <= value[i] < np.inf
-    tail = _ordinary_until(times[:n], values[:n], limits) if 0 < n < len(time) else 0
-    return rows[tail] if tail else 0
+        if not np.isnan(value[i]):
+            time[size], value[size], source[size] = time[i], value[i], i
+            size += 1
+    return max(size, 1)
+
+
+@compiled
+def _next_in_smooth_hour(value: np.ndarray, i: int) -> int:
+    """The reading to keep after i: the last of the first value, the first of the last value, and the last."""
+    last = len(value) - 1
+    if i == last or value[i] == value[last]:
+        return max(last, i + 1)
+    if value[i + 1] == value[i]:
+        while value[i + 1] == value[i]:
+            i += 1
+        return i
+    while value[last - 1] == value[last]:
+        last -= 1
+    return last
+
+
+@compiled
+def _next_in_rough_hour(time: np.ndarray, value: np.ndarray, i: int, max_gap: int) -> int:
+    """The reading to keep after i: any but those between equal values."""
+    j = i + 1
+    while j + 1 < len(value) and value[i] == value[j] == value[j + 1] and time[j + 1] - time[i] <= max_gap:
+        j += 1
+    return j
 
 
 @compiled
 def _choose(
-    times: Times,
-    values: Values,
-    meter: np.ndarray,
-    given_starts: np.ndarray,
-    all_limits: np.ndarray,
-    rulings: np.ndarray,
-    origin: int,
-    window: int,
+    times: Times, values: Values, groups: np.ndarray, whole: np.ndarray, max_gap: int
 ) -> tuple[np.ndarray, ...]:
-    most = given_starts[-1] - given_starts[0]
+    most, n = groups[-1], 0
     rows, kept_time, kept_value = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most)
-    starts, resumes = np.zeros(len(given_starts), np.int64), np.zeros(len(meter), np.int64)
-    n = longest = 0
-    for g in range(len(meter)):
-        longest = max(longest, given_starts[g + 1] - given_starts[g])
+    stands_for, within_smooth = np.empty(most, np.int32), np.empty(most, np.bool_)
+    starts = np.empty(len(groups), np.int64)
     # Unpacked a group at a time, readings never leave the processor's nearest cache.
-    time_room, value_room = np.empty(longest, np.int64), np.empty(longest)
-    for g in range(len(meter)):
-        first, size, limits = given_starts[g], given_starts[g + 1] - given_starts[g], all_limits[meter[g]]
+    time_room, value_room, source = np.empty(most, np.int64), np.empty(most), np.empty(most, np.int64)
+    for g in range(len(whole)):
+        first, size, starts[g] = groups[g], groups[g + 1] - groups[g], n
         time, value = unpack_times(times, first, time_room[:size]), unpack_values(values, first, value_room[:size])
-        last = len(time) - 1
-        plain = time[last] < limits.retired_at and find_ruling(rulings, limits, time[0], time[last]) < 0
-        tail = 0
-        if plain and last >= _HEAD + _TAIL and (time[0] - origin) // window == (time[last] - origin) // window:
-            tail = _ordinary_until(time, value, limits) or _ordinary_despite_gaps(time, value, limits)
-        i = changes = run_length = 0
-        shown = np.nan
-        while i <= last:
-            if changes > _HEAD + 1 and i < tail:
-                i, resumes[g], shown = tail, n - starts[g], np.nan
-            if 0 <= value[i] < np.inf:
-                if value[i] != shown:
-                    shown, run_length = value[i], 0
-                    changes += 1
-                elif plain and run_length > 1 and time[i] - kept_time[n - 2] <= limits.max_gap:
-                    n -= 1  # the middle one of three equal values
-                run_length += 1
-            elif plain and 0 < i < last:  # the first and the last still show when the meter was heard from
-                i += 1
-                continue
-            rows[n], kept_time[n], kept_value[n] = first + i, time[i], value[i]
-            n += 1
-            i += 1
-        starts[g + 1] = n
-    return rows[:n], kept_time[:n].copy(), kept_value[:n].copy(), starts, resumes
+        complete = smooth = _is_smooth(time, value, max_gap)
+        if not complete:
+            size = _drop_missing(time, value, source)
+            time, value = time[:size], value[:size]
+            smooth = _is_smooth(time, value, max_gap)
+        smooth &= not whole[g]
+        i, before = 0, -1
+        while i < size:
+            rows[n], kept_time[n], kept_value[n] = first + (i if complete else source[i]), time[i], value[i]
+            stands_for[n], within_smooth[n] = i - before, smooth and i > 0
+            n, before = n + 1, i
+            if smooth:
+                i = _next_in_smooth_hour(value, i)
+            else:
+                i = i + 1 if whole[g] else _next_in_rough_hour(time, value, i, max_gap)
+    starts[-1] = n
+    return (
+        kept_time[:n].copy(),
+        kept_value[:n].copy(),
+        stands_for[:n].copy(),
+        within_smooth[:n].copy(),
+        rows[:n],
+        starts,
+    )

@@ -13,18 +13,20 @@ from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_span
 
 
 class Correction(NamedTuple):
-    """`swap` and `real` rule on the step that contains `start`. The others take out readings from `start` to `end`.
+    """What a person has said of a meter's time from `start` up to `end`.
 
-    A `void` reading has no values. An `inactive` one is not there at all.
+    `swap` and `real` rule on the steps that touch that time, and `estimate` gives its quantity. The others change
+    readings: a `void` one has no values, a `scale` multiplies them, and an `inactive` one is not there at all.
     """
 
     key: str
-    kind: Literal["swap", "real", "void", "inactive"]
+    kind: Literal["swap", "real", "estimate", "void", "scale", "inactive"]
     start: int
     end: int
     field: str = ""  # empty for every field
     old_close: float | None = None
     new_open: float | None = None
+    value: float | None = None  # an estimate's quantity, or a scale's factor
 
     @property
     def span(self) -> Span:
@@ -32,7 +34,12 @@ class Correction(NamedTuple):
 
     @property
     def is_ruling(self) -> bool:
-        return self.kind in ("swap", "real")
+        return self.kind in ("swap", "real", "estimate")
+
+    @property
+    def is_range(self) -> bool:
+        """Whether it rules on a stretch of time, and not on one instant."""
+        return self.is_ruling and self.end - self.start > 1
 
 
 def retirements(corrections: Iterable[Correction]) -> dict[str, int]:
@@ -45,12 +52,14 @@ def changed_spans(old: Iterable[Correction], new: Iterable[Correction]) -> list[
     spans: dict[Correction, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))
     for side, corrections in enumerate((old, new)):
         for correction in corrections:
-            spans[correction._replace(start=0, end=0)][side].append(correction.span)
+            # An estimate is shared over its time, so moving one end changes all of it.
+            subject = correction if correction.kind == "estimate" else correction._replace(start=0, end=0)
+            spans[subject][side].append(correction.span)
     return join_spans(span for a, b in spans.values() for span in subtract_spans(a, b) + subtract_spans(b, a))
 
 
 def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -> pa.RecordBatch:
-    """The readings with NaN for void values, and without those of inactive meters. There is at least one."""
+    """The readings scaled, with NaN for void values, and without those of inactive meters. There is at least one."""
     stretches = [correction for correction in corrections if not correction.is_ruling]
     if not stretches:
         return piece
@@ -67,7 +76,7 @@ def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -
     firsts, ends = (np.searchsorted(codes[rows], meters, side) for side in ("left", "right"))
 
     fields = [name for name in piece.schema.names if name not in ("time", "key")]
-    active, voided = np.ones(piece.num_rows, bool), {}
+    active, changed = np.ones(piece.num_rows, bool), {}
     for stretch, first, end in zip(stretches, firsts, ends, strict=True):
         own = rows[first:end]
         within = own[(time[own] >= stretch.start) & (time[own] < stretch.end)]
@@ -75,8 +84,8 @@ def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -
             active[within] = False
             continue
         for name in (name for name in fields if stretch.field in ("", name)):
-            if name not in voided:
-                voided[name] = values(piece, name).astype(float)
-            voided[name][within] = np.nan
-    piece = with_columns(piece, voided)
+            if name not in changed:
+                changed[name] = values(piece, name).astype(float)
+            changed[name][within] *= stretch.value if stretch.kind == "scale" else np.nan
+    piece = with_columns(piece, changed)
     return piece if active.all() else piece.filter(active)

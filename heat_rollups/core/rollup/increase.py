@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.aggregates import Floats, Integers
-from heat_rollups.core.counters import CounterRules, counted_rises
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.rises import counted_rises
 from heat_rollups.core.readings.plausibility import doubt_counter
 from heat_rollups.core.rollup.grouping import Groups, Rows
 from heat_rollups.core.rollup.notes import note
@@ -55,7 +56,7 @@ def increase(name: Hashable, numbers: Numbers, groups: Groups, tick: int, limits
         note(f"increase left out {counted(negative, 'negative value')} in {name!r}.")
     if not len(readings.time):
         return np.full(len(keys), np.nan)
-    rules = CounterRules(max_rate=limits.max_rate or CounterRules.max_rate, rollover=limits.rollover)
+    rules = CounterRules(max_rate=limits.max_rate, rollover=limits.rollover)
     readings, rises = _accepted(name, readings, rules)
     _note_uncounted_steps(name, readings, rises, limits.rollover)
 

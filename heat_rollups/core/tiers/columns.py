@@ -50,7 +50,8 @@ class TierColumns(Model):
     def stored(self) -> list[str]:
         """All that the merge needs."""
         weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
-        return [*self.shown(), *(f"{counter}_step" for counter in self.counters), *weights, "event_count"]
+        hidden = (f"{counter}_{part}" for counter in self.counters for part in ("step", "doubted"))
+        return [*self.shown(), *hidden, *weights, "event_count"]
 
 
 _COUNTER_MERGES = {
@@ -60,6 +61,7 @@ _COUNTER_MERGES = {
     "close": aggregates.last,
     "step": aggregates.total,
     "peak": aggregates.maximum,
+    "doubted": aggregates.total,  # NaN unless some of the window is held
 }
 COUNTER_PARTS = tuple(_COUNTER_MERGES)
 _EXTREMES = {"min": aggregates.minimum, "max": aggregates.maximum}

@@ -25,3 +25,16 @@ def mean_by(numbers: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.
         held = held[np.maximum.accumulate(np.where(missing, 0, np.arange(len(held))))]
     weighted = aggregates.weighted_mean(held, weights, starts)
     return np.where(np.isnan(weighted), aggregates.mean(numbers, starts), weighted)
+
+
+def rises_within(register: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """What a counter rose by from each reading's predecessor in its group. Across a fall and its return, nothing."""
+    rows = np.flatnonzero((register >= 0) & (register < np.inf))
+    group = np.searchsorted(starts, rows, "right")
+    steps = np.where(np.diff(group, prepend=0) == 0, np.diff(register[rows], prepend=0), 0.0)
+    largest_fall = np.zeros(len(starts))
+    np.maximum.at(largest_fall, group[steps < 0], -steps[steps < 0])
+    undoes_a_fall = (largest_fall[group] > 0) & (2 * steps > largest_fall[group])
+    rises = np.zeros(len(register))
+    rises[rows] = np.where((steps < 0) | undoes_a_fall, 0.0, steps)
+    return rises

@@ -27,7 +27,7 @@ class Outdated(UserError):
 
 
 def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinition:
-    inputs = [shown for source in step.inputs for shown in (source.inputs if source.internal else [source])]
+    inputs = step.shown_inputs
 
     @dg.asset(
         key=keys.asset(step),

@@ -38,7 +38,7 @@ class Batch:
         return Span(int(self.edges[0]), int(self.edges[-1]))
 
     def read(self, step: Step, columns: Sequence[str] | None = None) -> pa.Table:
-        return self.edit.read(self.edit.partitions(step.name, self.span), columns)
+        return step.read(self.edit, self.edit.partitions(step.name, self.span), columns)
 
     def previous(self) -> pa.Table:
         """The rows that this batch replaces; none if their file is corrupt."""
@@ -53,7 +53,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Output:
-    """`rows` are as core.arrays.tables describes. Any from before the batch come first, and revise earlier ones."""
+    """`rows` are as core.arrays.tables describes."""
 
     rows: pa.Table
     carry: pa.Table | None = None

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from heat_rollups.core.arrays.tables import row_edges, values
+from heat_rollups.core.arrays.tables import row_edges
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, join_spans, subtract_spans
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
@@ -36,7 +36,7 @@ class ComputedStep(Step):
         return super().horizon(now) if self.needs_complete else self.inputs[0].horizon(now)
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
-        needed = [each for step in self.inputs for each in (step.inputs if foresee and step.internal else [step])]
+        needed = self.shown_inputs if foresee else self.inputs
         found = [wait for source in needed for wait in unfinished(view, source, span, self.needs_complete)]
         # A tier made straight from readings may use what has landed, even if the source has more by now.
         if all(source.internal or not source.inputs for source in self.inputs):
@@ -49,7 +49,8 @@ class ComputedStep(Step):
 
     def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
         store = self.project.store
-        for source in self.internal_inputs:
+        built_by_others = {inner for source in self.internal_inputs for inner in source.internal_inputs}
+        for source in (source for source in self.internal_inputs if source not in built_by_others):
             # Later readings revise earlier rows, so all of them are taken into account before a row is written.
             source.fill(Span(asked.start, self.project.lifetime().end), forced, advance)
         revised = store.spans(self.name, ALWAYS, IS_STALE) if self.internal_inputs else []
@@ -88,20 +89,20 @@ class ComputedStep(Step):
 
     def write(self, batch: Batch, output: Output) -> Written:
         """Put the rows into the batch's edit, with all else that must be committed along with them."""
-        edit, rows = batch.edit, row_edges(output.rows, batch.edges)
-        drafts = list(batch.drafts)
-        if rows[0]:
-            drafts[0] = drafts[0]._replace(reach=int(values(output.rows[: rows[0]], "time").min()))
-            rows[0] = 0
-        summaries = self.summaries(output.rows, rows)
-        drafts = [draft._replace(summary=summary) for draft, summary in zip(drafts, summaries, strict=True)]
-        changed = edit.write(drafts, output.rows, rows, batch.stored, afresh=batch.forced)
+        edit, changed = batch.edit, self.put(batch, output)
         for cause, alike in groupby(changed, batch.cause):
             self.mark_dependants(edit, list(alike), batch.stored, cause)
         self._join_inputs(edit)
         if batch.recipe == self.recipes.today:
             self.recipes.keep_todays(edit)
         return Written(changed)
+
+    def put(self, batch: Batch, output: Output) -> list[Partition]:
+        """Store the batch's own partitions, and return those that have changed."""
+        rows = row_edges(output.rows, batch.edges)
+        summaries = self.summaries(output.rows, rows)
+        drafts = [draft._replace(summary=summary) for draft, summary in zip(batch.drafts, summaries, strict=True)]
+        return batch.edit.write(drafts, output.rows, rows, batch.stored, afresh=batch.forced)
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         """What each input partition counts toward `batch_rows`."""
@@ -189,8 +190,8 @@ class ComputedStep(Step):
     def _recover(self, error: CorruptFile) -> bool:
         """Whether to try again. The file's users are marked by now, so a lost carry is replayed by the next try."""
         for source in self.internal_inputs:
-            if source.name == error.folder:
-                for stale in self.project.store.spans(source.name, ALWAYS, IS_STALE):
+            if error.folder.partition(".")[0] == source.name:
+                for stale in self.project.store.spans(error.folder, ALWAYS, IS_STALE):
                     source.fill(stale, NOTHING, lambda span: None)
                 return True
         return error.folder == self.name

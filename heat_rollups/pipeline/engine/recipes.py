@@ -72,6 +72,10 @@ class Recipes:
         """Whether a repair can compute as this recipe did. If not, the repair waits for a backfill."""
         return self._find(digest).rules == self.rules
 
+    def is_first(self, digest: str) -> bool:
+        """Whether this recipe has the first version of the rules."""
+        return self._find(digest).rules == FIRST_RULES
+
     def settings_of(self, digest: str) -> Any:
         if digest == self.today:
             return self.settings

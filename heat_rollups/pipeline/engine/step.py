@@ -1,6 +1,6 @@
 """A step fills partitions under its name. Raw, every tier, every metric and every publisher is one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from heat_rollups.config.fields import Model
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.arrays.tables import key_codes, values, with_keys
 from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.engine.recipes import FIRST_RULES, Recipes
 from heat_rollups.pipeline.project.project import Project
@@ -79,7 +79,10 @@ class Step:
         self.measurement = measurement
         self.description = description
         self.inputs = tuple(inputs)
-        self.internal_inputs = tuple(step for step in inputs if step.internal)
+        inner = (each for step in inputs if step.internal for each in (*step.internal_inputs, step))
+        self.internal_inputs: tuple[Step, ...] = tuple(dict.fromkeys(inner))  # at any depth, inputs first
+        shown = (each for step in inputs for each in (step.shown_inputs if step.internal else [step]))
+        self.shown_inputs: tuple[Step, ...] = tuple(dict.fromkeys(shown))  # those behind the internal ones
         self.settings = settings or Model()
         self.offset: int = max(step.offset for step in inputs) if offset is None else offset
         self._columns = tuple(columns)
@@ -109,21 +112,28 @@ class Step:
         """Up to where the readings that it is made from could be complete by `now`."""
         return min(source.readings_end(now) for source in self.inputs)
 
+    def read(self, view: View, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
+        """The rows of some of its partitions. A step that does not store them as they are makes them here."""
+        return view.read(chosen, columns)
+
+    def pieces(self, span: Span, keys: Sequence[str], columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
+        """Its current rows, of all meters or of `keys`, about `rows` at a time."""
+        for piece in self.project.store.scan(self.name, span, columns, rows=rows):
+            yield with_keys(piece, keys) if keys else piece
+
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         """Figures to show, one value for each partition."""
         return {"rows": np.diff(row_edges), "meters": count_meters(rows, row_edges)}
 
     def summaries(self, rows: pa.Table, row_edges: np.ndarray) -> list[str]:
         """Those figures as the manifest keeps them: a JSON object for each partition."""
-        figures = {name: column.tolist() for name, column in self.summarise(rows, row_edges).items()}
-        places = range(len(row_edges) - 1)
-        return [orjson.dumps({name: column[i] for name, column in figures.items()}).decode() for i in places]
+        return as_summaries(self.summarise(rows, row_edges), len(row_edges) - 1)
 
     def mark_dependants(
         self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
     ) -> None:
-        """Mark stale what was built from the changed partitions, and from the earlier time that they revise."""
-        self.invalidate(edit, [_reached(new, stored.get(new.start)) for new in changed], why)
+        """Mark stale what was built from the changed partitions."""
+        self.invalidate(edit, [partition.span for partition in changed], why)
 
     def invalidate(self, edit: Edit, spans: Sequence[Span], why: Stale = Stale.INPUT) -> None:
         """Mark stale what has been built from this step in these spans."""
@@ -151,9 +161,9 @@ class Step:
         return list(dict.fromkeys(found for step in self.dependants for found in (step, *step.descendants())))
 
 
-def _reached(new: Partition, old: Partition | None) -> Span:
-    reaches = [partition.reach for partition in (new, old) if partition and partition.reach is not None]
-    return Span(min([new.start, *reaches]), new.end)
+def as_summaries(figures: Figures, partitions: int) -> list[str]:
+    lists = {name: column.tolist() for name, column in figures.items()}
+    return [orjson.dumps({name: column[i] for name, column in lists.items()}).decode() for i in range(partitions)]
 
 
 def count_meters(rows: pa.Table, row_edges: np.ndarray) -> np.ndarray:

@@ -15,9 +15,13 @@ def stored_pieces(
     step: Step, span: Span, keys: Sequence[str], columns: Sequence[str], name: str | None = None
 ) -> Iterator[pa.Table]:
     """The step's current rows, or those stored under another `name` beside it, in one or more pieces."""
-    piece = None
-    for piece in step.project.store.scan(name or step.name, span, ["time", "key", *columns], rows=PIECE_ROWS):
-        yield with_keys(piece, keys) if keys else piece
+    piece, wanted = None, ["time", "key", *columns]
+    if name:
+        for piece in step.project.store.scan(name, span, wanted, rows=PIECE_ROWS):
+            yield with_keys(piece, keys) if keys else piece
+    else:
+        for piece in step.pieces(span, keys, wanted, PIECE_ROWS):
+            yield piece
     if piece is None:
         yield NO_ROWS
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +16,23 @@ from heat_rollups.connectors.files.columns import match_column, simplify
 from heat_rollups.connectors.files.content import as_utf8, open_content
 from heat_rollups.core.parsing import Problem, parse_times
 from heat_rollups.core.readings.corrections import Correction
-from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.time.windows import Calendar
+from heat_rollups.core.units import convertible, factor, is_unit
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
-_TEXT_COLUMNS = ("kind", "time", "until", "field")
+_TEXT_COLUMNS = ("kind", "time", "until", "field", "value")
 _REGISTERS = ("old_close", "new_open")
-_KINDS = {"swap": "swap", "meterchange": "swap", "real": "real", "void": "void"}
+_KINDS = {
+    "swap": "swap",
+    "meterchange": "swap",
+    "real": "real",
+    "void": "void",
+    "scale": "scale",
+    "estimate": "estimate",
+}
 _TIME_FORM = "write it as 2026-01-15 or 2026-01-15 10:30"
 
 
@@ -66,8 +75,8 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
             if not keys:
                 raise _BadLine(f"it names no meter; fill in {' or '.join(dict.fromkeys(key_columns.values()))}")
             for name, field in _fields(line["field"], {name: cascades[name] for name in keys}).items():
-                for correction in _corrections(keys[name], field, line, moments, cascades[name]):
-                    subject = correction._replace(kind="real", old_close=None, new_open=None)
+                for correction in _corrections(keys[name], field, line, moments, cascades[name], project.calendar):
+                    subject = correction._replace(kind="real", old_close=None, new_open=None, value=None)
                     if (
                         found[name].setdefault(subject if correction.is_ruling else correction, correction)
                         != correction
@@ -77,7 +86,7 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
             shown = [*key_columns.values(), columns["kind"], columns["time"]]
             cells = [[row[name] for name in dict.fromkeys(shown) if row[name]] for row in rows[: index + 1]]
             raise UserError(f"{_name_line(path, cells)}: {error}") from None
-    return {name: list(corrections.values()) for name, corrections in found.items()}
+    return {name: _one_scale_at_a_time(list(corrections.values())) for name, corrections in found.items()}
 
 
 def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
@@ -112,33 +121,80 @@ def _fields(written: str | None, cascades: dict[str, CascadeMeasurement]) -> dic
 
 
 def _corrections(
-    key: str, field: str, line: dict[str, Any], moments: Moments, config: CascadeMeasurement
+    key: str, field: str, line: dict[str, Any], moments: Moments, config: CascadeMeasurement, calendar: Calendar
 ) -> list[Correction]:
     kind: Any = _KINDS.get(simplify(line["kind"] or ""))
     if not kind:
-        raise _BadLine(f"`kind` is {line['kind'] or 'empty'}; write swap, real or void")
-    time = _moment(moments, "time", line["time"])
+        raise _BadLine(f"`kind` is {line['kind'] or 'empty'}; write swap, real, scale, estimate or void")
     old_close, new_open = (_register(name, line[name]) for name in _REGISTERS)
-    has_registers = (old_close, new_open) != (None, None)
-    if has_registers and kind != "swap":
+    if (old_close, new_open) != (None, None) and kind != "swap":
         raise _BadLine("only a swap has `old_close` and `new_open`; leave them empty")
+    if line["value"] and kind not in ("scale", "estimate"):
+        raise _BadLine("only scale and estimate have a `value`; leave it empty")
+    span = _time_of(kind, line, moments, calendar)
     if kind == "void":
-        until = _moment(moments, "until", line["until"])
-        end = max(until.end, until.start + 1)
-        if end <= time.start:
-            raise _BadLine("`until` is before `time`; write the stretch's start first")
-        return [Correction(key, kind, time.start, end, field)]
+        return [Correction(key, kind, *span, field)]
 
-    counters = [counter.field for counter in config.counters.values()]
+    counters = {counter.field: counter for counter in config.counters.values()}
     if not counters or (field and field not in counters):
         raise _BadLine(f"`{kind}` rules on a counter's step; name a counter in `field`, or use void")
-    if line["until"]:
-        raise _BadLine("only void has an `until`; leave it empty")
-    if time.end != time.start:
-        raise _BadLine("a day has many steps; add the time of day, as `heat-rollups export events` shows it")
-    ruling = Correction(key, kind, time.start, time.start + 1, field or counters[0], old_close, new_open)
+    counter = counters[field or next(iter(counters))]
+    value = _value_of(kind, line["value"], counter.unit) if kind in ("scale", "estimate") else None
+    ruling = Correction(key, kind, *span, counter.field, old_close, new_open, value)
     # A new meter changes all its registers at once.
-    return [ruling, Correction(key, kind, *ruling.span)] if kind == "swap" and not field else [ruling]
+    return [ruling, Correction(key, kind, *span)] if kind == "swap" and not field else [ruling]
+
+
+def _time_of(kind: str, line: dict[str, Any], moments: Moments, calendar: Calendar) -> Span:
+    """A reading at `until` is included. An estimate covers the time up to there."""
+    time = _moment(moments, "time", line["time"])
+    if kind == "swap" and line["until"]:
+        raise _BadLine("a swap has no `until`; leave it empty")
+    if kind == "scale" and not line["until"]:
+        return Span(time.start, ALWAYS.end)
+    if kind in ("swap", "real") and not line["until"]:
+        if time.end != time.start:
+            raise _BadLine("a day has many steps; add the time of day, as `heat-rollups review` shows it")
+        return Span(time.start, time.start + 1)
+    until = _moment(moments, "until", line["until"])
+    span = Span(time.start, until.end if kind == "estimate" else max(until.end, until.start + 1))
+    if span.empty:
+        raise _BadLine("`until` is before `time`; write the stretch's start first")
+    if kind == "estimate" and span != calendar.cover("hour", span):
+        raise _BadLine("an estimate covers whole hours; write days, or times on the hour")
+    return span
+
+
+def _value_of(kind: str, cell: str | None, unit: str) -> float:
+    """A scale may be given as the unit that the register now counts in."""
+    if kind == "scale" and cell and is_unit(cell) and convertible(cell, unit):
+        return float(factor(cell, unit))
+    wanted = (
+        "the register's new unit, or the factor to multiply it by"
+        if kind == "scale"
+        else f"the agreed {unit or 'quantity'}"
+    )
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell or ""):
+        raise _BadLine(f"`value` is {cell}, where the comma could mark decimals or thousands; write it without one")
+    try:
+        number = float((cell or "").replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf or (kind == "scale" and not number):
+        raise _BadLine(f"`value` is {cell or 'empty'}; write {wanted}")
+    return number
+
+
+def _one_scale_at_a_time(corrections: list[Correction]) -> list[Correction]:
+    """A register's scale lasts until its next one."""
+    scales = sorted((each.key, each.field, each.start) for each in corrections if each.kind == "scale")
+    ends = {one: following[2] for one, following in pairwise(scales) if one[:2] == following[:2]}
+    return [
+        each._replace(end=min(each.end, ends.get((each.key, each.field, each.start), each.end)))
+        if each.kind == "scale"
+        else each
+        for each in corrections
+    ]
 
 
 def _register(name: str, cell: Any) -> float | None:

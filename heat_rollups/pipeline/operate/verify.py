@@ -24,6 +24,7 @@ from heat_rollups.pipeline.intake.pull import read_source
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.restatements import differences
+from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
@@ -85,6 +86,8 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
         scratch = Pipeline(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
         scratch.store = project.store.branch(Path(folder))
         steps = [step for step in scratch.graph.steps.values() if step.inputs and not step.publishes]
+        for scan in scratch.graph.of_kind(ScanStep):
+            scan.stop_thinning()
         before = {step: _repeatable(step, span) for step in steps}
         for stored in before.values():
             doubted = [part._replace(stale=Stale.INPUT, carry_file=None, carry_hash=None) for part in stored]
@@ -97,7 +100,9 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
                     build(step, built, advance=advance)
                 except UserError as error:
                     yield f"{step.name} could not be recomputed: {error}"
-            yield from _compare(step, before[step], scratch.store, span)
+            # Hours are cut from the scan whenever they are read, so its rows must be right too.
+            for part in (*step.internal_inputs, step):
+                yield from _compare(part, before[part], scratch.store, span, project.store)
         scratch.store.manifest.close()
 
 
@@ -107,32 +112,34 @@ def _repeatable(step: Step, span: Span) -> list[Partition]:
     return [part for part in stored if part.settings in repeatable]
 
 
-def _same_figures(store: Store, old: Partition, new: Partition) -> bool:
-    """Of 0 and -0, either may have been stored as an hour's extreme."""
+def _compare(step: Step, before: list[Partition], scratch: Store, span: Span, stored: Store) -> Iterator[str]:
+    """`step` is the scratch project's."""
 
-    def without_signed_zeros(partition: Partition) -> str:
-        rows = store.read([partition])
-        floats = [field.name for field in rows.schema if field.type == pa.float64()]
-        return RowHasher().whole(with_columns(rows, {name: values(rows, name) + 0.0 for name in floats}))
+    def has_same_figures(old: Partition, new: Partition) -> bool:
+        """Of 0 and -0, either may have been stored as an hour's extreme."""
+        if old.hash == new.hash or not old.file:
+            return old.hash == new.hash
+        return _hash_without_signed_zeros(stored.read([old])) == _hash_without_signed_zeros(scratch.read([new]))
 
-    return old.rows == new.rows and (old.hash == new.hash or without_signed_zeros(old) == without_signed_zeros(new))
-
-
-def _compare(step: Step, before: list[Partition], scratch: Store, span: Span) -> Iterator[str]:
     after = {part.start: part for part in scratch.partitions(step.name, span)}
-    wrong = [old for old in before if not _same_figures(scratch, old, after[old.start])]
+    wrong = [old for old in before if not has_same_figures(old, after[old.start])]
     for old in wrong[:_SHOWN_PER_STEP]:
         where = f"{step.name} {step.project.show_span(old.span)}"
         if old.stale:
             yield f"{where} is waiting for repair, since {old.stale}"
             continue
-        stored, recomputed = scratch.read([old]), scratch.read([after[old.start]])
+        rows, recomputed = step.read(stored, [old]), step.read(scratch, [after[old.start]])
         numbers = [field.name for field in list(recomputed.schema)[2:] if pa.types.is_primitive(field.type)]
-        found = differences(stored, recomputed, numbers).to_pylist() if numbers else []
+        found = differences(rows, recomputed, numbers).to_pylist() if numbers else []
         example = ", such as {column} of {key}: stored {old}, recomputed {new}".format(**found[0]) if found else ""
         yield f"{where} differs from raw{example}"
     if len(wrong) > _SHOWN_PER_STEP:
         yield f"{step.name}: and {len(wrong) - _SHOWN_PER_STEP:,} more partitions"
+
+
+def _hash_without_signed_zeros(rows: pa.Table) -> str:
+    floats = [field.name for field in rows.schema if field.type == pa.float64()]
+    return RowHasher().whole(with_columns(rows, {name: values(rows, name) + 0.0 for name in floats}))
 
 
 def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator[str]:

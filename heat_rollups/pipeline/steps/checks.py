@@ -11,10 +11,10 @@ from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.events import events
+from heat_rollups.pipeline.steps.events import DOUBTS, meter_events
 from heat_rollups.pipeline.steps.fleet_days import DAYS_REMEMBERED, FleetDays, sum_by_window
 from heat_rollups.store.files import CorruptFile
-from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale
+from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale, partitions
 
 LEAST_COVERAGE = 0.95
 MOST_SILENT = 0.02  # of the fleet: in a large one, some meter is always silent
@@ -22,13 +22,8 @@ _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floa
 _DAYS_AT_A_TIME = 48
 _METERS_NAMED = 5
 _TRIES = 20
-# Glitches and rollovers are left out: the rules deal with those, and leave nothing to doubt.
-_DOUBTFUL_EVENTS = {
-    "suspect": "suspect step, to rule on",
-    "held": "reading held back",
-    "swap": "taken for a meter swap",
-    "reset": "register reset",
-}
+_IS_CORRUPT = partitions.c.stale == Stale.CORRUPT.value
+_GUESSES = {"swap": "taken for a meter swap", "reset": "register reset"}
 
 
 class Check(NamedTuple):
@@ -103,19 +98,22 @@ def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
 
 
 def _check_piece(daily: DailyStep, span: Span, tries: int = _TRIES) -> list[CheckedDay]:
-    store, hourly = daily.project.store, daily.inputs[0]
+    store, calendar, hourly = daily.project.store, daily.project.calendar, daily.hourly
     reach = Span(span.start - HOUR, span.end)
     before = store.partitions(daily.name, span, IS_COMPLETE, ~IS_STALE)
     hours = store.partitions(hourly.name, reach)
-    unsettled = [hour.span for hour in hours if hour.stale] + store.spans(hourly.inputs[0].name, reach, IS_STALE)
+    unsettled = [hour.span for hour in hours if hour.stale] + store.spans(hourly.scan.name, reach, IS_STALE)
     # A day that is the same before and after the look at its hours was made from exactly those.
     after = {(day.start, day.hash) for day in store.partitions(daily.name, span, ~IS_STALE)}
-    lost = {daily.project.calendar.floor("day", hour.start) for hour in hours if hour.stale == Stale.CORRUPT}
+    around = Span(reach.start - HOUR, span.end + HOUR)
+    corrupt = [found for name in (hourly.name, hourly.scan.name) for found in store.spans(name, around, _IS_CORRUPT)]
+    # Hours are cut from the scan's files of the hours beside them too.
+    lost = {day for each in corrupt for day in calendar.edges("day", Span(each.start - HOUR, each.end + 2 * HOUR))[:-1]}
     days = [day for day in before if (day.start, day.hash) in after and day.start not in lost]
     if not days:
         return []
-    wanted = Span(days[0].start - HOUR, days[-1].end)
-    hours = [hour for hour in hours if hour.stale != Stale.CORRUPT and not hour.span.clip(wanted).empty]
+    firsts = {day.start for day in days}
+    hours = [hour for hour in hours if hour.end in firsts or calendar.floor("day", hour.start) in firsts]
     try:
         return list(_Inspection(daily, days, hours, unsettled).days())
     except CorruptFile:
@@ -132,7 +130,7 @@ class _Inspection:
         steps = [f"{counter}_step" for counter in self.counters]
         self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage"])
         read = [name for name in own if not name.endswith("_open")]
-        rows = daily.project.store.read(hours, ["time", "key", "reading_count", *read])
+        rows = daily.hourly.read(daily.project.store, hours, ["time", "key", "reading_count", *read])
         self.hours, self.time = rows, values(rows, "time")
         # A meter that has hours but no day is a fault too, so the grids are widened to hold it.
         codes, names = key_codes(rows)
@@ -189,9 +187,12 @@ class _Inspection:
         for counter in self.counters:
             total, opening, closing, step = (self._grid(f"{counter}_{x}") for x in ("sum", "open", "close", "step"))
             noise = _NOISE * sum(np.abs(np.nan_to_num(size)) for size in (total, opening, closing, step)) + 1e-9
-            for name in (f"{counter}_sum", f"{counter}_estimated"):
-                compare(name, np.nan_to_num(self._grid(name)), self._summed(name), noise, "its hours add up to")
-            advance = np.nan_to_num(closing - opening + np.nan_to_num(step))
+            summed = self._summed(f"{counter}_sum")
+            compare(f"{counter}_sum", np.nan_to_num(total), summed, noise, "its hours add up to")
+            # The hours between a slow meter's readings are estimates, while its day is none.
+            estimated, most = np.nan_to_num(self._grid(f"{counter}_estimated")), self._summed(f"{counter}_estimated")
+            compare(f"{counter}_estimated", estimated, np.minimum(estimated, most), noise, "its hours add up to")
+            advance = np.nan_to_num(closing - opening) + np.nan_to_num(step)
             compare(f"{counter}_sum", np.nan_to_num(total), advance, noise, "the register advanced by")
             compare(f"{counter}_open", opening, self._last_close(counter), noise, "the day before closed at")
         readings = np.nan_to_num(self._grid("reading_count"))
@@ -210,17 +211,17 @@ class _Inspection:
         return faults
 
     def _doubts(self) -> dict[int, list[tuple[int, str]]]:
-        """By day, the meters that had a doubtful event and what it was, the gravest first."""
+        """By day, the meters that are in doubt or were taken for a new one, and why, the gravest first."""
         span = Span(self.partitions[0].start, self.partitions[-1].end)
-        rows = events(self.daily.hourly, span)
-        days = np.searchsorted(self.fleet.edges, values(rows, "time").astype(np.int64), "right") - 1
-        found = dict.fromkeys(zip(days.tolist(), rows.column(1).to_pylist(), rows["kind"].to_pylist(), strict=True))
         places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
-        for wanted, why in _DOUBTFUL_EVENTS.items():
-            for day, key, kind in found:
-                if kind == wanted and key in places:
-                    doubts[day].append((places[key], why))
-        return doubts
+        found = meter_events(self.daily.hourly, span, overlapping=True).to_pylist()
+        for event in sorted(found, key=lambda event: not event["doubt"]):
+            why = DOUBTS.get(event["doubt"]) or _GUESSES.get(event["kind"], "")
+            during = (event["since"], event["until"] - 1) if event["doubt"] else (event["time"],) * 2
+            first, last = np.searchsorted(self.fleet.edges, during, "right") - 1
+            for day in range(max(first, 0), last + 1) if why and event["key"] in places else ():
+                doubts[day].append((places[event["key"]], why))
+        return {day: list(dict.fromkeys(doubts[day])) for day in range(self.shape[0])}
 
     def _grid(self, column: str) -> np.ndarray:
         return self._widened(self.fleet[column], np.nan)

@@ -1,12 +1,14 @@
 """The one pass over raw readings: it reduces the gauges, and runs the counter rules forward from a carry.
 
-What a later reading reveals about an earlier hour is stored with the later partition, as a revision. So a partition
-depends only on its readings and the carry before it, and the hourly tier takes the latest word on each row.
+Its rows hold each meter's hour as far as that hour's own readings tell. What lies between them is stored beside the
+rows as spans, each with the hour in which it ends or was revised. So a partition depends only on its readings and the
+carry before it, and hours and days are cut from the latest word on each span.
 """
 
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass, field
+from itertools import chain, groupby
 
 import numpy as np
 import orjson
@@ -14,27 +16,35 @@ import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.counters.thresholds import rules_version
 from heat_rollups.core.readings.corrections import Correction, correct_readings, retirements
 from heat_rollups.core.tiers.scan.settings import CounterSettings, ScanSettings
-from heat_rollups.core.time.spans import HOUR, Span
-from heat_rollups.pipeline.engine.batch import Batch, Output
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
+from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.gate import ready
 from heat_rollups.pipeline.engine.stateful import StatefulStep
+from heat_rollups.pipeline.engine.step import Advance, Figures, sum_partitions
 from heat_rollups.pipeline.intake.corrections import adopt_corrections, adopted_corrections
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.silence import pass_over_silence
+from heat_rollups.pipeline.steps.spans import SpanTable
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import HAS_CARRY, Partition, Stale
+from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
 from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
 
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Scanned(Output):
+    spans: pa.Table = field(kw_only=True)
+
+
 class ScanStep(StatefulStep):
-    rules_version = 1
+    rules_version = rules_version()
     internal = True
     needs_complete = False
     batch_rows = 30_000_000
@@ -44,18 +54,30 @@ class ScanStep(StatefulStep):
             raw.project,
             f"{raw.measurement}_scan",
             measurement=raw.measurement,
-            description="One row is a meter's hour as first seen, or a later revision of its counters.",
+            description="One row is what a meter's own readings say of an hour.",
             inputs=[raw],
             settings=scan_settings(config, devices),
         )
         self._counters = max(len(config.counters), 1)
         self._raw = raw
+        self._thins = True
+        self.spans = SpanTable(f"{self.name}.spans")
         raw.dependants_chores[f"corrections of {self.measurement}"] = self._adopt_corrections
+        raw.dependants_chores[self.spans.name] = self._rebuild_lost_spans
 
     def corrections(self, view: View | None = None) -> list[Correction]:
         return adopted_corrections(view or self.project.store, self.measurement)
 
-    def compute(self, batch: Batch) -> Output:
+    def stop_thinning(self) -> None:
+        """Take every reading through the rules, the slow and plain way."""
+        self._thins, self.batch_rows = False, self.batch_rows // 4
+
+    def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
+        self._rebuild_lost_spans()
+        return super().fill(asked, forced, advance)
+
+    def compute(self, batch: Batch) -> Scanned:
+        from heat_rollups.core.counters.thin import keep_all, thin
         from heat_rollups.core.tiers.scan.reduce import Reduced, join_pieces, reduce_piece
         from heat_rollups.core.tiers.scan.stitch import stitch, without_retired
 
@@ -71,7 +93,8 @@ class ScanStep(StatefulStep):
             pieces = readings.to_batches()
             if bearing:
                 pieces = [correct_readings(piece, bearing) for piece in unpack(readings).to_batches()]
-            return [reduce_piece(piece, settings, rules, span.start) for piece in pieces if piece.num_rows]
+            thinning = thin if self._thins else keep_all
+            return [reduce_piece(piece, settings, rules, span.start, thinning) for piece in pieces if piece.num_rows]
 
         def reduce_file(cut: Cut) -> list[list[Reduced]]:
             return list(map(reduce, cut.pieces(store.files.read(cut.file, columns))))
@@ -81,8 +104,19 @@ class ScanStep(StatefulStep):
         reduced = join_pieces(list(pieces), settings)
         # Stitching and committing keep one core busy, so the others go on reading.
         batch.ahead.begin((settings, corrections), reduce_file, store.partitions(raw, upcoming))
-        rows, carry = stitch(reduced, batch.carry, rules, span.start, batch.through)
-        return Output(without_retired(rows, retirements(bearing)), carry)
+        rows, spans, carry = stitch(reduced, batch.carry, settings, rules, Span(span.start, batch.through))
+        return Scanned(without_retired(rows, retirements(bearing)), carry, spans=spans)
+
+    def write(self, batch: Batch, output: Output) -> Written:
+        assert isinstance(output, Scanned)
+        changed, stored = self.spans.write(batch, output.spans)
+        for cause, alike in groupby(changed, batch.cause):
+            self.mark_dependants(batch.edit, list(alike), stored, cause)
+        return super().write(batch, output)
+
+    def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
+        readings = sum_partitions(rows, "reading_count", row_edges).astype(int)
+        return {"readings": readings, "meters": np.diff(row_edges)}
 
     def unbroken_since(self, edit: Edit, span: Span) -> int:
         """After hours that have never landed, the state starts afresh."""
@@ -95,8 +129,7 @@ class ScanStep(StatefulStep):
         return pass_over_silence(edit, self, old, carry, woken)
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
-        # A meter gets rows for the hours between its readings too.
-        meters = np.maximum.accumulate([orjson.loads(hour.summary).get("meters", 0) for hour in inputs])
+        meters = np.array([orjson.loads(hour.summary).get("meters", 0) for hour in inputs])
         # A repair replays a batch, so a small fleet's is kept short. A large fleet's carry is worth more rows.
         for_rows = np.minimum(100 * meters, 100_000 + 9 * meters)
         # At worst no reading can be left out, and each counter holds its own copy of them.
@@ -105,9 +138,17 @@ class ScanStep(StatefulStep):
     def mark_dependants(
         self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
     ) -> None:
-        # An hour is not final while the one before it is missing.
-        reaching = [new if new.start in stored else new._replace(end=new.end + HOUR) for new in changed]
-        super().mark_dependants(edit, reaching, stored, why)
+        # An hour's first and last readings bear on the hours beside it.
+        revised = [each for new in changed for each in (new, stored.get(new.start)) if each]
+        self.invalidate(
+            edit, [Span(min(each.start, each.reach or each.start) - HOUR, each.end + HOUR) for each in revised], why
+        )
+
+    def _rebuild_lost_spans(self) -> None:
+        """A corrupt file marks only the partitions that hold it."""
+        store = self.project.store
+        if lost := store.spans(self.spans.name, ALWAYS, IS_STALE):
+            store.change(lambda edit: edit.mark_stale(self.name, lost, Stale.INPUT))
 
     def _adopt_corrections(self) -> None:
         """A mistyped key is no error, since a correction may be written before its meter's readings come."""

@@ -1,17 +1,31 @@
-"""Calling the counter rules the way the pipeline does, on series given as {key: (time, value)}."""
+"""Scanning and cutting the way the pipeline does, without a store, on series given as {key: (time, value)}."""
 
-import json
 import math
+from collections import defaultdict
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.packing.columns import Times, Values
-from heat_rollups.core.counters import CounterReadings, CounterRules, roll_counter, thin
-from heat_rollups.core.time.spans import HOUR, MINUTE
+from heat_rollups.core.arrays.tables import concat, keyed_table, values
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.records import CounterSpan, Doubt, Kind
+from heat_rollups.core.counters.spans import Verdicts, is_event
+from heat_rollups.core.counters.thin import thin
+from heat_rollups.core.readings.corrections import Correction
+from heat_rollups.core.tiers.columns import TierColumns
+from heat_rollups.core.tiers.cut.rows import Cutting, unweighed
+from heat_rollups.core.tiers.cut.weigh import weigh
+from heat_rollups.core.tiers.scan.reduce import join_pieces, reduce_piece
+from heat_rollups.core.tiers.scan.settings import ScanSettings
+from heat_rollups.core.tiers.scan.stitch import stitch
+from heat_rollups.core.time.spans import HOUR, MINUTE, Span
+from heat_rollups.core.time.windows import Calendar
 
-START = 1_767_571_200 * 10**9 + 30 * MINUTE  # a half-hour zone's midnight
+CALENDAR = Calendar(ZoneInfo("Asia/Kolkata"))  # whose hours begin at half past
+START = 1_767_571_200 * 10**9 - 330 * MINUTE  # its 5 January 2026
 DEFAULT_RULES = CounterRules()
+_TIER = TierColumns(counters=("e",), gauges={})
 
 
 def series(values, every=HOUR, at=0):
@@ -20,69 +34,88 @@ def series(values, every=HOUR, at=0):
     return np.array([START + at + i * every for i, _ in kept], np.int64), np.array([value for _, value in kept], float)
 
 
-def readings_between(fleet, start, end, group_by=HOUR):
-    """Ordered by hour, key and time, and read-only, as the store gives them."""
-    parts = []
-    for meter, (time, value) in enumerate(fleet.values()):
-        rows = slice(*np.searchsorted(time, [start, end]))
-        parts.append((time[rows], value[rows], np.full(len(time[rows]), meter, np.int32)))
-    time, value, meter = (np.concatenate(column) for column in zip(*parts, strict=True))
-    group = (time - START) // group_by
-    order = np.lexsort((time, meter, group))
-    time, value, meter, group = time[order], value[order], meter[order], group[order]
-    starts = np.flatnonzero(np.diff(meter, prepend=-1) | np.diff(group, prepend=-1))
-    time.flags.writeable = value.flags.writeable = False
-    return CounterReadings(pa.array(list(fleet)), meter[starts], np.append(starts, len(time)), time, value)
+def ruled(*rulings, **settings):
+    """Rules with these rulings, each given as (key, kind, start) and perhaps a dict of its other fields."""
+    by_key = defaultdict(list)
+    for key, kind, start, *more in rulings:
+        by_key[key].append(Correction(key, kind, start, start + 1)._replace(**(more[0] if more else {})))
+    return CounterRules(rulings=dict(by_key), **settings)
 
 
-def thinned(readings, rules):
-    times, values = Times.plain(readings.time), Values.plain(readings.value)
-    return thin(readings.keys, readings.meter, readings.starts, times, values, rules, START)
+def raw_table(fleet):
+    """Ordered by hour, key and time, as the store gives it. A third array of a series is its serials."""
+    keys = sorted(fleet)
+    columns = [np.concatenate(column) for column in zip(*(fleet[key] for key in keys), strict=True)]
+    meter = np.repeat(np.arange(len(keys)), [len(fleet[key][0]) for key in keys])
+    order = np.argsort((columns[0] - START) // HOUR, kind="stable")
+    fields = dict(zip(("register", "serial"), (column[order] for column in columns[1:]), strict=False))
+    return keyed_table(columns[0][order], meter[order], pa.array(keys), fields)
 
 
 def hours_spanned(fleet):
-    return max(int(time[-1] - START) // HOUR + 1 for time, _ in fleet.values())
+    return max(int(time[-1] - START) // HOUR + 1 for time, *_ in fleet.values() if len(time))
 
 
-def calls(fleet, cuts, rules=DEFAULT_RULES, group_by=HOUR):
-    """The rows and the carry of each call, for batches that end at `cuts` hours from START."""
-    carry, start = None, START
-    for cut in cuts:
-        end = START + int(cut) * HOUR
-        readings = thinned(readings_between(fleet, start, end, group_by), rules)
-        rows, carry = roll_counter(readings, carry, rules, hour_origin=START, through=end)
-        yield by_key_and_hour(rows), carry
-        start = end
+class Rolled:
+    """A fleet, scanned in batches that end at `cuts` hours from START."""
 
+    def __init__(self, fleet, cuts=None, rules=DEFAULT_RULES, thinning=thin, by_fleet=False):
+        self.raw, self.rules, self.thinning, self.by_fleet = raw_table(fleet), rules, thinning, by_fleet
+        counter = {"field": "register", "serial": "serial" if "serial" in self.raw.column_names else ""}
+        self.settings = ScanSettings(counters={"e": counter}, gauges={}, max_gap=f"{rules.max_gap // MINUTE}m")
+        self.scanned, self.carry = [], None
+        self.start = self.end = START + min(int(values(self.raw, "time").min() - START) // HOUR, 0) * HOUR
+        for cut in [hours_spanned(fleet)] if cuts is None else cuts:
+            self.scan_up_to(cut)
 
-def by_key_and_hour(table):
-    """Rows as dicts, with None for NaN so that they can be compared."""
-    rows = {}
-    for row in table.to_pylist():
-        place = row.pop("key"), (row.pop("time") - START) // HOUR
-        assert place not in rows
-        row["events"] = json.loads(row["events"] or "[]")
-        rows[place] = {name: None if isinstance(x, float) and math.isnan(x) else x for name, x in row.items()}
-    return rows
+    def scan_up_to(self, hour):
+        batch, rules = Span(self.end, START + int(hour) * HOUR), {"e": self.rules}
+        time = values(self.raw, "time")
+        pieces = self.raw.filter((time >= batch.start) & (time < batch.end)).to_batches()
+        reduced = [reduce_piece(piece, self.settings, rules, START, self.thinning) for piece in pieces if len(piece)]
+        self.scanned.append(stitch(join_pieces(reduced, self.settings), self.carry, self.settings, rules, batch))
+        self.carry, self.end = self.scanned[-1].carry, batch.end
+        return self.scanned[-1]
 
+    def _stored(self):
+        return concat([each.rows for each in self.scanned]), concat([each.spans for each in self.scanned])
 
-def roll(fleet, cuts=None, rules=DEFAULT_RULES, group_by=HOUR):
-    """The latest rows after all calls, less those that say nothing, and the last carry."""
-    latest = {}
-    for rows, carry in calls(fleet, [hours_spanned(fleet)] if cuts is None else cuts, rules, group_by):  # noqa: B007
-        latest |= rows
-    kept = {place: row for place, row in latest.items() if row["sum"] is not None or row["events"] or row["final"]}
-    return dict(sorted(kept.items())), carry
+    def _weigh(self, counter, spans):
+        wide = Span(self.start - HOUR, self.end)
+        shape = Cutting(*self._stored(), _TIER, wide, unweighed).shapes()[counter]
+        return weigh(spans, shape, CALENDAR, negligible=self.rules.negligible, by_fleet=self.by_fleet)
+
+    def table(self, grain="hour"):
+        edges = CALENDAR.edges(grain, Span(self.start, self.end))
+        return Cutting(*self._stored(), _TIER, Span(edges[0], edges[-1]), self._weigh).rows(edges)
+
+    def rows(self, grain="hour"):
+        """By key and hours since START, with None for NaN so that they can be compared."""
+        rows = {}
+        for row in self.table(grain).to_pylist():
+            place = row.pop("key"), (row.pop("time") - START) // HOUR
+            rows[place] = {name.removeprefix("e_"): None if x != x else x for name, x in row.items()}
+        return dict(sorted(rows.items()))
+
+    def events(self, key=None):
+        verdicts = Verdicts.of(self._stored()[1])
+        spans, keys = self._weigh("e", verdicts.spans).spans, verdicts.keys.take(verdicts.meter).to_pylist()
+        found = [(keys[row], CounterSpan._make(spans[row].tolist())) for row in np.flatnonzero(is_event(spans))]
+        return [span for own, span in sorted(found, key=lambda each: (each[0], each[1].at)) if key in (None, own)]
+
+    def kinds(self, key=None):
+        return [Kind(span.kind).name.lower() for span in self.events(key)]
+
+    def doubts(self, key=None):
+        return [Doubt(span.doubt).name.lower() for span in self.events(key) if span.doubt]
+
+    def column(self, name, grain="hour"):
+        return [row[name] for row in self.rows(grain).values()]
+
+    def total(self, name="sum"):
+        return math.fsum(figure or 0 for figure in self.column(name))
 
 
 def roll_one(readings, cuts=None, rules=DEFAULT_RULES):
-    """The rows of a meter named "m", by hour."""
-    return {hour: row for (_, hour), row in roll({"m": readings}, cuts, rules)[0].items()}
-
-
-def total(rows, column="sum"):
-    return math.fsum(row[column] or 0 for row in rows.values())
-
-
-def kinds(rows):
-    return [event["kind"] for row in rows.values() for event in row["events"]]
+    """Of a meter named "m"."""
+    return Rolled({"m": readings}, cuts, rules)

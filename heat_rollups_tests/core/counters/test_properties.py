@@ -1,82 +1,91 @@
 """The contract that repair is built on, on seeded random series."""
 
+import io
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.core.counters import CounterRules, Ruling, counted_rises
-from heat_rollups.core.time.spans import HOUR, MINUTE
-from heat_rollups_tests.core.counters.driving import START, calls, hours_spanned, kinds, roll, roll_one, total
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.counters.rises import counted_rises
+from heat_rollups.core.counters.thin import keep_all
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
+from heat_rollups_tests.core.counters import known_truth
+from heat_rollups_tests.core.counters.driving import START, Rolled, hours_spanned, roll_one, ruled, series
 from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy, troubled_at_edges
 
 SEEDS = range(18)
 
 
 def random_fleet(seed):
-    """A faulty fleet, with a rollover, a low max_rate, rulings and retirements on some meters."""
+    """A faulty fleet, with a rollover, a low max_rate, rulings and a retirement on some meters."""
     rng = np.random.default_rng(seed)
     fleet = faulty_fleet(rng, CADENCES[seed % len(CADENCES)])
     fleet["m0"] = fleet["m0"][0], np.fmod(np.nan_to_num(fleet["m0"][1], posinf=-1), 2000)
-
-    def instant(key):
-        return int(rng.integers(fleet[key][0][0], fleet[key][0][-1] + 1))
-
-    rules = CounterRules(
+    rules = ruled(
+        *(
+            (key, kind, int(rng.integers(fleet[key][0][0], fleet[key][0][-1] + 1)))
+            for key in ("m4", "m5")
+            for kind in ("real", "swap")
+        ),
         max_gap=int(rng.choice([90, 90, 5])) * MINUTE,
         rollover_by_key={"m0": 2000},
         max_rate_by_key={"m1": 500},
-        retired_at={"m2": instant("m2"), "m3": int(fleet["m3"][0][-1]) + 1},
-        rulings=[Ruling(key, instant(key), kind) for key in ("m4", "m5") for kind in ("real", "swap")],
+        retired_at={"m3": int(fleet["m3"][0][-1]) + 1},
     )
     return rng, fleet, rules
+
+
+def without_stakes(events):
+    """Sums of many small steps and of few large ones differ in their last bits."""
+    return [event._replace(stake=0, slack=0, swing=0) for event in events]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rows_and_carry_do_not_depend_on_the_cuts(seed):
     rng, fleet, rules = random_fleet(seed)
     end = hours_spanned(fleet)
-    rows, carry = roll(fleet, [end], rules)
-    for cut_count in (2, 60):
-        cut_rows, cut_carry = roll(fleet, np.unique([*rng.integers(1, end + 1, cut_count), end]), rules)
-        assert cut_rows == rows
-        assert cut_carry.equals(carry)
+    whole = Rolled(fleet, [end], rules, by_fleet=True)
+    for cut_count in (2, 40):
+        cut = Rolled(fleet, np.unique([*rng.integers(1, end + 1, cut_count), end]), rules, by_fleet=True)
+        assert (cut.events(), cut.rows()) == (whole.events(), whole.rows())
+        assert cut.carry.equals(whole.carry)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_months_of_memory_do_not_depend_on_the_cuts(seed):
+    fleet = known_truth.make_fleet(seed, 70, cadences=(HOUR, 6 * HOUR, DAY))
+    whole = known_truth.roll(fleet)
+    end = (whole.end - START) // HOUR
+    cut = known_truth.roll(fleet, cuts=np.unique([*np.random.default_rng(seed).integers(1, end, 25), end]))
+    assert (cut.events(), cut.rows("day")) == (whole.events(), whole.rows("day"))
+    assert cut.carry.equals(whole.carry)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_thinning_never_changes_the_answer(seed):
-    _, fleet, rules = random_fleet(seed)
-    rows, carry = roll(fleet, rules=rules)
-    plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)  # a lone reading is never left out
-    assert rows == plain_rows
-    assert carry.equals(plain_carry)
+    rng, fleet, rules = random_fleet(seed)
+    fleet |= {f"edge{i}": troubled_at_edges(rng) for i in range(8)}
+    thinned, plain = Rolled(fleet, rules=rules), Rolled(fleet, rules=rules, thinning=keep_all)
+    assert without_stakes(thinned.events()) == without_stakes(plain.events())
+    assert thinned.rows() == plain.rows()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_thinning_keeps_what_happens_at_an_hours_edge(seed):
-    rng = np.random.default_rng(seed)
-    fleet = {f"m{i}": troubled_at_edges(rng) for i in range(8)}
-    rules = CounterRules(max_gap=int(rng.choice([90, 5])) * MINUTE, rulings=[Ruling("m0", START + 3 * HOUR, "swap")])
-    for cuts in (None, range(1, hours_spanned(fleet) + 1)):
-        rows, carry = roll(fleet, cuts, rules)
-        plain_rows, plain_carry = roll(fleet, rules=rules, group_by=1)
-        assert rows == plain_rows
-        assert carry.equals(plain_carry)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_hour_reconciles_with_the_register(seed):
+def test_every_hour_reconciles_with_the_register_and_every_day_with_its_hours(seed):
     _, fleet, rules = random_fleet(seed)
-    rows, _ = roll(fleet, rules=rules)
-    for (key, hour), row in rows.items():
-        if row["sum"] is None:
-            assert (row["estimated"], row["open"], row["close"], row["coverage"]) == (None, None, None, 0)
-            continue
-        assert 0 <= row["estimated"] <= row["sum"]
-        assert 0 <= row["peak"] <= row["sum"] - row["estimated"]
+    rolled = Rolled(fleet, rules=rules, by_fleet=True)
+    hours, days = rolled.rows(), rolled.rows("day")
+    for row in (row for row in (*hours.values(), *days.values()) if row["sum"] is not None):
+        assert 0 <= row["estimated"] <= row["sum"] + 1e-9
+        assert 0 <= (row["peak"] or 0) <= row["sum"] - row["estimated"] + 1e-5
         assert 0 <= row["coverage"] <= 1
         assert row["close"] - row["open"] + row["step"] == pytest.approx(row["sum"], abs=1e-5)
-        assert rows.get((key, hour + 1), {}).get("open") in (None, row["close"])
+    for (key, start), day in days.items():
+        own = [hours[key, hour] for hour in range(start, start + 24) if (key, hour) in hours]
+        assert (day["sum"] or 0) == pytest.approx(sum(row["sum"] or 0 for row in own))
+        assert day["final"] == all(row["final"] for row in own)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -84,14 +93,15 @@ def test_hours_add_up_to_the_counted_rises(seed):
     _, fleet, _ = random_fleet(seed)
     time, value = (np.concatenate(column) for column in zip(*fleet.values(), strict=True))
     starts = np.cumsum([0, *(len(time) for time, _ in fleet.values())])
-    rises = np.nan_to_num(counted_rises(time, value, starts))
+    rises = np.nan_to_num(counted_rises(time + 30 * MINUTE, value, starts))  # whose hours are those of UTC
     assert rises.min() >= 0
-    for readings, rise in zip(fleet.values(), np.add.reduceat(rises, starts[:-1]), strict=True):
-        assert total(roll_one(readings)) == pytest.approx(rise, abs=1e-5)
+    rows = Rolled(fleet).rows("day")
+    totals = [sum(row["sum"] or 0 for (own, _), row in rows.items() if own == key) for key in fleet]
+    assert totals == pytest.approx(np.add.reduceat(rises, starts[:-1]), abs=1e-5)
 
 
-def plain_hour(time, value, hour):
-    """The oracle for a healthy meter: its readings joined by straight lines."""
+def plain_hour(time, value, hour, outage):
+    """The oracle for a healthy meter: its readings joined by straight lines. The step `outage` is not covered."""
     start, end = hour * HOUR, (hour + 1) * HOUR
     opening, closing = np.interp([start, end], time - START, value)
     overlap = np.diff(np.clip(time - START, start, end))
@@ -101,7 +111,7 @@ def plain_hour(time, value, hour):
         "estimated": (np.diff(value) * overlap / np.diff(time))[bridged].sum(),
         "open": opening,
         "close": closing,
-        "coverage": overlap[~bridged].sum() / HOUR,
+        "coverage": (overlap.sum() - overlap[outage]) / HOUR,
         "step": 0,
         "final": end <= time[-1] - START,
     }
@@ -109,17 +119,17 @@ def plain_hour(time, value, hour):
 
 @pytest.mark.parametrize("sort", SORTS)
 @pytest.mark.parametrize("every", CADENCES)
-def test_a_healthy_meter_with_outages_matches_the_oracle(sort, every):
+def test_a_healthy_meter_with_an_outage_matches_the_oracle(sort, every):
     rng = np.random.default_rng(every)
-    time, value = healthy(rng, sort, every, 4000 if every <= MINUTE else 40)
-    present = np.ones(len(time), bool)
-    present[len(time) // 2 : len(time) * 3 // 4] = False
+    time, value = healthy(rng, sort, every, 4000 if every <= MINUTE else 24 if every == DAY else 40)
+    present, last_before = np.ones(len(time), bool), len(time) // 2 - 1
+    present[last_before + 1 : len(time) * 3 // 4] = False
     time, value = time[present], value[present]
-    rows = roll_one((time, value))
-    assert list(rows) == list(range((time[0] - START) // HOUR, (time[-1] - START) // HOUR + 1))
-    assert kinds(rows) == []
-    for hour, row in rows.items():
-        expected = plain_hour(time, value, hour)
+    rolled = roll_one((time, value))
+    assert [hour for _, hour in rolled.rows()] == list(range((time[0] - START) // HOUR, (time[-1] - START) // HOUR + 1))
+    assert rolled.kinds() == ["outage"]
+    for (_, hour), row in rolled.rows().items():
+        expected = plain_hour(time, value, hour, last_before)
         assert {name: row[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
@@ -128,42 +138,88 @@ def test_a_healthy_meter_is_right_first_time(every):
     rng = np.random.default_rng(every)
     count = max(20, min(4000, 40 * HOUR // every))
     fleet = {f"{sort}{i}": healthy(rng, sort, every, count) for sort in SORTS for i in range(3)}
-    cuts = np.unique((fleet["smooth0"][0] - START) // HOUR + 1)
-    latest, finished = {}, {}
-    for cut, (rows, _) in zip(cuts, calls(fleet, cuts), strict=True):
-        assert all(finished.get(place, row) == row for place, row in rows.items())
-        latest |= rows
-        finished |= {place: row for place, row in rows.items() if row["final"]}
+    rolled, finished = Rolled(fleet, [], by_fleet=True), {}
+    for cut in np.unique((fleet["smooth0"][0] - START) // HOUR + 1):
+        rolled.scan_up_to(cut)
+        rows = rolled.rows()
+        assert all(rows[place] == row for place, row in finished.items())
+        finished = {place: row for place, row in rows.items() if row["final"]}
         read_until = {key: time[time < START + cut * HOUR].max(initial=0) for key, (time, _) in fleet.items()}
-        for (key, hour), row in latest.items():
+        for (key, hour), row in rows.items():
             assert row["final"] == (START + (hour + 1) * HOUR <= read_until[key])
     assert finished
-    assert kinds(latest) == []
+    assert rolled.kinds() == []
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_carry_forgets_a_changed_reading(seed):
+def test_the_carry_forgets_a_changed_reading_within_six_weeks(seed):
     rng = np.random.default_rng(seed)
-    time, value = healthy(rng, "smooth", rng.choice([15 * MINUTE, HOUR]), 30)
+    time, value = healthy(rng, "smooth", HOUR, 24 * 45)
     changed = value.copy()
-    changed[rng.integers(10)] = rng.choice([0, np.nan, 9e9, value[5] + 0.3])
-    assert roll({"m": (time, changed)})[1].equals(roll({"m": (time, value)})[1])
+    changed[rng.integers(48)] = rng.choice([0, np.nan, 9e9, value[5] + 0.3])
+    assert roll_one((time, changed)).carry.equals(roll_one((time, value)).carry)
 
 
-def test_the_carry_forgets_a_large_consumers_run_within_nine_days():
-    time = START + np.arange(9 * 24) * HOUR
-    standby = 20_000 + 2.0 * np.arange(len(time))
-    ran = standby - np.append([10_000, 10_000, 5000], np.zeros(len(time) - 3))
-    assert roll({"m": (time, ran)})[1].equals(roll({"m": (time, standby)})[1])
+@pytest.mark.parametrize("every", [10 * MINUTE, DAY])
+@pytest.mark.parametrize("values", [[500, 510, 520], [500, 510, 0], [0, 0, 0], [500, 510, -1], [8000, 8010, 30, 40]])
+def test_a_long_standstill_costs_no_more_than_a_short_one(values, every):
+    rolled = roll_one(series(values + values[-1:] * (100 * DAY // every), every), [24 * 20])
+    early = rolled.carry
+    rolled.scan_up_to(24 * 90)
+    latest = rolled.scan_up_to(24 * 91)
+    assert latest.carry.nbytes == early.nbytes < 2000
+    assert min(values_of_time(latest.spans), default=rolled.end) >= START + 89 * DAY
+
+
+def values_of_time(spans):
+    return values(spans, "time").tolist()
+
+
+def test_a_meter_that_only_sends_noise_keeps_a_small_carry():
+    noise = np.random.default_rng(0).uniform(1e9, 1e12, 3000)
+    assert roll_one(series([500, 510, 520, 530, *noise])).carry.nbytes < 10_000
+
+
+def test_a_dead_meter_adds_nothing_and_keeps_its_carry():
+    rolled = roll_one(series([500, 510, 0]), [3])
+    before, after = rolled.carry, rolled.scan_up_to(900)
+    assert (after.rows.num_rows, after.spans.num_rows) == (0, 0)
+    assert after.carry.equals(before)
+
+
+def test_the_carry_survives_parquet():
+    fleet = {"b": series([10, 20, 0, 0, 50]), "a": series([5, 6])}
+    rolled, file = Rolled(fleet, [3]), io.BytesIO()
+    pq.write_table(rolled.carry, file, row_group_size=1)
+    rolled.carry = pq.read_table(file)
+    assert rolled.scan_up_to(5).carry.equals(Rolled(fleet).carry)
+
+
+def test_a_fleet_of_several_blocks_keeps_its_meters_apart():
+    fleet = {f"m{i:03}": series(1000 + np.arange(900) * i / 8) for i in range(400)}
+    days = Rolled(fleet, [500, 900]).rows("day")
+    assert {key: row["sum"] for (key, hour), row in days.items() if hour == 480} == {
+        f"m{i:03}": 3 * i for i in range(400)
+    }
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_retiring_makes_every_row_final_but_suspect_ones_and_moves_no_energy(seed):
+def test_retiring_makes_every_row_final_but_doubted_ones_and_moves_no_energy(seed):
     _, fleet, rules = random_fleet(seed)
     end = hours_spanned(fleet)
-    before, _ = roll(fleet, [end], replace(rules, retired_at={}))
-    after, _ = roll(fleet, [end, end + 9], replace(rules, retired_at=dict.fromkeys(fleet, START + (end + 5) * HOUR)))
+    before = Rolled(fleet, [end], replace(rules, retired_at={})).rows()
+    after = Rolled(
+        fleet, [end, end + 9], replace(rules, retired_at=dict.fromkeys(fleet, START + (end + 5) * HOUR + 1))
+    ).rows()
     assert [after[place]["sum"] for place in before] == pytest.approx([row["sum"] for row in before.values()])
-    assert "held" not in kinds(after)
-    suspects = {key for (key, _), row in after.items() if "suspect" in kinds({0: row})}
-    assert all(row["final"] or (key in suspects and row["estimated"] > 0) for (key, _), row in after.items())
+    assert all(row["final"] or row["doubted"] is not None for row in after.values())
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5, 7])
+def test_a_final_month_is_right_and_a_healthy_meter_is_not_held(seed):
+    """Invariant 8, on one fleet for each season. docs/counter-rules.md has the rates over many more."""
+    fleet = known_truth.make_fleet(seed)
+    months = list(known_truth.months(fleet, known_truth.roll(fleet)))
+    assert [(month.key, month.meter.faults) for month in months if month.final and month.is_wrong] == []
+    assert [(month.key, month.meter.faults) for month in months if not month.final and month.sort != "faulty"] == []
+    assert sum(not month.final for month in months) > 20

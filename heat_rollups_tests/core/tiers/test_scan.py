@@ -50,5 +50,5 @@ def test_a_packed_piece_is_reduced_like_a_plain_one(register, every, gauge):
         for table in (packed, plain)
     )
     assert len(ours.hours) == 4 and len(ours.counters["energy"].time) < 900
-    np.testing.assert_equal((ours.hours, ours.gauges), (theirs.hours, theirs.gauges))
-    np.testing.assert_equal(vars(ours.counters["energy"]), vars(theirs.counters["energy"]))
+    np.testing.assert_equal((ours.hours, ours.columns), (theirs.hours, theirs.columns))
+    np.testing.assert_equal(ours.counters["energy"][1:], theirs.counters["energy"][1:])

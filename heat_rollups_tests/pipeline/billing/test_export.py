@@ -35,10 +35,11 @@ def test_small_pieces_give_the_same_rows(project, monkeypatch, what, keys):
 
 
 def test_a_piece_is_read_only_when_it_is_asked_for(project, monkeypatch):
-    monkeypatch.setattr(PIECE_ROWS, 24)
+    monkeypatch.setattr(PIECE_ROWS, 6)
     read, asked = project.store.read, []
     monkeypatch.setattr(project.store, "read", lambda chosen, columns: asked.extend(chosen) or read(chosen, columns))
-    assert len(next(iter(export_pieces(project, "hourly")))) == len(asked) == 24
+    assert len(next(iter(export_pieces(project, "hourly")))) == 24
+    assert len(asked) == 25  # and the hour after them
 
 
 @pytest.mark.parametrize(("rebuilt", "counts"), [("2026-01-28", [24, None]), ("2026-01-29", [None, 24])])

@@ -45,10 +45,10 @@ def untidy(tmp_path_factory):
 
 
 def test_a_month_reconciles_across_a_swap(project):
-    deliver(project, steady("a", jumps=[("2026-01-30T10:00", 400_000)]))
+    deliver(project, steady("a", jumps=[("2026-01-30T10:00", -700)]))
     january = figures(project).loc["a", "2026-01"]
     # 96 hours at 2 kWh, less the swap's own hour.
-    assert list(january[["energy_open", "energy_close", "energy_step", "energy_sum"]]) == [1000, 401_192, -400_002, 190]
+    assert list(january[["energy_open", "energy_close", "energy_step", "energy_sum"]]) == [1000, 492, 698, 190]
     assert list(january[["meter_events", "energy_peak", "status"]]) == [1, 2, "final"]
 
 

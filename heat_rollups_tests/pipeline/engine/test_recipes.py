@@ -1,19 +1,21 @@
 """New rules and changed settings never restate a figure in silence."""
 
+from dataclasses import replace
+
 import pytest
 
 from heat_rollups.config.fields import Model
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.pipeline.billing.export import export
-from heat_rollups.pipeline.engine.batch import Output
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import due, outdated
 from heat_rollups.pipeline.engine.recipes import Recipe
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.operate.verify import verify
-from heat_rollups.pipeline.steps.cascade import HourlyStep
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.pipeline.steps.tallied import TalliedStep
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
 
@@ -39,10 +41,11 @@ def upgraded(project, monkeypatch):
         output = compute(step, type(batch)(**vars(batch) | {"carry": carry}))
         place = output.rows.column_names.index("temp_max")
         rows = output.rows.set_column(place, "temp_max", [output.rows["temp_max"].to_numpy() + 1])
-        return Output(rows, output.carry.append_column("new", [[0] * output.carry.num_rows]))
+        return replace(output, rows=rows, carry=output.carry.append_column("new", [[0] * output.carry.num_rows]))
 
     monkeypatch.setattr(ScanStep, "compute", new_rules)
-    monkeypatch.setattr(ScanStep, "rules_version", ScanStep.rules_version + 1)
+    for kind in (ScanStep, TalliedStep, DailyStep):
+        monkeypatch.setattr(kind, "rules_version", kind.rules_version + 1)
     return Pipeline.open(project.root, project.clock)
 
 
@@ -83,12 +86,15 @@ def test_a_late_reading_waits_for_the_backfill_that_status_names(upgraded):
     assert standing(hourly).findings == []
 
 
-def test_new_hours_go_on_under_new_rules_and_lose_no_energy_at_the_edge(upgraded):
+def test_new_hours_go_on_under_new_rules_and_the_edge_is_held_until_the_backfill(upgraded):
     deliver(upgraded, steady("a", hours("2026-02-01", "2026-02-03")))
     days = figures(upgraded, "daily")[:6]
-    assert (list(days["energy_sum"]), list(days["temp_max"])[-2:]) == ([48] * 6, [71, 71])
-    assert list(days["temp_max"])[:4] == [70] * 4
+    assert list(days["temp_max"]) == [70] * 4 + [71] * 2
+    assert list(days["final"]) == [True, True, True, False, False, True]
     assert outdated(upgraded.store, upgraded.graph.only(HourlyStep)) == [BUILT]
+    backfill(upgraded, BUILT)
+    days = figures(upgraded, "daily")[:6]
+    assert (list(days["energy_sum"]), days["final"].all()) == ([48] * 6, True)
 
 
 def test_a_backfill_of_one_day_restates_that_day_alone(upgraded):

@@ -32,9 +32,9 @@ def january(project, *columns, key="a"):
 
 
 @pytest.mark.parametrize(("ruling", "energy"), [("real", 1692), ("swap", 190), ("Meter change", 190)])
-def test_a_ruling_settles_a_suspect_step(project, ruling, energy):
+def test_a_ruling_settles_a_leap(project, ruling, energy):
     deliver(project, steady("a", jumps=[(CHANGE, 1500)]))
-    assert january(project, "energy_sum", "energy_estimated", "final") == [1692, 1502, False]
+    assert january(project, "energy_sum", "energy_estimated", "final") == [190, 0, False]
     correct(project, f"a,{ruling},2026-01-30 10:00\n")
     assert january(project, "energy_sum", "energy_estimated", "final") == [energy, 0, True]
 
@@ -55,14 +55,17 @@ def test_registers_written_against_the_wrong_step_are_not_counted(project, time)
 
 
 def test_a_void_stretch_is_bridged_and_removing_it_restores_every_figure(project):
-    deliver(project, steady("a", jumps=[("2026-01-29T03:00", 100)]), steady("b"))
+    deliver(project, steady("a", jumps=[("2026-01-29T03:00", 20)]), steady("b"))
     before, raw = figures(project, "hourly"), export(project, "substation_raw")
     correct(project, "a,void,2026-01-29,2026-01-29\n")
     day = figures(project, "daily").loc["a", "01-29"]
-    # 150 kWh over the 25 hours from 23:00.
-    assert list(day[["energy_sum", "energy_estimated", "sample_count", "reading_count"]]) == [144, 144, 0, 24]
+    # 70 kWh over the 25 hours from 23:00.
+    assert list(day[["energy_sum", "energy_estimated", "sample_count", "reading_count"]]) == pytest.approx(
+        [67.2, 67.2, 0, 24]
+    )
     assert export(project, "substation_raw").equals(raw)
-    assert (148, 144) in zip(*export(project, "restatements").select(["old", "new"]).to_pydict().values(), strict=True)
+    restated = export(project, "restatements").select(["old", "new"]).to_pydict().values()
+    assert (68, pytest.approx(67.2)) in list(zip(*restated, strict=True))
     pd.testing.assert_frame_equal(figures(project, "hourly").loc["b"], before.loc["b"])
     (project.root / "corrections.csv").unlink()
     build_all(project)
@@ -162,13 +165,13 @@ def test_a_build_that_is_overtaken_by_a_correction_starts_again(project, monkeyp
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("a,swop,2026-01-30 11:00", "write swap, real or void"),
+        ("a,swop,2026-01-30 11:00", "write swap, real, scale, estimate or void"),
         (",swap,2026-01-30 11:00", "fill in substation_id"),
         ("a,swap,", "`time` is empty"),
         ("a,swap,yesterday", "not a time"),
         ("a,swap,01/02/2026 11:00", "day or the month first"),
         ("a,swap,2026-01-30", "add the time of day"),
-        ("a,swap,2026-01-30 11:00,2026-01-31", "only void"),
+        ("a,swap,2026-01-30 11:00,2026-01-31", "a swap has no `until`"),
         ("a,swap,2026-01-30 11:00,,lost", "`old_close` is lost"),
         ("a,swap,2026-01-30 11:00,,,-4", "`new_open` is -4"),
         ("a,real,2026-01-30 11:00,,5", "only a swap"),

@@ -36,9 +36,9 @@ def test_a_file_that_is_copied_back_is_rebuilt_only_if_it_has_inputs(tmp_path, n
 def test_the_sign_of_a_zero_is_no_difference(tmp_path, gain, problems):
     project = make_project(tmp_path, HEAT.replace("[1, 200]", "[-50, 200]"))
     deliver(project, with_columns(steady([0, 0.5, 1]), {"supply_temp_c": np.array([-0.0, 0.0, 5])}))
-    built = project.store.first("substation_hourly")
+    built = project.store.first("substation_scan")
     assert np.signbit(values(project.store.read([built]), "temp_min")[0])
-    tamper(project, "hourly", "2026-01-05", "a", tell_dependants=False, temp_min=gain)
+    tamper(project, "scan", "2026-01-05", "a", tell_dependants=False, temp_min=gain)
 
-    assert project.store.first("substation_hourly").hash != built.hash
+    assert project.store.first("substation_scan").hash != built.hash
     assert len(verify(project, ALWAYS)) == problems

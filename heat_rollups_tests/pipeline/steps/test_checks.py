@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 
+from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups.pipeline.operate.status import standing
+from heat_rollups.pipeline.steps.cascade import HourlyStep
 from heat_rollups.pipeline.steps.checks import COVERAGE, NOT_NEGATIVE, RECONCILES, SILENCE, check_days, unfit_days
+from heat_rollups.pipeline.steps.events import DOUBTS
 from heat_rollups_tests.billing import hours, steady
 from heat_rollups_tests.fleets import between, fleet
 from heat_rollups_tests.influx_projects import Site
@@ -91,11 +94,17 @@ def test_a_wrong_figure_fails_its_own_day_alone(project, gains, reason):
     assert failures(project, RECONCILES, Span(at("2026-01-30"), at("2026-01-31"))) == expected
 
 
-def test_a_negative_hour_is_found_inside_a_positive_day(project):
+def test_a_negative_hour_is_found_inside_a_positive_day(project, monkeypatch):
     deliver(project, steady("a"))
-    tamper(project, "hourly", "2026-01-30T23:00", "a", energy_sum=-3)
-    assert "01-30" not in checked(project)  # it is stale, and so not judged
-    build_all(project)
+    read = HourlyStep.read
+
+    def with_a_negative_hour(*arguments):
+        rows = read(*arguments)
+        return with_columns(
+            rows, {"energy_sum": values(rows, "energy_sum") - 3 * (values(rows, "time") == at("2026-01-30T23:00"))}
+        )
+
+    monkeypatch.setattr(HourlyStep, "read", with_a_negative_hour)
     assert failures(project, NOT_NEGATIVE) == {"01-30": "meter a is negative: energy_sum is -1 at 2026-01-30 23:00"}
 
 
@@ -113,11 +122,12 @@ def test_a_dead_meter_is_silent_until_it_is_retired(project):
     assert failures(project, SILENCE) == failures(project, COVERAGE) == {}
 
 
-def test_a_swap_needs_attention_and_a_glitch_only_for_the_gap_that_it_leaves(project):
+def test_a_doubt_and_a_swap_need_attention_and_a_short_glitch_does_not(project):
     spike = [("2026-01-29T10:00", 500_000), ("2026-01-29T11:00", -500_000)]
-    deliver(project, steady("glitched", jumps=spike), steady("swapped", jumps=spike[:1]))
+    deliver(project, steady("glitched", jumps=spike), steady("leapt", jumps=spike[:1]))
+    deliver(project, steady("swapped", jumps=[("2026-01-29T10:00", -700)]))
     concerns = [(day, each.key, each.why) for day, found in checked(project).items() for each in found.concerns]
-    assert concerns == [("01-29", "swapped", "taken for a meter swap"), ("01-29", "glitched", "gaps between readings")]
+    assert concerns == [("01-29", "leapt", DOUBTS["stake"]), ("01-29", "swapped", "taken for a meter swap")]
 
 
 def test_one_silent_meter_in_a_large_fleet_is_listed_but_fails_nothing(project):
@@ -137,7 +147,7 @@ def test_a_measurement_without_counters_and_a_day_without_rows_are_checked(tmp_p
 
 def test_a_day_whose_hours_are_corrupt_waits_for_their_repair(project):
     deliver(project, steady("a"))
-    for file in (project.root / "data" / "substation_hourly").glob("*.parquet"):
+    for file in (project.root / "data" / "substation_scan").glob("*.parquet"):
         file.write_bytes(b"torn")
     assert checked(project) == {}
     build_all(project)

@@ -31,6 +31,15 @@ def test_within_an_hour_a_reading_weighs_its_rise_or_its_standing_time(project):
     assert list(figures(project, "hourly").iloc[0][MEANS]) == pytest.approx(expected)
 
 
+def test_under_time_a_value_holds_across_empty_hours_until_the_next(project):
+    minutes = np.array([0, 12 * 60 + 30, 13 * 60 + 30, 24 * 60])
+    sent = readings(at(START) + minutes * MINUTE, "a", supply_temp_c=[40, 80, 40, 40])
+    deliver(project, sent[:2])
+    deliver(project, sent[2:])
+    assert list(figures(project, "hourly")["by_time_mean"][10:15]) == [40, 40, 60, 60, 40]
+    assert figures(project, "daily").iloc[0]["by_time_mean"] == pytest.approx(41 + 2 / 3)
+
+
 def test_temperatures_and_volumes_may_come_in_separate_readings(project):
     time, none = at(START) + np.arange(5) * MINUTE, np.nan
     deliver(project, readings(time, "a", supply_temp_c=[none, 60, none, 80, none], volume_m3=[10, none, 13, none, 14]))
@@ -62,8 +71,9 @@ def test_months_are_the_exact_merge_of_hours_however_the_readings_arrive(tmp_pat
     ]
     deliver(project, *meters)
     hourly = figures(project, "hourly")
-    january = hourly.loc["1"].loc[:"01-32"].dropna(subset=["by_flow_mean", "volume_sum"])
-    expected = [np.average(january.by_flow_mean, weights=january.volume_sum), january.by_time_mean.mean()]
+    january = hourly.loc["1"].loc[:"01-32"]
+    flowing = january.dropna(subset=["by_flow_mean", "volume_sum"])
+    expected = [np.average(flowing.by_flow_mean, weights=flowing.volume_sum), january.by_time_mean.mean()]
     assert list(figures(project).loc["1", "2026-01"][MEANS[1:]]) == pytest.approx(expected, rel=1e-12)
 
     piecemeal = make_project(tmp_path / "piecemeal", WEIGHTED, start=START)

@@ -1,54 +1,70 @@
 """Making a piece of raw small. It holds meters' whole hours, may be packed, and needs nothing from any other piece."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from heat_rollups.config.measurements import Gauge
+from heat_rollups.config.measurements import Counter, Gauge
+from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.loops import meter_hours
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.tables import as_numpy, joined, shared_names
-from heat_rollups.core.counters import CounterReadings, CounterRules, counted_rises, thin
+from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.records import NO_REGISTER
+from heat_rollups.core.counters.thin import HourEnds, MeterHours, thin
 from heat_rollups.core.readings.validity import valid_only, valid_range
 from heat_rollups.core.tiers.scan.gauges import summarise
+from heat_rollups.core.tiers.scan.holds import gauge_ends
 from heat_rollups.core.tiers.scan.settings import ScanSettings
-from heat_rollups.core.tiers.weighting import mean_by, standing_times
+from heat_rollups.core.tiers.weighting import mean_by, rises_within, standing_times
+from heat_rollups.core.time.spans import HOUR
+
+Thinning = Callable[[MeterHours, int], tuple[CounterReadings, HourEnds]]
 
 
 class Reduced(NamedTuple):
-    """`hours`, `meter` and each of the `gauges` have a row for each meter and hour with a reading."""
+    """`hours`, `meter` and each of the `columns` have a row for each meter and hour with a reading."""
 
     keys: pa.Array
     hours: np.ndarray
     meter: np.ndarray
-    gauges: dict[str, np.ndarray]
+    columns: dict[str, np.ndarray]
     counters: dict[str, CounterReadings]
 
 
 def reduce_piece(
-    piece: pa.RecordBatch, settings: ScanSettings, rules: Mapping[str, CounterRules], origin: int
+    piece: pa.RecordBatch,
+    settings: ScanSettings,
+    rules: Mapping[str, CounterRules],
+    origin: int,
+    thinning: Thinning = thin,
 ) -> Reduced:
     """`origin` is the start of any hour."""
     times, key = Times.of(piece), piece["key"]
     keys, (starts, hours, meter) = key.dictionary, meter_hours(times, as_numpy(key.indices), origin)
-    registers = {}
+    columns, counters, registers = {"reading_count": starts[1:] - starts[:-1]}, {}, {}
     for name, counter in settings.counters.items():
-        register = Values.of(piece, counter.field)
-        sifted = counter.valid or counter.missing
-        registers[name] = Values.plain(valid_only(register.unpacked(), counter)) if sifted else register
+        registers[name] = _register(piece, counter)
+        serial = Values.of(piece, counter.serial).unpacked() if counter.serial else np.empty(0)
+        whole = _with_swaps(keys, meter, hours, rules[name])
+        if counter.serial:
+            whole |= aggregates.minimum(serial, starts) != aggregates.maximum(serial, starts)
+        groups = MeterHours(keys, meter, starts, times, registers[name], whole, serial)
+        counters[name], ends = thinning(groups, settings.max_gap)
+        # As the time since the hour began, and nothing where there is no such reading, they take little space.
+        columns |= {f"{name}_first": ends.first, f"{name}_first_at": (ends.first_at - hours) * (ends.first >= 0)}
+        columns |= {f"{name}_last": ends.last, f"{name}_last_at": (ends.last_at - hours) * (ends.last >= 0)}
 
     # Weights come from a reading's own hour alone, so that they are the same wherever pieces are cut.
     weights = {
         weight: standing_times(times.unpacked(), starts, hours)
         if weight == "time"
-        else np.nan_to_num(
-            counted_rises(times.unpacked(), registers[weight].unpacked(), starts, rules[weight]), copy=False
-        )
+        else rises_within(registers[weight].unpacked(), starts)
         for weight in {gauge.weight for gauge in settings.gauges.values()} - {"count"}
     }
-    columns = {"reading_count": starts[1:] - starts[:-1]}
     for name, gauge in settings.gauges.items():
         if gauge.difference or gauge.missing or gauge.weight in weights:
             values = Values.plain(_valid_values(piece, gauge, settings.gauges))
@@ -57,10 +73,9 @@ def reduce_piece(
         figures = summarise(values, starts, *valid_range(gauge))
         if gauge.weight in weights:
             figures["mean"] = mean_by(values.unpacked(), weights[gauge.weight], starts)
+        if gauge.weight == "time":
+            figures |= gauge_ends(times.unpacked(), values.unpacked(), starts, hours)
         columns |= {f"{name}_{part}": figure for part, figure in figures.items()}
-    counters = {
-        name: thin(keys, meter, starts, times, register, rules[name], origin) for name, register in registers.items()
-    }
     return Reduced(keys, hours, meter, columns, counters)
 
 
@@ -71,9 +86,31 @@ def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
         keys,
         joined((piece.hours for piece in pieces), np.int64),
         joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),
-        {name: np.concatenate([piece.gauges[name] for piece in pieces]) for some in pieces[:1] for name in some.gauges},
+        {name: np.concatenate([each.columns[name] for each in pieces]) for some in pieces[:1] for name in some.columns},
         {name: CounterReadings.join([piece.counters[name] for piece in pieces]) for name in settings.counters},
     )
+
+
+def _register(piece: pa.RecordBatch, counter: Counter) -> Values:
+    """A value that the settings refuse is unusable, as a negative one is."""
+    register = Values.of(piece, counter.field)
+    if not (counter.valid or counter.missing):
+        return register
+    given = register.unpacked()
+    return Values.plain(np.where(np.isnan(valid_only(given, counter)) & ~np.isnan(given), NO_REGISTER, given))
+
+
+def _with_swaps(keys: pa.Array, meter: np.ndarray, hours: np.ndarray, rules: CounterRules) -> np.ndarray:
+    """Marks the meters' hours in which a swap is ruled."""
+    marked = np.zeros(len(meter), bool)
+    rulings = (each for own in rules.rulings.values() for each in own)
+    if swaps := [each for each in rulings if each.kind == "swap" and hours[0] <= each.start < hours[-1] + HOUR]:
+        for code, swap in zip(
+            pc.index_in(pa.array([each.key for each in swaps]), keys).to_pylist(), swaps, strict=True
+        ):
+            rows = slice(*np.searchsorted(hours, [swap.start - HOUR, swap.start], "right"))
+            marked[rows] |= meter[rows] == code
+    return marked
 
 
 def _valid_values(piece: pa.RecordBatch, gauge: Gauge, gauges: dict[str, Gauge]) -> np.ndarray:

@@ -1,16 +1,15 @@
 """What a scan depends on, apart from the readings and the carry."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from heat_rollups.config.fields import Duration, Model
 from heat_rollups.config.measurements import Counter, Gauge
+from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.readings.corrections import Correction, retirements
-
-if TYPE_CHECKING:
-    from heat_rollups.core.counters import CounterRules
+from heat_rollups.core.units import convertible, factor
 
 
 class CounterSettings(Counter):
@@ -25,25 +24,27 @@ class ScanSettings(Model):
 
     @property
     def fields(self) -> set[str]:
-        return {each.field for each in (self.counters | self.gauges).values() if each.field}
+        fields = {each.field for each in (self.counters | self.gauges).values()}
+        return {*fields, *(counter.serial for counter in self.counters.values())} - {""}
 
-    def rules(self, name: str, corrections: Sequence[Correction]) -> "CounterRules":
-        from heat_rollups.core.counters import CounterRules, Ruling
-
-        counter = self.counters[name]
+    def rules(self, name: str, corrections: Sequence[Correction]) -> CounterRules:
+        counter, rulings = self.counters[name], defaultdict(list)
         # Of two rulings on one step the later wins, so those on this very field come last.
-        rulings = [
-            Ruling(each.key, each.start, each.kind, each.old_close, each.new_open)
-            for field in ("", counter.field)
-            for each in corrections
-            if each.field == field and (each.kind == "swap" or each.kind == "real")
-        ]
+        for field in ("", counter.field):
+            for each in (each for each in corrections if each.field == field and each.is_ruling):
+                rulings[each.key].append(each)
         return CounterRules(
             max_rate=counter.max_rate,
             rollover=counter.rollover,
             max_gap=self.max_gap,
+            negligible=negligible(counter.unit),
             max_rate_by_key=counter.max_rate_by_key,
             rollover_by_key=counter.rollover_by_key,
             retired_at=retirements(corrections),
-            rulings=rulings,
+            rulings=dict(rulings),
         )
+
+
+def negligible(unit: str) -> float:
+    """One kWh in this unit, if it is one of energy. It is all that the rules take from the unit."""
+    return float(factor("kWh", unit)) if convertible("kWh", unit) else 0.0

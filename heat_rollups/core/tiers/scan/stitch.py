@@ -1,67 +1,64 @@
-"""From reduced readings to the scan's rows and the next carry."""
+"""From reduced readings to what the scan stores: its rows, the spans between them, and the next carry."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import align, concat, key_codes, keyed_table, pick_columns, source_rows, values
-from heat_rollups.core.counters import CounterRules, roll_counter
-from heat_rollups.core.counters.carry import unpack_carry
-from heat_rollups.core.tiers.columns import COUNTER_PARTS
+from heat_rollups.core.arrays.tables import concat, keyed_table, with_columns
+from heat_rollups.core.counters.carry import CARRY_SCHEMA
+from heat_rollups.core.counters.follow import follow, no_spans
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.tiers.scan.holds import hold
 from heat_rollups.core.tiers.scan.reduce import Reduced
-from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.core.tiers.scan.settings import ScanSettings
+from heat_rollups.core.time.spans import ALWAYS, Span
+
+_NO_CARRY = CARRY_SCHEMA.append(pa.field("of", pa.string())).empty_table()
+
+
+class Scanned(NamedTuple):
+    """In the spans and the carry, `of` names the counter or the gauge."""
+
+    rows: pa.Table  # one for each meter and hour with a reading
+    spans: pa.Table  # as `follow` gives them
+    carry: pa.Table
 
 
 def stitch(
-    reduced: Reduced, carry: pa.Table | None, rules: Mapping[str, CounterRules], start: int, through: int
-) -> tuple[pa.Table, pa.Table]:
-    """A counter's `final` is 1 or 0 in the rows that say something about that counter, and NaN in the others."""
-    counted, carries = {}, []
+    reduced: Reduced, carry: pa.Table | None, settings: ScanSettings, rules: Mapping[str, CounterRules], batch: Span
+) -> Scanned:
+    """`batch` ends where the readings are known up to."""
+    carry = _NO_CARRY if carry is None else carry
+    rows = keyed_table(reduced.hours, reduced.meter, reduced.keys, reduced.columns)
+    spans, carries = {"": no_spans()}, {}
+
+    def carry_of(name: str) -> pa.Table:
+        return carry.filter(pc.equal(carry["of"], name)).drop_columns("of")
+
     for name, its_rules in rules.items():
-        counted[name], kept = roll_counter(
-            reduced.counters[name], _carry_of(carry, name), its_rules, hour_origin=start, through=through
-        )
-        carries.append(kept.append_column("counter", pa.repeat(name, kept.num_rows)))
-        if its_rules.rulings:
-            carries.append(_waiting_rulings(name, its_rules, kept, through))
-    gauges = keyed_table(reduced.hours, reduced.meter, reduced.keys, reduced.gauges)
-    return _join(gauges, counted), concat(carries)
+        spans[name], carries[name] = follow(reduced.counters[name], carry_of(name), its_rules, batch)
+    for name in (name for name, gauge in settings.gauges.items() if gauge.weight == "time"):
+        mean, spans[name], carries[name] = hold(rows, name, carry_of(name))
+        helping = [f"{name}_{part}" for part in ("first", "last", "before") if rows.num_rows]
+        rows = with_columns(rows, {f"{name}_mean": mean}).drop_columns(helping)
+    named = [table.append_column("of", pa.repeat(name, table.num_rows)) for name, table in carries.items()]
+    return Scanned(rows, _named(spans), concat([_NO_CARRY, *named]))
 
 
 def without_retired(rows: pa.Table, retired_at: dict[str, int]) -> pa.Table:
-    """A reading at the very end of a meter's last hour closes that hour, and opens no other."""
-    if not retired_at:
+    """A reading at the very end of a meter's last hour closes that hour, and gives the next no row."""
+    if not retired_at or not rows.num_rows:
         return rows
-    codes, names = key_codes(rows)
-    ends = np.array([retired_at.get(name, ALWAYS.end) - 1 for name in names.to_pylist()], np.int64)
-    return rows.filter(values(rows, "time") < ends[codes])
+    key = rows["key"].combine_chunks()
+    ends = np.array([retired_at.get(name, ALWAYS.end) - 1 for name in key.dictionary.to_pylist()], np.int64)
+    in_service = rows["time"].to_numpy() < ends[key.indices.to_numpy()]
+    return with_columns(rows, {"reading_count": rows["reading_count"].to_numpy() * in_service})
 
 
-def _carry_of(carry: pa.Table | None, counter: str) -> pa.Table | None:
-    if carry is None or "counter" not in carry.column_names:
-        return None
-    return carry.filter(pc.equal(carry["counter"], counter)).drop_columns("counter")
-
-
-def _waiting_rulings(counter: str, rules: CounterRules, kept: pa.Table, through: int) -> pa.Table:
-    """Rows for the carry, which keep a repair going until a ruling's step is settled, however long the silence."""
-    keys = pa.array(sorted({ruling.key for ruling in rules.rulings}))
-    settled = dict(zip(keys.to_pylist(), unpack_carry(kept, keys)[0]["read_at"].tolist(), strict=True))
-    waiting = sorted({(each.key, repr(each)) for each in rules.rulings if settled[each.key] < each.time < through})
-    rows = [
-        {"key": key, "state": text.encode(), "points": b"", "counter": f"{counter} ruling"} for key, text in waiting
-    ]
-    return pa.Table.from_pylist(rows, kept.schema.append(pa.field("counter", pa.string())))
-
-
-def _join(gauges: pa.Table, counted: dict[str, pa.Table]) -> pa.Table:
-    rows, (gauge_places, *counter_places) = align(gauges, *counted.values())
-    own = source_rows(gauge_places, rows.num_rows)
-    wanted, events = {name: (gauges, name, own) for name in gauges.column_names[2:]}, {}
-    for (name, table), places in zip(counted.items(), counter_places, strict=True):
-        source = source_rows(places, rows.num_rows)
-        wanted |= {f"{name}_{part}": (table, part, source) for part in (*COUNTER_PARTS, "coverage", "final")}
-        events[f"{name}_events"] = table["events"].take(pa.array(source, mask=source < 0))
-    return pa.table({"time": rows["time"], "key": rows["key"], **pick_columns(wanted), **events})
+def _named(spans: dict[str, pa.Table]) -> pa.Table:
+    names = pa.array(list(spans))
+    which = np.repeat(np.arange(len(spans), dtype=np.int32), [table.num_rows for table in spans.values()])
+    return concat(list(spans.values())).append_column("of", pa.DictionaryArray.from_arrays(which, names))

@@ -44,7 +44,9 @@ class Caller:
     def run(self, view: View, edges: np.ndarray) -> list[pa.Table]:
         """The rows of each call."""
         settings, span = self.settings, Span(int(edges[0]), int(edges[-1]))
-        table = view.read(view.partitions(settings.source, span), ["time", "key", *settings.columns])
+        table = self.step.inputs[0].read(
+            view, view.partitions(settings.source, span), ["time", "key", *settings.columns]
+        )
         table = table if settings.keys is None else with_keys(table, settings.keys)
         table = self._corrected(view, table)
         frame, rows = self._as_frame(table), row_edges(table, edges)

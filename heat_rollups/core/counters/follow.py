@@ -1,0 +1,246 @@
+"""Following a counter through a batch of readings, from one carry to the next."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from heat_rollups.core.arrays.loops import order_by_meter
+from heat_rollups.core.arrays.tables import keyed_table, read_only
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
+from heat_rollups.core.counters.doubts import ruling_on
+from heat_rollups.core.counters.habit import habit_of
+from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.records import (
+    BREAK,
+    LONG_AGO,
+    NEVER,
+    RIPE,
+    SPAN,
+    VOUCHED,
+    Break,
+    CounterSpan,
+    Doubt,
+    Form,
+    Habit,
+    Joint,
+    Kind,
+    Ruled,
+)
+from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
+from heat_rollups.core.counters.story import Latest, tell
+from heat_rollups.core.counters.thin import is_usable
+from heat_rollups.core.time.spans import HOUR, Span
+
+_BLOCK_READINGS = 150_000
+
+
+class Followed(NamedTuple):
+    spans: pa.Table  # `time` is the earliest instant that a span changes; the other columns are CounterSpan's
+    carry: pa.Table
+
+
+def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRules, batch: Span) -> Followed:
+    """The spans that these readings make or change. `batch` starts at an hour's edge, and ends where they do.
+
+    Each call decides as if the readings ended here, so a span may replace an earlier one with the same meter, start
+    and kind. Wherever the batches are cut, the latest spans and the carry are the same.
+    """
+    carry = CARRY_SCHEMA.empty_table() if carry is None else carry
+    given = readings.keys.cast(pa.string())
+    estimated = pa.array(
+        [key for key, own in rules.rulings.items() if any(each.value is not None for each in own)], pa.string()
+    )
+    keys = pc.unique(pa.concat_arrays([*carry["key"].cast(pa.string()).chunks, given, estimated])).sort()
+    order, of = order_by_meter(readings.meter, pc.index_in(given, keys).to_numpy(), len(keys))
+    time, value = read_only(readings.time, np.int64), read_only(readings.value, np.float64)
+    ruled_swap = np.zeros(len(time), bool)
+    rest = readings.stands_for, readings.smooth, ruled_swap, read_only(readings.serial, np.float64)
+
+    def follow_block(block: slice) -> tuple[pa.Table, pa.Table]:
+        own = Readings(order, of[block.start : block.stop + 1], time, value, *rest)
+        meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, batch)
+        parts = [
+            keyed_table(time, meter + block.start, keys, {name: spans[name].copy() for name in CounterSpan._fields})
+            for time, meter, spans in meters.follow()
+        ]
+        return pa.concat_tables(parts), meters.carried.pack(keys[block])
+
+    work = np.diff(of) + 20
+    edges = [0, *(np.flatnonzero(np.diff(np.cumsum(work) // _BLOCK_READINGS)) + 1).tolist(), len(keys)]
+    results = map_threaded(follow_block, (slice(*pair) for pair in pairwise(edges) if len(keys)))
+    if not results:
+        return Followed(no_spans(), carry)
+    return Followed(*map(pa.concat_tables, zip(*results, strict=True)))
+
+
+def no_spans() -> pa.Table:
+    none = np.zeros(0, SPAN)
+    columns = {name: none[name] for name in CounterSpan._fields}
+    return keyed_table(none["start"], none["start"], pa.array([], pa.string()), columns)
+
+
+class _Meters:
+    """Some meters, few enough for their records to stay in the cache."""
+
+    def __init__(self, keys: pa.Array, carried: Carried, readings: Readings, rules: CounterRules, batch: Span) -> None:
+        self.keys, self.carried, self.readings, self.rules, self.batch = keys, carried, readings, rules, batch
+        self.before = carried.states[["read_at", "unusable_until"]].copy()
+        self.ruled = self._places(rules.rulings)
+
+    def follow(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Spans, with the earliest instant that each changes, and its meter. Moves `carried` on."""
+        self._mark_ruled_swaps()
+        done = self._sort()
+        spans = ByMeter(done.spans[: done.spans_of[-1]], done.spans_of)
+        self._mark_ruled_outages(spans)
+        yield spans.records["start"].copy(), np.repeat(np.arange(len(self.keys)), np.diff(spans.of)), spans.records
+        changes = self._tell(done.stirred)
+        self._note_rulings()
+        changes += self._ruled_ranges()
+        time, meter = (np.array([change[place] for change in changes], np.int64) for place in (0, 1))
+        yield time, meter, np.array([span for *_, span in changes], SPAN)
+
+    def _places(self, by_key: Mapping[str, object]) -> dict[int, str]:
+        """Of the meters that a mapping names."""
+        names = list(by_key)
+        places = pc.index_in(pa.array(names, pa.string()), self.keys).to_pylist() if names else []
+        return {place: name for place, name in zip(places, names, strict=True) if place is not None}
+
+    def _sort(self) -> Sorted:
+        carried, size, count = self.carried, len(self.keys), int(self.readings.of[-1] - self.readings.of[0])
+        max_rates = np.full(size, self.rules.max_rate or np.inf, float)
+        for meter, key in self._places(self.rules.max_rate_by_key).items():
+            max_rates[meter] = self.rules.max_rate_by_key[key]
+        done = Sorted(
+            np.empty(count + len(carried.breaks.records), BREAK),
+            np.empty(size + 1, np.int64),
+            np.zeros(count + 1, SPAN),
+            np.empty(size + 1, np.int64),
+            np.zeros(size, bool),
+        )
+        (queued, queued_of), max_gap, origin = carried.breaks, self.rules.max_gap, self.batch.start % HOUR
+        sort_steps(
+            self.readings, carried.states, carried.fortnights, queued, queued_of, max_rates, max_gap, origin, done
+        )
+        self.carried = carried._replace(breaks=ByMeter(done.breaks[: done.breaks_of[-1]], done.breaks_of))
+        return done
+
+    def _mark_ruled_swaps(self) -> None:
+        """A step that is ruled a swap is a break, however ordinary it looks."""
+        readings = self.readings
+        for meter, key in self.ruled.items():
+            since = self.before["read_at"][meter]
+            if times := [each.start for each in self.rules.rulings[key] if each.kind == "swap" and each.start > since]:
+                rows = readings.order[readings.of[meter] : readings.of[meter + 1]]
+                rows = rows[is_usable(readings.value[rows])]
+                after = np.searchsorted(readings.time[rows], times)
+                readings.ruled_swap[rows[after[after < len(rows)]]] = True
+
+    def _mark_ruled_outages(self, spans: ByMeter) -> None:
+        for meter, key in self.ruled.items():
+            own = spans.own(meter)
+            for row in np.flatnonzero(own["kind"] == Kind.OUTAGE):
+                if ruling_on(self.rules.rulings[key], own["start"][row], own["end"][row]):
+                    own["ruled"][row] = Ruled.REAL
+
+    def _ruled_ranges(self) -> list[tuple[int, int, CounterSpan]]:
+        """The batch's part of each range that is accepted or has an estimate, which is shared evenly by the hour."""
+        found = []
+        whole_hours = Span(self.batch.start, self.batch.end + (self.batch.start - self.batch.end) % HOUR)
+        for meter, key in self.ruled.items():
+            for ruling in (each for each in self.rules.rulings[key] if each.is_range):
+                if not (part := ruling.span.clip(whole_hours)).empty:
+                    kind = Kind.ESTIMATE if ruling.kind == "estimate" else Kind.ACCEPTED
+                    hourly = (ruling.value or 0.0) * HOUR / (ruling.end - ruling.start)
+                    found.append((part.start, meter, CounterSpan(*part, kind, Form.MARK, counted=hourly)))
+        return found
+
+    def _note_rulings(self) -> None:
+        """So that a repair goes on until a changed ruling's step is settled, however long the silence."""
+        states, (_, _, breaks, joints, told) = self.carried.states, self.carried
+        states["rulings"] = 0
+        for meter, key in self.ruled.items():
+            starts = [*breaks.own(meter)["start"], *joints.own(meter)["span"]["start"], *told.own(meter)["start"]]
+            since = min([states["read_at"][meter], *starts])
+            if bearing := [
+                each for each in self.rules.rulings[key] if each.end > since and each.start < self.batch.end
+            ]:
+                states["rulings"][meter] = xxh3_64_intdigest(repr(bearing).encode())
+
+    def _retirements(self) -> dict[int, int]:
+        """For each retired meter, the end of its last hour."""
+        retired = {meter: self.rules.retired_at[key] for meter, key in self._places(self.rules.retired_at).items()}
+        return {
+            meter: at - 1 + (self.batch.start - at + 1) % HOUR
+            for meter, at in retired.items()
+            if at - 1 <= self.batch.end
+        }
+
+    def _needing_rules(self, stirred: np.ndarray, retired: dict[int, int]) -> np.ndarray:
+        """The meters whose story may have changed. On a healthy fleet there are none."""
+        states, _, breaks, joints, told = self.carried
+        marks, remembers = breaks.records["marks"], np.diff(joints.of) > 0
+        is_troubled = remembers | breaks.any(marks & (VOUCHED | RIPE) != VOUCHED) | (np.diff(told.of) > 0)
+        has_news = (states["read_at"] != self.before["read_at"]) | (
+            states["unusable_until"] != self.before["unusable_until"]
+        )
+        lasting = np.isin(told.records["kind"], [Kind.HELD, Kind.STANDSTILL, Kind.OTHER_PACE, Kind.UNUSABLE])
+        goes_on = told.any(lasting | (told.records["doubt"] == Doubt.TOO_NEW)) | (states["unusable"] > 0)
+        stands = states["read_at"] - states["changed_at"] >= np.where(remembers, 1, limit.STANDSTILL)
+        oldest_kept = np.repeat(states["changed_at"] - limit.RETURN_WITHIN, np.diff(joints.of))
+        forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
+        stands &= states["level"] >= 0
+        needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
+        needing[list(self.ruled)] |= (has_news & is_troubled)[list(self.ruled)]
+        is_retired = np.isin(np.arange(len(states)), list(retired)) & (states["read_at"] != LONG_AGO)
+        needing |= is_retired != states["retired"]
+        states["retired"] = is_retired
+        return np.flatnonzero(needing)
+
+    def _tell(self, stirred: np.ndarray) -> list[tuple[int, int, CounterSpan]]:
+        carried, retired, changes = self.carried, self._retirements(), []
+        queues, remembered, told = dict[int, list[Break]](), dict[int, list[Joint]](), dict[int, list[CounterSpan]]()
+        meters = self._needing_rules(stirred, retired)
+        for meter, key in zip(meters.tolist(), self.keys.take(meters).to_pylist(), strict=True):
+            breaks = [Break._make((*each[:-1], Habit._make(each[-1]))) for each in carried.breaks.own(meter).tolist()]
+            joints = [
+                Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), drifts))
+                for span, *numbers, habit, drifts in carried.joints.own(meter).tolist()
+            ]
+            story = tell(joints, breaks, self._latest(meter, retired.get(meter, NEVER)), self.rules.of(key))
+            earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))
+            changes += [(since, meter, span) for since, span in _changes(earlier, story.closed + story.open)]
+            queues[meter] = [each for each in breaks if not each.marks & RIPE]
+            remembered[meter], told[meter] = story.joints, story.open
+        if len(meters):
+            self.carried = carried._replace(
+                breaks=carried.breaks.replaced(queues),
+                joints=carried.joints.replaced(remembered),
+                told=carried.told.replaced(told),
+            )
+        return changes
+
+    def _latest(self, meter: int, ends_at: int) -> Latest:
+        state, (new, old) = self.carried.states[meter], self.carried.fortnights[meter]
+        figures = state[list(Latest._fields[:-2])].tolist()
+        return Latest._make((*figures, habit_of(state, new, old), ends_at))
+
+
+def _changes(earlier: list[CounterSpan], now: list[CounterSpan]) -> Iterator[tuple[int, CounterSpan]]:
+    """Each span that is new, changed or withdrawn, after the earliest instant at which that changes a row."""
+    before = {(span.start, span.kind): span for span in earlier}
+    for span in now:
+        old = before.pop((span.start, span.kind), None)
+        if old == span:
+            continue
+        only_grew = old and span.form in (Form.MARK, Form.BLANK) and span.end >= old.end
+        yield (old.end if old and only_grew and (old.doubt, old.form) == (span.doubt, span.form) else span.start), span
+    for old in before.values():
+        yield old.start, old._replace(form=Form.WITHDRAWN)

@@ -1,0 +1,155 @@
+"""The rules: what a step is. Each function in RULES is one row of the table in docs/counter-rules.md.
+
+A rule is given a `Step`, and returns a `Verdict` if its row fits. The first that fits applies. To add a rule, write
+such a function, give it its place in RULES and in the table, and raise VERSION in thresholds.py.
+"""
+
+from heat_rollups.core.counters import habit as habits
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.records import NEW_SERIAL, NO_REGISTER, VOUCHED, Doubt, Kind
+from heat_rollups.core.counters.step import Anchor, Step, Verdict
+from heat_rollups.core.time.spans import DAY, HOUR
+
+
+def new_serial(step: Step) -> Verdict | None:
+    """The counter's serial has changed."""
+    if step.to.marks & NEW_SERIAL and not step.returned_to():
+        return Verdict(Kind.SWAP, stake=step.missed())
+    return None
+
+
+def frozen_feed(step: Step) -> Verdict | None:
+    """The register stood still, and then made up about what it would have used."""
+    stood = step.anchor.time - step.anchor.changed_at
+    too_much_at_once = not step.is_usual_rise() and habits.is_steady(step.habit) and stood <= limit.LONGEST_FREEZE
+    made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False
+    if made_up or habits.is_catch_up(step.habit, step.rise, stood, step.took):
+        return Verdict(Kind.CATCH_UP, step.rise, step.anchor._replace(time=step.anchor.changed_at))
+    return None
+
+
+def real_use(step: Step) -> Verdict | None:
+    """The register rose by about what the meter can use."""
+    if step.on_track and (step.is_usual_rise() or (step.to.marks & VOUCHED and not step.is_cut_short())):
+        return Verdict(Kind.PLAIN, step.rise)
+    return None
+
+
+def back_on_track(step: Step) -> Verdict | None:
+    """After readings that were ignored, the register is about where its usual pace would have taken it."""
+    if not step.on_track and step.is_usual_rise():
+        return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=step.shortfall() if step.moved_off_track() else 0.0)
+    return None
+
+
+def start_up(step: Step) -> Verdict | None:
+    """Leaps of one size come in a row, as when a large consumer runs for a few readings."""
+    to, rise = step.to, step.rise
+    last_counted = not step.joints or step.joints[-1].span.kind == Kind.PLAIN
+    neighbours = [to.next - to.close] if to.next != NO_REGISTER else []
+    neighbours += [to.open - to.earlier] if to.earlier != NO_REGISTER and to.repeats == 1 and last_counted else []
+    in_a_row = any(
+        rise <= limit.START_UP_SPREAD * other and not habits.is_credible(step.habit, other, step.took)
+        for other in neighbours
+    )
+    possible = (
+        habits.is_within_max_rate(step.rules.max_rate, rise, step.took) and rise < limit.START_UP_REGISTERS * to.open
+    )
+    if step.on_track and rise > 0 and habits.is_known(step.habit) and in_a_row and possible and not step.is_cut_short():
+        return Verdict(Kind.PLAIN, rise)
+    return None
+
+
+def returned(step: Step) -> Verdict | None:
+    """The register leaps back to a track that it left in the last five weeks."""
+    if left := step.returned_to():
+        return Verdict(Kind.GLITCH, max(step.to.close - left.value, 0.0), left)
+    return None
+
+
+def lone_high(step: Step) -> Verdict | None:
+    """The register falls back from a value that it showed only briefly, to no lower than it was before."""
+    to = step.to
+    was_brief = to.repeats <= limit.FEW_READINGS or to.start - to.changed_at < HOUR
+    is_past_verdicts = not step.joints or step.joints[-1].span.end <= to.earlier_at
+    falls_back = step.on_track and to.earlier != NO_REGISTER and to.earlier <= to.close < to.open
+    if falls_back and was_brief and is_past_verdicts and not step.comes_back():
+        before = Anchor(to.earlier_at, to.earlier, to.earlier_at)
+        return Verdict(Kind.GLITCH, to.close - to.earlier, before, stake=step.shortfall(before))
+    return None
+
+
+def rollover(step: Step) -> Verdict | None:
+    """The register passes its declared `rollover`. A zero must count on, since dropouts show it too."""
+    used = step.rise + step.rules.rollover
+    fits = step.is_credible(used, step.took) if step.is_anything_known() else 2 * used < step.rules.rollover
+    wraps = step.rise < 0 <= used and fits
+    if wraps and (step.to.close > 0 or step.counts_on()) and not step.comes_back():
+        return Verdict(Kind.ROLLOVER, used)
+    return None
+
+
+def only_move(step: Step) -> Verdict | None:
+    """A register that has never moved is far higher after days of silence, and there is nothing to compare with."""
+    unknown = not habits.is_known(step.habit) and step.is_last()
+    if unknown and step.on_track and step.anchor.value > 0 and step.rise > 0 and step.took > DAY:
+        return Verdict(Kind.SUSPECT, step.rise, stake=step.rise)
+    return None
+
+
+def stray(step: Step) -> Verdict | None:
+    """The register shows another level, and does not count on from it."""
+    if step.comes_back() or not step.counts_on():
+        return Verdict(Kind.HELD, doubt=Doubt.OFF_TRACK)
+    return None
+
+
+def false_start(step: Step) -> Verdict | None:
+    """A meter's first value led nowhere: it was zero, or a brief one above the level that counts on."""
+    was_brief = step.anchor.time - step.anchor.changed_at <= DAY
+    if not habits.is_known(step.habit) and (step.anchor.value == 0 or (was_brief and step.rise < 0)):
+        nowhere = Anchor(step.anchor.changed_at, NO_REGISTER, step.anchor.changed_at)
+        return Verdict(Kind.GLITCH, 0.0, nowhere, stake=step.missed() if step.moved_off_track() else 0.0)
+    return None
+
+
+def other_unit(step: Step) -> Verdict | None:
+    """The register counts on from another level, at ten times its top pace or more."""
+    if step.has_wild_pace:
+        return Verdict(Kind.HELD, doubt=Doubt.PACE)
+    return None
+
+
+def reset(step: Step) -> Verdict | None:
+    """The register falls to a value that it would, at about its usual pace, have counted since its last reading."""
+    value = step.to.close
+    if 2 * value < step.anchor.value and value <= step.most(step.took):
+        return Verdict(Kind.RESET, value, stake=max(value, step.missed() - value))
+    return None
+
+
+def swap(step: Step) -> Verdict:
+    """The register counts on from a level that it cannot have reached."""
+    return Verdict(Kind.SWAP, stake=max(step.rise, step.missed()))
+
+
+RULES = (
+    new_serial,
+    frozen_feed,
+    real_use,
+    back_on_track,
+    start_up,
+    returned,
+    lone_high,
+    rollover,
+    only_move,
+    stray,
+    false_start,
+    other_unit,
+    reset,
+    swap,
+)
+
+
+def judge(step: Step) -> Verdict:
+    return next(verdict for rule in RULES if (verdict := rule(step)))

@@ -1,0 +1,60 @@
+"""A counter's stored spans, read back: the latest word on each."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.aggregates import group_starts
+from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
+
+
+class Verdicts(NamedTuple):
+    """The spans that are more than a plain step, in order of meter and start. No two that fill hours overlap."""
+
+    keys: pa.Array
+    meter: np.ndarray
+    spans: np.ndarray  # of SPAN
+
+    @classmethod
+    def of(cls, stored: pa.Table) -> Self:
+        """`stored` is what `follow` gave, batch after batch."""
+        stored = stored.filter(values(stored, "kind") > Kind.PLAIN)
+        meter, keys = key_codes(stored)
+        spans = np.zeros(stored.num_rows, SPAN)
+        for name in CounterSpan._fields if stored.num_rows else ():
+            spans[name] = values(stored, name)
+        order = np.lexsort((spans["kind"], spans["start"], meter))
+        latest = order[group_starts(meter[order], spans["start"][order], spans["kind"][order])[1:] - 1]
+        latest = latest[spans["form"][latest] != Form.WITHDRAWN]
+        latest = latest[
+            np.lexsort((-spans["kind"][latest], -spans["end"][latest], spans["start"][latest], meter[latest]))
+        ]
+        kept = latest[~_is_overruled(meter[latest], spans[latest])]
+        return cls(keys, meter[kept], spans[kept])
+
+    def numbered_by(self, keys: pa.Array) -> np.ndarray:
+        """Each span's meter as a place in other sorted keys, which hold them all."""
+        return pc.index_in(self.keys, keys).fill_null(-1).to_numpy()[self.meter]
+
+
+def spans_of(spans: pa.Table, name: str) -> pa.Table:
+    """Those of one counter or gauge."""
+    if not spans.num_rows:
+        return spans
+    own = pc.is_in(spans["of"], pa.array([name]))
+    return spans if pc.all(own).as_py() else spans.filter(own)
+
+
+def is_event(spans: np.ndarray) -> np.ndarray:
+    return (spans["kind"] >= Kind.OUTAGE) & (spans["kind"] != Kind.ESTIMATE)
+
+
+def _is_overruled(meter: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Marks the outages that lie inside a verdict, as between the zeros of a dropout."""
+    ends, rank = np.unique(spans["end"], return_inverse=True)
+    reach = np.where(spans["form"] == Form.MARK, 0, rank + 1) + meter.astype(np.int64) * (len(ends) + 1)
+    reached_before = np.append(0, np.maximum.accumulate(reach)[:-1])[: len(reach)]
+    return (spans["kind"] == Kind.OUTAGE) & (reach <= reached_before)

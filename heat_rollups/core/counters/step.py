@@ -1,0 +1,144 @@
+"""A step as the rules see it, and the questions that they ask of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from heat_rollups.core.counters import habit as habits
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.inputs import MeterRules
+from heat_rollups.core.counters.records import NEVER, NO_REGISTER, RIPE, Break, Doubt, Habit, Joint, Kind, Ruled
+from heat_rollups.core.time.spans import DAY
+
+
+class Anchor(NamedTuple):
+    """An accepted reading."""
+
+    time: int
+    value: float
+    changed_at: int  # when that value was first read
+
+
+class Verdict(NamedTuple):
+    kind: Kind  # HELD ignores the new value
+    counted: float = 0.0
+    anchor: Anchor | None = None  # an earlier reading to count from, which overturns the verdicts since
+    stake: float = 0.0  # by which the other story differs
+    doubt: Doubt = Doubt.NONE
+    ruled: Ruled = Ruled.NO
+
+
+class Step:
+    """From a meter's last accepted reading to the value after a break. Ignored readings may lie between."""
+
+    def __init__(self, to: Break, anchor: Anchor, habit: Habit, joints: Sequence[Joint], rules: MeterRules) -> None:
+        self.to, self.anchor, self.joints, self.rules = to, anchor, joints, rules
+        self.habit = habit  # on the accepted track
+        self.after = _habit_after(to)
+        top_day = max(24 * habit.pace, habit.busiest)
+        self.has_wild_pace = habits.is_known(habit) and self.after.day > limit.WILD_PACE * top_day
+        self._sides = (habit,) if self.has_wild_pace else (habit, self.after)
+        self.on_track = anchor.time == to.start
+        self.rise, self.took = to.close - anchor.value, to.end - anchor.time
+
+    def most(self, took: int) -> float:
+        return max(habits.usual_most(side, took) for side in self._sides)
+
+    def missed(self) -> float:
+        """What the meter would have used in this step, had it been busy."""
+        return self.most(self.took) / limit.HEADROOM
+
+    def is_credible(self, rise: float, took: int, habit: Habit | None = None) -> bool:
+        """By the meter's use on either side."""
+        sides = (habit or self.habit, *self._sides[1:])
+        allowed = habits.is_within_max_rate(self.rules.max_rate, rise, took)
+        return allowed and any(habits.is_credible(side, rise, took) for side in sides)
+
+    def is_usual_rise(self) -> bool:
+        is_stray_zero = self.anchor.value == 0 and self.took > limit.FIRST_INTERVAL and not habits.is_known(self.habit)
+        if not self.is_anything_known():
+            like_the_next = limit.HEADROOM * (self.to.next - self.to.close)
+            return 0 <= self.rise <= max(self.anchor.value, like_the_next)
+        return self._reaches(self.anchor, self.to.end, self.to.close, self.habit) and not (is_stray_zero and self.rise)
+
+    def is_anything_known(self) -> bool:
+        return habits.is_known(self.habit) or habits.is_known(self.after)
+
+    def shortfall(self, since: Anchor | None = None) -> float:
+        """How much less than usual the register has advanced, as it would if it had stepped back for good."""
+        since = since or self.anchor
+        if not self.is_anything_known():
+            return abs(self.to.open - since.value)
+        day = min(side.day for side in self._sides if habits.is_known(side))
+        return max(day * (self.to.end - since.time) / DAY - (self.to.close - since.value), 0.0)
+
+    def moved_off_track(self) -> bool:
+        """Whether the ignored readings may have been a working register: they changed, or led on to this one."""
+        to = self.to
+        if self.on_track:
+            return False
+        leads_on = 0 < to.close - to.open <= habits.usual_most(self.habit, to.end - to.start)
+        return (leads_on and to.open > 0) or to.changed_at - self.anchor.time > max(DAY, 3 * (to.end - to.start))
+
+    def is_cut_short(self) -> bool:
+        """Whether a fall came before the register could show that it counts on. A first step is not held to that."""
+        is_short = bool(self.to.marks & RIPE) and self.to.changes_after < limit.SURE_AFTER
+        return is_short and habits.is_known(self.habit)
+
+    def is_last(self) -> bool:
+        """Whether the register has not changed since."""
+        return self.to.next_at == NEVER
+
+    def counts_on(self) -> bool:
+        """Whether the register goes on from the new value as a working meter would."""
+        to = self.to
+        if self.is_last() or to.next == NO_REGISTER:
+            return not self.is_last()
+        rise, took = to.next - to.close, to.next_at - to.end
+        rise += self.rules.rollover if rise < 0 < to.next else 0.0
+        return 0 < rise < float("inf") and (
+            not self.is_anything_known() or self.is_credible(rise, took) or to.changes_after >= 2
+        )
+
+    def comes_back(self) -> bool:
+        """Whether the very next value is on the accepted track again."""
+        to = self.to
+        leaps_back = to.next != NO_REGISTER and 2 * abs(to.next - to.close) >= abs(self.rise)
+        return leaps_back and self._reaches(self.anchor, to.next_at, to.next, self.habit)
+
+    def returned_to(self) -> Anchor | None:
+        """The latest accepted reading before a leap that this one undoes. No return passes a ruling."""
+        to, risen, readings = self.to, 0.0, 0
+        if to.close == 0 or self.comes_back():
+            return None
+        for joint in reversed(self.joints):
+            span, left = joint.span, Anchor(joint.span.start, joint.span.open, joint.changed_at)
+            if span.ruled:
+                return None
+            leap, readings = span.close - span.open, readings + joint.readings_after
+            risen += span.counted
+            # A leap that passed for real use is undone only by a fall of about its size, or at once.
+            usual = [habits.usual_most(side, span.end - span.start) for side in (joint.habit, self.after)]
+            fits_real_use = leap > max(usual) > 0 and (-self.rise <= 2 * risen or readings <= limit.FEW_READINGS)
+            could_be_undone = leap * self.rise < 0 and span.open >= 0 and (fits_real_use or span.kind in _LEVELS)
+            used = min(joint.habit.day, joint.day_after or joint.habit.day) * (to.start - span.end) / DAY
+            keeps_pace = to.close - left.value >= limit.RETURN_SHARE * used - habits.slack(joint.habit)
+            if could_be_undone and keeps_pace and self._reaches(left, to.end, to.close, joint.habit):
+                return left
+        return None
+
+    def _reaches(self, anchor: Anchor, time: int, value: float, habit: Habit) -> bool:
+        rise = value - anchor.value
+        wobble = 0.0 if self.on_track and anchor is self.anchor else habits.jitter(habit, min(time - anchor.time, DAY))
+        return rise >= -wobble * (value > 0) and self.is_credible(rise, time - anchor.time, habit)
+
+
+_LEVELS = (Kind.SWAP, Kind.RESET, Kind.SUSPECT)
+
+
+def _habit_after(to: Break) -> Habit:
+    """One change shows nothing: it could be a leap itself."""
+    if to.changes_after < 2:
+        return Habit()
+    day = 24 * to.used_after / to.seen_after_h
+    interval_h, changes = to.habit.interval_h, min(to.changes_after, limit.SURE_AFTER)
+    return Habit(day, day, day, pace=day / 24, interval_h=interval_h, seen_h=to.seen_after_h, changes=changes)

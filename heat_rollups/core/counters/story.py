@@ -1,0 +1,218 @@
+"""One meter's story: its breaks judged in turn, and the spans that follow from the verdicts."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from heat_rollups.core.counters import habit as habits
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.doubts import as_ruled, changes_pace, doubt_of, ruling_on, slack_of, with_recurring
+from heat_rollups.core.counters.inputs import MeterRules
+from heat_rollups.core.counters.records import (
+    NEVER,
+    NO_REGISTER,
+    RIPE,
+    Break,
+    CounterSpan,
+    Doubt,
+    Form,
+    Habit,
+    Joint,
+    Kind,
+    Ruled,
+)
+from heat_rollups.core.counters.rules import judge
+from heat_rollups.core.counters.sorting import form_of
+from heat_rollups.core.counters.step import Anchor, Step, Verdict
+from heat_rollups.core.time.spans import DAY
+
+
+class Latest(NamedTuple):
+    """Where a meter's readings end, as its STATE has it."""
+
+    level: float
+    read_at: int
+    changed_at: int
+    repeats: int
+    unusable_from: int
+    unusable_until: int
+    unusable: int
+    habit: Habit
+    ends_at: int  # the end of a retired meter's last hour; NEVER for any other
+
+
+class Told(NamedTuple):
+    joints: list[Joint]  # to remember; the ripe breaks are in them
+    closed: list[CounterSpan]  # nothing can change these any more
+    open: list[CounterSpan]  # as things stand
+
+
+def tell(joints: Sequence[Joint], breaks: Sequence[Break], latest: Latest, rules: MeterRules) -> Told:
+    """The breaks that are not ripe are judged as if the readings ended here, and will be judged again."""
+    story, ripe = _Story(list(joints), rules, latest), sum(bool(each.marks & RIPE) for each in breaks)
+    for each in breaks[:ripe]:
+        story.take(each)
+    story.forget_before(min([latest.changed_at, *(each.end for each in breaks[ripe:])]))
+    remembered, closed, story.closed = list(story.joints), story.closed, []
+    for each in breaks[ripe:]:
+        story.take(each)
+    return Told(remembered, closed, [*story.closed, *story.spans()])
+
+
+class _Story:
+    def __init__(self, joints: list[Joint], rules: MeterRules, latest: Latest) -> None:
+        self.joints, self.rules, self.latest = joints, rules, latest
+        self.closed: list[CounterSpan] = []
+
+    def take(self, to: Break) -> None:
+        self.forget_before(to.end)
+        held = self._held()
+        habit, known_at = self._habit(to.habit, to.start)
+        anchor = Anchor(to.start, to.open, self._standing_since(to.changed_at))
+        step = Step(to, _anchor_of(held) if held else anchor, habit, self.joints[: -1 if held else None], self.rules)
+        verdict = as_ruled(step, judge(step))
+        start = verdict.anchor or step.anchor
+        overturned = [joint for joint in self.joints if joint.span.end > start.time]
+        self.joints = self.joints[: len(self.joints) - len(overturned)]
+        if overturned:
+            habit, known_at = overturned[0].habit, overturned[0].known_at
+        if verdict.kind != Kind.CATCH_UP and not held and (stood := self._standstill(anchor, habit, to.repeats)):
+            self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
+        if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
+            self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
+        if verdict.kind in (Kind.SWAP, Kind.RESET):
+            self._end_drift(start.time)
+        span, drifts = self._span(step, verdict, start, overturned), changes_pace(step, verdict)
+        self.joints.append(Joint(span, start.changed_at, to.readings, step.after.day, known_at, habit, drifts))
+        self.joints = with_recurring(self.joints)
+
+    def forget_before(self, instant: int) -> None:
+        """Close the joints that no break from `instant` on can overturn."""
+        kept = []
+        for age, joint in enumerate(reversed(self.joints)):
+            is_recent = joint.span.end >= instant - limit.RETURN_WITHIN and age < limit.REMEMBERED_JOINTS
+            if is_recent or joint.drifts or joint.span.kind == Kind.HELD:
+                kept.append(joint)
+            elif joint.span.kind != Kind.PLAIN:
+                self.closed.append(joint.span)
+        self.joints = kept[::-1]
+
+    def spans(self) -> Iterator[CounterSpan]:
+        latest, held = self.latest, self._held()
+        for joint in self.joints:
+            if joint.span.kind not in (Kind.PLAIN, Kind.HELD):
+                yield joint.span
+            if joint.drifts:
+                yield self._drift(joint, latest.read_at)
+        habit = self._habit(latest.habit, latest.read_at)[0]
+        anchor = Anchor(latest.read_at, latest.level, self._standing_since(latest.changed_at))
+        if held:
+            yield self._still_held(held)
+        elif stood := self._standstill(anchor, habit, latest.repeats):
+            yield stood
+        if latest.unusable:
+            yield self._unusable(habit)
+        if latest.ends_at != NEVER and not held and latest.read_at < latest.ends_at:
+            yield CounterSpan(latest.read_at, latest.ends_at, Kind.RETIRED, Form.BLANK, latest.level)
+
+    def _held(self) -> Joint | None:
+        return self.joints[-1] if self.joints and self.joints[-1].span.kind == Kind.HELD else None
+
+    def _habit(self, learnt: Habit, now: int) -> tuple[Habit, int]:
+        """The habit on the accepted track, and when it was learnt. One learnt since a fall must first catch up."""
+        if not self.joints:
+            return learnt, now
+        last = self.joints[-1]
+        off_track = last.span.kind == Kind.HELD or any(joint.drifts for joint in self.joints)
+        knows_as_much = learnt.seen_h >= min(last.habit.seen_h, 7 * 24) and learnt.changes >= last.habit.changes
+        is_dated = now - last.known_at > limit.RETURN_WITHIN and habits.is_sure(learnt)
+        return (last.habit, last.known_at) if off_track or not (knows_as_much or is_dated) else (learnt, now)
+
+    def _standing_since(self, changed_at: int) -> int:
+        """A glitch on a register that stands still does not end the standstill."""
+        last = self.joints[-1] if self.joints else None
+        came_back = last and last.span.kind == Kind.GLITCH and last.span.open == last.span.close
+        return last.changed_at if last and came_back and last.span.end == changed_at else changed_at
+
+    def _span(self, step: Step, verdict: Verdict, start: Anchor, overturned: Sequence[Joint]) -> CounterSpan:
+        to, took = step.to, step.to.end - start.time
+        at, shown, readings = to.end, to.close, 1
+        if verdict.kind in (Kind.GLITCH, Kind.HELD) and overturned and start.value != NO_REGISTER:
+            at, shown = overturned[0].span.at, overturned[0].span.shown
+            readings = sum(joint.readings_after for joint in overturned[:-1]) + _readings_off_track(overturned[-1])
+            readings += to.readings * (verdict.kind == Kind.HELD)
+        elif verdict.kind in (Kind.GLITCH, Kind.CATCH_UP):
+            at, shown, readings = to.changed_at, to.open, to.repeats
+        elif verdict.kind == Kind.HELD:
+            readings = to.readings
+        is_blank = verdict.kind == Kind.HELD or start.value == NO_REGISTER
+        form = (
+            Form.BLANK
+            if is_blank
+            else form_of(step.habit if habits.is_known(step.habit) else to.habit, took, self.rules.max_gap)
+        )
+        form = Form.GAP if verdict.kind == Kind.CATCH_UP and form == Form.SLOW else form
+        doubt = doubt_of(step, verdict, NEVER if self.latest.ends_at != NEVER else self.latest.read_at)
+        weighed = verdict.stake, slack_of(step), step.habit.swing, doubt, verdict.ruled
+        return CounterSpan(
+            start.time,
+            to.end,
+            verdict.kind,
+            form,
+            start.value,
+            to.close,
+            verdict.counted,
+            at,
+            shown,
+            readings,
+            *weighed,
+        )
+
+    def _end_drift(self, instant: int) -> None:
+        for place, joint in enumerate(self.joints):
+            if joint.drifts:
+                self.closed.append(self._drift(joint, instant))
+                self.joints[place] = joint._replace(drifts=False)
+
+    def _drift(self, joint: Joint, end: int) -> CounterSpan:
+        step = joint.span
+        mark = CounterSpan(
+            step.end, end, Kind.OTHER_PACE, Form.MARK, step.open, step.close, at=step.end, shown=step.close
+        )
+        return self._lasting(mark, joint.habit, Doubt.PACE, always=True)
+
+    def _still_held(self, held: Joint) -> CounterSpan:
+        """What a retired meter showed at its end was a glitch, unless much use may be missing."""
+        span = held.span._replace(end=self.latest.read_at, close=NO_REGISTER)
+        if self.latest.ends_at == NEVER:
+            return self._lasting(span, held.habit, Doubt(span.doubt), always=True)
+        span = self._lasting(span, held.habit, Doubt(span.doubt))._replace(end=self.latest.ends_at)
+        return span if span.doubt else span._replace(kind=Kind.GLITCH)
+
+    def _standstill(self, anchor: Anchor, habit: Habit, readings: int) -> CounterSpan | None:
+        if not habits.is_standstill(habit, anchor.time - anchor.changed_at):
+            return None
+        start, value = anchor.changed_at, anchor.value
+        mark = CounterSpan(start, anchor.time, Kind.STANDSTILL, Form.MARK, value, value, 0.0, start, value, readings)
+        return self._lasting(mark, habit, Doubt.STANDSTILL)
+
+    def _unusable(self, habit: Habit) -> CounterSpan:
+        latest = self.latest
+        mark = CounterSpan(latest.read_at, latest.unusable_until, Kind.UNUSABLE, Form.MARK, latest.level)
+        mark = mark._replace(at=latest.unusable_from, shown=NO_REGISTER, readings=latest.unusable)
+        return self._lasting(mark, habit, Doubt.UNUSABLE, always=latest.ends_at == NEVER)
+
+    def _lasting(self, span: CounterSpan, habit: Habit, doubt: Doubt, *, always: bool = False) -> CounterSpan:
+        """A span whose stake is the meter's usual use for as long as it lasts. A ruling on an instant covers it."""
+        stake, slack = habit.day * (span.end - span.start) / DAY, max(habits.slack(habit), self.rules.negligible)
+        on_an_instant = [each for each in self.rules.rulings if each.kind == "real" and not each.is_range]
+        ruled = Ruled.REAL if ruling_on(on_an_instant, span.start - 1, span.end) else Ruled.NO
+        in_doubt = not ruled and (always or stake > slack)
+        return span._replace(stake=stake, slack=slack, doubt=doubt if in_doubt else Doubt.NONE, ruled=ruled)
+
+
+def _anchor_of(joint: Joint) -> Anchor:
+    return Anchor(joint.span.start, joint.span.open, joint.changed_at)
+
+
+def _readings_off_track(joint: Joint) -> int:
+    return joint.span.readings if joint.span.kind == Kind.HELD else joint.readings_after

@@ -1,0 +1,78 @@
+"""Every number in the counter rules. None is in a unit of energy, so the rules treat Wh and MWh alike."""
+
+import zlib
+
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
+
+VERSION = 2  # raise it when the rules change in any other way than by a number below
+
+# Knowing the meter
+SMOOTH_SHARE = 0.26  # no step of a smooth hour has more of its rise
+FORTNIGHT = 14 * DAY  # a habit is this fortnight's and the one before
+SURE_AFTER = 3  # changes: a pace is usual once it has been seen this often
+HEADROOM = 2.02  # times its usual top pace. Factors are a little off round, so that round readings never tie
+JITTER_DAYS = 0.26  # of a usual day, the most that a register may wobble
+FIRST_INTERVAL = 25 * HOUR  # taken as the interval until the meter has shown one
+LONGEST_INTERVAL = 35 * DAY
+RESOLVES_HOURS = 90 * MINUTE  # a longer step says nothing about single hours
+
+# Judging a step
+SLACK_DAYS = 0.49  # of a usual day, the largest stake that needs no ruling
+SLACK_TICKS = 1.5
+HINDSIGHT = 28 * DAY  # later use can vouch for a leap for this long
+TWICE_SEEN_DAYS = 8.1  # usual days: up to this size, one other leap like it is enough
+RETURN_SHARE = 0.33  # of its use meanwhile, at least
+RETURN_WITHIN = 35 * DAY
+FEW_READINGS = 8
+MISTYPED_REGISTERS = 5.05  # times what the meter could have used
+START_UP_SPREAD = 10.1  # leaps in a row within this factor are a consumer starting up
+START_UP_REGISTERS = 500  # times the register, at most: a thousand times is another unit
+
+# Frozen feeds and standstills
+SHORTEST_FREEZE = 10 * MINUTE
+FREEZE_PAUSES = 10.1  # times its longest usual pause
+CATCH_UP_STEP = 1.51  # times a usual step, at least
+CATCH_UP_SHARE = 0.33  # of the use that it missed, at least
+LONGEST_FREEZE = 21 * DAY
+STANDSTILL = 7 * DAY
+STANDSTILL_PAUSES = 3  # times its longest usual pause
+STEADY_PAUSE_H = 96
+STEADY_SEEN_H = 12
+STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck
+FADING = 0.7  # what a day's use counts for a day later
+FLEET_GOES_ON = 0.33  # of the fleet's load in the week before
+
+# A new level with a new pace
+PACE_WATCHED = 7 * DAY
+PACE_KNOWN_H = 47
+OTHER_PACE = 1.51
+WILD_PACE = 10.1
+CRAWLING_PACE = 101
+
+# Guesses that keep coming
+RECURRING_GUESSES = 3
+RECURRING_GLITCHES = 6
+GLITCHING_SHARE = 0.26  # of the time
+
+# A month's edge inside an outage: the share of the smaller side that may belong to the other
+LONGEST_TRUSTED = 14 * DAY
+LEAST_ERROR = 0.2
+SHAPED_ERROR = 0.4  # of the meter's swing from day to day, where the fleet's shape explains that
+UNEVEN_SWING = 0.65  # beyond it, the meter has a rhythm of its own
+
+# The fleet's shape
+SHAPE_METERS = 3
+LONGEST_SHAPED = 400 * DAY
+SHAPE_CAP_QUANTILE = 0.9
+SHAPE_DIGITS = 2
+SHAPE_KNOWN_SHARE = 0.75  # of an outage's hours
+SHAPE_CHURN = 0.05  # of its meters may come or go without an allowance
+
+# What a meter's carry holds at most
+QUEUED_BREAKS = 12
+REMEMBERED_JOINTS = 24
+
+
+def rules_version() -> int:
+    """Changes with any number above, so that what was built under another shows as outdated."""
+    return zlib.crc32(repr({name: number for name, number in globals().items() if name.isupper()}).encode())

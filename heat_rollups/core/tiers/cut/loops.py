@@ -1,0 +1,335 @@
+"""The compiled cut: a meter's accepted readings and spans, joined up and read at the hours' edges."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.counters.records import LONG_AGO, NEVER, Form, Kind, Record
+from heat_rollups.core.counters.thresholds import RESOLVES_HOURS
+from heat_rollups.core.time.spans import HOUR
+
+FIGURES = ("sum", "estimated", "open", "close", "step", "peak", "doubted", "coverage", "unsettled")
+_SUM, _ESTIMATED, _OPEN, _CLOSE, _STEP, _PEAK, _DOUBTED, _COVERAGE, _UNSETTLED = range(len(FIGURES))
+TOTALS = ("sum", "estimated", "coverage", "meters", "unsettled")
+_MARK, _BLANK, _LINE, _SLOW, _GAP = map(int, (Form.MARK, Form.BLANK, Form.LINE, Form.SLOW, Form.GAP))
+_ROLLOVER, _SUSPECT, _ESTIMATE, _ACCEPTED = map(int, (Kind.ROLLOVER, Kind.SUSPECT, Kind.ESTIMATE, Kind.ACCEPTED))
+_NOISE = 1e-15  # of a register's size
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+# One hour of the meter that is being cut.
+HOUR_CUT = np.dtype(
+    [
+        *[(name, "<f8") for name in ("sum", "estimated", "slow", "unmeasured", "open", "close")],
+        *[(name, "<i8") for name in ("covered", "measured")],  # nanoseconds
+        *[(name, "?") for name in ("has_row", "counts", "closed", "held", "settled")],
+    ],
+    align=True,
+)
+
+
+class Ends(NamedTuple):
+    """The scan's rows. Meter m's are `order[of[m]:of[m + 1]]`. Instants count from the row's hour."""
+
+    order: np.ndarray
+    of: np.ndarray
+    hour: np.ndarray
+    is_row: np.ndarray
+    first_at: np.ndarray
+    first: np.ndarray
+    last_at: np.ndarray
+    last: np.ndarray
+
+
+class Steps(NamedTuple):
+    """The plain spans, by meter in the same way."""
+
+    order: np.ndarray
+    of: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    open: np.ndarray
+    close: np.ndarray
+    form: np.ndarray
+
+
+class Ruled(NamedTuple):
+    """The other spans, in order, and the fleet's shape for each hour from `shape_start` on."""
+
+    spans: np.ndarray
+    of: np.ndarray
+    shaped: np.ndarray
+    shape_start: int
+    load: np.ndarray
+    link: np.ndarray
+
+
+class Wanted(NamedTuple):
+    """What to fill in. An array without elements is not wanted."""
+
+    window_of_hour: np.ndarray
+    figures: np.ndarray  # [figure, meter, window]; NaN to begin with
+    by_hour: bool  # whether the windows are hours, to which a slow step is an estimate
+    row_sums: np.ndarray  # for each of the scan's rows, its hour's sum
+    totals: np.ndarray  # [hour, total] of the fleet
+    digests: np.ndarray  # for each hour, a hash of its rows
+    key_hashes: np.ndarray
+    use: np.ndarray  # [meter, hour] where it is reporting and not in doubt, else NaN; below zero where it is slow
+
+
+@compiled
+def cut(ends: Ends, steps: Steps, ruled: Ruled, start: int, first_meter: int, end_meter: int, wanted: Wanted) -> None:
+    """Cut these meters' hours from `start` on."""
+    hours = np.empty(len(wanted.window_of_hour), HOUR_CUT)
+    for m in range(first_meter, end_meter):
+        for h in range(len(hours)):
+            _clear(hours[h])
+        _trace(hours, start, ends, steps, ruled, m)
+        for i in range(ruled.of[m], ruled.of[m + 1]):
+            _hold(hours, start, ruled.spans[i])
+        for i in range(ruled.of[m], ruled.of[m + 1]):
+            _overrule(hours, start, ruled.spans[i])
+        for i in range(ends.of[m], ends.of[m + 1]):
+            row = ends.order[i]
+            h = (ends.hour[row] - start) // HOUR
+            if 0 <= h < len(hours):
+                hours[h].has_row |= ends.is_row[row]
+                if len(wanted.row_sums):
+                    wanted.row_sums[row] = hours[h].sum
+        if wanted.figures.size:
+            _fold(hours, wanted.window_of_hour, wanted.by_hour, wanted.figures, m)
+        if len(wanted.digests):
+            _tally(hours, wanted.key_hashes[m], wanted.totals, wanted.digests)
+        if wanted.use.size:
+            _measure(hours, wanted.use[m])
+
+
+@compiled
+def _clear(hour: Record) -> None:
+    hour.sum = hour.estimated = hour.slow = hour.unmeasured = 0.0
+    hour.open = hour.close = np.nan
+    hour.covered = hour.measured = 0
+    hour.has_row = hour.counts = hour.closed = hour.held = hour.settled = False
+
+
+@compiled
+def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled, m: int) -> None:
+    """Walk along the meter's track. Of what begins at one instant, a verdict comes before a step before a reading."""
+    k, s, v = 2 * ends.of[m], steps.of[m], ruled.of[m]
+    at, register = LONG_AGO, -1.0
+    while True:
+        reading_at, value = NEVER, np.nan
+        while k < 2 * ends.of[m + 1]:
+            row = ends.order[k >> 1]
+            value = ends.last[row] if k & 1 else ends.first[row]
+            reading_at = ends.hour[row] + (ends.last_at[row] if k & 1 else ends.first_at[row])
+            if value >= 0 and reading_at > at:
+                break
+            k, reading_at = k + 1, NEVER
+        while s < steps.of[m + 1] and steps.start[steps.order[s]] < at:
+            s += 1
+        while v < ruled.of[m + 1] and (ruled.spans[v].form == _MARK or ruled.spans[v].start < at):
+            v += 1
+        step_at = steps.start[steps.order[s]] if s < steps.of[m + 1] else NEVER
+        verdict_at = ruled.spans[v].start if v < ruled.of[m + 1] else NEVER
+        if verdict_at <= min(step_at, reading_at) and verdict_at != NEVER:
+            span = ruled.spans[v]
+            _join(hours, start, at, register, span.start, span.open)
+            _fill_verdict(hours, start, span, ruled, ruled.shaped[v])
+            at, register, v = span.end, span.close, v + 1
+        elif step_at <= reading_at and step_at != NEVER:
+            row = steps.order[s]
+            opening, closing = steps.open[row], steps.close[row]
+            _join(hours, start, at, register, step_at, opening)
+            _fill(
+                hours, start, step_at, steps.end[row], opening, closing, closing - opening, steps.form[row], np.empty(0)
+            )
+            at, register, s = steps.end[row], closing, s + 1
+        elif reading_at != NEVER:
+            _join(hours, start, at, register, reading_at, value)
+            at, register = reading_at, value
+        else:
+            break
+        _touch(hours, start, at, register)
+
+
+@compiled
+def _touch(hours: np.ndarray, start: int, time: int, register: float) -> None:
+    h = (time - start) // HOUR
+    if register >= 0 and 0 <= h < len(hours):
+        hours[h].open = register if np.isnan(hours[h].open) else hours[h].open
+        hours[h].close = register
+
+
+@compiled
+def _join(hours: np.ndarray, start: int, since: int, opening: float, until: int, closing: float) -> None:
+    """A step that skips an hour is a span. Without one, that hour has never been read, and nothing is joined."""
+    if opening >= 0 and closing >= 0 and until > since and (until - start) // HOUR - (since - start) // HOUR <= 1:
+        _fill(hours, start, since, until, opening, closing, max(closing - opening, 0.0), _LINE, np.empty(0))
+    else:
+        _touch(hours, start, until, closing)
+
+
+@compiled
+def _fill(
+    hours: np.ndarray,
+    start: int,
+    since: int,
+    until: int,
+    opening: float,
+    closing: float,
+    energy: float,
+    form: int,
+    shares: np.ndarray,
+) -> None:
+    """Share a step's energy out: evenly, or by how much of it `shares` has used at each edge of its hours."""
+    first, took = (since - start) // HOUR, until - since
+    for h in range(max(first, 0), min((until - 1 - start) // HOUR + 1, len(hours))):
+        hour, edge = hours[h], start + h * HOUR
+        entry, leave = max(since, edge), min(until, edge + HOUR)
+        hour.closed |= leave == edge + HOUR
+        if form == _BLANK:
+            hour.settled = True
+            continue
+        before = energy * shares[h - first] if len(shares) else energy * (entry - since) / took
+        by_then = energy * shares[h - first + 1] if len(shares) else energy * (leave - since) / took
+        used = (energy if leave == until else min(by_then, energy)) - min(before, energy)
+        hour.open = opening + before if np.isnan(hour.open) else hour.open
+        hour.close = closing if leave == until else opening + by_then
+        hour.sum += used
+        hour.has_row = hour.counts = True
+        hour.estimated += used if form == _GAP else 0.0
+        hour.slow += used if form == _SLOW else 0.0
+        hour.covered += leave - entry if form != _GAP else 0
+        if form == _LINE and took <= RESOLVES_HOURS:
+            hour.measured += leave - entry
+        else:
+            hour.unmeasured += used
+
+
+@compiled
+def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, shaped: bool) -> None:
+    first, last = (span.start - start) // HOUR, (span.end - 1 - start) // HOUR
+    if last < 0 or first >= len(hours):
+        return
+    shares = _shares(span, start + first * HOUR, last - first + 1, ruled) if shaped else np.empty(0)
+    form = _GAP if span.kind == _SUSPECT else span.form
+    _fill(hours, start, span.start, span.end, span.open, span.close, span.counted, form, shares)
+    if span.kind == _ROLLOVER:
+        wraps_at = span.open + span.counted - span.close
+        for h in range(max(first, 0), min(last + 1, len(hours))):
+            hours[h].open -= wraps_at if h > first and hours[h].open >= wraps_at else 0.0
+            hours[h].close -= wraps_at if hours[h].close >= wraps_at else 0.0
+
+
+@compiled
+def _shares(span: Record, first_edge: int, count: int, ruled: Ruled) -> np.ndarray:
+    """How much of an outage's energy is used by each edge of its hours. Empty if the fleet used nothing.
+
+    An hour without a shape takes that of the one before. So does the last, which is still open when the outage ends.
+    """
+    shares, offset = np.zeros(count + 1), (first_edge - ruled.shape_start) // HOUR
+    known = 0
+    while np.isnan(ruled.load[offset + known]):
+        known += 1
+    load, scale = ruled.load[offset + known], 1.0
+    for i in range(count):
+        if known < i < count - 1 and not np.isnan(ruled.load[offset + i]):
+            scale *= ruled.link[offset + i]
+            load = scale * ruled.load[offset + i]
+        edge = first_edge + i * HOUR
+        shares[i + 1] = shares[i] + load * (min(span.end, edge + HOUR) - max(span.start, edge))
+    total = shares[count]
+    for i in range(count + 1):
+        shares[i] /= total
+    return shares if total > 0 else shares[:0]
+
+
+@compiled
+def _hold(hours: np.ndarray, start: int, span: Record) -> None:
+    if span.doubt:
+        for h in range(max((span.start - start) // HOUR, 0), min((span.end - 1 - start) // HOUR + 1, len(hours))):
+            hours[h].held = True
+
+
+@compiled
+def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
+    """Apply a range that a person has accepted, or given an estimate for."""
+    if span.kind != _ESTIMATE and span.kind != _ACCEPTED:
+        return
+    for h in range(max((span.start - start) // HOUR, 0), min((span.end - 1 - start) // HOUR + 1, len(hours))):
+        hour = hours[h]
+        hour.held = False
+        if span.kind == _ESTIMATE:
+            hour.sum = hour.estimated = hour.unmeasured = span.counted
+            hour.slow, hour.covered, hour.measured = 0.0, 0, 0
+            hour.has_row = hour.counts = hour.closed = True
+
+
+@compiled
+def _sum_of(hour: Record) -> float:
+    """Without a step, it is the difference of two registers, however many pieces it came in. NaN for none."""
+    if np.isnan(hour.open):
+        return hour.sum if hour.counts else np.nan
+    advance = hour.close - hour.open
+    return advance if abs(hour.sum - advance) <= 8 * _NOISE * hour.close else hour.sum
+
+
+@compiled
+def _add(total: float, part: float) -> float:
+    return part if np.isnan(total) else total + part
+
+
+@compiled
+def _fold(hours: np.ndarray, window_of_hour: np.ndarray, by_hour: bool, figures: np.ndarray, m: int) -> None:
+    """`unsettled` is NaN for a window without a row. It is 2 where nothing at all is said of this counter."""
+    for h in range(len(hours)):
+        hour, own = hours[h], figures[:, m, window_of_hour[h]]
+        if not hour.has_row:
+            continue
+        total, final = _sum_of(hour), hour.closed and not hour.held
+        said = hour.settled or hour.held or not np.isnan(total)
+        own[_UNSETTLED] = _merge_unsettled(own[_UNSETTLED], (0.0 if final else 1.0) if said else 2.0)
+        own[_COVERAGE] = _add(own[_COVERAGE], hour.covered / HOUR)
+        if hour.held:
+            own[_DOUBTED] = _add(own[_DOUBTED], 0.0 if np.isnan(total) else total)
+        if np.isnan(total):
+            continue
+        estimated = hour.estimated + (hour.slow if by_hour else 0.0)
+        own[_SUM] = _add(own[_SUM], total)
+        own[_ESTIMATED] = _add(own[_ESTIMATED], total if estimated == hour.sum else min(estimated, total))
+        own[_STEP] = _add(own[_STEP], total if np.isnan(hour.open) else total - (hour.close - hour.open))
+        if not np.isnan(hour.open):
+            own[_STEP] -= 0.0 if np.isnan(own[_CLOSE]) else hour.open - own[_CLOSE]
+            own[_OPEN], own[_CLOSE] = hour.open if np.isnan(own[_OPEN]) else own[_OPEN], hour.close
+        if hour.measured:
+            own[_PEAK] = np.fmax(own[_PEAK], max(total - hour.unmeasured, 0.0))
+
+
+@compiled
+def _merge_unsettled(window: float, hour: float) -> float:
+    return hour if np.isnan(window) or window == hour else 1.0
+
+
+@compiled
+def _tally(hours: np.ndarray, key_hash: np.uint64, totals: np.ndarray, digests: np.ndarray) -> None:
+    for h in range(len(hours)):
+        hour = hours[h]
+        if not hour.has_row:
+            continue
+        total, final = _sum_of(hour), hour.closed and not hour.held
+        mixed = key_hash + np.uint64(final + 2 * hour.held + 4 * hour.covered)
+        for figure in (total, hour.estimated + hour.slow, hour.slow, hour.open, hour.close, hour.unmeasured):
+            mixed = (mixed ^ (np.uint64(1) if np.isnan(figure) else np.float64(figure).view(np.uint64))) * _ODD
+            mixed ^= mixed >> np.uint64(32)
+        digests[h] += mixed
+        for place, figure in enumerate((hour.sum, hour.estimated + hour.slow, hour.covered / HOUR, 1.0, 1.0 - final)):
+            totals[h, place] += figure
+
+
+@compiled
+def _measure(hours: np.ndarray, use: np.ndarray) -> None:
+    for h in range(len(hours)):
+        hour = hours[h]
+        is_reporting = hour.covered == HOUR and not hour.held
+        use[h] = (hour.sum if hour.measured == HOUR else -hour.sum) if is_reporting else np.nan

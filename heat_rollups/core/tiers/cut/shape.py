@@ -1,0 +1,60 @@
+"""The fleet's shape: for each hour, the load of its usual meter."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.time.spans import HOUR, Span
+
+
+class Shape(NamedTuple):
+    """For each hour from `start` on."""
+
+    start: int
+    load: np.ndarray  # the mean of the meters that are reporting, with the largest capped; NaN without any
+    link: np.ndarray  # what this and all later loads are multiplied by, where other meters report than just before
+    meters: np.ndarray
+
+    def within(self, span: Span) -> slice:
+        return slice(*np.clip((np.array(span) - self.start) // HOUR, 0, len(self.load)))
+
+
+NO_SHAPE = Shape(0, np.empty(0), np.empty(0), np.empty(0))
+
+
+def shape_of(use: np.ndarray, start: int) -> Shape:
+    """`use` has a row for each hour from the one before `start`, as `cut` measures it, and a column for each meter.
+
+    Meters that cannot tell hours apart count only where too few others report. Loads are rounded, so that one meter's
+    late reading seldom changes them.
+    """
+    is_slow = np.signbit(use)
+    enough = (~is_slow & ~np.isnan(use)).sum(axis=1, keepdims=True) >= limit.SHAPE_METERS
+    use = np.where(is_slow & enough, np.float32(np.nan), np.abs(use))
+    (load, meters), reporting = _capped_mean(use), ~np.isnan(use)
+    both = reporting[1:] & reporting[:-1]
+    most = np.maximum(meters[1:], meters[:-1])
+    changed = np.flatnonzero((most - both.sum(axis=1) > limit.SHAPE_CHURN * most) & (load[1:] > 0) & (load[:-1] > 0))
+    before, now = (_capped_mean(np.where(both[changed], use[changed + hour], np.nan))[0] for hour in (0, 1))
+    growth = np.where((before > 0) & (now > 0), now / np.where(before > 0, before, 1), 1.0)
+    link = np.ones(len(both))
+    link[changed] = growth * load[changed] / load[changed + 1]
+    return Shape(start, _rounded(load[1:]), _rounded(link, limit.SHAPE_DIGITS + 1), meters[1:])
+
+
+def _capped_mean(use: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row's numbers, and their count. The cap keeps one large or faulty meter from bending the mean."""
+    if not use.size:
+        return np.full(len(use), np.nan), np.zeros(len(use), int)
+    ordered, count = np.sort(use, axis=1), (~np.isnan(use)).sum(axis=1)
+    place = np.minimum(count - 1 - (count > 2), (limit.SHAPE_CAP_QUANTILE * count).astype(int)).clip(0)
+    cap = ordered[np.arange(len(use)), place].astype(float)
+    below = np.add.reduce(ordered, axis=1, dtype=float, where=np.arange(use.shape[1]) < place[:, None])
+    return (below + cap * (count - place)) / np.maximum(count, 1), count
+
+
+def _rounded(numbers: np.ndarray, digits: int = limit.SHAPE_DIGITS) -> np.ndarray:
+    """Halves go up, also those that binary arithmetic has left a hair short."""
+    unit = 10.0 ** (np.floor(np.log10(np.where(numbers > 0, numbers, 1)) + 1e-6) + 1 - digits)
+    return np.floor(numbers / unit + 0.5001) * unit

@@ -1,0 +1,115 @@
+"""One counter of many meters over a stretch of hours, lined up for cutting."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.aggregates import offsets_of
+from heat_rollups.core.arrays.hashing import hash_each
+from heat_rollups.core.arrays.loops import order_by_meter
+from heat_rollups.core.arrays.tables import key_codes, read_only, values
+from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.counters.records import Kind
+from heat_rollups.core.counters.spans import Verdicts
+from heat_rollups.core.tiers.cut.loops import FIGURES, TOTALS, Ends, Ruled, Steps, Wanted, cut
+from heat_rollups.core.tiers.cut.weigh import Weighed
+from heat_rollups.core.time.spans import HOUR, Span
+
+_BLOCK_HOURS = 200_000  # of meters, for one thread at a time
+
+
+class Lined(NamedTuple):
+    """The scan's rows, with their order by meter."""
+
+    rows: pa.Table
+    keys: pa.Array
+    meter: np.ndarray
+    order: np.ndarray
+    of: np.ndarray
+
+    @classmethod
+    def up(cls, rows: pa.Table, keys: pa.Array) -> "Lined":
+        """`keys` are sorted, and hold those of the rows."""
+        codes, names = key_codes(rows)
+        places = pc.index_in(names, keys).fill_null(0).to_numpy()
+        return cls(
+            rows, keys, codes if names.equals(keys) else places[codes], *order_by_meter(codes, places, len(keys))
+        )
+
+
+class Track:
+    def __init__(
+        self, lined: Lined, counter: str, stored: pa.Table, verdicts: Verdicts, weighed: Weighed, span: Span
+    ) -> None:
+        """`stored` are the counter's spans. They and the rows reach an hour beyond `span` on each side."""
+        self._keys, self._span, rows = lined.keys, span, lined.rows
+        self._hours = (span.end - span.start) // HOUR
+
+        def column(table: pa.Table, name: str, kind: type) -> np.ndarray:
+            numbers = values(table, name)
+            return read_only(np.nan_to_num(numbers) if kind is np.int64 and numbers.dtype == float else numbers, kind)
+
+        ends = (column(rows, f"{counter}_{part}", kind) for part, kind in _ENDS.items())
+        is_row = values(rows, "reading_count") > 0
+        self._ends = Ends(lined.order, lined.of, column(rows, "time", np.int64), is_row, *ends)
+        plain = Lined.up(stored.filter(values(stored, "kind") == Kind.PLAIN), lined.keys)
+        self._steps = Steps(plain.order, plain.of, *(column(plain.rows, name, kind) for name, kind in _STEPS.items()))
+        of = offsets_of(np.bincount(verdicts.numbered_by(lined.keys), minlength=len(lined.keys)))
+        shape = weighed.shape
+        self._ruled = Ruled(weighed.spans, of, weighed.shaped, shape.start, shape.load.copy(), shape.link.copy())
+
+    def windows(self, edges: np.ndarray, *, by_hour: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Each of FIGURES as a grid of meters and windows, and for each of the scan's rows its hour's sum."""
+        figures = np.full((len(FIGURES), len(self._keys), len(edges) - 1), np.nan)
+        window_of_hour = np.repeat(np.arange(len(edges) - 1), np.diff(edges) // HOUR)
+        row_sums = np.zeros(len(self._ends.hour))
+        self._cut(
+            lambda: {"figures": figures, "window_of_hour": window_of_hour, "by_hour": by_hour, "row_sums": row_sums}
+        )
+        grids = dict(zip(FIGURES, figures, strict=True))
+        grids["coverage"] /= np.diff(edges) // HOUR
+        return grids, row_sums
+
+    def totals(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """For each hour, the fleet's TOTALS and a hash of its rows."""
+        hashes, shape = hash_each(self._keys), (self._hours, len(TOTALS))
+        parts = self._cut(
+            lambda: {"totals": np.zeros(shape), "digests": np.zeros(shape[0], np.uint64), "key_hashes": hashes}
+        )
+        totals = sum((part.totals for part in parts), np.zeros(shape))
+        return dict(zip(TOTALS, totals.T, strict=True)), sum(
+            (part.digests for part in parts), np.zeros(shape[0], np.uint64)
+        )
+
+    def use(self) -> np.ndarray:
+        """What `shape_of` takes."""
+        use = np.empty((len(self._keys), self._hours), np.float32)
+        self._cut(lambda: {"use": use})
+        return np.ascontiguousarray(use.T)
+
+    def _cut(self, outputs: Callable[[], dict]) -> list[Wanted]:
+        nothing = Wanted(
+            window_of_hour=np.zeros(self._hours, np.int64),
+            figures=np.empty((0, 0, 0)),
+            by_hour=True,
+            row_sums=np.empty(0),
+            totals=np.empty((0, 0)),
+            digests=np.empty(0, np.uint64),
+            key_hashes=np.empty(0, np.uint64),
+            use=np.empty((0, 0), np.float32),
+        )
+        size = max(_BLOCK_HOURS // max(self._hours, 1), 1)
+
+        def cut_block(first: int) -> Wanted:
+            wanted, end = nothing._replace(**outputs()), min(first + size, len(self._keys))
+            cut(self._ends, self._steps, self._ruled, self._span.start, first, end, wanted)
+            return wanted
+
+        return map_threaded(cut_block, range(0, len(self._keys), size))
+
+
+_ENDS = {"first_at": np.int64, "first": np.float64, "last_at": np.int64, "last": np.float64}
+_STEPS = {"start": np.int64, "end": np.int64, "open": np.float64, "close": np.float64, "form": np.int64}

@@ -1,0 +1,76 @@
+"""A step over the scan that stores no rows: each partition has only its figures, and a hash of what it stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import orjson
+
+from heat_rollups.core.arrays.tables import with_keys
+from heat_rollups.core.tiers.columns import TierColumns
+from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.pipeline.engine.batch import Batch, Output
+from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.store.manifest import Partition
+from heat_rollups.store.view import View
+
+if TYPE_CHECKING:
+    from heat_rollups.core.tiers.cut.rows import Cutting, Weigh
+
+_ENDS = ("first", "first_at", "last", "last_at")
+
+
+@dataclass(frozen=True)
+class Tally(Output):
+    """A summary, a hash and a number of rows for each of a batch's partitions."""
+
+    summaries: Sequence[str] = field(default_factory=list)
+    hashes: Sequence[str] = field(default_factory=list)
+    counts: Sequence[int] = field(default_factory=list)
+
+
+class TalliedStep(ComputedStep):
+    rules_version = ScanStep.rules_version
+    batch_rows = 4_000_000
+    scan: ScanStep
+
+    def put(self, batch: Batch, output: Output) -> list[Partition]:
+        assert isinstance(output, Tally)
+        changed = []
+        for draft, summary, digest, rows in zip(
+            batch.drafts, output.summaries, output.hashes, output.counts, strict=True
+        ):
+            new, old = draft._replace(summary=summary, hash=digest, rows=rows), batch.stored.get(draft.start)
+            if old and (old.hash, old.through) == (new.hash, new.through):
+                new = new._replace(told=old.told, revision=old.revision)
+            else:
+                changed.append(new)
+            if new != old:
+                batch.edit.put([new])
+        return changed
+
+    def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
+        """`inputs` are the scan's. A meter costs a little in the hours between its readings too."""
+        rows = super().costs(inputs)
+        return rows + np.maximum.accumulate(rows) // 8
+
+    def cutting(
+        self, view: View, span: Span, tier: TierColumns, weigh: "Weigh", keys: Sequence[str] = (), *, gauges: bool
+    ) -> "Cutting":
+        """Read what the hours of `span` are cut from. Without `gauges`, only what the counters need."""
+        from heat_rollups.core.tiers.cut.rows import Cutting
+
+        around = Span(span.start - HOUR, span.end + HOUR)
+        columns = ["time", "key", "reading_count", *(f"{name}_{part}" for name in tier.counters for part in _ENDS)]
+        rows = view.read(view.partitions(self.scan.name, around), None if gauges else columns)
+        spans = self.scan.spans.bearing_on(view, around)
+        if keys:
+            rows, spans = with_keys(rows, keys), with_keys(spans, keys)
+        return Cutting(rows, spans, tier, span, weigh)
+
+
+def figure_of(partitions: Sequence[Partition], name: str) -> np.ndarray:
+    """One of the figures in their summaries; 0 where it is missing."""
+    return np.array([orjson.loads(partition.summary).get(name, 0) for partition in partitions], np.int64)

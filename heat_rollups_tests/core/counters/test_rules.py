@@ -1,0 +1,307 @@
+"""Each rule and each doubt, on readings long enough for the meter to have a habit."""
+
+import numpy as np
+import pytest
+
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.records import Ruled
+from heat_rollups.core.counters.rises import counted_rises
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups_tests.core.counters.driving import START, Rolled, roll_one, ruled, series
+
+
+def house(days, every=HOUR, kw=2.0, first=45_000.0):
+    """Its times and registers, which a test then spoils. Row 24 * d of an hourly one is the start of day d."""
+    time = START + np.arange(days * DAY // every + 1) * every
+    return time, first + kw * (time - START) / HOUR
+
+
+def held_days(rolled, key="m"):
+    return [hour // 24 for (own, hour), row in rolled.rows("day").items() if own == key and row["doubted"] is not None]
+
+
+def test_the_step_into_an_hour_is_not_skipped():
+    # Flux's increase() over one hour's range books 359 of these 360 steps.
+    assert roll_one(series(1000 + np.arange(721), 10 * SECOND)).column("sum") == [360, 360, 0]
+
+
+def test_a_small_dip_is_not_a_reset():
+    # Flux's increase() books 499,999.9 for it.
+    rolled = roll_one(series([499_998.0, 499_999.0, 500_000.0, 499_999.9, 500_001.0]))
+    assert (rolled.column("sum"), rolled.kinds()) == ([1, 1, 0, 1, 0], [])
+
+
+def test_a_sliver_survives_conversion_from_a_larger_unit():
+    megawatt_hours = np.array([16_383.997, 16_384.000, 16_384.003, 16_384.002, 16_384.002, 16_384.004])
+    for offset in np.arange(20) / 1000:
+        assert roll_one(series((megawatt_hours + offset) * 1000)).kinds() == []
+
+
+def test_an_edge_inside_a_reset_keeps_the_register_continuous():
+    rolled = roll_one(series([8000, 8010, 4, 14], at=30 * MINUTE))
+    assert rolled.column("sum") == [5, 7, 7, 5]
+    assert rolled.column("open") == [8000, 8005, 8012, 9]
+    assert rolled.column("step") == [0, 0, 8010, 0]
+    [event] = rolled.events()
+    assert (event.at, event.open, event.shown, event.counted) == (START + 150 * MINUTE, 8010, 4, 4)
+
+
+def test_an_edge_inside_a_rollover_reads_the_wrapped_register():
+    rolled = roll_one(series([9978, 9998, 18, 38], at=30 * MINUTE), rules=CounterRules(rollover=10_000))
+    assert (rolled.column("close"), rolled.column("step")) == ([9988, 8, 28, 38], [0, 10_000, 0, 0])
+
+
+def test_a_swap_is_provisional_until_the_new_meter_has_counted_on():
+    values = [80000, 80010, 12000, 12010, 12020, 12030, 12040, 12050]
+    assert roll_one(series(values[:5])).column("final") == [True, False, True, True, False]
+    assert roll_one(series(values)).column("final") == [True] * 7 + [False]
+
+
+@pytest.mark.parametrize("values", [[80000, 80010, 12000, 12010], [80000, 80010, 4, 14]])
+def test_a_meter_that_idles_after_a_swap_or_reset_is_final_after_a_day(values):
+    assert roll_one(series(values + values[-1:] * 22)).doubts() == ["too_new"]
+    assert roll_one(series(values + values[-1:] * 23), range(1, 28)).doubts() == []
+
+
+def test_a_leap_is_held_until_it_is_ruled_on_and_then_keeps_its_event():
+    readings = series([900, 902, 904, *range(2404, 2440, 2)])
+    assert [hour for (_, hour), row in roll_one(readings).rows().items() if not row["final"]] == [2, 20]
+    real = roll_one(readings, rules=ruled(("m", "real", START + 3 * HOUR)))
+    assert [hour for (_, hour), row in real.rows().items() if not row["final"]] == [20]
+    assert [(event.counted, event.ruled) for event in real.events()] == [(1500, Ruled.REAL)]
+
+
+def test_a_held_reading_is_an_event_until_the_register_returns():
+    rolled = roll_one(series([500, 510, 0, 0, 540]), [4])
+    [held] = rolled.events()
+    assert (rolled.kinds(), held.at, held.end, held.readings) == (["held"], START + 2 * HOUR, START + 3 * HOUR, 2)
+    rolled.scan_up_to(5)
+    assert (rolled.kinds(), rolled.column("sum")) == (["glitch"], [10, 10, 10, 10, 0])
+
+
+def test_a_long_dropout_is_one_event_with_its_end_and_its_readings():
+    time, value = house(20, 10 * MINUTE)
+    value[3 * 144 : 16 * 144] = 0
+    [event] = roll_one((time, value), range(24, 505, 24)).events()
+    assert (event.at, event.end, event.readings, event.counted) == (
+        START + 3 * DAY,
+        START + 16 * DAY,
+        13 * 144,
+        pytest.approx(624 + 1 / 3),
+    )
+
+
+def test_hours_that_lose_their_energy_are_empty_and_final():
+    rolled = roll_one(series([0, 0, 0, 700_000, 700_010]), [3, 5])
+    assert rolled.column("sum") == [None, None, None, 10, 0]
+    assert rolled.column("final") == [True, True, True, True, False]
+
+
+def test_hours_of_missing_values_before_the_first_reading_become_final():
+    assert roll_one(series(["unavailable", -1, 500, 510]), [1, 2, 3, 4]).column("final") == [True, True, True, False]
+
+
+def test_a_house_that_reports_wh_for_three_days_is_right_and_final():
+    time, value = house(20)
+    value[24 * 10 : 24 * 13] *= 1000
+    rolled = roll_one((time, value))
+    assert (rolled.total(), rolled.kinds(), held_days(rolled)) == (pytest.approx(960), ["glitch"], [])
+
+
+def test_a_register_that_stays_in_wh_is_held_and_not_counted():
+    time, value = house(20)
+    value[24 * 10 + 1 :] *= 1000
+    rolled = roll_one((time, value))
+    assert (rolled.total(), rolled.doubts(), held_days(rolled)) == (480, ["pace"], list(range(10, 20)))
+
+
+@pytest.mark.parametrize("pace", [0.001, 0.4, 3])
+def test_a_new_level_at_another_pace_is_held_for_as_long_as_it_lasts(pace):
+    time, value = house(70)
+    value[24 * 10 + 1 :] = 9000 + pace * (value[24 * 10 + 1 :] - 45_000)
+    assert held_days(roll_one((time, value))) == list(range(10, 70))
+    assert held_days(roll_one((time, value), rules=ruled(("m", "swap", int(time[24 * 10 + 1]))))) == []
+
+
+def test_a_return_after_four_weeks_settles_it():
+    time, value = house(45)
+    value[24 * 10 : 24 * 38] -= 30_000
+    rolled = roll_one((time, value), range(120, 1201, 120))
+    assert (rolled.total(), rolled.kinds()) == (pytest.approx(45 * 48), ["glitch"])
+
+
+@pytest.mark.parametrize("earlier", [[0.0], 45_500 + 2.0 * np.arange(6)])
+def test_readings_dated_a_year_back_add_nothing_to_this_year(earlier):
+    time, value = house(20)
+    time = np.append(START - 365 * DAY + np.arange(len(earlier)) * HOUR, time)
+    days = roll_one((time, np.append(earlier, value))).rows("day")
+    assert [(row["sum"], row["final"]) for (_, hour), row in days.items() if 0 <= hour < 480] == [(48, True)] * 20
+    assert sum(row["sum"] or 0 for row in days.values()) <= 970
+
+
+@pytest.mark.parametrize("offset", [15_620, -40_000])
+def test_a_swap_during_an_outage_is_held(offset):
+    time, value = house(20, kw=60)
+    value[24 * 11 :] += offset
+    sent = (time <= START + 8 * DAY) | (time >= START + 11 * DAY)
+    rolled = roll_one((time[sent], value[sent]))
+    assert (rolled.total(), held_days(rolled)) == (17 * 1440, [8, 9, 10])
+
+
+def test_a_plant_that_draws_24_mw_for_eight_hours_is_counted():
+    power = np.full(24 * 20, 320.0)
+    power[250:258] = 24_000
+    rolled = roll_one(series(np.cumsum([5e6, *power])))
+    assert (rolled.total(), rolled.kinds()) == (power.sum(), [])
+
+
+def test_a_feed_that_freezes_and_catches_up_is_a_gap():
+    time, value = house(20)
+    value[24 * 8 : 24 * 11] = value[24 * 8]
+    rolled = roll_one((time, value))
+    assert rolled.column("sum", "day") == [48] * 20 + [0]
+    assert (rolled.total("estimated"), rolled.kinds()) == (144, ["catch_up"])
+
+
+@pytest.mark.parametrize(("others_go_on", "held"), [(True, list(range(11, 25))), (False, [])])
+def test_a_register_that_sticks_is_held_unless_the_whole_fleet_stops(others_go_on, held):
+    time, value = house(25)
+    stuck = np.minimum(value, value[24 * 11])
+    rolled = Rolled({"m": (time, stuck)} | dict.fromkeys("ab", (time, value if others_go_on else stuck)))
+    assert (rolled.kinds("m"), held_days(rolled)) == (["standstill"], held)
+
+
+def test_a_lone_meter_that_stops_and_one_that_moves_again_are_not_held():
+    time, value = house(40)
+    assert held_days(roll_one((time, np.minimum(value, value[24 * 11])))) == []
+    holiday = value - 2 * np.clip(np.arange(len(time)) - 24 * 11, 0, 24 * 14)
+    rolled = Rolled({"m": (time, holiday), "a": (time, value)}, [500, 961])
+    assert (rolled.kinds("m"), held_days(rolled)) == (["standstill"], [])
+
+
+def test_a_register_that_turns_negative_is_held_with_an_event():
+    time, value = house(3)
+    value[35:] -= 90_000
+    rolled = roll_one((time, value), [40, 73])
+    assert (rolled.doubts(), rolled.events()[0].readings, held_days(rolled)) == (["unusable"], 38, [1, 2])
+
+
+def test_guesses_that_keep_coming_are_held_and_an_undeclared_rollover_is_named():
+    time, value = house(8, first=10)
+    assert set(roll_one((time, np.fmod(value, 65.536))).doubts()[:-1]) == {"rollover"}
+    declared = roll_one((time, np.fmod(value, 65.536)), rules=CounterRules(rollover=65.536))
+    assert (declared.total(), declared.doubts()) == (pytest.approx(384), [])
+    assert set(roll_one((time, np.fmod(value - 10, 48))).doubts()[:-1]) == {"recurring"}
+
+
+def test_two_registers_in_turns_are_held():
+    time, value = house(4)
+    value[1::2] = 9000 + 0.5 * np.arange(len(value[1::2]))
+    assert held_days(roll_one((time, value))) == [0, 1, 2, 3]
+
+
+def test_a_max_rate_that_is_too_low_is_held():
+    time, value = house(3)
+    rolled = Rolled(dict.fromkeys("am", (time, value)), rules=CounterRules(max_rate_by_key={"m": 1, "absent": 1}))
+    assert (held_days(rolled), held_days(rolled, "a")) == ([0, 1, 2], [])
+
+
+def test_a_stake_under_one_kwh_is_no_doubt():
+    readings = series([900, 900.001, 900.002, 900.5, 900.501, 900.502, 900.503, 900.504])
+    assert [roll_one(readings, rules=CounterRules(negligible=kwh)).doubts() for kwh in (0, 1)] == [["stake"], []]
+
+
+@pytest.mark.parametrize("every", [10 * SECOND, HOUR])
+def test_a_new_serial_is_a_swap_for_certain(every):
+    time, value = house(4, every)
+    is_new = time > START + 2 * DAY + 30 * MINUTE
+    for offset, kw_step in ((5000, 2 * every / HOUR), (0, 2 * every / HOUR)):
+        rolled = Rolled({"m": (time, value + offset * is_new, 7001.0 + is_new)})
+        assert (rolled.kinds(), rolled.doubts(), rolled.total()) == (["swap"], [], pytest.approx(192 - kw_step))
+
+
+def test_a_real_range_accepts_only_its_own_hours():
+    time, value = house(25)
+    fleet = {"m": (time, np.minimum(value, value[24 * 11])), "a": (time, value)}
+    rolled = Rolled(fleet, [300, 601], ruled(("m", "real", START + 11 * DAY, {"end": START + 20 * DAY})))
+    assert held_days(rolled) == list(range(20, 25))
+
+
+def test_an_estimate_takes_the_place_of_what_the_meter_says_even_after_it_has_died():
+    time, value = house(3)
+    rules = ruled(("m", "estimate", START + 2 * DAY, {"end": START + 5 * DAY, "value": 180.0}))
+    days = Rolled({"m": (time, value), "a": house(6)}, [60, 145], rules).rows("day")
+    own = [(row["sum"], row["estimated"], row["final"]) for (key, _), row in days.items() if key == "m"]
+    assert own == [(48, 0, True)] * 2 + [(60, 60, True)] * 3
+
+
+def test_readings_up_to_retirement_are_final():
+    rolled = roll_one(series([100, 110, 115], 45 * MINUTE), [3], CounterRules(retired_at={"m": START + 2 * HOUR + 1}))
+    assert (rolled.total(), rolled.column("final")) == (15, [True, True])
+
+
+def test_a_swap_may_be_recorded_while_the_register_stands_still():
+    rules = ruled(("m", "swap", START + 150 * MINUTE, {"old_close": 115, "new_open": 108}))
+    assert roll_one(series([100, 110, 110, 110, 110, 120]), rules=rules).column("sum") == [10, 0, 7, 0, 10, 0]
+
+
+def test_peak_leaves_out_estimated_and_catch_up_energy():
+    rolled = roll_one(series([1000, 1200, 1400, 1400, 1400, 1400, 2200, 2400, "", "", 3000]))
+    assert rolled.column("peak") == [200, 200, None, None, None, None, 200, None, None, None, None]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [700, 700, 730, 730, 730, 730, 790, 790],  # draws
+        [5000, 5100, 5100, 5200, 5200, 5200, 5200, 5200, 5300],  # a coarse register
+        [1000, 1300, 1600, 1900, *[1900] * 8, 2400, 2700],  # the morning after a night's setback
+    ],
+)
+def test_peak_keeps_real_use_after_a_standstill(values):
+    assert roll_one(series(values)).column("peak")[:-1] == np.diff(values).tolist()
+
+
+@pytest.mark.parametrize("max_gap", [90 * MINUTE, 25 * HOUR])
+def test_a_daily_meter_is_covered_and_gives_no_peak(max_gap):
+    time, value = house(5, DAY)
+    rolled = roll_one((time + 6 * HOUR, value), rules=CounterRules(max_gap=max_gap))
+    days = list(rolled.rows("day").values())[1:-1]
+    assert [(day["sum"], day["estimated"], day["coverage"], day["peak"]) for day in days] == [(48, 0, 1, None)] * 4
+    assert (rolled.total("estimated"), rolled.kinds()) == (240 if max_gap < DAY else 0, [])
+
+
+def test_counted_rises_belong_to_the_reading_that_ends_the_step():
+    time, value = series([490, 500, 510, 509.5, 520, 0, 0, "unavailable", 560, 560, -1, 560, 570, 90, 100])
+    expected = [0, 10, 10, 0, 10, *[np.nan] * 3, 40, 0, np.nan, 0, 10, 0, 10]
+    np.testing.assert_array_equal(counted_rises(time, value, np.array([0, 13, 13, 15])), expected)
+
+
+def test_counted_rises_of_a_long_healthy_series_are_its_differences():
+    time, value = series(1000 + np.cumsum(np.random.default_rng(0).integers(3, size=5000)), 10 * SECOND)
+    assert (counted_rises(time, value, np.array([0, 5000])) == np.diff(value, prepend=value[0])).all()
+    assert len(counted_rises(time[:0], value[:0], np.array([0]))) == 0
+
+
+def fault_at_cadence(fault, every, at):
+    """A 40 kW meter with a fault of two hours or two readings; also the energy that should be counted."""
+    length = max(2, 2 * HOUR // every)
+    step = 40 * every / HOUR
+    value = 80_000 + np.arange(8 * length) * step
+    during, after, used = slice(3 * length, 4 * length), slice(3 * length, None), value[-1] - value[0]
+    if fault in ("reset", "swap down", "swap up"):
+        value[after] += {"reset": step / 2 - value[3 * length], "swap down": -60_000, "swap up": 4e6}[fault]
+        used -= step / 2 if fault == "reset" else step
+    else:
+        value[during] = {"dropout": 0, "dip": 79_000, "spike": 9e6, "frozen": value[3 * length]}[fault]
+    return series(value, every, at), used
+
+
+@pytest.mark.parametrize("every", [10 * SECOND, MINUTE, 15 * MINUTE, HOUR, DAY])
+@pytest.mark.parametrize("fault", ["dropout", "dip", "spike", "frozen", "reset", "swap down", "swap up"])
+def test_a_fault_gets_the_same_verdict_at_any_cadence(fault, every):
+    kind = {"frozen": "catch_up", "reset": "reset", "swap down": "swap", "swap up": "swap"}.get(fault, "glitch")
+    for at in (0, 5 * SECOND, 41 * MINUTE):
+        readings, used = fault_at_cadence(fault, every, at)
+        rolled = roll_one(readings)
+        assert (rolled.total(), rolled.kinds()) == (pytest.approx(used), [kind])
