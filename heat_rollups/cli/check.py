@@ -10,7 +10,7 @@ from heat_rollups.errors import UserError
 if TYPE_CHECKING:
     from heat_rollups.connectors.influxdb.source import InfluxSource
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.steps.publish import PublishStep
+    from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
 
 def run(
@@ -24,7 +24,7 @@ def run(
     from heat_rollups.connectors.influxdb.source import InfluxSource
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.raw import RawStep
-    from heat_rollups.pipeline.steps.publish import PublishStep
+    from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
     project = Pipeline.open()
     graph, connection = project.graph, project.config.influxdb

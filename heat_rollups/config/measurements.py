@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, field_validator, model_validator
 
 from heat_rollups.config.fields import Duration, Model, Name, duration, format_duration, parse_duration
-from heat_rollups.config.influxdb import InfluxSourceConfig, InfluxTarget
+from heat_rollups.config.influxdb import InfluxSourceConfig
+from heat_rollups.config.publishing import Targets
 
 ARRIVAL_FIELD = "ingest_ts"
 _RESERVED_FIELDS = ("time", "key", "delivery", ARRIVAL_FIELD)
 _TIER_COLUMNS = ("time", "key", "coverage", "reading_count", "event_count", "final")
 _COUNTER_PARTS = (
-    *("sum", "estimated", "open", "close", "step", "peak"),
+    *("sum", "estimated", "doubted", "open", "close", "step", "peak"),
     *("coverage", "final", "events", "invoiced", "difference"),
 )
 _GAUGE_PARTS = ("mean", "min", "max", "count", "weight")
@@ -105,11 +106,15 @@ class CascadeMeasurement(_Measurement):
     gaps: Literal["fleet", "line"] = "fleet"
     counters: dict[Name, Counter] = Field(default_factory=dict)
     gauges: dict[Name, Gauge] = Field(default_factory=dict)
-    publish: dict[Literal["hourly", "daily"], InfluxTarget] = Field(default_factory=dict)
+    publish: dict[Literal["hourly", "daily"], Targets] = Field(default_factory=dict)
 
     @property
     def every(self) -> int:
         return _HOUR
+
+    @property
+    def targets(self) -> list[Targets]:
+        return list(self.publish.values())
 
     @property
     def field_names(self) -> tuple[str, ...]:
@@ -169,7 +174,7 @@ class WindowedMeasurement(_Measurement):
     every: Duration = duration("1h")
     window: Duration
     fn: Method = "mean"
-    publish: InfluxTarget | None = None
+    publish: Targets | None = None
 
     @field_validator("fields", mode="before")
     @classmethod
@@ -179,6 +184,10 @@ class WindowedMeasurement(_Measurement):
     @property
     def field_names(self) -> tuple[str, ...]:
         return tuple(self.fields)
+
+    @property
+    def targets(self) -> list[Targets]:
+        return [self.publish] if self.publish else []
 
     @model_validator(mode="after")
     def _check_cadence(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator
 
 from heat_rollups.config.fields import Model
-from heat_rollups.config.influxdb import InfluxTarget
+from heat_rollups.config.publishing import Targets
 
 
 def _as_texts(given: Any) -> Any:
@@ -21,7 +21,7 @@ Where = dict[str, Annotated[tuple[str, ...], BeforeValidator(_as_texts)]]
 class _Metric(Model):
     of: str
     where: Where = Field(default_factory=dict)
-    publish: InfluxTarget | None = None
+    publish: Targets | None = None
 
 
 class RunningTotal(_Metric):

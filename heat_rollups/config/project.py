@@ -50,7 +50,8 @@ class Config(Model):
     @model_validator(mode="after")
     def _check_connection(self) -> Self:
         for name, measurement in self.measurements.items():
-            if not self.influxdb and (measurement.publish or isinstance(measurement.source, InfluxSourceConfig)):
+            publishes = any(targets.influxdb for targets in measurement.targets)
+            if not self.influxdb and (publishes or isinstance(measurement.source, InfluxSourceConfig)):
                 raise ValueError(f"measurement `{name}` uses InfluxDB; add an [influxdb] table with its `url`")
         return self
 

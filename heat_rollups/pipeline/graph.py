@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import TypeVar
 
-from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.config.publishing import Targets
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Dependants, Step
 from heat_rollups.pipeline.project.devices import load_devices
@@ -33,8 +33,8 @@ class Graph:
                 self._add(DailyStep(hourly, config), config.publish.get("daily"))
             else:
                 self._add(WindowsStep(raw, config), config.publish)
-        for step, target in metric_steps(project, self.steps, self.devices):
-            self._add(step, target)
+        for step, targets in metric_steps(project, self.steps, self.devices):
+            self._add(step, targets)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
         """The steps that users see."""
@@ -62,14 +62,14 @@ class Graph:
         # A step that is out of the graph just now is still on record with its inputs.
         return any(name in dependants.names for dependants in self._project.store.every(Dependants).values())
 
-    def _add(self, step: Kind, target: InfluxTarget | None = None) -> Kind:
+    def _add(self, step: Kind, targets: Targets | None = None) -> Kind:
         if step.name in self.steps:
             raise UserError(f"two assets would be named `{step.name}`; rename a measurement or a metric")
         self.steps[step.name] = step
-        if target:
-            from heat_rollups.pipeline.steps.publish import PublishStep
+        if targets and targets.influxdb:
+            from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
-            self._add(PublishStep(step, target))
+            self._add(PublishStep(step, targets.influxdb))
         return step
 
 

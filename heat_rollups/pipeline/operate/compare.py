@@ -12,7 +12,7 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.publish import PublishStep
+from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
 
 class Comparison(NamedTuple):

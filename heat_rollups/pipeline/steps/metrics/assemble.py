@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.config.publishing import Targets
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output
 from heat_rollups.pipeline.engine.computed import ComputedStep
@@ -33,7 +33,7 @@ class FaultyMetric(ComputedStep):
 
 def metric_steps(
     project: Project, steps: Mapping[str, Step], devices: Mapping[str, Devices]
-) -> Iterator[tuple[Step, InfluxTarget | None]]:
+) -> Iterator[tuple[Step, Targets | None]]:
     """Each metric's step, and where it is published. The caller adds each to `steps` before it takes the next."""
     config = project.config
     sources = {
@@ -55,9 +55,9 @@ def metric_steps(
             measurement = sources[declared.of].measurement
             if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
                 raise UserError("a metric's name is a letter from a to z, then such letters, digits and _")
-            if {name, f"{name}_published"} & {*steps, *config.measurements, *_EXPORTED}:
+            if {name, f"{name}_published", f"{name}_files"} & {*steps, *config.measurements, *_EXPORTED}:
                 raise UserError("something else in the project has that name; rename the metric")
-            if declared.publish and not config.influxdb:
+            if declared.publish and declared.publish.influxdb and not config.influxdb:
                 raise UserError(f"`publish` needs an [influxdb] table with its `url` in {CONFIG_FILE}")
             kind = StatefulMetricStep if definition.stateful else MetricStep
             yield kind(name, place, definition, sources[declared.of], devices[measurement]), declared.publish

@@ -45,7 +45,7 @@ def metric(
     options: keyword arguments for the function.
     version: raise it when something other than the code changes the rows, such as a file that the function reads.
     many: the function can take many partitions in one call, and gives the same rows however they are grouped.
-    publish: the `bucket` and `measurement` in InfluxDB.
+    publish: a `folder` for Parquet files, the `bucket` and `measurement` in InfluxDB, or all three.
     """
     declare(locals())
     return lambda function: function

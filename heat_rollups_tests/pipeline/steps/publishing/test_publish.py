@@ -14,7 +14,7 @@ from heat_rollups.pipeline.intake.imports import Wanted
 from heat_rollups.pipeline.intake.push import Delivery, push
 from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.status import standing
-from heat_rollups.pipeline.steps.publish import Intent, PublishStep
+from heat_rollups.pipeline.steps.publishing.influxdb import Intent, PublishStep
 from heat_rollups_tests.influx_projects import START, Site
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
 from heat_rollups_tests.projects import HEAT, build_all, deliver, make_project, readings

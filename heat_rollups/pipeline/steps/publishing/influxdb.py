@@ -24,7 +24,7 @@ from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.step import NOTHING, Step
-from heat_rollups.pipeline.steps.publisher import Publisher
+from heat_rollups.pipeline.steps.publishing.publisher import Publisher
 from heat_rollups.store.notes import Note
 
 Digests = dict[tuple[int, str], int]
