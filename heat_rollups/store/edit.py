@@ -29,6 +29,12 @@ class Conflict(Exception):
     """Another writer changed something that this edit had read."""
 
 
+class _Removal(Note):
+    """A partition that has been removed has no revision to show that it changed, so every edit reads this note."""
+
+    kind = "removal"
+
+
 class Edit(View):
     """Reads see what is committed, not this edit's own writes. Several threads may share one."""
 
@@ -37,9 +43,10 @@ class Edit(View):
         self.base = self.revision()
         self.hasher = RowHasher()
         self._spans_read: dict[str, list[Span]] = defaultdict(list)
-        self._notes_read: set[str] = set()
+        self._notes_read = {_Removal.kind}
         self._notes_found: set[str] = set()
         self._partitions: dict[tuple[str, int], Partition] = {}
+        self._removals: list[tuple[str, Span]] = []
         self._marks: dict[Stale, list[tuple[str, Span]]] = {}
         self._notes: dict[str, str | None] = {}
         self._written: list[str] = []
@@ -52,6 +59,11 @@ class Edit(View):
 
     def put(self, records: Iterable[Partition]) -> None:
         self._partitions.update({(record.step, record.start): record for record in records})
+
+    def remove(self, step: str, span: Span) -> None:
+        """Remove the partitions that overlap `span`, even those that this edit puts. Other writers start again."""
+        self._removals.append((step, span))
+        self.keep(_Removal())
 
     def mark_stale(self, step: str, spans: Iterable[Span], reason: Stale) -> None:
         for span in join_spans(spans):
@@ -121,6 +133,8 @@ class Edit(View):
                 connection.execute(_DELETE, [{"of": step, "at": start} for step, start in self._partitions])
                 records = [record._asdict() | {"revision": revision} for record in self._partitions.values()]
                 connection.execute(partitions.insert(), records)
+            for step, span in self._removals:
+                connection.execute(partitions.delete().where(OVERLAPS), overlap(step, span))
             for why, marks in self._marks.items():
                 connection.execute(
                     _mark_stale(why), [overlap(step, span) | {"number": revision} for step, span in marks]

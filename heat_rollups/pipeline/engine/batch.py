@@ -33,6 +33,24 @@ class Batch:
     ahead: ReadAhead  # which lasts from one batch to the next
     carry: pa.Table | None = None
 
+    @classmethod
+    def emptying(cls, edit: Edit, step: Step, stored: Sequence[Partition]) -> "Batch":
+        """A batch over stored partitions whose inputs are gone."""
+        end = stored[-1].end
+        return cls(
+            edit,
+            edges=np.array([old.start for old in stored] + [end]),
+            through=end,
+            recipe=step.recipes.today,
+            settings=step.settings,
+            drafts=list(stored),
+            stored={old.start: old for old in stored},
+            causes={},
+            forced=False,
+            upcoming=NOTHING,
+            ahead=ReadAhead(),
+        )
+
     @property
     def span(self) -> Span:
         return Span(int(self.edges[0]), int(self.edges[-1]))

@@ -1,5 +1,6 @@
 """A step that passes a carry from each partition to the next, and keeps some of the carries to resume from."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -48,6 +49,11 @@ class StatefulStep(ComputedStep):
         last, following = self._keep_carry(batch, output.carry.combine_chunks())
         self._thin_carries(batch.edit, batch.span)
         return super().write(replace(batch, drafts=[*batch.drafts[:-1], last]), output)._replace(following=following)
+
+    def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
+        """A batch is computed as a whole, so the partitions on either side may owe something to those that go."""
+        edit.mark_stale(self.name, [Span(stored[0].start - 1, stored[-1].end + 1)], Stale.CARRY)
+        super().remove(edit, stored)
 
     def unbroken_since(self, edit: Edit, span: Span) -> int:
         """From where in `span` a carry is passed on to its end. By default a carry is never begun afresh."""

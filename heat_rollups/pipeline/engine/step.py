@@ -142,6 +142,15 @@ class Step:
         for name in {*(step.name for step in self.dependants), *on_record.names}:
             edit.mark_stale(name, spans, why)
 
+    def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
+        """Remove these partitions, which are all that the step has in some span, since they are being withdrawn."""
+        self.mark_dependants(edit, stored, {})
+        edit.remove(self.name, Span(stored[0].start, stored[-1].end))
+
+    def must_keep(self, view: View) -> list[Span]:
+        """The time whose partitions stay even if all its readings are taken back."""
+        return []
+
     @property
     def columns(self) -> tuple[str, ...]:
         return self._columns

@@ -19,7 +19,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.files import CorruptFile
-from heat_rollups.store.manifest import Partition, Stale
+from heat_rollups.store.manifest import Partition, Stale, partitions
 from heat_rollups.store.view import View
 
 
@@ -86,6 +86,17 @@ def land(
     raw.mark_dependants(edit, changed, stored)
     raw.project.pin_meanings(edit)
     return Landed(*map(sum, zip(*(landed for _, landed in results), strict=True)))
+
+
+def choose_again(raw: RawStep, span: Span) -> None:
+    """Decide anew which values count where a reading came more than once, under today's `valid` and `missing`."""
+
+    def work(edit: Edit) -> None:
+        if contested := edit.spans(raw.log_name, span, partitions.c.rows > 0):
+            hours = [hour for each in contested for hour in edit.spans(raw.name, each)]
+            land(edit, raw, hours, [], keep=lambda log: log)
+
+    raw.project.store.change(work)
 
 
 def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourIndex:

@@ -1,4 +1,4 @@
-"""Taking imports back. All of them go in one commit."""
+"""Taking imports back. One commit leaves the store as that of a project which never had them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,19 +7,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from heat_rollups.connectors.files.content import open_content
-from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.arrays.tables import extent, values
+from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.withdraw import kept_spans, withdraw
 from heat_rollups.pipeline.intake.imports import Import, Imports, Recorded, Wanted, find_import, recorded_imports
 from heat_rollups.pipeline.intake.land import land
 from heat_rollups.pipeline.intake.options import IngestOptions
-from heat_rollups.pipeline.intake.problems import FlawedFile
+from heat_rollups.pipeline.intake.problems import DONE, INBOX_FOLDER, FlawedFile
+from heat_rollups.pipeline.intake.pull import Earliest
 from heat_rollups.pipeline.intake.push import Known
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import receive
+from heat_rollups.pipeline.project.project import Start
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Partition, partitions
 
 
 class Undone(NamedTuple):
@@ -31,6 +37,12 @@ class Undone(NamedTuple):
         lines = [f"{self.raw.measurement}: took back {each}." for each in self.imports]
         removed = f"Removed {counted(self.removed, 'reading')} that no other delivery had"
         return "\n".join([*lines, f"{removed}; values that had been replaced count again."])
+
+
+class _Removal(NamedTuple):
+    readings: int
+    hours: list[Span]  # that were looked at
+    rows_left_from: list[int]  # for each piece of those hours, the time of its first row that stays
 
 
 def undo(
@@ -63,20 +75,26 @@ def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence
         staying = [each for each in recorded if each.identity not in chosen and not each.entry.undone]
         _mark_undone(edit, going)
 
-        results = []
+        results, earliest = [], []
         for raw in raws:
-            if known[raw] and (own := [each.entry for each in going if each.raw is raw]):
-                removed = _remove_rows(edit, raw, own, [each.entry for each in staying if each.raw is raw])
-                results.append(Undone(raw, [each for each in chosen.values() if each.raw is raw], removed))
+            left = [each.entry for each in staying if each.raw is raw]
+            earliest += [entry.start for entry in left] + [span.start for span in kept_spans(edit, raw)]
+            removal = _Removal(0, [], [])
+            if (before := known[raw]) and (own := [each.entry for each in going if each.raw is raw]):
+                known[raw] = _known_without(edit, raw, before, left)
+                removal = _remove_rows(edit, raw, own, left, known[raw])
+                results.append(Undone(raw, [each for each in chosen.values() if each.raw is raw], removal.readings))
+            if raw.pulled:
+                earliest += removal.rows_left_from + _earliest_pulled(edit, raw, removal.hours)
+        start = _move_start_on(edit, raws, earliest)
+        for raw, note in known.items():
+            if note:
+                edit.keep(Known(start=max(start, note.start), through=note.through), raw.name)
+            else:
+                edit.drop(Known, raw.name)
         return results
 
     return raws[0].project.store.change(work)
-
-
-def _remove_rows(edit: Edit, raw: RawStep, going: Sequence[Import], staying: Sequence[Import]) -> int:
-    numbers = list({entry.number for entry in going} - {entry.number for entry in staying})
-    spans = [stored for entry in going for stored in edit.spans(raw.name, entry.span)]
-    return -land(edit, raw, spans, [], keep=lambda log: log.filter(~np.isin(values(log, "delivery"), numbers))).added
 
 
 def _mark_undone(edit: Edit, going: Sequence[Recorded]) -> None:
@@ -88,3 +106,71 @@ def _mark_undone(edit: Edit, going: Sequence[Recorded]) -> None:
         edit.keep(Imports(entries=entries), name, content)
     for each in going:
         edit.drop(FlawedFile, each.entry.digest)
+
+
+def _known_without(edit: Edit, raw: RawStep, before: Known, staying: Sequence[Import]) -> Known | None:
+    reached = [_through(raw, entry) for entry in staying] + [span.end for span in kept_spans(edit, raw)]
+    return Known(start=before.start, through=min(before.through, max(reached))) if reached else None
+
+
+def _remove_rows(
+    edit: Edit, raw: RawStep, going: Sequence[Import], staying: Sequence[Import], known: Known | None
+) -> _Removal:
+    """Also makes the hours complete only as far as they are now `known`, and withdraws those after that."""
+    numbers = list({entry.number for entry in going} - {entry.number for entry in staying})
+    if raw.pulled:  # only reading the source completes its hours
+        through = end = ALWAYS.end
+    elif known is None:
+        through = end = ALWAYS.start
+    else:
+        through = known.through
+        # A reading from a clock that is a little fast may lie in an hour that has not begun.
+        end = max([raw.project.calendar.ceil("hour", through), *(entry.end for entry in staying)])
+    wanted = [Span(through, end), *(entry.span for entry in going)]
+    spans = join_spans(stored for span in wanted for stored in edit.spans(raw.name, span))
+    earliest = []
+
+    def keep(log: pa.Table) -> pa.Table:
+        kept = log.filter(~np.isin(values(log, "delivery"), numbers))
+        if kept.num_rows:
+            earliest.append(extent(kept).start)
+        return kept
+
+    def reopen(hour: Partition) -> Partition:
+        return hour._replace(through=min(hour.through, max(through, hour.start)))
+
+    landed = land(edit, raw, spans, [], stamp=reopen, keep=keep)
+    withdraw(edit, raw, Span(end, ALWAYS.end), incomplete=Span(through, ALWAYS.end))
+    return _Removal(-landed.added, spans, earliest)
+
+
+def _earliest_pulled(edit: Edit, raw: RawStep, changed: Sequence[Span]) -> list[int]:
+    """Where the source's readings begin, and where the stored ones do outside the hours that have `changed`."""
+    hours = (edit.first(raw.name, span, partitions.c.rows > 0) for span in subtract_spans([ALWAYS], changed))
+    at_source = edit.get(Earliest, raw.name)
+    return [hour.start for hour in hours if hour] + ([at_source.time] if at_source else [])
+
+
+def _move_start_on(edit: Edit, raws: Sequence[RawStep], earliest: Sequence[int]) -> int:
+    """Withdraw the days before the earliest data, unless the start is configured. With no data, all go."""
+    project = raws[0].project
+    old = project.start(edit)
+    assert old is not None
+    start = max(old, project.calendar.floor("day", min(earliest))) if earliest else ALWAYS.end
+    if project.config.start or start == old:
+        return old
+    if earliest:
+        project.set_start(edit, start)
+    else:
+        edit.drop(Start)
+    for raw in raws:
+        withdraw(edit, raw, Span(ALWAYS.start, start))
+    return start
+
+
+def _through(raw: RawStep, entry: Import) -> int:
+    """Where that was not recorded: `ingest` closed a file's last day, and the inbox did not."""
+    if entry.through is not None:
+        return entry.through
+    from_inbox = (raw.project.root / INBOX_FOLDER / DONE / entry.name).exists()
+    return entry.end - 1 if from_inbox else raw.project.calendar.ceil("day", entry.end)

@@ -23,11 +23,12 @@ from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import unrepeatable
 from heat_rollups.pipeline.engine.step import Figures, Wait, as_summaries, sum_partitions
+from heat_rollups.pipeline.steps.closed_months import invoiced_name
 from heat_rollups.pipeline.steps.moved_months import alert_moved_months, post_changed_months
 from heat_rollups.pipeline.steps.restatements import log_restatements
 from heat_rollups.pipeline.steps.shape import ShapeStep
 from heat_rollups.pipeline.steps.tallied import TalliedStep, Tally, figure_of
-from heat_rollups.store.edit import file_groups
+from heat_rollups.store.edit import Edit, file_groups, file_runs
 from heat_rollups.store.manifest import IS_STALE, Partition
 from heat_rollups.store.view import View
 
@@ -175,9 +176,19 @@ class DailyStep(ComputedStep):
 
     def write(self, batch: Batch, output: Output) -> Written:
         written = super().write(batch, output)
-        log_restatements(self, batch, output.rows, [day for day in written.changed if day.start in batch.stored])
+        log_restatements(self, batch, output.rows, written.changed)
         post_changed_months(batch.edit, self, written.changed)
         return written
+
+    def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
+        for days in file_runs(list(stored)):
+            batch = Batch.emptying(edit, self, days)
+            log_restatements(self, batch, batch.previous()[:0], days)
+        super().remove(edit, stored)
+
+    def must_keep(self, view: View) -> list[Span]:
+        """Closed months, so that the statement credits what was invoiced for them."""
+        return view.spans(invoiced_name(self))
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         meters = super().costs(inputs)

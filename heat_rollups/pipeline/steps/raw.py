@@ -6,6 +6,7 @@ from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.pipeline.engine.failures import failing_spans
 from heat_rollups.pipeline.engine.gate import unfinished
 from heat_rollups.pipeline.engine.step import Advance, Wait
+from heat_rollups.pipeline.intake.land import choose_again
 from heat_rollups.pipeline.intake.pull import find_start, pull
 from heat_rollups.pipeline.intake.push import cover_start
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -24,6 +25,7 @@ class PushedRaw(RawStep):
         self.chores[self.name] = self.dependants_chores[self.name] = partial(cover_start, self)
 
     def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
+        choose_again(self, forced)
         return [wait.span for wait in unfinished(self.project.store, self, asked, complete=True)]
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:

@@ -114,6 +114,12 @@ class ScanStep(StatefulStep):
             self.mark_dependants(batch.edit, list(alike), stored, cause)
         return super().write(batch, output)
 
+    def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
+        hours = Span(stored[0].start, stored[-1].end)
+        self.mark_dependants(edit, edit.partitions(self.spans.name, hours), {})
+        edit.remove(self.spans.name, hours)
+        super().remove(edit, stored)
+
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         readings = sum_partitions(rows, "reading_count", row_edges).astype(int)
         return {"readings": readings, "meters": np.diff(row_edges)}

@@ -1,7 +1,7 @@
 """Whatever the order of deliveries, runs and crashes, the rows end as those of one clean build."""
 
 import os
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from heat_rollups.pipeline.operate.housekeeping import sweep_history
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store import edit, files
 from heat_rollups_tests.fleets import between, fleet, records, tiers
+from heat_rollups_tests.ingesting import TOTAL, whole_state
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
 from heat_rollups_tests.restatement_logs import assert_log_explains_days
 
@@ -181,8 +182,52 @@ def random_export(rng, hours):
     return table.drop_columns("supply_temp_c") if rng.random() < 0.2 else table
 
 
+def random_file(rng, name, earlier):
+    first = int(rng.integers(40))
+    if earlier and rng.random() < 0.3:
+        table = earlier[rng.integers(len(earlier))].table  # a copy
+    elif rng.random() < 0.25:
+        table = random_export(rng, [int(rng.choice([-70, 130]))])  # misdated
+    else:
+        table = random_export(rng, np.arange(first, first + rng.integers(1, 40)))
+    return Sent(name, table, again=rng.random() < 0.15, close_day=rng.random() < 0.5)
+
+
 def send(project, sent):
     push(project.graph.only(RawStep), [Delivery(sent.table, sent.name)], close_day=sent.close_day, again=sent.again)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 8))))
+def test_imports_and_undos_end_as_a_project_that_had_only_the_winning_values(tmp_path, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    project, clean = (make_project(tmp_path / name, HEAT + TOTAL, start=None) for name in ("messy", "clean"))
+    standing = []
+    for turn in range(12):
+        if len(standing) > 2 and (turn == 11 or rng.random() < 0.4):
+            going = [standing.pop(rng.integers(len(standing))) for _ in range(rng.integers(1, 3))]
+            take_back([project.graph.only(RawStep)], [Wanted(sent.name) for sent in going])
+        else:
+            standing.append(random_file(rng, f"{turn}.csv", standing))
+            send(project, standing[-1])
+        assert valid_values_in_raw(project) == winning_values(standing)
+        if rng.random() < 0.6:
+            with crashing(monkeypatch, rng) if rng.random() < 0.3 else nullcontext():
+                build_all(project)
+    build_all(project)
+
+    winners = winning_values(standing)
+    fields = {name: [values[name] for values in winners.values()] for name in IS_VALID}
+    send(clean, Sent("winners.csv", readings(*zip(*winners, strict=True), **fields)))
+    for sent in standing:  # for the days that they close, and the events that their invalid registers cause
+        energy = sent.table["energy_kwh"].to_numpy()
+        invalid = readings(
+            sent.table["time"], sent.table["key"].to_pylist(), energy_kwh=np.where(energy < 0, energy, np.nan)
+        )
+        send(clean, sent._replace(table=invalid, again=False))
+    build_all(clean)
+    assert whole_state(project) == whole_state(clean)
+    assert verify(project, project.lifetime()) == []
+    assert_log_explains_days(project)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 4))))

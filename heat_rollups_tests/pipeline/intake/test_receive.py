@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.build import build
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows, run_ingest, whole_state
 from heat_rollups_tests.projects import HEAT, at, make_project
@@ -101,3 +103,16 @@ def test_a_stray_reading_is_kept_by_setting_the_start(tmp_path):
 def test_history_with_a_long_gap_moves_the_start(project):
     assert "took 30 new" in run_ingest(project, "day.csv", day=DAY + rows(range(6), "old", "2023-12-01"))
     assert project.start() == at("2023-12-01")
+
+
+def test_a_conversion_that_the_file_asks_for_is_mentioned(project):
+    said = run_ingest(project, "day.csv", "--column", "energy_kwh=E [MWh]", day=DAY.replace("energy_kwh", "E [MWh]"))
+    assert "MWh" in said and daily_sums(project) == [("a", 230_000)]
+
+
+def test_a_value_that_is_declared_missing_later_gives_way_in_a_backfill(project):
+    run_ingest(project, "day.csv", "bad.csv", day=DAY, bad=HEADER + "2026-01-05 23:00,a,1229,70\n")
+    changed = make_project(project.root, HEAT.replace('"kWh"', '"kWh", missing = 1229'), start=None)
+    for step in changed.graph.assets():
+        build(step, Span(at("2026-01-05"), at("2026-01-06")), force=True)
+    assert daily_sums(changed) == [("a", 230)]

@@ -5,13 +5,20 @@ import re
 
 import pytest
 
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.closing import close_month, parse_month
+from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.intake.imports import Imports
+from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.manifest import notes
+from heat_rollups_tests.fleets import records, steady
 from heat_rollups_tests.ingesting import HEADER, TOTAL, daily_sums, rows, run_ingest, whole_state
-from heat_rollups_tests.projects import HEAT, build_all, make_project
+from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, make_project
 
 GOOD = HEADER + rows(range(24))
+SOIL = '[measurements.soil]\nkey = "probe"\nfields = ["moisture"]\nwindow = "15m"\n'
 DISTRICTS = (
     HEADER.replace("\n", ",district\n") + rows(range(24), "n", more=",north") + rows(range(24), "s", more=",south")
 )
@@ -57,6 +64,14 @@ def test_a_copy_is_an_import_of_its_own(project, copy, undone):
     assert whole_state(project) == before
 
 
+def test_a_file_taken_in_twice_goes_at_once_and_leaves_an_empty_project(project):
+    empty = whole_state(project)
+    for _ in range(2):
+        run_ingest(project, "good.csv", good=GOOD)
+    run_ingest(project, "--undo", "good.csv")
+    assert whole_state(project) == empty
+
+
 def test_files_are_taken_back_all_or_none(project):
     run_ingest(project, "good.csv", good=GOOD)
     before = whole_state(project)
@@ -64,6 +79,62 @@ def test_files_are_taken_back_all_or_none(project):
         run_ingest(project, "--undo", "good.csv", "typo.csv")
     build_all(project)
     assert whole_state(project) == before
+
+
+@pytest.mark.parametrize("day", ["2026-02-20", "2025-12-01"], ids=["later", "earlier"])
+def test_a_misdated_row_leaves_no_trace(project, day):
+    run_ingest(project, "good.csv", good=GOOD)
+    before = whole_state(project)
+    run_ingest(project, "wrong.csv", wrong=HEADER + f"{day} 12:00,a,{1300 if day > '2026' else 900},70\n")
+    run_ingest(project, "--undo", "wrong.csv")
+
+    assert whole_state(project) == before
+    assert verify(project, project.lifetime()) == []
+    assert {row["new"] for row in records(project, "restatements") if f"{row['time']:%F}" == day} == {None}
+    with pytest.raises(UserError, match="the readings end on 2026-01-05"):
+        close_month(project.graph.steps["substation_daily"], parse_month(project, "2026-01"))
+
+
+def test_another_measurement_loses_the_days_that_the_file_added_and_nothing_else(tmp_path):
+    project = make_project(tmp_path, HEAT + SOIL, start=None)
+    run_ingest(project, "good.csv", "soil.csv", good=GOOD, soil="time,probe,moisture\n2026-01-05 06:10,p,31\n")
+    before = records(project, "soil"), project.store.spans("soil_windows"), project.store.spans("substation_daily")
+    run_ingest(project, "wrong.csv", wrong="time,probe,moisture\n2026-01-01 06:00,p,30\n2026-01-09 06:00,p,30\n")
+    build_all(project)
+    assert project.store.first("substation_daily").start == at("2026-01-01")
+    run_ingest(project, "--undo", "wrong.csv")
+    after = records(project, "soil"), project.store.spans("soil_windows"), project.store.spans("substation_daily")
+    assert (after, daily_sums(project), project.start()) == (before, [("a", 230)], at("2026-01-05"))
+
+
+def test_a_closed_month_stays_so_that_its_invoice_is_credited(project):
+    run_ingest(project, "good.csv", good=HEADER + rows(range(49), first="2026-01-30"))
+    close_month(project.graph.steps["substation_daily"], parse_month(project, "2026-01"))
+    run_ingest(project, "--undo", "good.csv")
+    assert [(row["energy_invoiced"], row["energy_difference"]) for row in records(project, "monthly")] == [(480, -480)]
+
+
+def test_the_start_returns_to_that_of_the_source(tmp_path):
+    project = make_project(tmp_path, HEAT + TableSource.CONFIG, start=None, clock=Clock("2026-01-07"))
+    TableSource(project, steady(range(48)))
+    build_all(project)
+    before = whole_state(project)
+    run_ingest(project, "wrong.csv", wrong=HEADER + "2026-01-02 12:00,a,900,70\n")
+    build_all(project)
+    assert project.start() == at("2026-01-02")
+    run_ingest(project, "--undo", "wrong.csv")
+    assert whole_state(project) == before
+
+
+def test_a_writer_that_read_hours_which_are_withdrawn_meanwhile_starts_again(project):
+    run_ingest(project, "good.csv", "late.csv", good=GOOD, late=HEADER + rows([100]))
+    edit = Edit(project.store.manifest, project.store.files)
+    edit.put(edit.partitions("substation_raw", Span(at("2026-01-07"), at("2026-01-07") + HOUR)))
+    run_ingest(project, "--undo", "late.csv")
+    with pytest.raises(Conflict):
+        edit.commit()
+    with pytest.raises(UserError, match="missing"):
+        build(project.graph.steps["substation_daily"], Span(at("2026-01-07"), at("2026-01-07") + DAY))
 
 
 def as_format_2_recorded(project):
@@ -84,3 +155,4 @@ def test_an_import_whose_flags_were_not_recorded_is_known_by_its_readings(projec
     run_ingest(project, "--undo", "all.csv", "--where", "district=north")
     run_ingest(project, "--undo", "late.csv")
     assert daily_sums(project) == [("s", 230)]
+    assert project.store.last("substation_raw").through == at("2026-01-06")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
-from heat_rollups.connectors.files.cells import NeedsWholeFile
+from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.layout import Layout
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
 from heat_rollups.core.arrays.tables import concat, extent, values
@@ -146,5 +146,5 @@ def _count_values(raw: RawStep, readings: pa.Table) -> tuple[Counter[str], Count
 
 def _as_set_aside(raw: RawStep, rows: pa.Table, reason: str) -> pa.Table:
     rows = rows.set_column(0, "time", rows["time"].cast(pa.timestamp("ns", raw.project.config.timezone)))
-    as_text = {raw.config.key if name == "key" else name: rows[name].cast(pa.string()) for name in rows.column_names}
-    return pa.table(as_text | {"reason": pa.repeat(reason, rows.num_rows)})
+    cells = {raw.config.key if name == "key" else name: as_text(rows[name]) for name in rows.column_names}
+    return pa.table(cells | {"reason": pa.repeat(reason, rows.num_rows)})

@@ -1,14 +1,18 @@
 """What publishing has in common, whatever the target. A kind of target is a subclass, in a file of its own."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from heat_rollups.config.fields import Model
-from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.step import Step, Wait
 from heat_rollups.pipeline.steps.checks import unfit_days
-from heat_rollups.store.edit import Edit
+from heat_rollups.store.edit import Edit, file_runs
+from heat_rollups.store.manifest import IS_STALE, Partition, Stale
 from heat_rollups.store.pieces import ReadAhead
 from heat_rollups.store.view import View
 
@@ -35,6 +39,7 @@ class Publisher(ComputedStep):
         )
         self.grain = source.grain
         self.scope = source.project.published_span()
+        self.chores[self.name] = self._unpublish
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
         """`plan` checks each batch and records the days that fail, so only those are checked again here."""
@@ -51,3 +56,22 @@ class Publisher(ComputedStep):
         failures.record_in(edit, self, {day: UserError(f"not published, since {why}") for day, why in unfit})
         fit = Span(wanted.start, unfit[0][0].start)
         return None if fit.empty else super().plan(edit, fit, forced, ahead)
+
+    def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
+        """The target is no part of the commit, so the partitions stay, stale, until `_unpublish` has reached it."""
+        edit.mark_stale(self.name, [old.span for old in stored], Stale.INPUT)
+
+    def _unpublish(self) -> None:
+        """Clear the target where the input's partitions have been withdrawn."""
+        store, source = self.project.store, self.inputs[0].name
+
+        def work(span: Span, edit: Edit) -> None:
+            if not edit.spans(source, span) and (stored := edit.partitions(self.name, span)):
+                batch = Batch.emptying(edit, self, stored)
+                self.write(batch, self.compute(batch))
+                edit.remove(self.name, span)
+
+        for stale in store.spans(self.name, ALWAYS, IS_STALE):
+            for orphaned in subtract_spans([stale], store.spans(source, stale)):
+                for run in file_runs(store.partitions(self.name, orphaned)):
+                    store.change(partial(work, Span(run[0].start, run[-1].end)))

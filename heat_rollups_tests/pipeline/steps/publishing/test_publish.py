@@ -106,6 +106,25 @@ def test_a_vanished_row_is_deleted(site, key):
     assert_level(site, project)
 
 
+def test_the_points_of_withdrawn_days_are_deleted_once_the_server_answers(site, monkeypatch):
+    project = site.project(pull=False)
+    deliver(project, meter()[:24])
+    import_file(project, meter()[24:], "misdated.csv")
+    assert (len(site.hours()), len(site.days())) == (48, 2)
+    take_back([project.graph.steps["substation_raw"]], [Wanted("misdated.csv")])
+
+    def fail(sink, span):
+        raise UserError("down")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InfluxSink, "read", fail)
+        assert set(catch_up(project.graph.assets())) == PUBLISHERS
+    build_all(project)
+    assert_level(site, project)
+    assert (len(site.hours()), len(site.days())) == (24, 1)
+    assert project.store.spans("substation_daily_published") == project.store.spans("substation_daily")
+
+
 @pytest.mark.parametrize("key", ["end\\", "two\nlines", "a\\,b"])
 def test_a_key_that_would_come_back_changed_is_refused_by_name(site, key):
     errors = import_file(site.project(pull=False), meter(key), "odd.csv")
