@@ -42,11 +42,7 @@ def adopt_corrections(raw: RawStep) -> set[Correction]:
     A bad line raises, and changes nothing.
     """
     project, measurement = raw.project, raw.measurement
-    if fingerprint := _fingerprint(project):
-        unchanged = project.store.get(CorrectionsRead, measurement) == CorrectionsRead(fingerprint=fingerprint)
-    else:
-        unchanged = not adopted_corrections(project.store, measurement)
-    if unchanged:
+    if _is_adopted(project, measurement) or (project.store.read_only and not unadopted(project, measurement)):
         return set()
     from heat_rollups.pipeline.intake.correction_files import read_corrections
 
@@ -60,6 +56,21 @@ def adopt_corrections(raw: RawStep) -> set[Correction]:
         return set(new) - set(old)
 
     return project.store.change(work)
+
+
+def unadopted(project: Project, measurement: str) -> set[Correction]:
+    """The corrections that the files have gained or lost since they were adopted. A bad line raises."""
+    if _is_adopted(project, measurement):
+        return set()
+    from heat_rollups.pipeline.intake.correction_files import read_corrections
+
+    return set(read_corrections(project)[measurement]) ^ set(adopted_corrections(project.store, measurement))
+
+
+def _is_adopted(project: Project, measurement: str) -> bool:
+    if fingerprint := _fingerprint(project):
+        return project.store.get(CorrectionsRead, measurement) == CorrectionsRead(fingerprint=fingerprint)
+    return not adopted_corrections(project.store, measurement)
 
 
 def _fingerprint(project: Project) -> str | None:

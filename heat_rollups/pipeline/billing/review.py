@@ -1,0 +1,240 @@
+"""The meters that cannot be invoiced, and why. Whatever says that a meter is held asks `holds`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from math import isnan, nan
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.tables import concat, key_codes, shared_names, texts, values, with_keys
+from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, subtract_spans
+from heat_rollups.core.words import counted
+from heat_rollups.pipeline.billing.current import unsure
+from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import unsettled_days
+from heat_rollups.pipeline.steps.events import DOUBTS, meter_events
+from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+
+EVERY_METER = ""
+REASONS = DOUBTS | {
+    "silent": "the meter has stopped sending readings",
+    "no_value": "readings come, but without a value for the register",
+    "never_reported": "the meter is in devices.csv, and has never sent a reading",
+    "earlier_rules": "earlier rules left these days open; run `heat-rollups backfill` over them",
+    "not_in_force": "its corrections are saved, but not in force yet",
+    "repair": "these days are not built or wait for a repair; run `heat-rollups repair`",
+    "backfill": "these days have changed since earlier rules built them; run `heat-rollups backfill` over them",
+}
+
+
+class Hold(NamedTuple):
+    """One reason why a meter's time from `since` to `until` is not final."""
+
+    key: str  # or EVERY_METER
+    cause: str  # a key of REASONS
+    since: int
+    until: int  # for one that goes on, as far as the readings or the days do
+    counter: str = ""  # empty for all of them
+    stake: float = nan  # in the counter's unit
+    ongoing: bool = False
+    event: dict[str, Any] | None = None  # a doubt's row of `meter_events`
+
+    @property
+    def reason(self) -> str:
+        return REASONS[self.cause]
+
+    @property
+    def span(self) -> Span:
+        return Span(self.since, self.until)
+
+
+def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> list[Hold]:
+    """All that bear on the days of `span` that could be built by now.
+
+    Those on every meter come first, and then the largest stake, counter by counter. A hold is not cut to `span`.
+    """
+    project = daily.project
+    days = expected(daily, project.clock())
+    days = days.clip(Span(days.start, max(daily.horizon(project.clock()), _built_until(daily))))
+    if (span := project.calendar.cover("day", days.clip(span))).empty:
+        return []
+    places = {counter: place for place, counter in enumerate(daily.tier.counters)}
+    found = _Review(daily, span, days.end, keys).holds()
+    return sorted(
+        found,
+        key=lambda hold: (
+            hold.key != EVERY_METER,
+            places.get(hold.counter, 0),
+            0 if isnan(hold.stake) else -hold.stake,
+            hold.key,
+            hold.since,
+        ),
+    )
+
+
+def held_sentence(found: Sequence[Hold]) -> str:
+    """How many meters are held, and where to look. Empty if none is."""
+    meters = len({hold.key for hold in found} - {EVERY_METER})
+    if not meters:
+        return ""
+    are, them = ("is", "it") if meters == 1 else ("are", "them")
+    return (
+        f"{counted(meters, 'meter')} {are} held, and cannot be invoiced yet; "
+        f"`heat-rollups review` says why, and how to release {them}."
+    )
+
+
+def _built_until(daily: DailyStep) -> int:
+    last = daily.project.store.last(daily.name)
+    return last.end if last else ALWAYS.start
+
+
+class _Review:
+    def __init__(self, daily: DailyStep, span: Span, days_end: int, keys: Sequence[str]) -> None:
+        self.daily, self.project, self.span, self.days_end, self.keys = daily, daily.project, span, days_end, keys
+        self.corrections = defaultdict(list)
+        for correction in daily.hourly.scan.corrections():
+            self.corrections[correction.key].append(correction)
+        self.heard = {counter: last_heard(daily, counter) for counter in daily.tier.counters}
+
+    def holds(self) -> list[Hold]:
+        waiting = list(self._waiting_days())
+        own = [Hold(key, "not_in_force", *self.span) for key in unsure(self.daily).keys]
+        if self.daily.tier.counters:
+            own += self._doubts()
+            own += [*self._silences(own), *self._never_reported()]
+            own += self._other_open_days(own, [hold.span for hold in waiting])
+        chosen = set(self.keys)
+        return waiting + [hold for hold in own if not chosen or hold.key in chosen]
+
+    def _waiting_days(self) -> Iterator[Hold]:
+        store, daily = self.project.store, self.daily
+        days = unsettled_days(store, daily, self.span)
+        stuck = [
+            self.project.calendar.cover("day", span)
+            for step in (daily.hourly, daily)
+            for span in (frozen(store, step, self.span) if days else ())
+        ]
+        yield from (Hold(EVERY_METER, "backfill", *span) for span in intersect_spans(days, stuck))
+        yield from (Hold(EVERY_METER, "repair", *span) for span in subtract_spans(days, stuck))
+
+    def _doubts(self) -> Iterator[Hold]:
+        """Earlier rules recorded no stake, nor how long a doubt lasts, so their days are found as open days."""
+        events = meter_events(self.daily.hourly, self.span, self.keys, overlapping=True)
+        events = events.filter(pc.and_(events["doubt"].is_valid(), events["stake"].is_valid()))
+        read_at = {counter: _lookup(heard, texts(events, "key")) for counter, heard in self.heard.items()}
+        for row, event in enumerate(events.to_pylist()):
+            counter, since, until = event["counter"], event["since"], event["until"]
+            lasts = event["kind"] in ("held", "standstill", "other_pace", "unusable")
+            ongoing = bool(lasts and counter in read_at and until >= read_at[counter][row])
+            hold = Hold(event["key"], event["doubt"], since, until, counter, event["stake"], ongoing, event)
+            yield from self._unreleased(hold, ("real", "estimate"))
+
+    def _silences(self, doubts: Sequence[Hold]) -> Iterator[Hold]:
+        """A meter that is silent in all its counters is listed once, under the first."""
+        listed: dict[str, int] = {}
+        unusable = {(hold.key, hold.counter): hold.until for hold in doubts if hold.cause == "unusable"}
+        for counter, heard in self.heard.items():
+            overdue = np.flatnonzero((heard.due < self._readings_end) & (heard.at < self.span.end))
+            keys = heard.keys.take(overdue)
+            figures = heard.at, heard.due - heard.at, heard.usual_day
+            columns = *(each[overdue].tolist() for each in figures), self._last_open_day_with_readings(keys).tolist()
+            for key, read_at, patience, usual_day, sent_on in zip(keys.to_pylist(), *columns, strict=True):
+                since = unusable.get((key, counter), read_at)
+                is_retired = self._in_service(key).end <= self.days_end + 1
+                if is_retired or since + patience >= self._readings_end or listed.get(key, ALWAYS.end) <= since:
+                    continue
+                listed[key] = since
+                cause, stake = "no_value" if sent_on > since else "silent", usual_day * (self.days_end - since) / DAY
+                yield from self._unreleased(Hold(key, cause, since, self.days_end, counter, stake, True), ("estimate",))
+
+    def _never_reported(self) -> Iterator[Hold]:
+        assert isinstance(self.project, Pipeline)
+        listed = pa.array(self.project.graph.devices[self.daily.measurement].keys, pa.string())
+        for known in (*(heard.keys for heard in self.heard.values()), texts(self._open_days, "key").unique()):
+            listed = listed.filter(pc.invert(pc.is_in(listed, known)))
+        days = Span(self.project.lifetime().start, self.days_end)
+        for key in listed.to_pylist():
+            service = self._in_service(key)
+            if service.end > days.end + 1:
+                hold = Hold(key, "never_reported", *days.clip(service), ongoing=True)
+                yield from self._unreleased(hold, ("estimate",))
+
+    def _other_open_days(self, found: Sequence[Hold], waiting: Sequence[Span]) -> list[Hold]:
+        """The days that are not final for no reason in `found`, nor for want of the meter's next reading."""
+        days, calendar = self._open_days, self.project.calendar
+        edges = calendar.edges("day", self.span)
+        codes, names = key_codes(days)
+        day = np.searchsorted(edges, values(days, "time"))
+        explained = np.zeros((len(names), len(edges) - 1), bool)
+        meters = pc.index_in(pa.array([hold.key for hold in found], pa.string()), names).to_pylist()
+        for meter, span in [*zip(meters, (hold.span for hold in found), strict=True), *((..., x) for x in waiting)]:
+            if meter is not None:
+                first, end = np.searchsorted(edges, span.start, "right") - 1, np.searchsorted(edges, span.end)
+                explained[meter, max(first, 0) : end] = True
+        for heard in self.heard.values():
+            explained |= edges[1:] > _lookup(heard, names)[:, None]
+        left = ~explained[codes, day]
+        older = unrepeatable(self.project.store, self.daily, self.span)
+        causes = np.full(len(edges) - 1, "no_value", object)
+        for span in older:
+            causes[slice(*np.searchsorted(edges, span))] = "earlier_rules"
+        runs = np.zeros((len(names), len(edges) + 1), np.int8)
+        runs[codes[left], day[left] + 1] = 1
+        (meter, firsts), (_, ends) = np.nonzero(np.diff(runs) == 1), np.nonzero(np.diff(runs) == -1)
+        return [
+            Hold(key, causes[first], int(edges[first]), int(edges[end]), ongoing=bool(edges[end] == self.days_end))
+            for key, first, end in zip(names.take(meter).to_pylist(), firsts, ends, strict=True)
+        ]
+
+    def _unreleased(self, hold: Hold, kinds: Sequence[str]) -> list[Hold]:
+        """The hold from its first to its last hour that no range of these kinds covers, if any of them is asked for."""
+        counter = self.daily.config.counters.get(hold.counter or self.daily.tier.counters[0])
+        released = [
+            self.project.calendar.cover("hour", each.span)
+            for each in self.corrections.get(hold.key, ())
+            if each.kind in kinds and each.is_range and counter and each.field in ("", counter.field)
+        ]
+        left = subtract_spans([hold.span], released)
+        if all(span.clip(self.span).empty for span in left):
+            return []
+        share = sum(span.end - span.start for span in left) / (hold.until - hold.since)
+        return [hold._replace(since=left[0].start, until=left[-1].end, stake=hold.stake * share)]
+
+    def _in_service(self, key: str) -> Span:
+        inactive = [each.span for each in self.corrections.get(key, ()) if each.kind == "inactive"]
+        return subtract_spans([ALWAYS], inactive)[0] if inactive else ALWAYS
+
+    def _last_open_day_with_readings(self, keys: pa.Array) -> np.ndarray:
+        days = self._open_days.filter(values(self._open_days, "reading_count") > 0)
+        codes, names = key_codes(days)
+        everyone, (places, asked) = shared_names([names, keys])
+        latest = np.full(len(everyone), ALWAYS.start)
+        np.maximum.at(latest, places[codes], values(days, "time"))
+        return latest[asked]
+
+    @cached_property
+    def _open_days(self) -> pa.Table:
+        """The daily rows that are not final."""
+        pieces = self.project.store.scan(self.daily.name, self.span, ["time", "key", "final", "reading_count"])
+        days = concat([piece.filter(pc.invert(piece["final"])) for piece in pieces])
+        return with_keys(days, self.keys) if self.keys else days
+
+    @cached_property
+    def _readings_end(self) -> int:
+        """Files end with their last reading, while a source has been asked up to the scan's end."""
+        scanned = self.project.store.last(self.daily.hourly.scan.name)
+        if scanned and self.daily.config.source:
+            return scanned.through
+        return max(int(heard.at.max(initial=ALWAYS.start)) for heard in self.heard.values())
+
+
+def _lookup(heard: Heard, keys: pa.Array) -> np.ndarray:
+    """When each of these meters was last read; the end of time for one that never was."""
+    return np.append(heard.at, ALWAYS.end)[pc.index_in(keys, heard.keys).fill_null(-1).to_numpy()]
