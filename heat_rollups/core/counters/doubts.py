@@ -35,7 +35,11 @@ def doubt_of(step: Step, verdict: Verdict, now: int) -> Doubt:
 def changes_pace(step: Step, verdict: Verdict) -> bool:
     """Whether a guessed new level counts at another pace. Less than a week is compared with the meter's extremes."""
     before, after = step.habit, step.after
-    if verdict.ruled or verdict.kind not in GUESSES or not (habits.is_known(before) and habits.is_known(after)):
+    if (
+        verdict.ruled
+        or verdict.kind not in (Kind.RESET, Kind.SWAP)
+        or not (habits.is_known(before) and habits.is_known(after))
+    ):
         return False
     if after.changes >= limit.SURE_AFTER and after.day * limit.CRAWLING_PACE < before.day * (1 - before.swing / 1.1):
         return True

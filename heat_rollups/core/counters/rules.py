@@ -38,20 +38,18 @@ def real_use(step: Step) -> Verdict | None:
 def back_on_track(step: Step) -> Verdict | None:
     """After readings that were ignored, the register is about where its usual pace would have taken it."""
     if not step.on_track and step.is_usual_rise():
-        return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=step.shortfall() if step.moved_off_track() else 0.0)
+        could_differ = step.moved_off_track() or (step.rise > 0 and not step.is_anything_known())
+        return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=step.shortfall() if could_differ else 0.0)
     return None
 
 
 def start_up(step: Step) -> Verdict | None:
     """Leaps of one size come in a row, as when a large consumer runs for a few readings."""
     to, rise = step.to, step.rise
-    last_counted = not step.joints or step.joints[-1].span.kind == Kind.PLAIN
+    last_counted = all(each.span.end < to.start or each.span.kind == Kind.PLAIN for each in step.joints)
     neighbours = [to.next - to.close] if to.next != NO_REGISTER else []
     neighbours += [to.open - to.earlier] if to.earlier != NO_REGISTER and to.repeats == 1 and last_counted else []
-    in_a_row = any(
-        rise <= limit.START_UP_SPREAD * other and not habits.is_credible(step.habit, other, step.took)
-        for other in neighbours
-    )
+    in_a_row = any(rise <= limit.START_UP_SPREAD * other and step.stands_out(other) for other in neighbours)
     possible = (
         habits.is_within_max_rate(step.rules.max_rate, rise, step.took) and rise < limit.START_UP_REGISTERS * to.open
     )
@@ -71,7 +69,7 @@ def lone_high(step: Step) -> Verdict | None:
     """The register falls back from a value that it showed only briefly, to no lower than it was before."""
     to = step.to
     was_brief = to.repeats <= limit.FEW_READINGS or to.start - to.changed_at < HOUR
-    is_past_verdicts = not step.joints or step.joints[-1].span.end <= to.earlier_at
+    is_past_verdicts = all(each.span.end <= to.earlier_at or each.span.kind == Kind.PLAIN for each in step.joints)
     falls_back = step.on_track and to.earlier != NO_REGISTER and to.earlier <= to.close < to.open
     if falls_back and was_brief and is_past_verdicts and not step.comes_back():
         before = Anchor(to.earlier_at, to.earlier, to.earlier_at)
@@ -86,6 +84,16 @@ def rollover(step: Step) -> Verdict | None:
     wraps = step.rise < 0 <= used and fits
     if wraps and (step.to.close > 0 or step.counts_on()) and not step.comes_back():
         return Verdict(Kind.ROLLOVER, used)
+    return None
+
+
+def large_draw(step: Step) -> Verdict | None:
+    """The register rises by a few days' use at once. A draw is likelier than a new meter with so close a register."""
+    few_days = limit.DRAW_DAYS * max(step.habit.day, step.after.day)
+    is_modest = 0 < step.rise <= few_days and habits.is_on_schedule(step.to.habit, step.took) and not step.has_wild_pace
+    possible = habits.is_within_max_rate(step.rules.max_rate, step.rise, step.took) and step.anchor.value > 0
+    if is_modest and possible and (step.counts_on() or step.is_last()):
+        return Verdict(Kind.SUSPECT, step.rise, stake=step.rise)
     return None
 
 
@@ -107,7 +115,8 @@ def stray(step: Step) -> Verdict | None:
 def false_start(step: Step) -> Verdict | None:
     """A meter's first value led nowhere: it was zero, or a brief one above the level that counts on."""
     was_brief = step.anchor.time - step.anchor.changed_at <= DAY
-    if not habits.is_known(step.habit) and (step.anchor.value == 0 or (was_brief and step.rise < 0)):
+    has_counted = any(joint.span.counted or joint.span.open != joint.span.close for joint in step.joints)
+    if not (habits.is_known(step.habit) or has_counted) and (step.anchor.value == 0 or (was_brief and step.rise < 0)):
         nowhere = Anchor(step.anchor.changed_at, NO_REGISTER, step.anchor.changed_at)
         return Verdict(Kind.GLITCH, 0.0, nowhere, stake=step.missed() if step.moved_off_track() else 0.0)
     return None
@@ -142,6 +151,7 @@ RULES = (
     returned,
     lone_high,
     rollover,
+    large_draw,
     only_move,
     stray,
     false_start,

@@ -314,7 +314,7 @@ def _look_back(breaks: np.ndarray, first: int, end: int, habit: Habit, time: int
 @compiled
 def _is_unexplained(each: Record) -> bool:
     """Whether a break is a leap of many days' use that nothing has vouched for."""
-    is_large = each.close - each.open > limit.TWICE_SEEN_DAYS * each.habit.day > 0
+    is_large = each.close - each.open > limit.DRAW_DAYS * each.habit.day > 0
     return bool(each.marks & LEAP) and not each.marks & VOUCHED and is_large
 
 
@@ -324,7 +324,7 @@ def _vouch(leap: Record, habit: Habit, max_rate: float) -> int:
     rise, took = leap.close - leap.open, leap.end - leap.start
     from_stray_zero = leap.open == 0 and took > limit.FIRST_INTERVAL
     allowed = habits.is_within_max_rate(max_rate, rise, leap.end - leap.changed_at)
-    seen_twice = rise <= min(limit.HEADROOM * habit.second_pace * took / HOUR, limit.TWICE_SEEN_DAYS * habit.day)
+    seen_twice = rise <= min(limit.HEADROOM * habit.second_pace * took / HOUR, limit.DRAW_DAYS * habit.day)
     credible = habits.is_credible(habit, rise, took) or (seen_twice and habits.is_on_schedule(habit, took))
     if from_stray_zero or not (allowed and credible):
         return 0

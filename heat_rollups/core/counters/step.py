@@ -31,13 +31,16 @@ class Step:
     """From a meter's last accepted reading to the value after a break. Ignored readings may lie between."""
 
     def __init__(self, to: Break, anchor: Anchor, habit: Habit, joints: Sequence[Joint], rules: MeterRules) -> None:
-        self.to, self.anchor, self.joints, self.rules = to, anchor, joints, rules
+        """`joints` are the remembered verdicts. The last is HELD while readings are being ignored."""
+        self.on_track = anchor.time == to.start
+        self.to, self.anchor, self.rules = to, anchor, rules
+        self.joints = joints if self.on_track else joints[:-1]
+        self._left_at = to.end if self.on_track else joints[-1].span.at
         self.habit = habit  # on the accepted track
         self.after = _habit_after(to)
         top_day = max(24 * habit.pace, habit.busiest)
         self.has_wild_pace = habits.is_known(habit) and self.after.day > limit.WILD_PACE * top_day
         self._sides = (habit,) if self.has_wild_pace else (habit, self.after)
-        self.on_track = anchor.time == to.start
         self.rise, self.took = to.close - anchor.value, to.end - anchor.time
 
     def most(self, took: int) -> float:
@@ -45,13 +48,17 @@ class Step:
 
     def missed(self) -> float:
         """What the meter would have used in this step, had it been busy."""
-        return self.most(self.took) / limit.HEADROOM
+        return self.most(self.took) / limit.HEADROOM if self.is_anything_known() else abs(self.rise)
 
     def is_credible(self, rise: float, took: int, habit: Habit | None = None) -> bool:
         """By the meter's use on either side."""
         sides = (habit or self.habit, *self._sides[1:])
         allowed = habits.is_within_max_rate(self.rules.max_rate, rise, took)
         return allowed and any(habits.is_credible(side, rise, took) for side in sides)
+
+    def stands_out(self, rise: float) -> bool:
+        """Whether a rise in a step as long as this one would be a leap, by the meter's use on either side."""
+        return any(habits.is_known(side) and not habits.is_credible(side, rise, self.took) for side in self._sides)
 
     def is_usual_rise(self) -> bool:
         is_stray_zero = self.anchor.value == 0 and self.took > limit.FIRST_INTERVAL and not habits.is_known(self.habit)
@@ -77,7 +84,7 @@ class Step:
         if self.on_track:
             return False
         leads_on = 0 < to.close - to.open <= habits.usual_most(self.habit, to.end - to.start)
-        return (leads_on and to.open > 0) or to.changed_at - self.anchor.time > max(DAY, 3 * (to.end - to.start))
+        return (leads_on and to.open > 0) or to.changed_at - self._left_at > DAY
 
     def is_cut_short(self) -> bool:
         """Whether a fall came before the register could show that it counts on. A first step is not held to that."""
@@ -118,8 +125,12 @@ class Step:
             risen += span.counted
             # A leap that passed for real use is undone only by a fall of about its size, or at once.
             usual = [habits.usual_most(side, span.end - span.start) for side in (joint.habit, self.after)]
-            fits_real_use = leap > max(usual) > 0 and (-self.rise <= 2 * risen or readings <= limit.FEW_READINGS)
-            could_be_undone = leap * self.rise < 0 and span.open >= 0 and (fits_real_use or span.kind in _LEVELS)
+            was_leap = leap > max(usual) > 0 or span.kind == Kind.CATCH_UP
+            fits_real_use = was_leap and (-self.rise <= 2 * risen or readings <= limit.FEW_READINGS)
+            undoes = leap * self.rise < 0 and 2 * abs(self.rise) >= abs(leap) - span.counted * (
+                span.kind != Kind.SUSPECT
+            )
+            could_be_undone = undoes and span.open >= 0 and (fits_real_use or span.kind in _LEVELS)
             used = min(joint.habit.day, joint.day_after or joint.habit.day) * (to.start - span.end) / DAY
             keeps_pace = to.close - left.value >= limit.RETURN_SHARE * used - habits.slack(joint.habit)
             if could_be_undone and keeps_pace and self._reaches(left, to.end, to.close, joint.habit):

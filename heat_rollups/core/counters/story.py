@@ -68,7 +68,7 @@ class _Story:
         held = self._held()
         habit, known_at = self._habit(to.habit, to.start)
         anchor = Anchor(to.start, to.open, self._standing_since(to.changed_at))
-        step = Step(to, _anchor_of(held) if held else anchor, habit, self.joints[: -1 if held else None], self.rules)
+        step = Step(to, _anchor_of(held) if held else anchor, habit, self.joints, self.rules)
         verdict = as_ruled(step, judge(step))
         start = verdict.anchor or step.anchor
         overturned = [joint for joint in self.joints if joint.span.end > start.time]

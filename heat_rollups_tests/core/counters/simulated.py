@@ -14,7 +14,7 @@ def healthy(rng, sort, every, count):
     hours = np.diff(time, prepend=time[0]) / HOUR
     power = rng.uniform(0.7, 1.3, count) * (1 + 0.5 * np.sin(time / DAY * 2 * np.pi))
     if sort == "draws":
-        used = np.where(rng.random(count) < 0.1, rng.uniform(1, 60, count), 0) * np.minimum(hours, 1)
+        used = np.where(rng.random(count) < max(0.1, 10 / count), rng.uniform(1, 60, count), 0) * np.minimum(hours, 1)
     else:
         used = power * hours * (8000 if sort == "large" else rng.choice([2, 40, 400]))
     register = rng.uniform(5e4, 5e6) + np.cumsum(used)

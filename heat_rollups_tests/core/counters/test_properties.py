@@ -135,9 +135,10 @@ def test_a_healthy_meter_with_an_outage_matches_the_oracle(sort, every):
 
 @pytest.mark.parametrize("every", CADENCES)
 def test_a_healthy_meter_is_right_first_time(every):
+    """But for a meter's first large draws, which wait until it has made others like them."""
     rng = np.random.default_rng(every)
     count = max(20, min(4000, 40 * HOUR // every))
-    fleet = {f"{sort}{i}": healthy(rng, sort, every, count) for sort in SORTS for i in range(3)}
+    fleet = {f"{sort}{i}": healthy(rng, sort, every, count) for sort in ("smooth", "coarse", "large") for i in range(3)}
     rolled, finished = Rolled(fleet, [], by_fleet=True), {}
     for cut in np.unique((fleet["smooth0"][0] - START) // HOUR + 1):
         rolled.scan_up_to(cut)
@@ -151,6 +152,15 @@ def test_a_healthy_meter_is_right_first_time(every):
     assert rolled.kinds() == []
 
 
+def test_houses_with_hot_water_are_right_first_time_once_they_are_known():
+    rng = np.random.default_rng(0)
+    demand = known_truth.heating_demand(rng, "winter")
+    meters = [known_truth.Meter(rng, demand, "house with hot water", every) for every in (15 * MINUTE, HOUR) * 6]
+    rolled = Rolled({f"m{i}": meter.series() for i, meter in enumerate(meters) if not meter.is_young}, [24 * 14])
+    for hour in range(24 * 14 + 1, 24 * 17):
+        assert rolled.scan_up_to(hour).spans.num_rows == 0
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_carry_forgets_a_changed_reading_within_six_weeks(seed):
     rng = np.random.default_rng(seed)
@@ -161,18 +171,14 @@ def test_the_carry_forgets_a_changed_reading_within_six_weeks(seed):
 
 
 @pytest.mark.parametrize("every", [10 * MINUTE, DAY])
-@pytest.mark.parametrize("values", [[500, 510, 520], [500, 510, 0], [0, 0, 0], [500, 510, -1], [8000, 8010, 30, 40]])
-def test_a_long_standstill_costs_no_more_than_a_short_one(values, every):
-    rolled = roll_one(series(values + values[-1:] * (100 * DAY // every), every), [24 * 20])
+@pytest.mark.parametrize("shown", [[500, 510, 520], [500, 510, 0], [0, 0, 0], [500, 510, -1], [8000, 8010, 30, 40]])
+def test_a_long_standstill_costs_no_more_than_a_short_one(shown, every):
+    rolled = roll_one(series(shown + shown[-1:] * (100 * DAY // every), every), [24 * 20])
     early = rolled.carry
     rolled.scan_up_to(24 * 90)
     latest = rolled.scan_up_to(24 * 91)
     assert latest.carry.nbytes == early.nbytes < 2000
-    assert min(values_of_time(latest.spans), default=rolled.end) >= START + 89 * DAY
-
-
-def values_of_time(spans):
-    return values(spans, "time").tolist()
+    assert values(latest.spans, "time").min(initial=rolled.end) >= START + 89 * DAY
 
 
 def test_a_meter_that_only_sends_noise_keeps_a_small_carry():

@@ -213,7 +213,7 @@ def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, sha
     if last < 0 or first >= len(hours):
         return
     shares = _shares(span, start + first * HOUR, last - first + 1, ruled) if shaped else np.empty(0)
-    form = _GAP if span.kind == _SUSPECT else span.form
+    form = _GAP if span.kind == _SUSPECT and not span.ruled else span.form
     _fill(hours, start, span.start, span.end, span.open, span.close, span.counted, form, shares)
     if span.kind == _ROLLOVER:
         wraps_at = span.open + span.counted - span.close
