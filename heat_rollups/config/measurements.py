@@ -59,6 +59,14 @@ class Counter(Validity):
     rollover: PositiveFloat | None = None
 
 
+def interval_fields(field: str) -> tuple[str, str]:
+    """The raw columns of a counter's interval values: the quantity used, and the interval's length in seconds.
+
+    Such a reading is timed one second before its interval ends, so that it lies in the last hour that it covers.
+    """
+    return f"{field}.used", f"{field}.seconds"
+
+
 class Gauge(Validity):
     field: str = ""
     difference: tuple[Name, Name] | None = None  # in place of a field: one gauge minus another
