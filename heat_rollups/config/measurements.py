@@ -15,9 +15,9 @@ _RESERVED_FIELDS = ("time", "key", "delivery", ARRIVAL_FIELD)
 _TIER_COLUMNS = ("time", "key", "coverage", "reading_count", "event_count", "final")
 _COUNTER_PARTS = (
     *("sum", "estimated", "doubted", "open", "close", "step", "peak"),
-    *("coverage", "final", "events", "invoiced", "difference"),
+    *("coverage", "final", "events", "invoiced", "difference", "first", "first_at", "last", "last_at"),
 )
-_GAUGE_PARTS = ("mean", "min", "max", "count", "weight")
+_GAUGE_PARTS = ("mean", "min", "max", "count", "weight", "total", "first", "last", "before")
 _HOUR = parse_duration("1h")
 
 Method = Literal["mean", "sum", "min", "max", "count", "first", "last"]
@@ -70,14 +70,27 @@ def interval_fields(field: str) -> tuple[str, str]:
 class Gauge(Validity):
     field: str = ""
     difference: tuple[Name, Name] | None = None  # in place of a field: one gauge minus another
+    ratio: tuple[Name, Name] | None = None  # in place of a field: what one counter used over what another did
     count: Name | None = None
     weight: Name = "count"  # or "time", or a counter's name
 
     @model_validator(mode="after")
     def _check_origin(self) -> Self:
-        if bool(self.field) == bool(self.difference):
-            raise ValueError('give it either a `field`, or the `difference` of two other gauges, as in ["a", "b"]')
+        if sum(map(bool, (self.field, self.difference, self.ratio))) != 1:
+            raise ValueError(
+                'give it either a `field`, the `difference` of two gauges or the `ratio` of two counters, as in ["a", "b"]'
+            )
+        if self.ratio and (others := sorted(self.model_fields_set & {"count", "weight", "valid", "missing"})):
+            raise ValueError(f"a `ratio` is weighted by its second counter, and has no `{others[0]}`")
         return self
+
+
+class Ratio(Model):
+    """What the counter `of` used, less what the counter `less` did, over what the counter `per` did."""
+
+    of: str
+    less: str | None = None
+    per: str
 
 
 class WindowedField(Validity):
@@ -125,6 +138,22 @@ class CascadeMeasurement(_Measurement):
         return list(self.publish.values())
 
     @property
+    def ratios(self) -> dict[str, Ratio]:
+        """The gauges that come from counters: each `ratio`, and each `difference` of two that have one divisor."""
+        plain = {name: gauge.ratio for name, gauge in self.gauges.items() if gauge.ratio}
+        found = {name: Ratio(of=of, per=per) for name, (of, per) in plain.items()}
+        for name, gauge in self.gauges.items():
+            one, other = (plain.get(part) for part in gauge.difference or ("", ""))
+            if one and other and one[1] == other[1]:
+                found[name] = Ratio(of=one[0], less=other[0], per=one[1])
+        return found
+
+    @property
+    def read_gauges(self) -> dict[str, Gauge]:
+        """The others, which come from readings."""
+        return {name: gauge for name, gauge in self.gauges.items() if name not in self.ratios}
+
+    @property
     def field_names(self) -> tuple[str, ...]:
         fields = [counter.field for counter in self.counters.values()] + [gauge.field for gauge in self.gauges.values()]
         return tuple(dict.fromkeys(filter(None, [*fields, *(counter.serial for counter in self.counters.values())])))
@@ -170,8 +199,11 @@ class CascadeMeasurement(_Measurement):
             if weights.count(gauge.weight) != 1 and "weight" in gauge.model_fields_set:
                 choices = ", ".join(weight for weight in weights if weights.count(weight) == 1)
                 raise ValueError(f"gauge `{name}` cannot be weighted by `{gauge.weight}`; choose among {choices}")
-            if not set(gauge.difference or ()) <= set(measured):
-                raise ValueError(f"the `difference` of `{name}` must name two of the gauges {', '.join(measured)}")
+            if not set(gauge.ratio or ()) <= set(self.counters):
+                raise ValueError(f"the `ratio` of `{name}` must name two of the counters {', '.join(self.counters)}")
+            if name not in self.ratios and not set(gauge.difference or ()) <= set(measured):
+                choices = f"two of the gauges {', '.join(measured)}, or two ratios over one counter"
+                raise ValueError(f"the `difference` of `{name}` must name {choices}")
         return self
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from heat_rollups.core.arrays.loops import order_by_meter
-from heat_rollups.core.arrays.tables import keyed_table, read_only
+from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
@@ -34,6 +34,7 @@ from heat_rollups.core.counters.records import (
     Ruled,
 )
 from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
+from heat_rollups.core.counters.spans import as_table, no_spans
 from heat_rollups.core.counters.story import Latest, tell
 from heat_rollups.core.counters.thin import is_usable
 from heat_rollups.core.time.spans import HOUR, Span
@@ -66,10 +67,7 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     def follow_block(block: slice) -> tuple[pa.Table, pa.Table]:
         own = Readings(order, of[block.start : block.stop + 1], time, value, *rest)
         meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, batch)
-        parts = [
-            keyed_table(time, meter + block.start, keys, {name: spans[name].copy() for name in CounterSpan._fields})
-            for time, meter, spans in meters.follow()
-        ]
+        parts = [as_table(since, meter + block.start, keys, spans) for since, meter, spans in meters.follow()]
         return pa.concat_tables(parts), meters.carried.pack(keys[block])
 
     work = np.diff(of) + 20
@@ -78,12 +76,6 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     if not results:
         return Followed(no_spans(), carry)
     return Followed(*map(pa.concat_tables, zip(*results, strict=True)))
-
-
-def no_spans() -> pa.Table:
-    none = np.zeros(0, SPAN)
-    columns = {name: none[name] for name in CounterSpan._fields}
-    return keyed_table(none["start"], none["start"], pa.array([], pa.string()), columns)
 
 
 class _Meters:
@@ -100,7 +92,7 @@ class _Meters:
         done = self._sort()
         spans = ByMeter(done.spans[: done.spans_of[-1]], done.spans_of)
         self._mark_ruled_outages(spans)
-        yield spans.records["start"].copy(), np.repeat(np.arange(len(self.keys)), np.diff(spans.of)), spans.records
+        yield spans.records["start"], np.repeat(np.arange(len(self.keys)), np.diff(spans.of)), spans.records
         changes = self._tell(done.stirred)
         self._note_rulings()
         changes += self._ruled_ranges()

@@ -15,6 +15,7 @@ NO_REGISTER = -1.0
 class Kind(IntEnum):
     """What a span is. From OUTAGE on it is an event, which users see by this name."""
 
+    INTERVAL = -1  # a value that came with its own interval
     PLAIN = 0
     RETIRED = 1
     ACCEPTED = 2  # a range that a person has ruled real
@@ -30,6 +31,8 @@ class Kind(IntEnum):
     OTHER_PACE = 12
     UNUSABLE = 13
     ESTIMATE = 14
+    MISSING = 15  # between interval values
+    OVERLAP = 16
 
 
 class Doubt(IntEnum):
@@ -46,6 +49,8 @@ class Doubt(IntEnum):
     UNUSABLE = 8
     MONTH_EDGE = 9
     REGISTERS = 10
+    MISSING = 11
+    OVERLAP = 12
 
 
 class Ruled(IntEnum):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.aggregates import group_starts
-from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.arrays.tables import key_codes, keyed_table, values
 from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
 
 
@@ -38,6 +38,16 @@ class Verdicts(NamedTuple):
     def numbered_by(self, keys: pa.Array) -> np.ndarray:
         """Each span's meter as a place in other sorted keys, which hold them all."""
         return pc.index_in(self.keys, keys).fill_null(-1).to_numpy()[self.meter]
+
+
+def as_table(time: np.ndarray, meter: np.ndarray, keys: pa.Array, spans: np.ndarray) -> pa.Table:
+    """Spans as they are stored. `time` is the earliest instant that each changes."""
+    return keyed_table(time.copy(), meter, keys, {name: spans[name].copy() for name in CounterSpan._fields})
+
+
+def no_spans() -> pa.Table:
+    none = np.zeros(0, SPAN)
+    return as_table(none["start"], none["start"], pa.array([], pa.string()), none)
 
 
 def spans_of(spans: pa.Table, name: str) -> pa.Table:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays.tables import narrowed, values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
 
@@ -83,7 +84,8 @@ def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -
         if stretch.kind == "inactive":
             active[within] = False
             continue
-        for name in (name for name in fields if stretch.field in ("", name)):
+        own_fields = (stretch.field, interval_fields(stretch.field)[0])
+        for name in (name for name in fields if not stretch.field or name in own_fields):
             if name not in changed:
                 changed[name] = values(piece, name).astype(float)
             changed[name][within] *= stretch.value if stretch.kind == "scale" else np.nan

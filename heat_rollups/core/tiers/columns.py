@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from heat_rollups.config.fields import Model
-from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.config.measurements import CascadeMeasurement, Ratio
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import key_codes, keyed_table, narrowed, pick, values
 from heat_rollups.core.arrays.threads import map_threaded
@@ -26,14 +27,15 @@ class GaugeColumns(Model):
 class TierColumns(Model):
     counters: tuple[str, ...]
     gauges: dict[str, GaugeColumns]
+    ratios: dict[str, Ratio] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, measurement: CascadeMeasurement) -> Self:
         gauges = {
             name: GaugeColumns(count=gauge.count or f"{name}_count", weight=gauge.weight)
-            for name, gauge in measurement.gauges.items()
+            for name, gauge in measurement.read_gauges.items()
         }
-        return cls(counters=tuple(measurement.counters), gauges=gauges)
+        return cls(counters=tuple(measurement.counters), gauges=gauges, ratios=measurement.ratios)
 
     def coverage(self, counter: str) -> str:
         """The first counter's is the row's own `coverage`."""
@@ -45,15 +47,18 @@ class TierColumns(Model):
             names += [f"{counter}_{part}" for part in ("sum", "estimated", "open", "close")] + [self.coverage(counter)]
         for gauge, columns in self.gauges.items():
             names += [f"{gauge}_{part}" for part in ("mean", "min", "max")] + [columns.count]
+        names += [f"{ratio}_mean" for ratio in self.ratios]
         return [*names, "reading_count", "final", *(f"{counter}_peak" for counter in self.counters)]
 
     def stored(self) -> list[str]:
         """All that the merge needs."""
         weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
+        weights += [f"{ratio}_{part}" for ratio in self.ratios for part in _RATIO_PARTS]
         hidden = (f"{counter}_{part}" for counter in self.counters for part in ("step", "doubted"))
         return [*self.shown(), *hidden, *weights, "event_count"]
 
 
+_RATIO_PARTS = ("total", "weight")  # its two sums, kept apart from the counters' own, which may be rounded
 _COUNTER_MERGES = {
     "sum": aggregates.total,
     "estimated": aggregates.total,
@@ -102,7 +107,10 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
             figures[f"{gauge}_mean"] = np.where(weight > 0, aggregates.weighted_mean(means, weights, starts), plain)
         return figures
 
-    jobs = []
+    def ratio(name: str) -> Columns:
+        return ratio_columns(name, *(aggregates.total(column(f"{name}_{part}"), starts) for part in _RATIO_PARTS))
+
+    jobs = [partial(ratio, name) for name in columns.ratios]
     for counter in columns.counters:
         jobs += [partial(merged, f"{counter}_{part}", merge) for part, merge in _COUNTER_MERGES.items()]
         jobs.append(partial(coverage, columns.coverage(counter)))
@@ -113,6 +121,16 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
     jobs.append(partial(merged, "final", lambda final, starts: aggregates.every(final == 1, starts)))
     figures = {name: figure for some in map_threaded(call, jobs) for name, figure in some.items()}
     return keyed_table(edges[window[leading]], codes[leading], names, figures)
+
+
+def ratio_columns(name: str, total: np.ndarray, weight: np.ndarray) -> Columns:
+    """A window that lacks either sum adds neither. Its mean is empty where nothing has flowed."""
+    total, weight = np.where(np.isnan(weight), np.nan, total), np.where(np.isnan(total), np.nan, weight)
+    return {
+        f"{name}_mean": total / np.where(weight > 0, weight, np.nan),
+        f"{name}_total": total,
+        f"{name}_weight": weight,
+    }
 
 
 def _whole_total(counts: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -213,7 +213,7 @@ class DailyStep(ComputedStep):
         if self.hourly.has_own_rows(hours[0]) or any(hour.settings != recipe for hour in hours):
             return None
         theirs = self.hourly.recipes.settings_of(recipe)
-        return recipe if (theirs.counters, theirs.gauges) == (tier.counters, tier.gauges) else None
+        return recipe if all(getattr(theirs, name) == own for name, own in tier) else None
 
 
 def _counter_figures(

@@ -25,6 +25,8 @@ DOUBTS = {
     "standstill": "the register stands still while the fleet goes on",
     "unusable": "readings come, but without a usable value",
     "month_edge": "a month ends inside a gap that cannot be shared out safely",
+    "missing": "an interval value is missing",
+    "overlap": "interval values overlap",
     "registers": "the ruled registers do not fit the step",
 }
 
@@ -96,7 +98,7 @@ def _of_spans(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> Iterator[p
 
 def _named(kinds: type[IntEnum], numbers: np.ndarray) -> pa.Array:
     """Null for 0."""
-    return pa.array([kind.name.lower() if kind else None for kind in kinds], pa.string()).take(
+    return pa.array([kind.name.lower() if kind else None for kind in kinds if kind >= 0], pa.string()).take(
         np.ascontiguousarray(numbers)
     )
 

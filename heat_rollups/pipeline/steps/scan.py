@@ -174,4 +174,4 @@ def scan_settings(config: CascadeMeasurement, devices: Devices) -> ScanSettings:
             for limit in ("max_rate", "rollover")
         }
         counters[name] = CounterSettings.model_validate(counter.model_dump() | by_key)
-    return ScanSettings(counters=counters, gauges=config.gauges, max_gap=config.model_dump()["max_gap"])
+    return ScanSettings(counters=counters, gauges=config.read_gauges, max_gap=config.model_dump()["max_gap"])

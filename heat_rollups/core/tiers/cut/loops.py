@@ -14,6 +14,7 @@ _SUM, _ESTIMATED, _OPEN, _CLOSE, _STEP, _PEAK, _DOUBTED, _COVERAGE, _UNSETTLED =
 TOTALS = ("sum", "estimated", "coverage", "meters", "unsettled")
 _MARK, _BLANK, _LINE, _SLOW, _GAP = map(int, (Form.MARK, Form.BLANK, Form.LINE, Form.SLOW, Form.GAP))
 _ROLLOVER, _SUSPECT, _ESTIMATE, _ACCEPTED = map(int, (Kind.ROLLOVER, Kind.SUSPECT, Kind.ESTIMATE, Kind.ACCEPTED))
+_MISSING = int(Kind.MISSING)
 _NOISE = 1e-15  # of a register's size
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -21,7 +22,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 HOUR_CUT = np.dtype(
     [
         *[(name, "<f8") for name in ("sum", "estimated", "slow", "unmeasured", "open", "close")],
-        *[(name, "<i8") for name in ("covered", "measured")],  # nanoseconds
+        *[(name, "<i8") for name in ("covered", "measured", "traced_from", "traced_until")],  # nanoseconds
         *[(name, "?") for name in ("has_row", "counts", "closed", "held", "settled")],
     ],
     align=True,
@@ -42,7 +43,7 @@ class Ends(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """The plain spans, by meter in the same way."""
+    """The plain spans, or the interval values, by meter in the same way."""
 
     order: np.ndarray
     of: np.ndarray
@@ -50,6 +51,7 @@ class Steps(NamedTuple):
     end: np.ndarray
     open: np.ndarray
     close: np.ndarray
+    counted: np.ndarray
     form: np.ndarray
 
 
@@ -78,13 +80,26 @@ class Wanted(NamedTuple):
 
 
 @compiled
-def cut(ends: Ends, steps: Steps, ruled: Ruled, start: int, first_meter: int, end_meter: int, wanted: Wanted) -> None:
+def cut(
+    ends: Ends,
+    steps: Steps,
+    intervals: Steps,
+    ruled: Ruled,
+    start: int,
+    first_meter: int,
+    end_meter: int,
+    wanted: Wanted,
+) -> None:
     """Cut these meters' hours from `start` on."""
     hours = np.empty(len(wanted.window_of_hour), HOUR_CUT)
     for m in range(first_meter, end_meter):
         for h in range(len(hours)):
             _clear(hours[h])
         _trace(hours, start, ends, steps, ruled, m)
+        for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:
+            _add_interval(
+                hours, start, intervals.start[row], intervals.end[row], intervals.counted[row], intervals.form[row]
+            )
         for i in range(ruled.of[m], ruled.of[m + 1]):
             _hold(hours, start, ruled.spans[i])
         for i in range(ruled.of[m], ruled.of[m + 1]):
@@ -108,7 +123,8 @@ def cut(ends: Ends, steps: Steps, ruled: Ruled, start: int, first_meter: int, en
 def _clear(hour: Record) -> None:
     hour.sum = hour.estimated = hour.slow = hour.unmeasured = 0.0
     hour.open = hour.close = np.nan
-    hour.covered = hour.measured = 0
+    hour.covered = hour.measured = hour.traced_until = 0
+    hour.traced_from = HOUR
     hour.has_row = hour.counts = hour.closed = hour.held = hour.settled = False
 
 
@@ -196,15 +212,34 @@ def _fill(
         used = (energy if leave == until else min(by_then, energy)) - min(before, energy)
         hour.open = opening + before if np.isnan(hour.open) else hour.open
         hour.close = closing if leave == until else opening + by_then
-        hour.sum += used
-        hour.has_row = hour.counts = True
-        hour.estimated += used if form == _GAP else 0.0
-        hour.slow += used if form == _SLOW else 0.0
-        hour.covered += leave - entry if form != _GAP else 0
-        if form == _LINE and took <= RESOLVES_HOURS:
-            hour.measured += leave - entry
-        else:
-            hour.unmeasured += used
+        hour.traced_from, hour.traced_until = min(hour.traced_from, entry - edge), leave - edge
+        _book(hour, used, leave - entry, form, took)
+
+
+@compiled
+def _book(hour: Record, used: float, length: int, form: int, took: int) -> None:
+    """Add what a step of `took` has used in `length` of an hour."""
+    hour.sum += used
+    hour.has_row = hour.counts = True
+    hour.estimated += used if form == _GAP else 0.0
+    hour.slow += used if form == _SLOW else 0.0
+    hour.covered += length if form != _GAP else 0
+    if form == _LINE and took <= RESOLVES_HOURS:
+        hour.measured += length
+    else:
+        hour.unmeasured += used
+
+
+@compiled
+def _add_interval(hours: np.ndarray, start: int, since: int, until: int, energy: float, form: int) -> None:
+    """It counts for the time that the registers do not cover."""
+    for h in range(max((since - start) // HOUR, 0), min((until - 1 - start) // HOUR + 1, len(hours))):
+        hour, edge = hours[h], start + h * HOUR
+        entry, leave = max(since - edge, 0), min(until - edge, HOUR)
+        length = leave - entry - max(min(leave, hour.traced_until) - max(entry, hour.traced_from), 0)
+        hour.closed |= leave == HOUR
+        if length:
+            _book(hour, energy * (length / (until - since)), length, form, until - since)
 
 
 @compiled
@@ -249,16 +284,21 @@ def _shares(span: Record, first_edge: int, count: int, ruled: Ruled) -> np.ndarr
 def _hold(hours: np.ndarray, start: int, span: Record) -> None:
     if span.doubt:
         for h in range(max((span.start - start) // HOUR, 0), min((span.end - 1 - start) // HOUR + 1, len(hours))):
-            hours[h].held = True
+            hour, of_intervals = hours[h], span.kind >= _MISSING
+            hour.held |= not (of_intervals and hour.traced_until - hour.traced_from == HOUR)
+            hour.has_row |= of_intervals
 
 
 @compiled
 def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
     """Apply a range that a person has accepted, or given an estimate for."""
-    if span.kind != _ESTIMATE and span.kind != _ACCEPTED:
+    if span.kind != _ESTIMATE and span.kind != _ACCEPTED and span.kind != _MISSING:
         return
     for h in range(max((span.start - start) // HOUR, 0), min((span.end - 1 - start) // HOUR + 1, len(hours))):
         hour = hours[h]
+        if span.kind == _MISSING:
+            hour.closed = True  # by a ruling, or else the hour is held
+            continue
         hour.held = False
         if span.kind == _ESTIMATE:
             hour.sum = hour.estimated = hour.unmeasured = span.counted

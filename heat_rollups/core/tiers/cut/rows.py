@@ -24,7 +24,7 @@ from heat_rollups.core.arrays.tables import (
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.records import Doubt, Kind
 from heat_rollups.core.counters.spans import Verdicts, is_event, spans_of
-from heat_rollups.core.tiers.columns import COUNTER_PARTS, TierColumns, merge_windows
+from heat_rollups.core.tiers.columns import COUNTER_PARTS, TierColumns, merge_windows, ratio_columns
 from heat_rollups.core.tiers.cut.shape import NO_SHAPE, Shape, shape_of
 from heat_rollups.core.tiers.cut.track import Lined, Track
 from heat_rollups.core.tiers.cut.weigh import Weighed
@@ -53,7 +53,9 @@ class Cutting:
         cuts = {name: self._track(name).windows(edges, by_hour=by_hour) for name in self._tier.counters}
         gauges = self._gauges({name: sums for name, (_, sums) in cuts.items()})
         if not by_hour:
-            gauges = merge_windows(gauges, self._tier.model_copy(update={"counters": ()}), self._hour_edges, edges)
+            gauges = merge_windows(
+                gauges, self._tier.model_copy(update={"counters": (), "ratios": {}}), self._hour_edges, edges
+            )
         gauge_cells = self._cells(edges, values(gauges, "time"), self._meters_of(gauges))
         has_row = spread(np.True_, gauge_cells, (len(edges) - 1) * meters, False)
         for grids, _ in cuts.values():
@@ -139,6 +141,9 @@ class Cutting:
             columns[self._tier.coverage(name)] = np.fmax(figures["coverage"], 0)
             settled |= figures["unsettled"] == 0
             unsettled |= figures["unsettled"] == 1
+        for name, ratio in self._tier.ratios.items():
+            total = columns[f"{ratio.of}_sum"] - (columns[f"{ratio.less}_sum"] if ratio.less else 0)
+            columns |= ratio_columns(name, total, columns[f"{ratio.per}_sum"])
         return columns, settled & ~unsettled
 
     def _time_weighted(self) -> list[str]:

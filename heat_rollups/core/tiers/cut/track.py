@@ -55,8 +55,12 @@ class Track:
         ends = (column(rows, f"{counter}_{part}", kind) for part, kind in _ENDS.items())
         is_row = values(rows, "reading_count") > 0
         self._ends = Ends(lined.order, lined.of, column(rows, "time", np.int64), is_row, *ends)
-        plain = Lined.up(stored.filter(values(stored, "kind") == Kind.PLAIN), lined.keys)
-        self._steps = Steps(plain.order, plain.of, *(column(plain.rows, name, kind) for name, kind in _STEPS.items()))
+
+        def steps(kind: Kind) -> Steps:
+            own = Lined.up(stored.filter(values(stored, "kind") == kind), lined.keys)
+            return Steps(own.order, own.of, *(column(own.rows, name, dtype) for name, dtype in _STEPS.items()))
+
+        self._steps, self._intervals = steps(Kind.PLAIN), steps(Kind.INTERVAL)
         of = offsets_of(np.bincount(verdicts.numbered_by(lined.keys), minlength=len(lined.keys)))
         shape = weighed.shape
         self._ruled = Ruled(weighed.spans, of, weighed.shaped, shape.start, shape.load.copy(), shape.link.copy())
@@ -105,11 +109,18 @@ class Track:
 
         def cut_block(first: int) -> Wanted:
             wanted, end = nothing._replace(**outputs()), min(first + size, len(self._keys))
-            cut(self._ends, self._steps, self._ruled, self._span.start, first, end, wanted)
+            cut(self._ends, self._steps, self._intervals, self._ruled, self._span.start, first, end, wanted)
             return wanted
 
         return map_threaded(cut_block, range(0, len(self._keys), size))
 
 
 _ENDS = {"first_at": np.int64, "first": np.float64, "last_at": np.int64, "last": np.float64}
-_STEPS = {"start": np.int64, "end": np.int64, "open": np.float64, "close": np.float64, "form": np.int64}
+_STEPS = {
+    "start": np.int64,
+    "end": np.int64,
+    "open": np.float64,
+    "close": np.float64,
+    "counted": np.float64,
+    "form": np.int64,
+}

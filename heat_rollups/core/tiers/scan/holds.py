@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.tables import key_codes, keyed_table, shared_names, values
-from heat_rollups.core.counters.records import SPAN, CounterSpan, Form
+from heat_rollups.core.arrays.tables import key_codes, shared_names, values
+from heat_rollups.core.counters.records import SPAN, Form
+from heat_rollups.core.counters.spans import as_table
 from heat_rollups.core.time.spans import HOUR
 
 _LAST = np.dtype([("hour", "<i8"), ("value", "<f8")])
@@ -50,7 +51,7 @@ def hold(rows: pa.Table, gauge: str, carry: pa.Table) -> Held:
     spans = np.zeros(len(skips), SPAN)
     spans["start"], spans["end"], spans["shown"] = hour[skips - 1] + HOUR, hour[skips], last[skips - 1]
     spans["form"] = Form.LINE
-    table = keyed_table(spans["start"].copy(), meter[skips], keys, {x: spans[x].copy() for x in CounterSpan._fields})
+    table = as_table(spans["start"], meter[skips], keys, spans)
 
     latest = aggregates.group_starts(meter)[1:] - 1
     states = [np.array(each, _LAST).tobytes() for each in zip(hour[latest], last[latest], strict=True)]

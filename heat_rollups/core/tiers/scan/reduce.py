@@ -11,13 +11,14 @@ from heat_rollups.config.measurements import Counter, Gauge
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.loops import meter_hours
 from heat_rollups.core.arrays.packing.columns import Times, Values
-from heat_rollups.core.arrays.tables import as_numpy, joined, shared_names
+from heat_rollups.core.arrays.tables import as_numpy, concat, joined, shared_names
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.records import NO_REGISTER
 from heat_rollups.core.counters.thin import HourEnds, MeterHours, thin
 from heat_rollups.core.readings.validity import valid_only, valid_range
 from heat_rollups.core.tiers.scan.gauges import summarise
 from heat_rollups.core.tiers.scan.holds import gauge_ends
+from heat_rollups.core.tiers.scan.intervals import intervals_of
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.tiers.weighting import mean_by, rises_within, standing_times
 from heat_rollups.core.time.spans import HOUR
@@ -33,6 +34,7 @@ class Reduced(NamedTuple):
     meter: np.ndarray
     columns: dict[str, np.ndarray]
     counters: dict[str, CounterReadings]
+    intervals: dict[str, pa.Table]
 
 
 def reduce_piece(
@@ -76,7 +78,8 @@ def reduce_piece(
         if gauge.weight == "time":
             figures |= gauge_ends(times.unpacked(), values.unpacked(), starts, hours)
         columns |= {f"{name}_{part}": figure for part, figure in figures.items()}
-    return Reduced(keys, hours, meter, columns, counters)
+    intervals = {name: intervals_of(piece, counter.field, origin) for name, counter in settings.counters.items()}
+    return Reduced(keys, hours, meter, columns, counters, intervals)
 
 
 def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
@@ -88,6 +91,7 @@ def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
         joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),
         {name: np.concatenate([each.columns[name] for each in pieces]) for some in pieces[:1] for name in some.columns},
         {name: CounterReadings.join([piece.counters[name] for piece in pieces]) for name in settings.counters},
+        {name: concat([piece.intervals[name] for piece in pieces]) for name in settings.counters},
     )
 
 

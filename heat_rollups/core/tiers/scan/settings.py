@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from heat_rollups.config.fields import Duration, Model
-from heat_rollups.config.measurements import Counter, Gauge
+from heat_rollups.config.measurements import Counter, Gauge, interval_fields
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.readings.corrections import Correction, retirements
 from heat_rollups.core.units import convertible, factor
@@ -25,7 +25,8 @@ class ScanSettings(Model):
     @property
     def fields(self) -> set[str]:
         fields = {each.field for each in (self.counters | self.gauges).values()}
-        return {*fields, *(counter.serial for counter in self.counters.values())} - {""}
+        of_counters = (name for each in self.counters.values() for name in (each.serial, *interval_fields(each.field)))
+        return {*fields, *of_counters} - {""}
 
     def rules(self, name: str, corrections: Sequence[Correction]) -> CounterRules:
         counter, rulings = self.counters[name], defaultdict(list)

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import concat, keyed_table, with_columns
 from heat_rollups.core.counters.carry import CARRY_SCHEMA
-from heat_rollups.core.counters.follow import follow, no_spans
+from heat_rollups.core.counters.follow import follow
 from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.spans import no_spans
 from heat_rollups.core.tiers.scan.holds import hold
+from heat_rollups.core.tiers.scan.intervals import chain
 from heat_rollups.core.tiers.scan.reduce import Reduced
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.time.spans import ALWAYS, Span
@@ -40,6 +42,10 @@ def stitch(
 
     for name, its_rules in rules.items():
         spans[name], carries[name] = follow(reduced.counters[name], carry_of(name), its_rules, batch)
+        intervals, ends = reduced.intervals[name], f"{name} intervals"
+        if intervals.num_rows or carry_of(ends).num_rows:
+            chained, carries[ends] = chain(intervals, carry_of(ends), reduced.counters[name], carry_of(name), its_rules)
+            spans[name] = concat([spans[name], chained])
     for name in (name for name, gauge in settings.gauges.items() if gauge.weight == "time"):
         mean, spans[name], carries[name] = hold(rows, name, carry_of(name))
         helping = [f"{name}_{part}" for part in ("first", "last", "before") if rows.num_rows]

@@ -1,0 +1,130 @@
+"""Interval values in raw, and gauges that are the ratio of two counters."""
+
+import numpy as np
+import pytest
+
+from heat_rollups.config.measurements import interval_fields
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, SECOND
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups_tests.fleets import records, tiers
+from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
+
+START = at("2026-01-05")
+RATIOS = f"""{HEAT}
+counters.volume = {{ field = "volume_m3" }}
+counters.forward = {{ field = "m3_x_supply" }}
+counters.back = {{ field = "m3_x_return" }}
+gauges.supply = {{ ratio = ["forward", "volume"] }}
+gauges.return = {{ ratio = ["back", "volume"] }}
+gauges.cooling = {{ difference = ["supply", "return"] }}
+"""
+
+
+def intervals(numbers, length, used):
+    """Those with these numbers, counted from START."""
+    ends = START + (np.asarray(numbers) + 1) * length
+    return readings(
+        ends - SECOND, "a", **dict(zip(interval_fields("energy_kwh"), (used, length / SECOND), strict=True))
+    )
+
+
+def registers(hours):
+    return readings(START + (np.asarray(hours) * 60).astype(int) * MINUTE, "a", energy_kwh=5000 + 3 * np.asarray(hours))
+
+
+def days(project, *columns):
+    return [tuple(row[name] for name in columns) for row in records(project, "daily")]
+
+
+@pytest.mark.parametrize(("length", "peak"), [(15 * MINUTE, 2), (HOUR, 2), (DAY, None)])
+def test_interval_values_are_counted_and_final_without_a_register(tmp_path, length, peak):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(2 * DAY // length), length, 2 * length / HOUR))
+    shown = ("energy_sum", "energy_estimated", "energy_open", "coverage", "energy_peak", "final")
+    assert days(project, *shown) == [(pytest.approx(48), 0, None, pytest.approx(1), peak, True)] * 2
+    assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
+
+
+def test_a_missing_interval_is_missing_and_holds_its_day_until_it_comes(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals([0, 2], DAY, 48))
+    assert days(project, "energy_sum", "final") == [(48, True), (None, False), (48, True)]
+    assert [(event["kind"], event["doubt"]) for event in records(project, "events")] == [("missing", "missing")]
+    deliver(project, intervals([1], DAY, 0))
+    assert (days(project, "energy_sum", "final"), records(project, "events")) == (
+        [(48, True), (0, True), (48, True)],
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "between"), [("a,real,2026-01-06 12:00,,", []), ("a,estimate,2026-01-06,2026-01-06,30", [(30, True)])]
+)
+def test_a_ruling_releases_a_missing_interval(tmp_path, line, between):
+    project = make_project(tmp_path)
+    deliver(project, intervals([0, 2], DAY, 48))
+    (tmp_path / "corrections.csv").write_text(f"substation_id,kind,time,until,value\n{line}\n")
+    build_all(project)
+    assert days(project, "energy_sum", "final") == [(48, True), *between, (48, True)]
+
+
+def test_registers_take_over_without_a_swap_and_win_where_both_exist(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(48), HOUR, 2), registers(np.arange(36, 73) + 0.5))
+    assert days(project, "energy_sum", "final")[:3] == [(48, True), (12.5 * 2 + 11.5 * 3, True), (72, True)]
+    assert records(project, "events") == []
+
+
+def test_time_between_the_last_interval_and_the_first_register_is_missing(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(24), HOUR, 2))
+    deliver(project, registers(np.arange(30, 73)))
+    assert days(project, "energy_sum", "final")[:3] == [(48, True), (54, False), (72, True)]
+
+
+def test_overlapping_intervals_count_no_time_twice_and_are_held(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(12), HOUR, 2), intervals([0], DAY, 48))
+    assert days(project, "energy_sum", "final") == [(pytest.approx(48), False)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_intervals_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    numbers = np.flatnonzero(rng.random(4 * 72) < 0.97)
+    parts = [intervals(part, 15 * MINUTE, part % 7) for part in np.array_split(numbers, 5)]
+    parts += [registers(np.arange(60, 80) + 0.25), registers(np.arange(80, 100) + 0.25)]
+    clean, messy = make_project(tmp_path / "clean"), make_project(tmp_path / "messy")
+    deliver(clean, *parts)
+    for place in rng.permutation(len(parts)):
+        deliver(messy, parts[place])
+    assert tiers(messy) == tiers(clean)
+
+
+def test_a_ratio_of_two_counters_is_flow_weighted_in_hours_days_and_months(tmp_path):
+    project, flow = make_project(tmp_path, RATIOS), np.tile([1.0, 3.0, 0.0], 16)
+    supply = np.where(np.arange(48) < 24, 60, 90) + 10 * (flow == 3)
+    totals = {"volume_m3": flow, "m3_x_supply": flow * supply, "m3_x_return": flow * 40}
+    deliver(
+        project,
+        readings(
+            START + np.arange(49) * HOUR, "a", **{name: np.cumsum([9000, *each]) for name, each in totals.items()}
+        ),
+    )
+    assert [row["supply_mean"] for row in records(project, "hourly")[:3]] == [60, 70, None]
+    assert days(project, "supply_mean", "return_mean", "cooling_mean")[:2] == [(67.5, 40, 27.5), (97.5, 40, 57.5)]
+    assert [row["cooling_mean"] for row in records(project, "monthly", decimals=0)] == [42.5]
+
+
+@pytest.mark.parametrize(
+    ("gauge", "cause"),
+    [
+        ('ratio = ["energy", "flow"]', "two of the counters"),
+        ('ratio = ["energy", "volume"], weight = "time"', "has no `weight`"),
+        ('difference = ["temp", "supply"]', "two ratios over one counter"),
+    ],
+)
+def test_a_ratio_that_cannot_be_computed_is_refused(tmp_path, gauge, cause):
+    with pytest.raises(UserError, match=cause):
+        make_project(tmp_path, f"{RATIOS}gauges.other = {{ {gauge} }}")
