@@ -21,6 +21,7 @@ from heat_rollups.core.counters.records import (
     BREAK,
     LONG_AGO,
     NEVER,
+    NO_REGISTER,
     RIPE,
     SPAN,
     VOUCHED,
@@ -55,10 +56,11 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     """
     carry = CARRY_SCHEMA.empty_table() if carry is None else carry
     given = readings.keys.cast(pa.string())
-    estimated = pa.array(
-        [key for key, own in rules.rulings.items() if any(each.value is not None for each in own)], pa.string()
+    ruled = pa.array(
+        [key for key, own in rules.rulings.items() if any((each.value, each.new_open) != (None, None) for each in own)],
+        pa.string(),
     )
-    keys = pc.unique(pa.concat_arrays([*carry["key"].cast(pa.string()).chunks, given, estimated])).sort()
+    keys = pc.unique(pa.concat_arrays([*carry["key"].cast(pa.string()).chunks, given, ruled])).sort()
     order, of = order_by_meter(readings.meter, pc.index_in(given, keys).to_numpy(), len(keys))
     time, value = read_only(readings.time, np.int64), read_only(readings.value, np.float64)
     ruled_swap = np.zeros(len(time), bool)
@@ -88,6 +90,7 @@ class _Meters:
 
     def follow(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Spans, with the earliest instant that each changes, and its meter. Moves `carried` on."""
+        fitted = self._fit_new_meters()
         self._mark_ruled_swaps()
         done = self._sort()
         spans = ByMeter(done.spans[: done.spans_of[-1]], done.spans_of)
@@ -95,7 +98,7 @@ class _Meters:
         yield spans.records["start"], np.repeat(np.arange(len(self.keys)), np.diff(spans.of)), spans.records
         changes = self._tell(done.stirred)
         self._note_rulings()
-        changes += self._ruled_ranges()
+        changes += fitted + self._ruled_ranges()
         time, meter = (np.array([change[place] for change in changes], np.int64) for place in (0, 1))
         yield time, meter, np.array([span for *_, span in changes], SPAN)
 
@@ -124,16 +127,38 @@ class _Meters:
         self.carried = carried._replace(breaks=ByMeter(done.breaks[: done.breaks_of[-1]], done.breaks_of))
         return done
 
+    def _usable_rows(self, meter: int) -> np.ndarray:
+        rows = self.readings.order[self.readings.of[meter] : self.readings.of[meter + 1]]
+        return rows[is_usable(self.readings.value[rows])]
+
+    def _fit_new_meters(self) -> list[tuple[int, int, CounterSpan]]:
+        """A swap before a key's first reading begins its track, at the register that the new meter opened with."""
+        events = []
+        for meter, key in self.ruled.items():
+            state, openings = (
+                self.carried.states[meter],
+                (each for each in self.rules.rulings[key] if each.new_open is not None),
+            )
+            swap = min(
+                (each for each in openings if not each.span.clip(self.batch).empty),
+                key=lambda each: each.start,
+                default=None,
+            )
+            if swap and state["level"] < 0 and (self.readings.time[self._usable_rows(meter)[:1]] > swap.start).all():
+                state["level"], state["shown"], state["earlier"] = swap.new_open, NO_REGISTER, NO_REGISTER
+                state["read_at"] = state["changed_at"] = swap.start
+                event = CounterSpan(swap.start - 1, swap.start, Kind.SWAP, Form.MARK, at=swap.start, ruled=Ruled.SWAP)
+                events.append((swap.start, meter, event._replace(shown=state["level"], close=state["level"])))
+        return events
+
     def _mark_ruled_swaps(self) -> None:
         """A step that is ruled a swap is a break, however ordinary it looks."""
-        readings = self.readings
         for meter, key in self.ruled.items():
-            since = self.before["read_at"][meter]
+            since = self.carried.states["read_at"][meter]
             if times := [each.start for each in self.rules.rulings[key] if each.kind == "swap" and each.start > since]:
-                rows = readings.order[readings.of[meter] : readings.of[meter + 1]]
-                rows = rows[is_usable(readings.value[rows])]
-                after = np.searchsorted(readings.time[rows], times)
-                readings.ruled_swap[rows[after[after < len(rows)]]] = True
+                rows = self._usable_rows(meter)
+                after = np.searchsorted(self.readings.time[rows], times)
+                self.readings.ruled_swap[rows[after[after < len(rows)]]] = True
 
     def _mark_ruled_outages(self, spans: ByMeter) -> None:
         for meter, key in self.ruled.items():
@@ -190,7 +215,9 @@ class _Meters:
         forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
         stands &= states["level"] >= 0
         needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
-        needing[list(self.ruled)] |= (has_news & is_troubled)[list(self.ruled)]
+        for meter, key in self.ruled.items():
+            has_ruling = any(not each.span.clip(self.batch).empty for each in self.rules.rulings[key])
+            needing[meter] |= (has_news[meter] and is_troubled[meter]) or (has_ruling and states["level"][meter] >= 0)
         is_retired = np.isin(np.arange(len(states)), list(retired)) & (states["read_at"] != LONG_AGO)
         needing |= is_retired != states["retired"]
         states["retired"] = is_retired
@@ -221,8 +248,8 @@ class _Meters:
 
     def _latest(self, meter: int, ends_at: int) -> Latest:
         state, (new, old) = self.carried.states[meter], self.carried.fortnights[meter]
-        figures = state[list(Latest._fields[:-2])].tolist()
-        return Latest._make((*figures, habit_of(state, new, old), ends_at))
+        figures = state[list(Latest._fields[:-3])].tolist()
+        return Latest._make((*figures, habit_of(state, new, old), ends_at, self.batch))
 
 
 def _changes(earlier: list[CounterSpan], now: list[CounterSpan]) -> Iterator[tuple[int, CounterSpan]]:

@@ -168,7 +168,7 @@ FORTNIGHT_SEEN = np.dtype(
 STATE = np.dtype(
     [
         ("level", "<f8"),  # the register, which jitter does not lower; NO_REGISTER before the first
-        ("shown", "<f8"),  # the latest value
+        ("shown", "<f8"),  # the latest value; NO_REGISTER while the level is one that a ruling gave
         ("read_at", "<i8"),  # and its time; before the first value, when the meter was first heard from
         ("changed_at", "<i8"),
         ("repeats", "<i8"),

@@ -99,7 +99,9 @@ def sort_steps(
             habit = habits.habit_of(state, seen[0], seen[1])
             took, rise = time - state.read_at, value - state.level
             falls = (
-                new_serial or readings.ruled_swap[row] or (value < state.shown and -rise > habits.jitter(habit, took))
+                new_serial
+                or readings.ruled_swap[row]
+                or ((value < state.shown or state.shown < 0) and -rise > habits.jitter(habit, took))
             )
             edges = (time - origin) // HOUR - (state.read_at - origin) // HOUR
             is_long, wobbles = edges > 1 or (took > max_gap and not smooth), state.shown < state.level or rise < 0

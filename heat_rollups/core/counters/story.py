@@ -23,7 +23,7 @@ from heat_rollups.core.counters.records import (
 from heat_rollups.core.counters.rules import judge
 from heat_rollups.core.counters.sorting import form_of
 from heat_rollups.core.counters.step import Anchor, Step, Verdict
-from heat_rollups.core.time.spans import DAY
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 
 
 class Latest(NamedTuple):
@@ -38,6 +38,7 @@ class Latest(NamedTuple):
     unusable: int
     habit: Habit
     ends_at: int  # the end of a retired meter's last hour; NEVER for any other
+    batch: Span
 
 
 class Told(NamedTuple):
@@ -111,8 +112,29 @@ class _Story:
             yield stood
         if latest.unusable:
             yield self._unusable(habit)
-        if latest.ends_at != NEVER and not held and latest.read_at < latest.ends_at:
-            yield CounterSpan(latest.read_at, latest.ends_at, Kind.RETIRED, Form.BLANK, latest.level)
+        if not held:
+            yield from self._ending(habit)
+
+    def _ending(self, habit: Habit) -> Iterator[CounterSpan]:
+        """A swap after a key's last reading closes its track, at the register that the old meter showed then."""
+        latest = self.latest
+        time, level, ends_at = latest.read_at, latest.level, latest.ends_at
+        swaps = [each for each in self.rules.rulings if each.old_close is not None]
+        swap = ruling_on(swaps, time, min(latest.batch.end - 1, ends_at))
+        if swap and swap.old_close is not None and level >= 0:
+            used, took = swap.old_close - level, swap.start - time
+            span = CounterSpan(time, swap.start, Kind.SWAP, form_of(latest.habit, took, self.rules.max_gap), level)
+            span = span._replace(close=swap.old_close, at=swap.start, shown=swap.old_close)
+            is_possible = habits.is_credible(habit, used / limit.MISTYPED_REGISTERS, took) or not habits.is_known(habit)
+            if used >= 0 and is_possible:
+                yield span._replace(counted=used, ruled=Ruled.SWAP)
+            else:
+                yield span._replace(kind=Kind.SUSPECT, close=level, stake=abs(used), doubt=Doubt.REGISTERS)
+            time, level = swap.start, swap.old_close if used >= 0 and is_possible else level
+            if swap.new_open is None:  # so nothing more is counted, even if the key goes on
+                ends_at = min(ends_at, time + (latest.batch.start - time) % HOUR)
+        if time < ends_at < NEVER:
+            yield CounterSpan(time, ends_at, Kind.RETIRED, Form.BLANK, level)
 
     def _held(self) -> Joint | None:
         return self.joints[-1] if self.joints and self.joints[-1].span.kind == Kind.HELD else None

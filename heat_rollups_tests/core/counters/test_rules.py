@@ -245,6 +245,28 @@ def test_a_swap_may_be_recorded_while_the_register_stands_still():
     assert roll_one(series([100, 110, 110, 110, 110, 120]), rules=rules).column("sum") == [10, 0, 7, 0, 10, 0]
 
 
+def test_a_change_of_meter_between_two_keys_counts_the_changeover():
+    (time, value), change = house(10, DAY), START + 5 * DAY + 10 * HOUR + 30 * MINUTE
+    fleet = {"old": (time[:6], value[:6]), "new": (time[6:], value[6:] - 45_261 + 7)}
+    rules = ruled(("old", "swap", change, {"old_close": 45_261}), ("new", "swap", change, {"new_open": 7}))
+    whole, stepwise = Rolled(fleet, rules=rules), Rolled(fleet, range(1, 242, 5), rules)
+    days = whole.rows("day")
+    assert [(days[key, 120]["sum"], days[key, 120]["final"]) for key in fleet] == [
+        (pytest.approx(21), True),
+        (27, True),
+    ]
+    assert (whole.total(), whole.kinds(), whole.doubts()) == (pytest.approx(480), ["swap", "swap"], [])
+    assert (stepwise.rows("day"), stepwise.carry) == (days, whole.carry)
+
+
+@pytest.mark.parametrize(("key", "register"), [("old", {"old_close": 452_610}), ("new", {"new_open": 70})])
+def test_a_mistyped_register_at_a_change_between_keys_is_held(key, register):
+    time, value = house(16, DAY)
+    fleet = {"old": (time[:6], value[:6]), "new": (time[6:], value[6:] - 45_261 + 7000)}
+    rolled = Rolled(fleet, rules=ruled((key, "swap", START + 5 * DAY + 10 * HOUR, register)))
+    assert (held_days(rolled, key), rolled.total()) == ([5], pytest.approx(720))
+
+
 def test_peak_leaves_out_estimated_and_catch_up_energy():
     rolled = roll_one(series([1000, 1200, 1400, 1400, 1400, 1400, 2200, 2400, "", "", 3000]))
     assert rolled.column("peak") == [200, 200, None, None, None, None, 200, None, None, None, None]

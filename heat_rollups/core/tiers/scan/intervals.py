@@ -18,7 +18,6 @@ from heat_rollups.core.counters.spans import as_table
 from heat_rollups.core.counters.thin import is_usable
 from heat_rollups.core.time.spans import HOUR, SECOND
 
-
 # Where a meter's intervals end so far, and its first register reading: NEVER for none, LONG_AGO for one before that.
 _END = np.dtype([("until", "<i8"), ("register_from", "<i8")])
 
