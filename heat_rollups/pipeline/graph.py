@@ -70,6 +70,12 @@ class Graph:
             from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
             self._add(PublishStep(step, targets.influxdb))
+        if targets and targets.folder:
+            from heat_rollups.pipeline.steps.publishing.folder import FolderStep
+
+            files = FolderStep(step, targets.folder)
+            files.require_own_place(self.of_kind(FolderStep))
+            self._add(files)
         return step
 
 

@@ -15,6 +15,7 @@ from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.project.scaffold import read_template
+from heat_rollups.pipeline.steps.publishing.folder import Published
 from heat_rollups.store.store import Store
 
 _OWN_FILES = ("*.toml", "*.yaml", "*.py", "*.pem", DEVICES_FILE, CORRECTIONS_FILE, "metrics/**/*.py", "set_aside/*")
@@ -53,6 +54,8 @@ def restore(project: Pipeline, backup: Pipeline) -> int:
         snapshot = backup.store.branch(Path(folder))
         with closing(snapshot.manifest):
             files = _copy_data_files(snapshot.files_in_use(), backup.store, project.store)
+            for step, published in snapshot.every(Published).items():  # the folders may be ahead of the backup
+                snapshot.keep(published.unsure(), step)
             snapshot.manifest.copy_to(project.store.manifest)
     return files
 

@@ -24,6 +24,7 @@ from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.step import NOTHING, Step
+from heat_rollups.pipeline.steps.checks import unfit_days
 from heat_rollups.pipeline.steps.publishing.publisher import Publisher
 from heat_rollups.store.notes import Note
 
@@ -70,16 +71,23 @@ class _Publication(Output):
 
 
 class PublishStep(Publisher):
+    batch_rows = 100_000
+
     def __init__(self, source: Step, target: InfluxTarget) -> None:
         connection = source.project.config.influxdb
         assert connection is not None
         self.sink = InfluxSink(InfluxClient(connection), target, source.key_column)
         description = f"The rows of {source.name} as points of {self.sink} in InfluxDB."
-        super().__init__(source, description, PublishSettings(target=target, publish_from=connection.publish_from))
+        settings = PublishSettings(target=target, publish_from=connection.publish_from)
+        super().__init__(source, f"{source.name}_published", description, settings)
+        self.scope = source.project.published_span()
         self.target = target
         self._claim_address = self.name, xxh3_64_hexdigest(target.model_dump_json().encode())
         # Outlasts the note, which a rival's commit may remove while this batch goes round again.
         self._last_attempt: set[int] = set()
+
+    def unfit(self, span: Span) -> list[tuple[Span, str]]:
+        return unfit_days(self.inputs[0], span)
 
     def compute(self, batch: Batch) -> Output:
         previous = batch.previous()

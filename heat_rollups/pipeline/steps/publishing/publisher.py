@@ -10,7 +10,6 @@ from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.step import Step, Wait
-from heat_rollups.pipeline.steps.checks import unfit_days
 from heat_rollups.store.edit import Edit, file_runs
 from heat_rollups.store.manifest import IS_STALE, Partition, Stale
 from heat_rollups.store.pieces import ReadAhead
@@ -18,7 +17,7 @@ from heat_rollups.store.view import View
 
 
 class Publisher(ComputedStep):
-    """Keeps a target level with a step's rows, apart from days that fail their checks.
+    """Keeps a target level with a step's rows, apart from the days that it finds `unfit`.
 
     A subclass's `compute` works out what has to change within `scope`, and gives rows that record what the target will
     hold. Its `write` changes the target before the commit, so that must be safe to repeat. Both use today's settings,
@@ -26,31 +25,34 @@ class Publisher(ComputedStep):
     """
 
     publishes = True
-    batch_rows = 100_000
+    scope = ALWAYS  # the time that it may touch
 
-    def __init__(self, source: Step, description: str, settings: Model) -> None:
+    def __init__(self, source: Step, name: str, description: str, settings: Model) -> None:
         super().__init__(
             source.project,
-            f"{source.name}_published",
+            name,
             measurement=source.measurement,
             description=description,
             inputs=[source],
             settings=settings,
         )
         self.grain = source.grain
-        self.scope = source.project.published_span()
-        self.chores[self.name] = self._unpublish
+        self.chores[self.name] = self.tidy
+
+    def unfit(self, span: Span) -> list[tuple[Span, str]]:
+        """The days in `span` that are not to be published, and why."""
+        return []
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
         """`plan` checks each batch and records the days that fail, so only those are checked again here."""
         source, failed = self.inputs[0], failures.failing_spans(view, self, span)
-        unfit = [Wait(source, day, why) for days in failed for day, why in unfit_days(source, days)]
+        unfit = [Wait(source, day, why) for days in failed for day, why in self.unfit(days)]
         return unfit + super().waits(view, span, foresee=foresee)
 
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
-        """The batch ends before the first day that fails its checks."""
+        """The batch ends before the first day that is unfit."""
         batch = super().plan(edit, wanted, forced, ahead)
-        unfit = unfit_days(self.inputs[0], batch.span.clip(self.scope)) if batch else []
+        unfit = self.unfit(batch.span.clip(self.scope)) if batch else []
         if not unfit:
             return batch
         failures.record_in(edit, self, {day: UserError(f"not published, since {why}") for day, why in unfit})
@@ -58,10 +60,10 @@ class Publisher(ComputedStep):
         return None if fit.empty else super().plan(edit, fit, forced, ahead)
 
     def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
-        """The target is no part of the commit, so the partitions stay, stale, until `_unpublish` has reached it."""
+        """The target is no part of the commit, so the partitions stay, stale, until `tidy` has reached it."""
         edit.mark_stale(self.name, [old.span for old in stored], Stale.INPUT)
 
-    def _unpublish(self) -> None:
+    def tidy(self) -> None:
         """Clear the target where the input's partitions have been withdrawn."""
         store, source = self.project.store, self.inputs[0].name
 
