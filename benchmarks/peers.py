@@ -118,6 +118,10 @@ def duckdb(raw: Path, out: Path) -> None:
         """,
         [str(raw / "*.parquet")],
     )
+    _duckdb_tiers(connection, out)
+
+
+def _duckdb_tiers(connection: Any, out: Path) -> None:
     connection.table("hours").write_parquet(str(out / "hourly.parquet"))
     connection.sql(
         f"""
@@ -127,6 +131,39 @@ def duckdb(raw: Path, out: Path) -> None:
         FROM hours GROUP BY ALL
         """
     ).write_parquet(str(out / "daily.parquet"))
+
+
+def duckdb_ingest(file: Path, out: Path) -> None:
+    """De-duplication, raw stored, every hour between a meter's readings interpolated, and both tiers."""
+    import duckdb
+
+    connection = duckdb.connect(config={"preserve_insertion_order": False})
+    connection.execute(
+        f"""
+        CREATE TABLE raw AS
+        SELECT substation_id AS key, epoch_ms(time) // 1000 AS time, any_value(energy_kwh) energy,
+               any_value(supply_temp_c) temp
+        FROM read_{file.suffix[1:]}(?) GROUP BY ALL
+        """,
+        [str(file)],
+    )
+    connection.table("raw").write_parquet(str(out / "raw.parquet"))
+    connection.execute(
+        f"""
+        CREATE TABLE hours AS
+        WITH steps AS (
+            SELECT key, time t0, lead(time, 1, time + 1) OVER w t1, lead(energy, 1, energy) OVER w - energy AS used,
+                   if(temp BETWEEN 1 AND 200, temp, NULL) AS temp
+            FROM raw WINDOW w AS (PARTITION BY key ORDER BY time)
+        ), pieces AS (SELECT *, unnest(range(t0 // {HOUR} * {HOUR}, t1, {HOUR})) AS hour FROM steps)
+        SELECT key, hour, sum(used * (least(t1, hour + {HOUR}) - greatest(t0, hour)) / (t1 - t0)) energy_sum,
+               avg(if(t0 >= hour, temp, NULL)) temp_mean, min(if(t0 >= hour, temp, NULL)) temp_min,
+               max(if(t0 >= hour, temp, NULL)) temp_max, count(if(t0 >= hour, temp, NULL)) sample_count,
+               count_if(t0 >= hour)::BIGINT reading_count
+        FROM pieces GROUP BY ALL
+        """
+    )
+    _duckdb_tiers(connection, out)
 
 
 def pandas(raw: Path, out: Path) -> None:

@@ -85,9 +85,9 @@ def fleet(meters: int = 640, every: int = 10 * SECOND, *, faults: bool = True) -
     return simulate("heat", meters=meters, seed=7, start=START, clock=time.time_ns, faults=faults, every=every)
 
 
-def new_project(folder: Path) -> Pipeline:
+def new_project(folder: Path, start: date | None = FIRST_DAY) -> Pipeline:
     shutil.rmtree(folder, ignore_errors=True)
-    write_project(folder, timezone="UTC", start=FIRST_DAY)
+    write_project(folder, timezone="UTC", start=start)
     return Pipeline.open(folder)
 
 

@@ -10,6 +10,7 @@ from heat_rollups.core.arrays.aggregates import distinct
 from heat_rollups.core.arrays.packing.columns import pack
 from heat_rollups.core.readings.deliveries import is_log
 
+PACKABLE = b"packable"  # a key of the metadata of a table whose numbers are readings
 _DICTIONARY = "dictionary"
 _DELTA = "DELTA_BINARY_PACKED"
 _SPLIT = "BYTE_STREAM_SPLIT"
@@ -17,12 +18,16 @@ _SAMPLE_VALUES = 2000
 
 
 def encode(table: pa.Table) -> pa.Buffer:
-    # Only readings are packed, so that reading a tier does not have to load the compiled loops.
-    prepared = [_prepare(name, table[name], may_pack=is_log(table)) for name in table.column_names]
+    # Only readings are packed, as they came or as the scan keeps them, so that reading days loads no compiled loops.
+    may_pack = is_log(table) or PACKABLE in (table.schema.metadata or {})
+    prepared = [_prepare(name, table[name], may_pack) for name in table.column_names]
     encodings = {field.name: encoding for field, _, encoding in prepared}
     sink = pa.BufferOutputStream()
     pq.write_table(
-        pa.table([column for _, column, _ in prepared], schema=pa.schema(field for field, _, _ in prepared)),
+        pa.table(
+            [column for _, column, _ in prepared],
+            schema=pa.schema((field for field, _, _ in prepared), {PACKABLE: b""} if may_pack else None),
+        ),
         sink,
         row_group_size=max(table.num_rows, 1),
         compression="lz4",

@@ -17,15 +17,20 @@ _CORE = Path(__file__).parents[1]
 _IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 
 
-def compiled(loop: Loop) -> Loop:
+def compiled(loop: Loop, **options: bool) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
     loop.__qualname__ += f"_{_checksum(loop.__module__):08x}"
-    return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy")(loop))
+    return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(loop))
 
 
-def shared(function: Loop) -> Loop:
-    """A plain function that compiled loops can call too, so that what both need is written once."""
-    return cast(Loop, register_jitable(error_model="numpy")(function))
+def lean(loop: Loop) -> Loop:
+    """As `compiled`, for a loop that makes no array. Counting references to those it is given can be most of its time."""
+    return compiled(loop, _nrt=False)
+
+
+def part(function: Loop) -> Loop:
+    """A piece of a `lean` loop. Python can call it too, as the plain function that it is."""
+    return cast(Loop, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 @cache

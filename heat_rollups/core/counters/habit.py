@@ -1,6 +1,6 @@
 """Knowing a meter: learning what is usual for it, and what that makes likely. Durations named `_h` are hours."""
 
-from heat_rollups.core.arrays.compiled import compiled, shared
+from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import Habit, Record
 from heat_rollups.core.time.spans import DAY, HOUR
@@ -8,23 +8,23 @@ from heat_rollups.core.time.spans import DAY, HOUR
 _WHOLE_DAY_H = 20
 
 
-@shared
+@part
 def is_known(habit: Habit) -> bool:
     return habit.day > 0
 
 
-@shared
+@part
 def is_sure(habit: Habit) -> bool:
     return habit.changes >= limit.SURE_AFTER or habit.seen_h >= 24
 
 
-@shared
+@part
 def is_on_schedule(habit: Habit, took: int) -> bool:
     """Whether the meter has missed at most one reading in a step."""
     return took <= 2.05 * habit.interval_h * HOUR
 
 
-@shared
+@part
 def usual_most(habit: Habit, took: int) -> float:
     """The largest ordinary rise. A top pace is not kept up through a long silence, so there the busiest day rules."""
     most = max(habit.pace, habit.busiest / 24) * took / HOUR
@@ -33,25 +33,25 @@ def usual_most(habit: Habit, took: int) -> float:
     return max(limit.HEADROOM * most, 1.01 * habit.tick)
 
 
-@shared
+@part
 def slack(habit: Habit) -> float:
     """The largest stake that is no doubt. Only a register that sometimes stands still has shown its tick."""
     return max(limit.SLACK_DAYS * habit.day, limit.SLACK_TICKS * habit.tick if habit.pause_h else 0.0)
 
 
-@shared
+@part
 def is_credible(habit: Habit, rise: float, took: int) -> bool:
     """Whether a rise is ordinary, or so nearly that no bill could turn on it."""
     return rise <= usual_most(habit, took) + slack(habit)
 
 
-@shared
+@part
 def is_within_max_rate(max_rate: float, rise: float, since_change: int) -> bool:
     """Over an hour at least, since a coarse register shows in one instant what it has counted for long."""
     return rise <= max_rate * max(since_change / HOUR, 1.0)
 
 
-@shared
+@part
 def jitter(habit: Habit, took: int) -> float:
     """The largest fall that is only a wobble: about what could have slipped in unseen as an ordinary rise."""
     if habit.changes < 2:
@@ -60,19 +60,19 @@ def jitter(habit: Habit, took: int) -> float:
     return 1.01 * max(wobble, habit.tick if habit.pause_h or habit.tick < limit.JITTER_DAYS * habit.day else 0.0)
 
 
-@shared
+@part
 def is_steady(habit: Habit) -> bool:
     """Whether the meter has been in regular use, right up to its latest change."""
     moves_regularly = habit.seen_h >= limit.STEADY_SEEN_H and habit.pause_h <= limit.STEADY_PAUSE_H
     return moves_regularly and habit.latest >= limit.STEADY_SHARE * habit.day * min(habit.seen_h / 48, 1.0)
 
 
-@shared
+@part
 def is_standstill(habit: Habit, stood: int) -> bool:
     return stood >= max(limit.STANDSTILL, limit.STANDSTILL_PAUSES * habit.pause_h * HOUR) and is_steady(habit)
 
 
-@shared
+@part
 def makes_up_for(habit: Habit, rise: float, stood: int, took: int) -> bool:
     """Whether a rise after standing still is too much for its own step, and about right for all that time."""
     one_step = max(habit.day * took / DAY, habit.tick)
@@ -81,7 +81,7 @@ def makes_up_for(habit: Habit, rise: float, stood: int, took: int) -> bool:
     return stood >= limit.SHORTEST_FREEZE and large_enough and is_credible(habit, rise, stood + took)
 
 
-@shared
+@part
 def is_catch_up(habit: Habit, rise: float, stood: int, took: int) -> bool:
     """After a pause far longer than the meter's own. After any other, such a rise is just as likely a draw."""
     is_known_well = habit.changes >= 2 and habit.seen_h * HOUR >= min(stood, DAY) / 16
@@ -89,7 +89,7 @@ def is_catch_up(habit: Habit, rise: float, stood: int, took: int) -> bool:
     return is_known_well and is_unheard_of and makes_up_for(habit, rise, stood, took)
 
 
-@compiled
+@lean
 def habit_of(state: Record, new: Record, old: Record) -> Habit:
     """`new` is this fortnight, and `old` the last one before it in which the meter moved."""
     third = max(max(new.pace3, old.pace3), max(min(new.pace2, old.pace1), min(new.pace1, old.pace2)))
@@ -117,14 +117,14 @@ def habit_of(state: Record, new: Record, old: Record) -> Habit:
     )
 
 
-@compiled
+@part
 def interval_of(state: Record) -> float:
     """The middle one of the last three steps, so that one outage or extra reading does not change it."""
     low, high = min(state.took1_h, state.took2_h), max(state.took1_h, state.took2_h)
     return float(max(low, min(high, state.took3_h))) if state.took1_h else limit.FIRST_INTERVAL / HOUR
 
 
-@compiled
+@part
 def learn_interval(state: Record, took: int) -> None:
     took_h = min(took, limit.LONGEST_INTERVAL) / HOUR
     if not state.took1_h:
@@ -132,7 +132,7 @@ def learn_interval(state: Record, took: int) -> None:
     state.took3_h, state.took2_h, state.took1_h = state.took2_h, state.took1_h, took_h
 
 
-@compiled
+@part
 def learn_pace(new: Record, rise: float, took: int) -> None:
     pace = rise * HOUR / took
     new.pace3 = max(new.pace3, min(pace, new.pace2))
@@ -141,7 +141,7 @@ def learn_pace(new: Record, rise: float, took: int) -> None:
     new.tick = _lower(new.tick, rise)
 
 
-@compiled
+@part
 def learn_use(state: Record, rise: float, stood: int, took: int) -> None:
     """A standstill is learnt only when it ends, so a meter that has stopped keeps the habit that it had."""
     state.today += rise
@@ -149,7 +149,7 @@ def learn_use(state: Record, rise: float, stood: int, took: int) -> None:
     state.today_longest_h = max(state.today_longest_h, max(took / HOUR, 24.0))
 
 
-@compiled
+@part
 def turn_day(state: Record, fortnights: Record, day: int) -> None:
     """Close the day that was being learnt, and its fortnight if that is over too."""
     new = fortnights[0]
@@ -166,7 +166,7 @@ def turn_day(state: Record, fortnights: Record, day: int) -> None:
     state.today, state.today_h, state.today_longest_h, state.learnt_on = 0.0, 0.0, 0.0, day
 
 
-@compiled
+@part
 def forget(state: Record, fortnights: Record) -> None:
     """After a fall, either side of it may be the false one, so the habit is learnt anew. The rules keep the old."""
     clear(fortnights[0])
@@ -174,13 +174,13 @@ def forget(state: Record, fortnights: Record) -> None:
     state.today, state.today_h, state.today_longest_h, state.lately = 0.0, 0.0, 0.0, 0.0
 
 
-@compiled
+@part
 def clear(seen: Record) -> None:
     seen.pace1 = seen.pace2 = seen.pace3 = seen.tick = seen.busiest = seen.quietest = 0.0
     seen.pause_h = seen.used = seen.seen_h = 0.0
 
 
-@shared
+@part
 def _lower(one: float, other: float) -> float:
     """Of two numbers, of which zero is none."""
     return float(min(one, other) if one and other else max(one, other))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.arrays.compiled import compiled, shared
+from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import (
@@ -58,14 +58,14 @@ class Sorted(NamedTuple):
     stirred: np.ndarray  # whether a meter's queue has changed in a way that the rules could see
 
 
-@shared
+@part
 def form_of(habit: Habit, took: int, max_gap: int) -> int:
     if took <= max_gap:
         return _LINE
     return _SLOW if habits.is_on_schedule(habit, took) else _GAP
 
 
-@compiled
+@lean
 def sort_steps(
     readings: Readings,
     states: np.ndarray,
@@ -127,7 +127,7 @@ def sort_steps(
     into.breaks_of[len(states)], into.spans_of[len(states)] = end, written
 
 
-@compiled
+@part
 def _note_serial(state: Record, serial: float, value: float) -> bool:
     """Whether it is another than the last."""
     if not (serial > 0 and 0 <= value < np.inf):
@@ -136,7 +136,7 @@ def _note_serial(state: Record, serial: float, value: float) -> bool:
     return changed
 
 
-@compiled
+@part
 def _note_unusable(state: Record, time: int, value: float, count: int) -> None:
     if state.read_at == LONG_AGO:
         state.read_at = time
@@ -146,13 +146,13 @@ def _note_unusable(state: Record, time: int, value: float, count: int) -> None:
         state.unusable += count
 
 
-@compiled
+@part
 def _note_reading(state: Record, time: int, value: float) -> None:
     state.read_at, state.shown = time, value
     state.unusable_from = state.unusable_until = state.unusable = 0
 
 
-@compiled
+@part
 def _begin(state: Record, time: int, value: float, origin: int, span: Record) -> int:
     """Take the meter's first value. Earlier hours without one are blank; returns how many spans say so."""
     heard_hour = state.read_at - (state.read_at - origin) % HOUR
@@ -165,7 +165,7 @@ def _begin(state: Record, time: int, value: float, origin: int, span: Record) ->
     return int(was_heard)
 
 
-@compiled
+@part
 def _write_span(span: Record, state: Record, habit: Habit, time: int, value: float, form: int) -> None:
     span.start, span.end, span.kind, span.form = state.read_at, time, _PLAIN, form
     span.open, span.close = state.level, max(value, state.level)
@@ -175,7 +175,7 @@ def _write_span(span: Record, state: Record, habit: Habit, time: int, value: flo
         span.slack, span.swing = np.float32(habits.slack(habit)), np.float32(habit.swing)
 
 
-@compiled
+@part
 def _change(
     state: Record,
     seen: np.ndarray,
@@ -221,7 +221,7 @@ def _change(
     return end, stirred
 
 
-@compiled
+@part
 def _learn(
     state: Record, seen: np.ndarray, rise: float, stood: int, took: int, day: int, usual: bool, paceless: bool
 ) -> None:
@@ -236,7 +236,7 @@ def _learn(
         habits.learn_use(state, rise, stood, took)
 
 
-@compiled
+@part
 def _queue(new: Record, state: Record, habit: Habit, time: int, value: float, marks: int) -> None:
     new.start, new.end, new.open, new.close = state.read_at, time, state.level, value
     new.changed_at, new.repeats, new.earlier_at, new.earlier = (
@@ -252,7 +252,7 @@ def _queue(new: Record, state: Record, habit: Habit, time: int, value: float, ma
     kept.tick, kept.pause_h, kept.interval_h, kept.seen_h, kept.changes = habit[6:]
 
 
-@compiled
+@part
 def _follow_up(
     queue: np.ndarray, time: int, value: float, rise: float, since_change: int, smooth: bool, usual: bool, falls: bool
 ) -> bool:
@@ -282,7 +282,7 @@ def _follow_up(
     return noted
 
 
-@compiled
+@part
 def _look_back(breaks: np.ndarray, first: int, end: int, habit: Habit, time: int, max_rate: float) -> tuple[int, bool]:
     """Weigh the queued leaps against today's habit, and drop those that can matter no more."""
     while first < end and breaks[first].marks & RIPE:
@@ -313,14 +313,14 @@ def _look_back(breaks: np.ndarray, first: int, end: int, habit: Habit, time: int
     return kept, changed
 
 
-@compiled
+@part
 def _is_unexplained(each: Record) -> bool:
     """Whether a break is a leap of many days' use that nothing has vouched for."""
     is_large = each.close - each.open > limit.DRAW_DAYS * each.habit.day > 0
     return bool(each.marks & LEAP) and not each.marks & VOUCHED and is_large
 
 
-@compiled
+@part
 def _vouch(leap: Record, habit: Habit, max_rate: float) -> int:
     """The marks that a habit gives a leap. A young one vouches only for now, and for no leap beyond the register."""
     rise, took = leap.close - leap.open, leap.end - leap.start

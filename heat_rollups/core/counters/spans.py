@@ -11,6 +11,9 @@ from heat_rollups.core.arrays.tables import key_codes, keyed_table, values
 from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
 
 
+_NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | dict.fromkeys(("slack", "swing"), np.float32)
+
+
 class Verdicts(NamedTuple):
     """The spans that are more than a plain step, in order of meter and start. No two that fill hours overlap."""
 
@@ -42,7 +45,12 @@ class Verdicts(NamedTuple):
 
 def as_table(time: np.ndarray, meter: np.ndarray, keys: pa.Array, spans: np.ndarray) -> pa.Table:
     """Spans as they are stored. `time` is the earliest instant that each changes."""
-    return keyed_table(time.copy(), meter, keys, {name: spans[name].copy() for name in CounterSpan._fields})
+    return keyed_table(
+        time.copy(),
+        meter,
+        keys,
+        {name: spans[name].astype(_NARROW.get(name, SPAN[name])) for name in CounterSpan._fields},
+    )
 
 
 def no_spans() -> pa.Table:

@@ -7,6 +7,7 @@ carry before it, and hours and days are cut from the latest word on each span.
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 
@@ -31,6 +32,8 @@ from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.silence import pass_over_silence
 from heat_rollups.pipeline.steps.spans import SpanTable
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.encoding import PACKABLE
+from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
 from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
@@ -61,6 +64,7 @@ class ScanStep(StatefulStep):
         self._counters = max(len(config.counters), 1)
         self._raw = raw
         self._thins = True
+        self._carried: dict[str, int] = {}  # meters, by a carry's file
         self.spans = SpanTable(f"{self.name}.spans")
         raw.dependants_chores[f"corrections of {self.measurement}"] = self._adopt_corrections
         raw.dependants_chores[self.spans.name] = self._rebuild_lost_spans
@@ -105,7 +109,8 @@ class ScanStep(StatefulStep):
         # Stitching and committing keep one core busy, so the others go on reading.
         batch.ahead.begin((settings, corrections), reduce_file, store.partitions(raw, upcoming))
         rows, spans, carry = stitch(reduced, batch.carry, settings, rules, Span(span.start, batch.through))
-        return Scanned(without_retired(rows, retirements(bearing)), carry, spans=spans)
+        rows = without_retired(rows, retirements(bearing)).replace_schema_metadata({PACKABLE: b""})
+        return Scanned(rows, carry, spans=spans)
 
     def write(self, batch: Batch, output: Output) -> Written:
         assert isinstance(output, Scanned)
@@ -123,6 +128,16 @@ class ScanStep(StatefulStep):
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         readings = sum_partitions(rows, "reading_count", row_edges).astype(int)
         return {"readings": readings, "meters": np.diff(row_edges)}
+
+    def meters_known(self, instant: int) -> int:
+        """About how many have been heard from by then, going by the next carry."""
+        kept = self.project.store.first(self.name, Span(instant - 1, ALWAYS.end), HAS_CARRY)
+        if kept is None:
+            return 0
+        if (name := str(kept.carry_file)) not in self._carried:
+            with suppress(CorruptFile):  # whoever needs it will report that
+                self._carried[name] = self.project.store.files.read(name, ["of"]).num_rows // self._counters
+        return self._carried.get(name, 0)
 
     def unbroken_since(self, edit: Edit, span: Span) -> int:
         """After hours that have never landed, the state starts afresh."""

@@ -53,8 +53,7 @@ class TalliedStep(ComputedStep):
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         """`inputs` are the scan's. A meter costs a little in the hours between its readings too."""
-        rows = super().costs(inputs)
-        return rows + np.maximum.accumulate(rows) // 8
+        return super().costs(inputs) + self.scan.meters_known(inputs[-1].end) // 6
 
     def cutting(
         self, view: View, span: Span, tier: TierColumns, weigh: "Weigh", keys: Sequence[str] = (), *, gauges: bool

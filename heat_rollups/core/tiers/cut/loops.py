@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters.records import LONG_AGO, NEVER, Form, Kind, Record
 from heat_rollups.core.counters.thresholds import RESOLVES_HOURS
 from heat_rollups.core.time.spans import HOUR
@@ -69,6 +69,8 @@ class Ruled(NamedTuple):
 class Wanted(NamedTuple):
     """What to fill in. An array without elements is not wanted."""
 
+    hours: np.ndarray  # room for one meter's
+    shares: np.ndarray  # and for the edges of its longest outage
     window_of_hour: np.ndarray
     figures: np.ndarray  # [figure, meter, window]; NaN to begin with
     by_hour: bool  # whether the windows are hours, to which a slow step is an estimate
@@ -79,7 +81,7 @@ class Wanted(NamedTuple):
     use: np.ndarray  # [meter, hour] where it is reporting and not in doubt, else NaN; below zero where it is slow
 
 
-@compiled
+@lean
 def cut(
     ends: Ends,
     steps: Steps,
@@ -91,11 +93,11 @@ def cut(
     wanted: Wanted,
 ) -> None:
     """Cut these meters' hours from `start` on."""
-    hours = np.empty(len(wanted.window_of_hour), HOUR_CUT)
+    hours = wanted.hours
     for m in range(first_meter, end_meter):
         for h in range(len(hours)):
             _clear(hours[h])
-        _trace(hours, start, ends, steps, ruled, m)
+        _trace(hours, start, ends, steps, ruled, wanted.shares, m)
         for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:
             _add_interval(
                 hours, start, intervals.start[row], intervals.end[row], intervals.counted[row], intervals.form[row]
@@ -119,7 +121,7 @@ def cut(
             _measure(hours, wanted.use[m])
 
 
-@compiled
+@part
 def _clear(hour: Record) -> None:
     hour.sum = hour.estimated = hour.slow = hour.unmeasured = 0.0
     hour.open = hour.close = np.nan
@@ -128,8 +130,8 @@ def _clear(hour: Record) -> None:
     hour.has_row = hour.counts = hour.closed = hour.held = hour.settled = False
 
 
-@compiled
-def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled, m: int) -> None:
+@part
+def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled, room: np.ndarray, m: int) -> None:
     """Walk along the meter's track. Of what begins at one instant, a verdict comes before a step before a reading."""
     k, s, v = 2 * ends.of[m], steps.of[m], ruled.of[m]
     at, register = LONG_AGO, -1.0
@@ -138,8 +140,11 @@ def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled
         while k < 2 * ends.of[m + 1]:
             row = ends.order[k >> 1]
             value = ends.last[row] if k & 1 else ends.first[row]
-            reading_at = ends.hour[row] + (ends.last_at[row] if k & 1 else ends.first_at[row])
-            if value >= 0 and reading_at > at:
+            if not value >= 0:
+                k += 1
+                continue
+            reading_at = ends.hour[row] + (int(ends.last_at[row]) if k & 1 else ends.first_at[row])
+            if reading_at > at:
                 break
             k, reading_at = k + 1, NEVER
         while s < steps.of[m + 1] and steps.start[steps.order[s]] < at:
@@ -150,26 +155,24 @@ def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled
         verdict_at = ruled.spans[v].start if v < ruled.of[m + 1] else NEVER
         if verdict_at <= min(step_at, reading_at) and verdict_at != NEVER:
             span = ruled.spans[v]
-            _join(hours, start, at, register, span.start, span.open)
-            _fill_verdict(hours, start, span, ruled, ruled.shaped[v])
+            _join(hours, start, at, register, span.start, span.open, room[:0])
+            _fill_verdict(hours, start, span, ruled, room if ruled.shaped[v] else room[:0])
             at, register, v = span.end, span.close, v + 1
         elif step_at <= reading_at and step_at != NEVER:
             row = steps.order[s]
             opening, closing = steps.open[row], steps.close[row]
-            _join(hours, start, at, register, step_at, opening)
-            _fill(
-                hours, start, step_at, steps.end[row], opening, closing, closing - opening, steps.form[row], np.empty(0)
-            )
+            _join(hours, start, at, register, step_at, opening, room[:0])
+            _fill(hours, start, step_at, steps.end[row], opening, closing, closing - opening, steps.form[row], room[:0])
             at, register, s = steps.end[row], closing, s + 1
         elif reading_at != NEVER:
-            _join(hours, start, at, register, reading_at, value)
+            _join(hours, start, at, register, reading_at, value, room[:0])
             at, register = reading_at, value
         else:
             break
         _touch(hours, start, at, register)
 
 
-@compiled
+@part
 def _touch(hours: np.ndarray, start: int, time: int, register: float) -> None:
     h = (time - start) // HOUR
     if register >= 0 and 0 <= h < len(hours):
@@ -177,16 +180,18 @@ def _touch(hours: np.ndarray, start: int, time: int, register: float) -> None:
         hours[h].close = register
 
 
-@compiled
-def _join(hours: np.ndarray, start: int, since: int, opening: float, until: int, closing: float) -> None:
+@part
+def _join(
+    hours: np.ndarray, start: int, since: int, opening: float, until: int, closing: float, evenly: np.ndarray
+) -> None:
     """A step that skips an hour is a span. Without one, that hour has never been read, and nothing is joined."""
     if opening >= 0 and closing >= 0 and until > since and (until - start) // HOUR - (since - start) // HOUR <= 1:
-        _fill(hours, start, since, until, opening, closing, max(closing - opening, 0.0), _LINE, np.empty(0))
+        _fill(hours, start, since, until, opening, closing, max(closing - opening, 0.0), _LINE, evenly)
     else:
         _touch(hours, start, until, closing)
 
 
-@compiled
+@part
 def _fill(
     hours: np.ndarray,
     start: int,
@@ -216,7 +221,7 @@ def _fill(
         _book(hour, used, leave - entry, form, took)
 
 
-@compiled
+@part
 def _book(hour: Record, used: float, length: int, form: int, took: int) -> None:
     """Add what a step of `took` has used in `length` of an hour."""
     hour.sum += used
@@ -230,7 +235,7 @@ def _book(hour: Record, used: float, length: int, form: int, took: int) -> None:
         hour.unmeasured += used
 
 
-@compiled
+@part
 def _add_interval(hours: np.ndarray, start: int, since: int, until: int, energy: float, form: int) -> None:
     """It counts for the time that the registers do not cover."""
     for h in range(max((since - start) // HOUR, 0), min((until - 1 - start) // HOUR + 1, len(hours))):
@@ -242,12 +247,14 @@ def _add_interval(hours: np.ndarray, start: int, since: int, until: int, energy:
             _book(hour, energy * (length / (until - since)), length, form, until - since)
 
 
-@compiled
-def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, shaped: bool) -> None:
+@part
+def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, room: np.ndarray) -> None:
     first, last = (span.start - start) // HOUR, (span.end - 1 - start) // HOUR
     if last < 0 or first >= len(hours):
         return
-    shares = _shares(span, start + first * HOUR, last - first + 1, ruled) if shaped else np.empty(0)
+    shares = room[: last - first + 2]
+    if len(shares) and not _share_out(span, start + first * HOUR, ruled, shares):
+        shares = room[:0]
     form = _GAP if span.kind == _SUSPECT and not span.ruled else span.form
     _fill(hours, start, span.start, span.end, span.open, span.close, span.counted, form, shares)
     if span.kind == _ROLLOVER:
@@ -257,13 +264,13 @@ def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, sha
             hours[h].close -= wraps_at if hours[h].close >= wraps_at else 0.0
 
 
-@compiled
-def _shares(span: Record, first_edge: int, count: int, ruled: Ruled) -> np.ndarray:
-    """How much of an outage's energy is used by each edge of its hours. Empty if the fleet used nothing.
+@part
+def _share_out(span: Record, first_edge: int, ruled: Ruled, shares: np.ndarray) -> bool:
+    """Fill in how much of an outage's energy is used by each edge of its hours, unless the fleet used nothing.
 
     An hour without a shape takes that of the one before. So does the last, which is still open when the outage ends.
     """
-    shares, offset = np.zeros(count + 1), (first_edge - ruled.shape_start) // HOUR
+    count, offset, shares[0] = len(shares) - 1, (first_edge - ruled.shape_start) // HOUR, 0.0
     known = 0
     while np.isnan(ruled.load[offset + known]):
         known += 1
@@ -277,10 +284,10 @@ def _shares(span: Record, first_edge: int, count: int, ruled: Ruled) -> np.ndarr
     total = shares[count]
     for i in range(count + 1):
         shares[i] /= total
-    return shares if total > 0 else shares[:0]
+    return total > 0
 
 
-@compiled
+@part
 def _hold(hours: np.ndarray, start: int, span: Record) -> None:
     if span.doubt:
         for h in range(max((span.start - start) // HOUR, 0), min((span.end - 1 - start) // HOUR + 1, len(hours))):
@@ -289,7 +296,7 @@ def _hold(hours: np.ndarray, start: int, span: Record) -> None:
             hour.has_row |= of_intervals
 
 
-@compiled
+@part
 def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
     """Apply a range that a person has accepted, or given an estimate for."""
     if span.kind != _ESTIMATE and span.kind != _ACCEPTED and span.kind != _MISSING:
@@ -306,7 +313,7 @@ def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
             hour.has_row = hour.counts = hour.closed = True
 
 
-@compiled
+@part
 def _sum_of(hour: Record) -> float:
     """Without a step, it is the difference of two registers, however many pieces it came in. NaN for none."""
     if np.isnan(hour.open):
@@ -315,12 +322,12 @@ def _sum_of(hour: Record) -> float:
     return advance if abs(hour.sum - advance) <= 8 * _NOISE * hour.close else hour.sum
 
 
-@compiled
-def _add(total: float, part: float) -> float:
-    return part if np.isnan(total) else total + part
+@part
+def _add(total: float, more: float) -> float:
+    return more if np.isnan(total) else total + more
 
 
-@compiled
+@part
 def _fold(hours: np.ndarray, window_of_hour: np.ndarray, by_hour: bool, figures: np.ndarray, m: int) -> None:
     """`unsettled` is NaN for a window without a row. It is 2 where nothing at all is said of this counter."""
     for h in range(len(hours)):
@@ -346,12 +353,12 @@ def _fold(hours: np.ndarray, window_of_hour: np.ndarray, by_hour: bool, figures:
             own[_PEAK] = np.fmax(own[_PEAK], max(total - hour.unmeasured, 0.0))
 
 
-@compiled
+@part
 def _merge_unsettled(window: float, hour: float) -> float:
     return hour if np.isnan(window) or window == hour else 1.0
 
 
-@compiled
+@part
 def _tally(hours: np.ndarray, key_hash: np.uint64, totals: np.ndarray, digests: np.ndarray) -> None:
     for h in range(len(hours)):
         hour = hours[h]
@@ -367,7 +374,7 @@ def _tally(hours: np.ndarray, key_hash: np.uint64, totals: np.ndarray, digests: 
             totals[h, place] += figure
 
 
-@compiled
+@part
 def _measure(hours: np.ndarray, use: np.ndarray) -> None:
     for h in range(len(hours)):
         hour = hours[h]

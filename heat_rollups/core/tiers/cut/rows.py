@@ -164,6 +164,8 @@ class Cutting:
         for name, named in self._tier.gauges.items():
             if f"{name}_count" in rows.column_names:
                 columns[named.count] = rows[f"{name}_count"]
+            for extreme in (f"{name}_min", f"{name}_max"):  # which the scan leaves out for a lone value
+                columns[extreme] = _or_else(rows, extreme, f"{name}_mean")
             if named.weight != "count":
                 weight = 1.0 if named.weight == "time" else hour_sums[named.weight]
                 columns[f"{name}_weight"] = np.where(values(rows, f"{name}_count") > 0, weight, 0.0)
@@ -195,6 +197,13 @@ def unweighed(counter: str, spans: np.ndarray) -> Weighed:
     spans = spans.copy()
     spans["doubt"][spans["kind"] == Kind.STANDSTILL] = Doubt.NONE
     return Weighed(spans, np.zeros(len(spans), bool), NO_SHAPE)
+
+
+def _or_else(rows: pa.Table, name: str, other: str) -> np.ndarray | pa.ChunkedArray:
+    """A column, with the values of another where it has none."""
+    if name not in rows.column_names and other in rows.column_names:
+        return rows[other]
+    return np.where(np.isnan(own := values(rows, name)), values(rows, other), own)
 
 
 def _overlaid(own: pa.Table, held: Sequence[pa.Table], weights: Sequence[str]) -> pa.Table:

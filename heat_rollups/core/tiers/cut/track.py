@@ -14,7 +14,8 @@ from heat_rollups.core.arrays.tables import key_codes, read_only, values
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.counters.spans import Verdicts
-from heat_rollups.core.tiers.cut.loops import FIGURES, TOTALS, Ends, Ruled, Steps, Wanted, cut
+from heat_rollups.core.counters.thresholds import LONGEST_SHAPED
+from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, TOTALS, Ends, Ruled, Steps, Wanted, cut
 from heat_rollups.core.tiers.cut.weigh import Weighed
 from heat_rollups.core.time.spans import HOUR, Span
 
@@ -56,8 +57,11 @@ class Track:
         is_row = values(rows, "reading_count") > 0
         self._ends = Ends(lined.order, lined.of, column(rows, "time", np.int64), is_row, *ends)
 
+        names = [name for name in ("key", *_STEPS) if name in stored.column_names]
+
         def steps(kind: Kind) -> Steps:
-            own = Lined.up(stored.filter(values(stored, "kind") == kind), lined.keys)
+            chosen, own_columns = values(stored, "kind") == kind, stored.select(names)
+            own = Lined.up(own_columns if chosen.all() else own_columns.filter(chosen), lined.keys)
             return Steps(own.order, own.of, *(column(own.rows, name, dtype) for name, dtype in _STEPS.items()))
 
         self._steps, self._intervals = steps(Kind.PLAIN), steps(Kind.INTERVAL)
@@ -96,6 +100,8 @@ class Track:
 
     def _cut(self, outputs: Callable[[], dict]) -> list[Wanted]:
         nothing = Wanted(
+            hours=np.empty(0, HOUR_CUT),
+            shares=np.empty(0),
             window_of_hour=np.zeros(self._hours, np.int64),
             figures=np.empty((0, 0, 0)),
             by_hour=True,
@@ -108,14 +114,15 @@ class Track:
         size = max(_BLOCK_HOURS // max(self._hours, 1), 1)
 
         def cut_block(first: int) -> Wanted:
-            wanted, end = nothing._replace(**outputs()), min(first + size, len(self._keys))
+            room = {"hours": np.empty(self._hours, HOUR_CUT), "shares": np.empty(LONGEST_SHAPED // HOUR + 3)}
+            wanted, end = nothing._replace(**room, **outputs()), min(first + size, len(self._keys))
             cut(self._ends, self._steps, self._intervals, self._ruled, self._span.start, first, end, wanted)
             return wanted
 
         return map_threaded(cut_block, range(0, len(self._keys), size))
 
 
-_ENDS = {"first_at": np.int64, "first": np.float64, "last_at": np.int64, "last": np.float64}
+_ENDS = {"first_at": np.int64, "first": np.float64, "last_at": np.float64, "last": np.float64}
 _STEPS = {
     "start": np.int64,
     "end": np.int64,

@@ -58,7 +58,10 @@ def reduce_piece(
         counters[name], ends = thinning(groups, settings.max_gap)
         # As the time since the hour began, and nothing where there is no such reading, they take little space.
         columns |= {f"{name}_first": ends.first, f"{name}_first_at": (ends.first_at - hours) * (ends.first >= 0)}
-        columns |= {f"{name}_last": ends.last, f"{name}_last_at": (ends.last_at - hours) * (ends.last >= 0)}
+        columns |= {
+            f"{name}_last": ends.last,
+            f"{name}_last_at": np.where(ends.last >= 0, ends.last_at - hours, np.nan),
+        }
 
     # Weights come from a reading's own hour alone, so that they are the same wherever pieces are cut.
     weights = {
@@ -77,6 +80,8 @@ def reduce_piece(
             figures["mean"] = mean_by(values.unpacked(), weights[gauge.weight], starts)
         if gauge.weight == "time":
             figures |= gauge_ends(times.unpacked(), values.unpacked(), starts, hours)
+        for extreme in ("min", "max") if gauge.weight != "time" else ():  # a lone value is its own mean
+            figures[extreme][figures["count"] == 1] = np.nan
         columns |= {f"{name}_{part}": figure for part, figure in figures.items()}
     intervals = {name: intervals_of(piece, counter.field, origin) for name, counter in settings.counters.items()}
     return Reduced(keys, hours, meter, columns, counters, intervals)

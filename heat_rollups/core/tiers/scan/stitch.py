@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import concat, keyed_table, with_columns
+from heat_rollups.core.arrays.tables import concat, keyed_table, values, with_columns
 from heat_rollups.core.counters.carry import CARRY_SCHEMA
 from heat_rollups.core.counters.follow import follow
 from heat_rollups.core.counters.inputs import CounterRules
@@ -51,7 +51,8 @@ def stitch(
         helping = [f"{name}_{part}" for part in ("first", "last", "before") if rows.num_rows]
         rows = with_columns(rows, {f"{name}_mean": mean}).drop_columns(helping)
     named = [table.append_column("of", pa.repeat(name, table.num_rows)) for name, table in carries.items()]
-    return Scanned(rows, _named(spans), concat([_NO_CARRY, *named]))
+    empty = [name for name in rows.column_names[2:] if np.isnan(values(rows, name)).all()]
+    return Scanned(rows.drop_columns(empty), _named(spans), concat([_NO_CARRY, *named]))
 
 
 def without_retired(rows: pa.Table, retired_at: dict[str, int]) -> pa.Table:
