@@ -3,7 +3,10 @@
 import numpy as np
 
 from heat_rollups.core.time.spans import HOUR
+from heat_rollups.pipeline.billing.closing import close_month, parse_month, reopen_month
 from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.projects import at, readings
 
 START = "2026-01-28"
@@ -28,3 +31,17 @@ def figures(project, what="monthly", **options):
     frame = export(project, what, **options).to_pandas()
     form = {"monthly": "%Y-%m", "daily": "%m-%d"}.get(what, "%m-%d %H:%M")
     return frame.assign(time=frame["time"].dt.strftime(form)).set_index(["substation_id", "time"]).sort_index()
+
+
+def close(project, month="2026-01", **options):
+    return close_month(project.graph.only(DailyStep), parse_month(project, month), **options)
+
+
+def reopen(project, month):
+    return reopen_month(project.graph.only(DailyStep), parse_month(project, month))
+
+
+def saved(project, name, text):
+    """The project as a command opens it after this file is saved."""
+    (project.root / name).write_text(text)
+    return Pipeline.open(project.root, project.clock)

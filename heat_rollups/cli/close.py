@@ -2,33 +2,49 @@ from typing import Annotated
 
 import typer
 
-from heat_rollups.cli.options import MeasurementOption
+from heat_rollups.cli.options import MeasurementOption, MonthArgument
 from heat_rollups.cli.progress import say
 from heat_rollups.core.words import and_more, counted
 
 _METERS_NAMED = 20
+_PARTS = {
+    "carried": "Carried from earlier months: {:+,.10g} {}, for {}.",
+    "invoiced_unread": "Estimated: {:,.10g} {}, for {} that later readings will true up.",
+    "doubted": "In doubt, and not invoiced until you rule on it: {:,.10g} {}, for {}.",
+}
+_NOT_ESTIMATED = {"unread": "Probably used in silence, and not invoiced without --estimate: {:,.10g} {}, for {}."}
 
 
 def run(
-    month: Annotated[str, typer.Argument(help="The month, as YYYY-MM.")], measurement: MeasurementOption = None
+    month: MonthArgument,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Also invoice what silent meters have probably used.")
+    ] = False,
+    measurement: MeasurementOption = None,
 ) -> None:
-    """Freeze a month's figures as invoiced. Later changes show as differences."""
+    """Freeze what a month invoices, with the differences of earlier months. Later changes go to the next close."""
+    import numpy as np
     import pyarrow.compute as pc
 
+    from heat_rollups.core.arrays.tables import values
     from heat_rollups.pipeline.billing.closing import close_month, parse_month
+    from heat_rollups.pipeline.billing.review import held_sentence, holds
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
     project = Pipeline.open()
-    daily = project.graph.only(DailyStep, measurement)
-    rows = close_month(daily, parse_month(project, month))
-    totals = [counted(rows.num_rows, "meter")]
-    for name, counter in daily.config.counters.items():
-        totals.append(f"{pc.sum(rows[f'{name}_invoiced']).as_py():,.10g} {counter.unit or name}")
-    say(f"Closed {month}: {', '.join(totals)}.")
+    daily, span = project.graph.only(DailyStep, measurement), parse_month(project, month)
+    rows = close_month(daily, span, estimate=estimate)
+    units = {name: counter.unit or name for name, counter in daily.config.counters.items()}
+    totals = [f"{values(rows, f'{name}_to_invoice').sum():,.10g} {unit}" for name, unit in units.items()]
+    say(f"Closed {month}: {', '.join([counted(rows.num_rows, 'meter'), *totals])}.")
+    for part, sentence in (_PARTS if estimate else _PARTS | _NOT_ESTIMATED).items():
+        for name, unit in units.items():
+            figure = np.nan_to_num(values(rows, f"{name}_{part}"))
+            if meters := int(np.count_nonzero(figure)):
+                say(sentence.format(round(figure.sum(), 3), unit, counted(meters, "meter")))
     if keys := rows.filter(pc.invert(rows["final"]))[daily.key_column].to_pylist():
-        more = and_more(keys, _METERS_NAMED)
-        say(
-            f"Provisional: {', '.join(keys[:_METERS_NAMED])}{more}. Each has not reported past the month's end, or has "
-            "a step in doubt. What changes later shows as a difference in `heat-rollups export monthly`."
-        )
+        named = ", ".join(keys[:_METERS_NAMED]) + and_more(keys, _METERS_NAMED)
+        say(f"Provisional: {named}. The statement's `reason` says why, and the next close takes up what changes.")
+    if held := held_sentence(holds(daily, span)):
+        say(held)

@@ -23,6 +23,7 @@ KeysOption = Annotated[list[str] | None, typer.Option("--key", metavar="ID", hel
 MeasurementOption = Annotated[
     str | None, typer.Option("--measurement", metavar="NAME", help="Which measurement, where there are several.")
 ]
+MonthArgument = Annotated[str, typer.Argument(help="The month, as YYYY-MM.")]
 OutputOption = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a .csv, .parquet or .xlsx file.")
 ]

@@ -1,9 +1,7 @@
 """Writing a table as CSV, Parquet or xlsx."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +11,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.csv_text import write_csv
 from heat_rollups.errors import UserError
+from heat_rollups.store.replacing import replacing
 
 ENDINGS = (".csv", ".parquet", ".xlsx")
 
@@ -21,6 +20,8 @@ def check_ending(path: Path | None) -> None:
     """For commands that want to refuse a name before they start on long work."""
     if path is not None and path.suffix.lower() not in ENDINGS:
         raise UserError(f"Cannot tell which format {path} should have. End its name in {', '.join(ENDINGS)}.")
+    if path is not None and not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Make it first, or name another.")
 
 
 def write_table(table: pa.Table, path: Path | None, *, decimals: int | None = None) -> None:
@@ -44,28 +45,12 @@ def write_pieces(pieces: Iterable[pa.Table], path: Path | None, *, decimals: int
         write_csv(rounded(), sys.stdout.buffer)
         sys.stdout.buffer.flush()
     else:
-        with _replacing(path) as file:
-            _write_file(rounded(), file, path.suffix.lower())
+        try:
+            with replacing(path) as file:
+                _write_file(rounded(), file, path.suffix.lower())
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     return rows
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    target = path.resolve()
-    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
-    try:
-        with draft.open("wb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _write_file(pieces: Iterator[pa.Table], file: BinaryIO, ending: str) -> None:

@@ -20,11 +20,10 @@ def round_counter(rows: pa.Table, counter: str, decimals: int) -> pa.Table:
     knowing any other. Across a reset or swap the sum itself is rounded, and the step reconciles it.
     """
     scale = 10.0**decimals
-    total, estimated, opening, closing, step = (
-        values(rows, f"{counter}_{part}") * scale for part in ("sum", "estimated", "open", "close", "step")
+    total, estimated, opening, closing = (
+        values(rows, f"{counter}_{part}") * scale for part in ("sum", "estimated", "open", "close")
     )
-    stepped = step != 0
-    start, end = np.where(stepped, 0.0, opening), np.where(stepped, total, closing)
+    start, sure, end = (mark * scale for mark in register_marks(rows, counter))
     used = _nearest(end) - _nearest(start)
     advance = _nearest(closing) - _nearest(opening)
     # Measured along the register too: rounded alone, small estimates would always vanish, or outgrow the sum.
@@ -35,8 +34,24 @@ def round_counter(rows: pa.Table, counter: str, decimals: int) -> pa.Table:
         "open": _nearest(opening),
         "close": _nearest(closing),
         "step": used - advance,
+        "doubted": np.where(np.isnan(values(rows, f"{counter}_doubted")), np.nan, _nearest(end) - _nearest(sure)),
     }
     return with_columns(rows, {f"{counter}_{part}": figure / scale for part, figure in rounded.items()})
+
+
+def register_marks(rows: pa.Table, counter: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along the register: where each row's energy starts, where the part that is not in doubt ends, and its end."""
+    total, doubted, opening, closing, step = (
+        values(rows, f"{counter}_{part}") for part in ("sum", "doubted", "open", "close", "step")
+    )
+    stepped = (step != 0) | np.isnan(opening)
+    start, end = np.where(stepped, 0.0, opening), np.where(stepped, total, closing)
+    return start, np.where(doubted >= total, start, end - np.fmax(doubted, 0)), end
+
+
+def rounded_advance(start: np.ndarray, end: np.ndarray, decimals: int) -> np.ndarray:
+    scale = 10.0**decimals
+    return (_nearest(end * scale) - _nearest(start * scale)) / scale
 
 
 def _nearest(numbers: np.ndarray) -> np.ndarray:

@@ -1,22 +1,53 @@
-"""Closing a month: keeping its days as they were invoiced, while repairs go on."""
+"""Closing a month, which keeps what it invoiced while repairs go on, and taking a close back."""
 
 import re
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import row_edges
-from heat_rollups.core.time.spans import ALWAYS, DAY, Span
+from heat_rollups.core.arrays.tables import concat, row_edges, values
+from heat_rollups.core.tiers.charges import lump_sums
+from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.statement import other_columns, statement
-from heat_rollups.pipeline.engine.gate import expected
+from heat_rollups.pipeline.billing.current import make_current
+from heat_rollups.pipeline.billing.meters.figures import Meters
+from heat_rollups.pipeline.billing.meters.lines import Lines
+from heat_rollups.pipeline.billing.statement import statement
+from heat_rollups.pipeline.billing.tiers import Precision, other_columns
+from heat_rollups.pipeline.engine.gate import expected, frozen
 from heat_rollups.pipeline.engine.prepare import prepare
+from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.closed_months import Closed, invoiced_name, month_name, unsettled_days
+from heat_rollups.pipeline.steps.closed_months import (
+    Closed,
+    Ledger,
+    as_entries,
+    estimate_time,
+    invoiced_name,
+    ledger_name,
+    month_name,
+    unsettled_days,
+)
+from heat_rollups.pipeline.steps.moved_months import forget_moves
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition
+from heat_rollups.store.notes import Note
+
+_TOTALS = ("invoiced", "invoiced_unread", "carried", "to_invoice")
+
+
+class Reopened(Note):
+    """A close that was taken back, kept under the daily step's name and a running number."""
+
+    kind = "reopened"
+    month: Span
+    closed_at: int
+    at: int
+    totals: dict[str, float]  # by the statement's column
 
 
 def parse_month(project: Pipeline, text: str) -> Span:
@@ -27,48 +58,153 @@ def parse_month(project: Pipeline, text: str) -> Span:
     return project.calendar.cover("month", Span(start, start + 1))
 
 
-def close_month(daily: DailyStep, month: Span) -> pa.Table:
-    """Returns the month's statement."""
-    project, name = daily.project, invoiced_name(daily)
+def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> pa.Table:
+    """With `estimate`, silent meters are invoiced what they have probably used. Returns the month's statement."""
+    project = daily.project
+    make_current(daily)
     prepare([daily])
 
     def work(edit: Edit) -> None:
-        _check_closable(edit, daily, month)
+        ledger = Ledger(edit, daily)
+        _check_closable(edit, ledger, month)
         days = edit.partitions(daily.name, month)
         rows = edit.read(days)
-        if not rows.num_rows:
+        if not rows.num_rows and not Meters(daily, month, (), Precision.of(daily)).listed(month):
             raise UserError(f"{month_name(daily, month)} has no readings, so there is nothing to close")
         edges = project.calendar.edges("day", Span(days[0].start, month.end))
-        edit.write([Partition(name, day.start, day.end, day.end) for day in days], rows, row_edges(rows, edges), {})
-        edit.keep(Closed(at=project.clock()), daily.name, month_name(daily, month))
+        drafts = [Partition(invoiced_name(daily), day.start, day.end, day.end) for day in days]
+        edit.write(drafts, rows, row_edges(rows, edges), {})
+
+        charges = [(counter, ledger.to_take_up(month, counter)) for counter in daily.tier.counters]
+        charges += _estimates(daily, month) if estimate else []
+        entries = concat([as_entries(each, counter, month) for counter, each in charges])
+        draft = Partition(ledger_name(daily), days[0].start, days[0].end, days[0].end)
+        edit.write([draft], entries, np.array([0, entries.num_rows]), {})
+
+        for earlier in ledger.months_taken_up(month):
+            _mark_level(edit, ledger, earlier, ledger.fingerprint(earlier))
+            forget_moves(edit, daily, earlier)
+        number = 1 + max((closed.number for closed in ledger.closed.values()), default=0)
+        closed = Closed(at=project.clock(), number=number, level_with=ledger.fingerprint(month))
+        edit.keep(closed, daily.name, month_name(daily, month))
 
     project.store.change(work)
     return statement(daily, month)
 
 
-def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
+def reopen_month(daily: DailyStep, month: Span) -> Reopened:
+    """Take back the latest close. What it took up from earlier months is a difference again."""
+    name = month_name(daily, month)
+
+    def work(edit: Edit) -> Reopened:
+        ledger = Ledger(edit, daily)
+        if month not in ledger.closed:
+            raise UserError(f"{name} is not closed; `heat-rollups export closes` lists the months that are")
+        latest = max(ledger.closed, key=lambda each: (ledger.closed[each].number, ledger.closed[each].at, each))
+        if latest != month:
+            raise UserError(
+                f"{month_name(daily, latest)} was closed after {name}, and only the latest close can be taken back; "
+                f"reopen that first, or let the next close carry what has changed in {name}"
+            )
+        trace = Reopened(
+            month=month,
+            closed_at=ledger.closed[month].at,
+            at=daily.project.clock(),
+            totals=_totals(daily, ledger, month),
+        )
+        edit.keep(trace, daily.name, f"{len(edit.every(Reopened, daily.name)):06d}")
+        for kept in (invoiced_name(daily), ledger_name(daily)):
+            edit.remove(kept, month)
+        for earlier in ledger.closed:
+            _mark_level(edit, ledger, earlier, "")
+        edit.drop(Closed, daily.name, name)
+        forget_moves(edit, daily, month)
+        return trace
+
+    return daily.project.store.change(work)
+
+
+def closes(daily: DailyStep, span: Span = ALWAYS) -> pa.Table:
+    """Every close of the months in `span`, also those that were taken back, with what it invoiced in all."""
+    store = daily.project.store
+    ledger = Ledger(store, daily)
+    found: list[tuple[Span, int, int | None, dict[str, float]]] = [
+        (each.month, each.closed_at, each.at, each.totals) for each in store.every(Reopened, daily.name).values()
+    ]
+    found += [(month, closed.at, None, _totals(daily, ledger, month)) for month, closed in ledger.closed.items()]
+    found = sorted((each for each in found if not each[0].clip(span).empty), key=lambda each: each[:2])
+    instants = {
+        "time": [each[0].start for each in found],
+        "closed_at": [each[1] for each in found],
+        "reopened_at": [each[2] for each in found],
+    }
+    columns = {name: local_times(daily, pa.chunked_array([own], pa.int64())) for name, own in instants.items()}
+    for name in (f"{counter}_{part}" for counter in daily.tier.counters for part in _TOTALS):
+        columns[name] = pa.array([each[3].get(name) for each in found], pa.float64())
+    return pa.table(columns)
+
+
+def _totals(daily: DailyStep, ledger: Ledger, month: Span) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for counter in daily.tier.counters:
+        parts = (ledger.invoiced, ledger.estimated, ledger.carried)
+        own, unread, carried = (float(values(part(month, counter), "amount").sum()) for part in parts)
+        totals |= dict(
+            zip((f"{counter}_{part}" for part in _TOTALS), (own, unread, carried, own + carried), strict=True)
+        )
+    return totals
+
+
+def _estimates(daily: DailyStep, month: Span) -> list[tuple[str, pa.Table]]:
+    meters = Meters(daily, month, (), Precision.of(daily))
+    lines = Lines.over(month, pc.unique(meters.held.keys))
+    unread = {counter: meters.unread(lines, counter) for counter in daily.tier.counters}
+    return [
+        (counter, lump_sums(estimate_time(month), lines.keys.filter(used > 0), used[used > 0]))
+        for counter, used in unread.items()
+    ]
+
+
+def _mark_level(edit: Edit, ledger: Ledger, month: Span, fingerprint: str) -> None:
+    closed = ledger.closed[month].model_copy(update={"level_with": fingerprint})
+    edit.keep(closed, ledger.daily.name, month_name(ledger.daily, month))
+
+
+def _check_closable(edit: Edit, ledger: Ledger, month: Span) -> None:
+    daily = ledger.daily
     project, name = daily.project, month_name(daily, month)
     if closed := edit.get(Closed, daily.name, name):
         raise UserError(
             f"{name} was closed on {project.show(closed.at)}, and what was invoiced stays as it is; "
-            "`heat-rollups export monthly` shows what has moved since"
+            "`heat-rollups export monthly` shows what has moved since, and `heat-rollups reopen` takes back a close"
         )
     if project.clock() < month.end:
         raise UserError(f"{name} is still open; close it after {project.show(month.end)}")
     if (known := expected(daily, project.clock())).end < month.end:
         raise UserError(f"the readings end on {project.show_day(known.end - 1)}; take in the rest of {name} first")
+    if not edit.first(daily.name, month) and not unsettled_days(edit, daily, month):
+        raise UserError(f"{name} has no readings, so there is nothing to close")
     if older := other_columns(edit, daily, month):
         raise UserError(
             f"{project.show_span(older[0])} has other columns than the configuration has now; put the old names back, "
             f"or run `heat-rollups backfill` over {name} first"
         )
+    _check_settled(edit, ledger, month)
+
+
+def _check_settled(edit: Edit, ledger: Ledger, month: Span) -> None:
+    daily, calendar = ledger.daily, ledger.daily.project.calendar
     # A repair just outside the month can move energy across its edge.
     nearby = Span(ALWAYS.start, month.end + DAY)
-    waiting = [span for step in daily.inputs[0].inputs for span in edit.spans(step.name, nearby, IS_STALE)]
-    if days := unsettled_days(edit, daily, month) or [project.calendar.cover("day", span) for span in waiting]:
-        more = and_more(days, 3)
+    waiting = [span for step in daily.hourly.inputs for span in edit.spans(step.name, nearby, IS_STALE)]
+    stuck = [calendar.cover("day", span) for step in (daily.hourly, daily) for span in frozen(edit, step, nearby)]
+    # Half a repair must not be carried. Days that wait for a backfill are whole, and a later close takes that up.
+    earlier = [days for each in ledger.months_taken_up(month) for days in unsettled_days(edit, daily, each)]
+    days = subtract_spans(earlier, stuck) + unsettled_days(edit, daily, month)
+    if days := days or join_spans(calendar.cover("day", span) for span in waiting):
+        mend = "`heat-rollups backfill` over them" if intersect_spans(days, stuck) else "`heat-rollups repair`"
         raise UserError(
-            f"{name} cannot be closed while days are not built or wait for a repair: "
-            f"{', '.join(map(project.show_span, days[:3]))}{more}. Run `heat-rollups repair`; "
+            f"{month_name(daily, month)} cannot be closed while days are not built or wait for a repair: "
+            f"{', '.join(map(daily.project.show_span, days[:3]))}{and_more(days, 3)}. Run {mend}; "
             "`heat-rollups status` shows what holds a day back"
         )

@@ -1,8 +1,11 @@
 """Stored rows as users see them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,8 +13,14 @@ import pyarrow as pa
 from heat_rollups.core.arrays.tables import concat, texts, values
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.statement import statement
-from heat_rollups.pipeline.billing.tiers import tier_pieces
+from heat_rollups.pipeline.billing.closing import closes
+from heat_rollups.pipeline.billing.current import Unsure, make_current
+from heat_rollups.pipeline.billing.device_columns import DeviceColumns
+from heat_rollups.pipeline.billing.groups.sums import Groups, shown_names
+from heat_rollups.pipeline.billing.groups.windows import group_pieces
+from heat_rollups.pipeline.billing.meters.periods import read_periods
+from heat_rollups.pipeline.billing.statement import period_statement, statement
+from heat_rollups.pipeline.billing.tiers import Precision, tier_pieces
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.stored import local_times, presented, stored, stored_pieces
 from heat_rollups.pipeline.graph import Pipeline
@@ -19,6 +28,9 @@ from heat_rollups.pipeline.steps import restatements
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.events import events
 from heat_rollups.pipeline.steps.windows import WindowsStep
+
+FIGURES = ("hourly", "daily", "monthly", "statement")
+_OF_TIERS = (*FIGURES, "events", "restatements", "closes")
 
 
 def day_span(project: Pipeline, first: date | None, last: date | None) -> Span:
@@ -33,18 +45,27 @@ def day_span(project: Pipeline, first: date | None, last: date | None) -> Span:
     )
 
 
+@dataclass(frozen=True)
+class Choices:
+    """What an export may be asked for, beside its days and meters."""
+
+    unit: str | None = None
+    decimals: int | None = None  # rounds only the counters, which must still add up; writing a table rounds the rest
+    by: str | None = None  # a column of devices.csv, whose values the keys then name
+    device_columns: Sequence[str] = ()
+    periods: Path | None = None
+
+
 def export(
     project: Pipeline,
     what: str,
     span: Span = ALWAYS,
     keys: Sequence[str] = (),
     measurement: str | None = None,
-    *,
-    unit: str | None = None,
-    decimals: int | None = None,
+    **choices: Any,
 ) -> pa.Table:
     """All of `export_pieces` as one table."""
-    return concat(list(export_pieces(project, what, span, keys, measurement, unit=unit, decimals=decimals)))
+    return concat(list(export_pieces(project, what, span, keys, measurement, **choices)))
 
 
 def export_pieces(
@@ -53,38 +74,74 @@ def export_pieces(
     span: Span = ALWAYS,
     keys: Sequence[str] = (),
     measurement: str | None = None,
-    *,
-    unit: str | None = None,
-    decimals: int | None = None,
+    **choices: Any,
 ) -> Iterable[pa.Table]:
-    """One or more pieces of one schema, each read when it is asked for.
+    """One or more pieces of one schema, each read when it is asked for. `choices` are the fields of `Choices`."""
+    chosen, step = Choices(**choices), _step_of(project, what, measurement)
+    for flag, given in (("--unit converts", chosen.unit), ("--by sums", chosen.by)):
+        if given and what not in FIGURES:
+            raise UserError(f"{flag} hourly, daily, monthly and statement figures; leave it out for `{what}`")
+    if chosen.periods and what != "statement":
+        raise UserError(f"--periods gives the lines of `export statement`; leave it out for `{what}`")
+    attributes = DeviceColumns(step, chosen.device_columns, chosen.by)
+    return map(attributes.added_to, _pieces(project, step, what, span, keys, chosen))
 
-    `decimals` rounds only the tiers' counters, which must still add up; writing the table rounds the rest.
-    """
+
+def _step_of(project: Pipeline, what: str, measurement: str | None) -> Step:
     graph = project.graph
-    if what == "monthly":
-        return [statement(graph.only(DailyStep, measurement), span, keys, unit=unit, decimals=decimals)]
-    if what in ("hourly", "daily"):
-        tier = graph.only(HourlyStep, measurement) if what == "hourly" else graph.only(DailyStep, measurement)
-        return _presented_alike(tier, span, tier_pieces(tier, span, keys, unit, decimals))
-    if unit:
-        raise UserError(f"--unit converts hourly, daily and monthly figures; leave it out for `{what}`")
-    if what == "events":
-        return [events(graph.only(HourlyStep, measurement), span, keys)]
-    if what == "restatements":
-        return [restated(graph.only(DailyStep, measurement), span, keys)]
     windows = graph.of_kind(WindowsStep)
     named = {step.measurement if step in windows else step.name: step for step in graph.assets() if step.columns}
+    if _is_of_tiers(project, what):
+        return graph.only(HourlyStep if what in ("hourly", "events") else DailyStep, measurement)
     if what not in named:
         from heat_rollups.pipeline.steps.metrics.assemble import FaultyMetric
 
-        tiers = ["hourly", "daily", "monthly", "events", "restatements"] if graph.of_kind(DailyStep) else []
+        tiers = _OF_TIERS if graph.of_kind(DailyStep) else ()
         faults = "".join(f"\n{step.description}" for step in graph.of_kind(FaultyMetric))
         raise UserError(
             f"there is nothing named `{what}` to export; choose among {', '.join([*tiers, *named])}{faults}"
         )
-    step = named[what]
-    return _presented_alike(step, span, stored_pieces(step, span, keys, step.columns))
+    return named[what]
+
+
+def _is_of_tiers(project: Pipeline, what: str) -> bool:
+    """A metric may have taken one of the newer names."""
+    return what in _OF_TIERS and not (what in ("statement", "closes") and what in project.graph.steps)
+
+
+def _pieces(
+    project: Pipeline, step: Step, what: str, span: Span, keys: Sequence[str], chosen: Choices
+) -> Iterable[pa.Table]:
+    unsure = make_current(step)
+    if not _is_of_tiers(project, what):
+        return _presented_alike(step, span, map(unsure.mark, stored_pieces(step, span, keys, step.columns)))
+    daily = project.graph.only(DailyStep, step.measurement)
+    if what in ("hourly", "daily"):
+        return _tier(daily.hourly if what == "hourly" else daily, daily, span, keys, chosen, unsure)
+    options: dict[str, Any] = {"unit": chosen.unit, "decimals": chosen.decimals, "by": chosen.by}
+    if what == "statement":
+        periods = read_periods(project, chosen.periods, chosen.by or daily.key_column) if chosen.periods else None
+        return [period_statement(daily, span, keys, periods=periods, **options)]
+    if what == "monthly":
+        return [statement(daily, span, keys, **options)]
+    if what == "closes":
+        return [closes(daily, span)]
+    return [events(daily.hourly, span, keys) if what == "events" else restated(daily, span, keys)]
+
+
+def _tier(
+    tier: HourlyStep | DailyStep, daily: DailyStep, span: Span, keys: Sequence[str], chosen: Choices, unsure: Unsure
+) -> Iterable[pa.Table]:
+    precision = Precision.of(tier, chosen.unit, chosen.decimals)
+    if not chosen.by:
+        return _presented_alike(tier, span, map(unsure.mark, tier_pieces(tier, span, keys, precision)))
+    groups = Groups(daily, chosen.by, keys)
+
+    def shown(piece: pa.Table) -> pa.Table:
+        own = {"time": local_times(tier, piece["time"]), groups.column: shown_names(texts(piece, "key"))}
+        return pa.table(own | {name: piece[name] for name in groups.shown()})
+
+    return map(shown, group_pieces(tier, groups, span, precision, unsure))
 
 
 def _presented_alike(step: Step, span: Span, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -20,10 +20,14 @@ def read(
     project: Path | str = ".",
     measurement: str | None = None,
     unit: str | None = None,
+    by: str | None = None,
+    with_columns: Iterable[str] | str = (),
+    periods: Path | str | None = None,
 ) -> pd.DataFrame:
     """The rows that `heat-rollups export` writes, unrounded, with `time` in the project's zone.
 
-    `tier` is "hourly", "daily", "monthly", "events", "restatements", a windowed measurement or a metric.
+    `tier` is "hourly", "daily", "monthly", "statement", "events", "restatements", "closes", a windowed measurement or
+    a metric. `by`, `with_columns` and `periods` are the command's `--by`, `--with` and `--periods`.
     `start` and `end` are local days, and both are included. `keys` picks meters, and `project` is the folder.
     """
     opened = Pipeline.open(project)
@@ -31,7 +35,10 @@ def read(
     # No meter has an empty name, so an empty list picks none.
     chosen = chosen or ([] if keys is None else [""])
     span = day_span(opened, _day(start), _day(end))
-    return export(opened, tier, span, chosen, measurement, unit=unit).to_pandas()
+    columns = [with_columns] if isinstance(with_columns, str) else list(with_columns)
+    lines = Path(periods) if periods else None
+    table = export(opened, tier, span, chosen, measurement, unit=unit, by=by, device_columns=columns, periods=lines)
+    return table.to_pandas()
 
 
 def _day(given: date | str | None) -> date | None:

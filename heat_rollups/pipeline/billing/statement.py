@@ -1,19 +1,23 @@
-"""The monthly statement: a row for each meter and month, merged from the days when it is asked for."""
+"""Statements: a row for each meter or group and each month or period, merged from the days when it is asked for."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import NO_ROWS, align, concat, row_edges, spread, values
-from heat_rollups.core.tiers.columns import merge_windows
-from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
-from heat_rollups.pipeline.billing.tiers import tier_pieces
-from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.engine.stored import presented
+from heat_rollups.core.arrays.tables import concat, key_codes, spread, values
+from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
+from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
+from heat_rollups.pipeline.billing.groups.changeovers import Changeovers
+from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, shown_names
+from heat_rollups.pipeline.billing.meters.figures import NO_READINGS, Meters
+from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, spread_rows
+from heat_rollups.pipeline.billing.meters.periods import Periods
+from heat_rollups.pipeline.billing.tiers import Precision, built_span
+from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.closed_months import closed_months, difference, invoiced_name, unsettled_days
-from heat_rollups.store.view import View
+from heat_rollups.pipeline.steps.closed_months import Ledger
 
 
 def statement(
@@ -23,61 +27,156 @@ def statement(
     *,
     unit: str | None = None,
     decimals: int | None = None,
+    by: str | None = None,
 ) -> pa.Table:
-    """The whole months that `span` touches, with the daily tier's columns.
+    """The whole months that `span` touches, as docs/billing.md describes them. With `by`, `keys` name groups."""
+    calendar = daily.project.calendar
+    span = calendar.cover("month", calendar.cover("month", built_span(daily)).clip(span))
+    sheet = _Sheet(daily, span, keys, Precision.of(daily, unit, decimals), by)
+    ledger, edges = Ledger(daily.project.store, daily), calendar.edges("month", span).tolist()
+    return concat([sheet.month(ledger, month) for month in list(map(Span, edges, edges[1:])) or [span]])
 
-    After those come each counter's `_step` (close minus open plus step is the sum), `meter_events`, `status`, and
-    each counter's `_invoiced` and `_difference`, which are NaN until the month is closed.
+
+def period_statement(
+    daily: DailyStep,
+    span: Span = ALWAYS,
+    keys: Sequence[str] = (),
+    *,
+    unit: str | None = None,
+    decimals: int | None = None,
+    by: str | None = None,
+    periods: Periods | None = None,
+) -> pa.Table:
+    """A row for each meter in exactly the days of `span`, or for the part of each of `periods` that lies in them.
+
+    An end that is left open is that of the built days.
     """
-    calendar, store, counters = daily.project.calendar, daily.project.store, daily.tier.counters
-    first, last = store.first(daily.name), store.last(daily.name)
-    built = calendar.cover("month", Span(first.start, last.end)) if first and last else Span(0, 0)
-    span = calendar.cover("month", built.clip(span))
-    day_edges, month_edges = calendar.edges("day", span), calendar.edges("month", span)
-
-    def months(name: str) -> pa.Table:
-        pieces = _whole_windows(tier_pieces(daily, span, keys, unit, decimals, name), month_edges)
-        return concat([merge_windows(days, daily.tier, day_edges, month_edges) for days in pieces])
-
-    # In this order, a repair or a close that lands in between cannot make old figures look final or invoiced.
-    doubtful = unsettled_days(store, daily, span) + other_columns(store, daily, span)
-    unsettled = [start for days in doubtful for start in calendar.edges("month", days)[:-1]]
-    closed = [month.start for month in closed_months(store, daily, span)]
-    current, invoiced = months(daily.name), months(invoiced_name(daily))
-
-    # A meter whose readings have all been taken back since keeps its row, to be credited.
-    pairs, (places, invoiced_places) = align(current, invoiced)
-    size, time = pairs.num_rows, values(pairs, "time")
-    columns = {}
-    for name in current.column_names[2:]:
-        column = values(current, name)
-        columns[name] = spread(column, places, size, np.nan if column.dtype == float else column.dtype.type(0))
-    columns["final"] = spread(values(current, "final"), places, size, True) & ~np.isin(time, unsettled)
-    shown = {name: columns[name] for name in (*daily.columns, *(f"{counter}_step" for counter in counters))}
-    shown["meter_events"] = columns["event_count"]
-    shown["status"] = np.where(columns["final"], "final", "provisional")
-    for counter in counters:
-        billed = np.nan_to_num(spread(values(invoiced, f"{counter}_sum"), invoiced_places, size))
-        for part, figure in (("invoiced", billed), ("difference", difference(columns[f"{counter}_sum"], billed))):
-            shown[f"{counter}_{part}"] = np.where(np.isin(time, closed), figure, np.nan)
-    return presented(daily, pa.table({"time": time, "key": pairs["key"], **shown}), list(shown))
+    built, precision = built_span(daily), Precision.of(daily, unit, decimals)
+    if periods:
+        lines, passed = periods.within(span, built, keys)
+        sheet = _Sheet(daily, lines.extent, keys, precision, by)
+        columns = sheet.of_periods(lines)
+    else:
+        span = Span(*(own if abs(own) < ALWAYS.end else other for own, other in zip(span, built, strict=True)))
+        sheet, passed = _Sheet(daily, span.clip(span), keys, precision, by), {}
+        lines, columns = sheet.of_all(Lines.over(span, sheet.meters.listed(span)), {})
+    days = {"from": _dates(daily, lines.start), "to": _dates(daily, lines.end - 1)}
+    own = {sheet.key_column: shown_names(lines.keys), **days}
+    figures = sheet.shown(columns, monthly=False)
+    # A column of the user's keeps its values, and gives way in its name.
+    passed = {f"period_{name}" if name in own | figures else name: column for name, column in passed.items()}
+    return pa.table(own | passed | figures)
 
 
-def _whole_windows(pieces: Iterable[pa.Table], edges: np.ndarray) -> Iterator[pa.Table]:
-    """The same rows, cut only at these edges."""
-    held = NO_ROWS
-    for piece in pieces:
-        held = concat([held, piece])
-        cuts = row_edges(held, edges)
-        if last_window := cuts[cuts < held.num_rows].max(initial=0):
-            yield held[:last_window]
-            held = held[last_window:]
-    yield held
+class _Sheet:
+    def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision, by: str | None) -> None:
+        self.daily, self.precision, self.counters = daily, precision, daily.tier.counters
+        self.groups = Groups(daily, by, keys) if by else None
+        self.key_column = self.groups.column if self.groups else daily.key_column
+        self.meters = Meters(daily, span, self.groups.chosen_keys if self.groups else keys, precision)
+        self.changeovers = Changeovers(self.groups, self.meters) if self.groups else None
+
+    def month(self, ledger: Ledger, month: Span) -> pa.Table:
+        is_closed = month in ledger.closed
+        charges: dict[tuple[str, str], pa.Table] = {}
+        for counter in self.counters:
+            parts = {
+                "invoiced": ledger.invoiced(month, counter) if is_closed else NO_CHARGES,
+                "invoiced_unread": ledger.estimated(month, counter) if is_closed else NO_CHARGES,
+                "difference": ledger.outstanding(month, counter),
+                "carried": ledger.carried(month, counter),
+            }
+            charges |= {(counter, part): self.precision.charges(rows, counter) for part, rows in parts.items()}
+        # A meter that is retired, or whose readings have all been taken back, keeps a row for what it is charged.
+        keys = self.meters.listed(month, *map(meters_of, charges.values()))
+        billed = {}
+        for (counter, part), rows in charges.items():
+            is_net = part in ("difference", "carried")
+            figure = net_by_meter(rows, keys) if is_net else sum_by_meter(rows, values(rows, "amount"), keys)
+            billed[f"{counter}_{part}"] = figure if is_closed or part == "carried" else np.full(len(keys), np.nan)
+        lines, columns = self.of_all(Lines.over(month, keys), billed)
+        for counter in self.counters:
+            sure = np.nan_to_num(columns[f"{counter}_sum"]) - np.nan_to_num(columns[f"{counter}_doubted"])
+            own = columns[f"{counter}_invoiced"] if is_closed else np.fmax(sure, 0)
+            columns[f"{counter}_to_invoice"] = own + columns[f"{counter}_carried"]
+        time = local_times(self.daily, pa.chunked_array([lines.start], pa.int64()))
+        shown = self.shown(columns, monthly=True)
+        return pa.table({"time": time, self.key_column: shown_names(lines.keys), **shown})
+
+    def of_all(self, lines: Lines, billed: Columns) -> tuple[Lines, Columns]:
+        """For meters' lines of one span, their own rows or those of their groups."""
+        columns = self.meters.figures(lines) | billed
+        if not (self.groups and self.changeovers):
+            return lines, columns
+        labels, unmeasured = self.groups.of(lines.keys), self.changeovers.lines
+        span = lines.extent if lines.size else Span(0, 0)
+        names = pc.unique(pa.concat_arrays([labels, unmeasured.keys.filter(unmeasured.touch([span]))])).sort()
+        own = Lines.over(span, names)
+        return own, self._grouped(own, pc.index_in(labels, names).to_numpy(), lines, columns, list(billed))
+
+    def of_periods(self, lines: Lines) -> Columns:
+        if self.groups:
+            parent, members = self.groups.members(lines)
+            columns = self.meters.figures(members)
+            counts = (columns["days"] > 0) | _is_among(members, self.meters.held, self.meters.unheard)
+            chosen = np.flatnonzero(counts)
+            columns = {name: column[chosen] for name, column in columns.items()}
+            columns = self._grouped(lines, parent[chosen], members.take(chosen), columns, [])
+            is_empty = columns["meters"] == 0
+        else:
+            columns = self.meters.figures(lines)
+            is_empty = columns["days"] == 0
+        columns["reason"][is_empty & (columns["reason"] == "")] = NO_READINGS
+        return columns | {"final": columns["reason"] == ""}
+
+    def shown(self, columns: Columns, *, monthly: bool) -> dict[str, pa.Array | np.ndarray]:
+        """New columns go last, since programs may read them by position."""
+
+        def parts(names: Sequence[str]) -> Columns:
+            return {f"{counter}_{part}": columns[f"{counter}_{part}"] for counter in self.counters for part in names}
+
+        shown = {name: columns[name] for name in (self.groups.shown() if self.groups else self.daily.columns)}
+        shown |= parts(() if self.groups else ("step",)) | {"meter_events": columns["event_count"]}
+        shown |= {"status": pa.array(["provisional", "final"]).take(columns["final"].astype(np.int8))}
+        shown |= parts(("invoiced", "difference") if monthly else ())
+        shown["reason"] = pa.array(columns["reason"], pa.string(), mask=columns["final"])
+        return shown | parts(("doubted", "unread", *(("invoiced_unread", "carried", "to_invoice") if monthly else ())))
+
+    def _grouped(
+        self, lines: Lines, parent: np.ndarray, members: Lines, figures: Columns, billed: list[str]
+    ) -> Columns:
+        """The figures of groups' `lines`, from those of their members' lines."""
+        assert self.groups and self.changeovers
+        roles = {
+            "is_supply": self.groups.is_supply(members.keys),
+            "is_missing": (figures["days"] == 0) & ~figures["final"],
+            "in_service": share_in_service(members, self.meters.service(members.keys)),
+        }
+        cells = pa.table({"time": np.zeros(members.size, np.int64), "key": numbered_keys(parent, lines.size)})
+        also = [*billed, *(f"{counter}_unread" for counter in self.counters)]
+        summed = self.groups.add_up(cells, figures | roles, np.array([0, SECOND]), also)
+        columns = spread_rows(summed, key_codes(summed)[0], lines.size)
+        reason = _reasons_of_groups(lines.size, parent, members, figures)
+        line, gap = lines.meet(self.changeovers.lines)
+        reason[line] = self.changeovers.reasons[gap]
+        return columns | self.groups.peaks(lines, self.precision) | {"reason": reason, "final": reason == ""}
 
 
-def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
-    """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
-    recipes = tier.recipes
-    older = view.partitions(tier.name, span, recipes.is_older)
-    other = {digest for digest in {part.settings for part in older} if not recipes.same_settings(digest, recipes.today)}
-    return join_spans(partition.span for partition in older if partition.settings in other)
+def _reasons_of_groups(size: int, parent: np.ndarray, members: Lines, figures: Columns) -> np.ndarray:
+    """That of a group's first meter that is not final, and how many more there are."""
+    held = np.flatnonzero(~figures["final"])
+    lines, firsts, counts = np.unique(parent[held], return_index=True, return_counts=True)
+    named = zip(members.keys.take(held[firsts]).to_pylist(), figures["reason"][held[firsts]], counts, strict=True)
+    reason = np.full(size, "", object)
+    reason[lines] = [f"{key}{f' and {count - 1:,} more' if count > 1 else ''}: {why}" for key, why, count in named]
+    return reason
+
+
+def _is_among(lines: Lines, *others: Lines) -> np.ndarray:
+    return np.any([spread(np.True_, lines.meet(each)[0], lines.size, False) for each in others], axis=0)
+
+
+def _dates(daily: DailyStep, instants: np.ndarray) -> pa.Array:
+    distinct, places = np.unique(instants, return_inverse=True)
+    days = [daily.project.calendar.local(instant).date() for instant in distinct]
+    return pa.array(days, pa.date32()).take(places)

@@ -1,38 +1,64 @@
 """The hourly and daily rows in the unit and the precision that a user asks for."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.tiers.charges import as_billed
 from heat_rollups.core.tiers.rounding import convert_counter, round_counter
-from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.core.units import convertible, factor
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.store.view import View
+
+
+class Precision(NamedTuple):
+    units: dict[str, tuple[str, str]]  # by counter, the unit that it is stored in and the one to show
+    decimals: int | None
+
+    @classmethod
+    def of(cls, tier: HourlyStep | DailyStep, unit: str | None = None, decimals: int | None = None) -> "Precision":
+        """`unit` applies to the counters that it can measure."""
+        stored = {name: counter.unit for name, counter in tier.config.counters.items()}
+        converted = {name: unit for name, own in stored.items() if unit and convertible(own, unit)}
+        if unit and not converted:
+            known = [own for own in stored.values() if own]
+            if not known:
+                raise UserError(f"--unit needs a counter with a `unit`; give it one in {CONFIG_FILE}")
+            factor(known[0], unit)  # raises, and says why
+        return cls({name: (own, converted.get(name, own)) for name, own in stored.items()}, decimals)
+
+    def rows(self, rows: pa.Table) -> pa.Table:
+        for counter, (source, target) in self.units.items():
+            if source != target:
+                rows = convert_counter(rows, counter, source, target)
+            if self.decimals is not None:
+                rows = round_counter(rows, counter, self.decimals)
+        return rows
+
+    def charges(self, charges: pa.Table, counter: str) -> pa.Table:
+        return as_billed(charges, *self.units[counter], self.decimals)
 
 
 def tier_pieces(
-    tier: HourlyStep | DailyStep,
-    span: Span,
-    keys: Sequence[str],
-    unit: str | None,
-    decimals: int | None,
-    name: str | None = None,
+    tier: HourlyStep | DailyStep, span: Span, keys: Sequence[str], precision: Precision
 ) -> Iterator[pa.Table]:
-    """As `stored_pieces`, with the counters that `unit` can measure converted to it, and all of them rounded."""
-    counters = tier.config.counters
-    converted = [counter for counter in counters if unit and convertible(counters[counter].unit, unit)]
-    if unit and not converted:
-        known = [counter.unit for counter in counters.values() if counter.unit]
-        if not known:
-            raise UserError(f"--unit needs a counter with a `unit`; give it one in {CONFIG_FILE}")
-        factor(known[0], unit)  # raises, and says why
-    for piece in stored_pieces(tier, span, keys, tier.tier.stored(), name):
-        for counter in counters:
-            if unit and counter in converted:
-                piece = convert_counter(piece, counter, counters[counter].unit, unit)
-            if decimals is not None:
-                piece = round_counter(piece, counter, decimals)
-        yield piece
+    return map(precision.rows, stored_pieces(tier, span, keys, tier.tier.stored()))
+
+
+def built_span(tier: Step) -> Span:
+    first, last = tier.project.store.first(tier.name), tier.project.store.last(tier.name)
+    return Span(first.start, last.end) if first and last else Span(0, 0)
+
+
+def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
+    """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
+    recipes = tier.recipes
+    older = view.partitions(tier.name, span, recipes.is_older)
+    other = {digest for digest in {part.settings for part in older} if not recipes.same_settings(digest, recipes.today)}
+    return join_spans(partition.span for partition in older if partition.settings in other)

@@ -30,6 +30,16 @@ class Devices:
         cells = zip(self.keys, self.table[found].to_pylist(), strict=True) if found else ()
         return {key: cell for key, cell in cells if cell is not None}
 
+    def named(self, name: str) -> str:
+        """The header of a column that a user asks for."""
+        from heat_rollups.connectors.files.columns import match_column
+
+        if not self.keys:
+            raise UserError(f"`{name}` should be a column of {DEVICES_FILE}, which is missing or lists no meter")
+        if found := match_column(self.table.column_names, name):
+            return found
+        raise UserError(f"{DEVICES_FILE} has no column `{name}`; it has {', '.join(self.table.column_names)}")
+
     def limits(self, name: str) -> dict[str, float]:
         limits = {}
         for key, cell in self.column(name).items():
@@ -42,10 +52,10 @@ class Devices:
         return dict(sorted(limits.items()))
 
 
-def load_devices(root: Path, key_columns: dict[str, str]) -> dict[str, Devices]:
+def load_devices(root: Path, key_columns: dict[str, str], text_columns: Sequence[str] = ()) -> dict[str, Devices]:
     """For each measurement, the rows that have a value in its key column."""
     devices = dict.fromkeys(key_columns, Devices([], pa.table({})))
-    table, found = read_keyed_table(root / DEVICES_FILE, key_columns, ("active_from", "active_to"))
+    table, found = read_keyed_table(root / DEVICES_FILE, key_columns, ("active_from", "active_to", *text_columns))
     for measurement, column in found.items():
         rows = table.filter(pc.is_valid(table[column]))
         keys = rows[column].to_pylist()

@@ -1,12 +1,32 @@
-"""The closed months of a daily tier: which they are, what was invoiced, and which days cannot be relied on yet."""
+"""The closed months of a daily tier: which they are, what each close invoiced, and what no close has taken up yet.
 
+A close keeps the month's days as they were. All else that it invoices goes into the ledger as charges: estimates for
+silent meters, and a credit and a new charge for each day of an earlier closed month that has changed.
+"""
+
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_hexdigest
 
+from heat_rollups.core.arrays.tables import concat, texts, values
+from heat_rollups.core.readings.corrections import retirements
+from heat_rollups.core.tiers.charges import (
+    NO_CHARGES,
+    amendments,
+    charges_of,
+    columns_charged,
+    lump_sums,
+    meters_of,
+    sum_by_meter,
+)
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.corrections import adopted_corrections
 from heat_rollups.store.manifest import IS_STALE
 from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
@@ -17,6 +37,8 @@ class Closed(Note):
 
     kind = "closed"
     at: int
+    number: int = 0  # in the order of closing; 0 for the closes of formats 1 and 2, which carried nothing
+    level_with: str = ""  # the month's fingerprint when a close last left it without a difference
 
     @classmethod
     def from_format_2(cls, stored: int) -> dict[str, Any]:
@@ -28,13 +50,24 @@ def invoiced_name(daily: Step) -> str:
     return f"{daily.name}.invoiced"
 
 
+def ledger_name(daily: Step) -> str:
+    """Under this name the store keeps a close's other charges, on the first day of its month."""
+    return f"{daily.name}.ledger"
+
+
 def month_name(daily: Step, month: Span) -> str:
     return daily.project.show(month.start)[:7]
 
 
-def closed_months(view: View, daily: Step, span: Span) -> list[Span]:
+def estimate_time(month: Span) -> int:
+    """The `time` of the charges for a month's estimates, which is no day's."""
+    return month.end - 1
+
+
+def closed_months(view: View, daily: Step, span: Span) -> dict[Span, Closed]:
     edges = daily.project.calendar.edges("month", span).tolist()
-    return [month for month in map(Span, edges, edges[1:]) if view.get(Closed, daily.name, month_name(daily, month))]
+    notes = {month: view.get(Closed, daily.name, month_name(daily, month)) for month in map(Span, edges, edges[1:])}
+    return {month: closed for month, closed in notes.items() if closed}
 
 
 def unsettled_days(view: View, daily: Step, span: Span) -> list[Span]:
@@ -44,7 +77,112 @@ def unsettled_days(view: View, daily: Step, span: Span) -> list[Span]:
     return join_spans(daily.project.calendar.cover("day", days) for days in pending(view, daily, span) + stale)
 
 
-def difference(current: np.ndarray, invoiced: np.ndarray) -> np.ndarray:
-    """A missing sum counts as nothing, and the noise of adding the same energy up another way is no difference."""
-    current, invoiced = np.nan_to_num(current), np.nan_to_num(invoiced)
-    return np.where(np.isclose(current, invoiced, rtol=1e-11, atol=1e-9), 0.0, current - invoiced)
+class Ledger:
+    """The closes of a daily tier. Its methods give one counter's charges."""
+
+    def __init__(self, view: View, daily: Step) -> None:
+        self.view, self.daily = view, daily
+        kept = view.spans(invoiced_name(daily))
+        self.closed = closed_months(view, daily, Span(kept[0].start, kept[-1].end)) if kept else {}
+        self._outstanding: dict[tuple[Span, str], pa.Table] = {}
+
+    def invoiced(self, month: Span, counter: str) -> pa.Table:
+        """What the month's close invoiced for the month itself."""
+        days = self._days(invoiced_name(self.daily), month, counter)
+        return concat([charges_of(days, counter), self.estimated(month, counter)])
+
+    def estimated(self, month: Span, counter: str) -> pa.Table:
+        """The part of `invoiced` that was estimated for silent meters."""
+        return self._entries(counter, month, closed_in=month)
+
+    def carried(self, month: Span, counter: str) -> pa.Table:
+        """What the month's close took up from earlier months. The month after the last closed one shows its due."""
+        if month in self.closed:
+            return self._entries(counter, Span(ALWAYS.start, month.start), closed_in=month)
+        is_next = bool(self.closed) and max(self.closed).end == month.start
+        return self.to_take_up(month, counter) if is_next else NO_CHARGES
+
+    def months_taken_up(self, month: Span) -> list[Span]:
+        """Those whose differences a close of `month` takes up. None, if a later month has been closed already."""
+        return list(self.closed) if all(closed < month for closed in self.closed) else []
+
+    def to_take_up(self, month: Span, counter: str) -> pa.Table:
+        return concat([NO_CHARGES, *(self.outstanding(earlier, counter) for earlier in self.months_taken_up(month))])
+
+    def outstanding(self, month: Span, counter: str) -> pa.Table:
+        """What has changed in a closed month, and no close has taken up."""
+        if (month, counter) not in self._outstanding:
+            closed = self.closed.get(month)
+            has_changed = closed and closed.level_with != self.fingerprint(month)
+            self._outstanding[month, counter] = self._compare(month, counter) if has_changed else NO_CHARGES
+        return self._outstanding[month, counter]
+
+    def fingerprint(self, month: Span) -> str:
+        """Of all that decides what is due for a month, so that an unchanged one need not be read."""
+        days = [day.hash for day in self.view.partitions(self.daily.name, month)]
+        estimates = self._rows.filter(values(self._rows, "time") == estimate_time(month))
+        estimated = meters_of(estimates)
+        return xxh3_64_hexdigest(repr((days, estimated.filter(self._is_retired(estimated)).to_pylist())).encode())
+
+    def _compare(self, month: Span, counter: str) -> pa.Table:
+        estimates = self.estimated(month, counter)
+        then = self._days(invoiced_name(self.daily), month, counter)
+        now = self._days(self.daily.name, month, counter, *(["final"] if estimates.num_rows else []))
+        # A counter that was added or renamed since has not been used all at once.
+        if not all(_has_counter(days, counter) for days in (then, now)):
+            return NO_CHARGES
+        charged = concat([charges_of(then, counter), self._entries(counter, month)])
+        standing = [self._standing(estimates, then, now, month, counter)] if estimates.num_rows else []
+        return amendments(charged, concat([charges_of(now, counter), *standing]))
+
+    def _standing(self, estimates: pa.Table, then: pa.Table, now: pa.Table, month: Span, counter: str) -> pa.Table:
+        """An estimate stands until readings replace it. Readings that are in doubt do not."""
+        keys = meters_of(estimates)
+        estimate = sum_by_meter(estimates, values(estimates, "amount"), keys)
+        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
+
+        def growth(part: str) -> np.ndarray:
+            old, new = (sum_by_meter(days, values(days, f"{counter}_{part}"), keys) for days in (then, now))
+            return np.fmax(new - old, 0)
+
+        is_last_day = values(now, "time") == self.daily.project.calendar.floor("day", month.end - 1)
+        is_read = (values(now, "final") == 1) | (values(now, f"{counter}_doubted") > 0)
+        is_silent = (sum_by_meter(now, 1.0 * (is_last_day & is_read), keys) == 0) & ~self._is_retired(keys)
+        unread = np.where(is_silent, np.fmax(estimate - growth("sum"), 0), 0)
+        return lump_sums(estimate_time(month), keys, np.fmin(unread + growth("doubted"), estimate))
+
+    def _is_retired(self, keys: pa.Array) -> np.ndarray:
+        return pc.is_in(keys, self._retired).to_numpy(zero_copy_only=False)
+
+    @cached_property
+    def _retired(self) -> pa.Array:
+        last = self.view.last(self.daily.name)
+        ends = retirements(adopted_corrections(self.view, self.daily.measurement))
+        return pa.array([key for key, end in ends.items() if last and end <= last.end + 1], pa.string())
+
+    def _days(self, name: str, month: Span, counter: str, *more: str) -> pa.Table:
+        return self.view.read(self.view.partitions(name, month), [*columns_charged(counter), *more])
+
+    @cached_property
+    def _rows(self) -> pa.Table:
+        """In the order of the closes, since only a month after all closed ones takes anything up."""
+        return concat([NO_CHARGES, self.view.read(self.view.partitions(ledger_name(self.daily)))])
+
+    def _entries(self, counter: str, about: Span, closed_in: Span | None = None) -> pa.Table:
+        time = values(self._rows, "time")
+        chosen = (time >= about.start) & (time < about.end)
+        if closed_in:
+            chosen &= values(self._rows, "closed_in") == closed_in.start
+        rows = self._rows.filter(chosen)
+        return rows.filter(pc.equal(texts(rows, "counter"), counter)).select(NO_CHARGES.column_names)
+
+
+def as_entries(charges: pa.Table, counter: str, month: Span) -> pa.Table:
+    """As the ledger keeps what the close of `month` charges."""
+    entries = charges.append_column("counter", pa.repeat(counter, charges.num_rows))
+    return entries.append_column("closed_in", pa.repeat(month.start, charges.num_rows))
+
+
+def _has_counter(days: pa.Table, counter: str) -> bool:
+    name = f"{counter}_sum"
+    return not days.num_rows or (name in days.column_names and not days[name].null_count)

@@ -1,4 +1,4 @@
-"""Telling a person when a closed month's figures move away from what was invoiced.
+"""Telling a person when a closed month's figures move away from what the closes have taken up.
 
 The commit that changes a closed month's days also puts the month into the outbox. The month is compared with its
 invoice only once its repair is whole, since energy that moves between two days may take two commits to do so.
@@ -10,21 +10,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
-from heat_rollups.core.arrays.tables import align, values
+from heat_rollups.core.tiers.charges import meters_of, net_by_meter
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.core.words import and_more
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.steps.closed_months import (
-    closed_months,
-    difference,
-    invoiced_name,
-    month_name,
-    unsettled_days,
-)
+from heat_rollups.pipeline.steps.closed_months import Ledger, closed_months, month_name, unsettled_days
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition
@@ -59,6 +52,12 @@ def post_changed_months(edit: Edit, daily: Step, changed: Sequence[Partition]) -
             edit.keep(ChangedMonth(month=month), daily.name, month_name(daily, month))
 
 
+def forget_moves(edit: Edit, daily: Step, month: Span) -> None:
+    """For a month that differs no longer, because a close has taken that up or its own close is taken back."""
+    for kind in (ChangedMonth, Moved):
+        edit.drop(kind, daily.name, month_name(daily, month))
+
+
 def alert_moved_months(daily: Step, units: dict[str, str]) -> None:
     """Empty the outbox of the months whose repair is whole. `units` are those of the counters."""
     store = daily.project.store
@@ -78,11 +77,8 @@ def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str
     name = month_name(daily, month)
     if edit.get(ChangedMonth, daily.name, name) is None or unsettled_days(edit, daily, month):
         return None
-    columns = ["time", "key", *(f"{counter}_sum" for counter in units)]
-    current, invoiced = (
-        edit.read(edit.partitions(days, month), columns) for days in (daily.name, invoiced_name(daily))
-    )
-    text = _describe_differences(current, invoiced, units)
+    ledger = Ledger(edit, daily)
+    text = "".join(_describe_differences(ledger, month, counter, unit) for counter, unit in units.items())
     edit.drop(ChangedMonth, daily.name, name)
     moved = Moved(text_hash=xxh3_64_hexdigest(text.encode())) if text else None
     if moved == edit.get(Moved, daily.name, name):
@@ -97,19 +93,14 @@ def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str
     return f"{title}. {text.strip()}"
 
 
-def _describe_differences(current: pa.Table, invoiced: pa.Table, units: dict[str, str]) -> str:
+def _describe_differences(ledger: Ledger, month: Span, counter: str, unit: str) -> str:
     """Empty if no meter's month differs."""
-    meters, places = align(*(days.set_column(0, "time", pa.repeat(0, days.num_rows)) for days in (current, invoiced)))
-    keys, text = meters["key"].to_pylist(), ""
-    for counter, unit in units.items():
-        now, then = (
-            np.bincount(place, np.nan_to_num(values(days, f"{counter}_sum")), len(keys))
-            for days, place in zip((current, invoiced), places, strict=True)
-        )
-        moved = difference(now, then)
-        largest = np.argsort(-np.abs(moved), kind="stable")[: np.count_nonzero(moved)]
-        if len(largest) and f"{counter}_sum" in invoiced.column_names:
-            named = ", ".join(f"{keys[meter]} {moved[meter]:+,.8g}" for meter in largest[:_METERS_NAMED])
-            more = and_more(largest, _METERS_NAMED)
-            text += f"{counter}: {f'{moved.sum():+,.8g} {unit}'.strip()} to carry forward ({named}{more}).\n"
-    return text
+    charges = ledger.outstanding(month, counter)
+    if not charges.num_rows:
+        return ""
+    keys = meters_of(charges)
+    moved = net_by_meter(charges, keys)
+    largest = np.argsort(-np.abs(moved), kind="stable")
+    named = ", ".join(f"{keys[meter].as_py()} {moved[meter]:+,.8g}" for meter in largest[:_METERS_NAMED])
+    total = f"{round(moved.sum(), 9) + 0:+,.8g} {unit}".strip()
+    return f"{counter}: {total} to carry forward ({named}{and_more(largest, _METERS_NAMED)}).\n"

@@ -2,13 +2,13 @@ import pytest
 
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.closing import close_month, parse_month
+from heat_rollups.pipeline.billing.closing import parse_month
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.housekeeping import collect_garbage
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups_tests.billing import START, figures, hours, steady
+from heat_rollups_tests.billing import START, close, figures, hours, steady
 from heat_rollups_tests.projects import HEAT, at, build_all, command, deliver, make_project, readings
 from heat_rollups_tests.webhook import ALERTS
 
@@ -26,10 +26,6 @@ def project(tmp_path, webhook):
 @pytest.fixture
 def alerts(webhook):
     return webhook.received
-
-
-def close(project, month="2026-01"):
-    return close_month(project.graph.only(DailyStep), parse_month(project, month))
 
 
 def test_late_readings_show_as_a_difference_and_raise_one_alert(project, alerts):
@@ -128,8 +124,13 @@ def test_a_month_that_cannot_be_invoiced_is_refused(project, month, cause):
     assert figures(project)["energy_invoiced"].isna().all()
 
 
-def test_a_correction_that_is_not_applied_yet_holds_up_the_close(project):
+def test_a_saved_correction_is_in_force_in_the_close(project):
     (project.root / "corrections.csv").write_text("substation_id,kind,time\na,swap,2026-01-29 10:00\n")
+    assert close(project)["energy_invoiced"].to_pylist() == [190, 172]
+
+
+def test_a_day_that_waits_for_repair_holds_up_the_close(project):
+    deliver(project, steady("late"), build=False)
     with pytest.raises(UserError, match="heat-rollups repair"):
         close(project)
 
@@ -138,6 +139,8 @@ def test_the_command_says_what_is_provisional(project):
     said = command(project.root, "close", "2026-01").stderr
     assert "Closed 2026-01: 2 meters, 364 kWh." in said
     assert "Provisional: late." in said
+    assert "without --estimate: 20 kWh, for 1 meter" in said
+    assert "1 meter is held" in said
 
 
 def test_energy_that_moves_between_two_batches_of_a_month_raises_no_alert(project, alerts):

@@ -58,6 +58,7 @@ def test_a_month_is_provisional_while_open_or_until_the_meter_reports_past_it(pr
         ("a", "2026-01"): "final",
         ("a", "2026-02"): "provisional",
         ("silent", "2026-01"): "provisional",
+        ("silent", "2026-02"): "provisional",
     }
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.current import unsure
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.intake.corrections import adopt_corrections
@@ -215,6 +216,10 @@ def test_building_goes_on_under_the_last_good_corrections(project):
     (project.root / "corrections.csv").write_text(HEADER + "a,swap,soon\n")
     deliver(project, steady("a"), build=False)
     assert list(catch_up(project.graph.assets())) == ["corrections of substation"]
+    with pytest.raises(UserError, match="line 2"):
+        january(project, "energy_sum")
+    (project.root / "corrections.csv").write_text(HEADER + "a,swap,2026-01-30 10:00\n")
+    assert not unsure(project.graph.steps["substation_daily"]).keys
     assert january(project, "energy_sum") == [190]
 
 

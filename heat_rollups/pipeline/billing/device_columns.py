@@ -1,0 +1,57 @@
+"""Adding columns of devices.csv to an export."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.tables import texts
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
+
+
+class DeviceColumns:
+    """For rows of groups, a column has a value where all the group's meters that have one agree."""
+
+    def __init__(self, step: Step, names: Sequence[str], by: str | None) -> None:
+        self._columns: dict[str, pa.Array] = {}
+        if not names:
+            return
+        key = step.project.config.measurements[step.measurement].key
+        devices = load_devices(step.project.root, {step.measurement: key}, [by or key, *names])[step.measurement]
+        self._key_column = devices.named(by) if by else key
+        keys = texts(devices.table, self._key_column) if by else pa.array(devices.keys, pa.string())
+        self._keys = pc.unique(keys).drop_null()
+        for name in map(devices.named, names):
+            cells = pa.table({"key": keys, "cell": _as_written(texts(devices.table, name))}).drop_null()
+            distinct = cells.group_by(["key", "cell"], use_threads=False).aggregate([])
+            uses = pc.value_counts(distinct["key"])
+            agreed = distinct.filter(pc.is_in(distinct["key"], uses.field(0).filter(pc.equal(uses.field(1), 1))))
+            if name != self._key_column:
+                self._columns[name] = agreed["cell"].take(pc.index_in(self._keys, agreed["key"]))
+
+    def added_to(self, rows: pa.Table) -> pa.Table:
+        """After the key."""
+        if not self._columns:
+            return rows
+        if self._key_column not in rows.column_names:
+            raise UserError(f"--with needs rows that each name a {self._key_column}, and these do not")
+        if taken := [name for name in self._columns if name in rows.column_names]:
+            raise UserError(
+                f"these rows have a column `{taken[0]}` already; leave it out, or rename it in {DEVICES_FILE}"
+            )
+        places = pc.index_in(rows[self._key_column], self._keys)
+        for position, (name, cells) in enumerate(self._columns.items(), rows.column_names.index(self._key_column) + 1):
+            rows = rows.add_column(position, name, cells.take(places))
+        return rows
+
+
+def _as_written(cells: pa.Array) -> pa.Array:
+    """Numbers, unless that would change how any is written, as it would for the account 1.10."""
+    for kind in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            if (numbers := cells.cast(kind)).cast(pa.string()).equals(cells):
+                return numbers
+    return cells

@@ -1,0 +1,1 @@
+"""Figures of several meters together, grouped by a column of devices.csv."""

@@ -1,0 +1,130 @@
+"""Meters summed by a column of devices.csv, such as a delivery point, a customer or a district."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.tables import align, concat, key_codes, keyed_table, spread, values
+from heat_rollups.core.tiers.columns import merge_windows
+from heat_rollups.core.time.spans import Span
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.meters.lines import Columns, Lines
+from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
+from heat_rollups.pipeline.steps.cascade import DailyStep
+
+NO_GROUP = ""  # of the meters that devices.csv does not list, or gives no value
+_REGISTERS = ("open", "close", "step")
+_HOURS_IN_MEMORY = 1_000_000  # rows
+
+
+class Groups:
+    def __init__(self, daily: DailyStep, column: str, chosen: Sequence[str] = ()) -> None:
+        """`chosen` are the groups that are asked for; all, if there are none."""
+        self.daily, self.tier = daily, daily.tier
+        # Read as text, or the delivery points 1.1 and 1.10 would be one.
+        devices = load_devices(daily.project.root, {daily.measurement: daily.key_column}, [column])[daily.measurement]
+        self.column = devices.named(column)
+        labels = {key: str(label) for key, label in devices.column(self.column).items()}
+        self.labels = {key: label for key, label in labels.items() if label in chosen} if chosen else labels
+        # No meter has an empty name, so that one picks none.
+        self.chosen_keys = (list(self.labels) or [""]) if chosen else []
+        roles = devices.column("role")
+        self._supply = pa.array([key for key in roles if str(roles[key]).strip().lower() == "supply"], pa.string())
+        self._keys = pa.array(self.labels, pa.string())
+        self._labels = pa.array([*self.labels.values(), NO_GROUP], pa.string())
+        if self.column in self.shown():
+            raise UserError(f"`{self.column}` is also the name of a figure; rename that column of {DEVICES_FILE}")
+
+    def of(self, keys: pa.Array) -> pa.Array:
+        return self._labels.take(pc.index_in(keys, self._keys).fill_null(len(self._keys)))
+
+    def members(self, lines: Lines) -> tuple[np.ndarray, Lines]:
+        """For lines of groups, a line for each of their meters, and the place of the group's line for each."""
+        line, meter = lines.meet(Lines.over(lines.extent, self._labels[:-1]))
+        return line, lines.take(line)._replace(keys=self._keys.take(meter))
+
+    def shown(self) -> list[str]:
+        """The columns of a group's hours and days. A group has no registers."""
+        registers = {f"{counter}_{part}" for counter in self.tier.counters for part in _REGISTERS}
+        return [*(name for name in self.tier.shown() if name not in registers), *self.own_columns()]
+
+    def own_columns(self) -> list[str]:
+        balances = [f"{counter}_{part}" for counter in self.tier.counters for part in ("supplied", "loss")]
+        return ["meters", "meters_missing", *(balances if len(self._supply) else ())]
+
+    def is_supply(self, keys: pa.Array) -> np.ndarray:
+        return pc.is_in(keys, self._supply).to_numpy(zero_copy_only=False)
+
+    def add_up(self, cells: pa.Table, meters: Columns, edges: np.ndarray, also: Sequence[str] = ()) -> pa.Table:
+        """One row for each time and key of `cells`, from the meters' figures, which have a row for each cell.
+
+        Beside the tier's columns and those to add up `also`, `meters` says which `is_supply`, which `is_missing`, and
+        the share of the window for which each is `in_service`.
+        """
+        supply, missing = meters["is_supply"], meters["is_missing"]
+        used = {name: np.where(supply, np.nan, meters[name]) for name in (*self.tier.stored(), *also)}
+        for name in (f"{gauge}_weight" for gauge, named in self.tier.gauges.items() if named.weight != "count"):
+            used[name] = np.where(supply | missing, 0.0, used[name])
+        rows = pa.table({"time": cells["time"], "key": cells["key"], **used, "final": meters["final"] == 1})
+        merged = merge_windows(rows, self.tier, edges, edges)
+        place = align(cells)[1][0]
+        order = np.argsort(place, kind="stable")
+        starts = aggregates.group_starts(place[order])
+
+        def total(figure: np.ndarray) -> np.ndarray:
+            return aggregates.total(figure[order].astype(float), starts)
+
+        columns = {name: values(merged, name) for name in merged.column_names[2:]}
+        columns |= {name: total(used[name]) for name in also}
+        columns |= {"meters": np.diff(starts), "meters_missing": total(missing).astype(np.int64)}
+        in_service = total(np.where(supply, 0, meters["in_service"]))
+        for counter in self.tier.counters:
+            covered = np.nan_to_num(columns[self.tier.coverage(counter)])
+            columns[self.tier.coverage(counter)] = np.fmin(covered / np.where(in_service > 0, in_service, 1), 1)
+            supplied = columns[f"{counter}_supplied"] = total(np.where(supply, meters[f"{counter}_sum"], np.nan))
+            columns[f"{counter}_loss"] = supplied - columns[f"{counter}_sum"]
+        return pa.table({"time": merged["time"], "key": merged["key"], **columns})
+
+    def stretches(self, span: Span) -> Iterator[Span]:
+        """`span` in whole days, as many at a time as have room in memory with their hours."""
+        store, calendar = self.daily.project.store, self.daily.project.calendar
+        meters = max((day.rows for day in store.partitions(self.daily.name, span)), default=1)
+        edges = calendar.edges("day", span).tolist()
+        edges = [*edges[: -1 : max(_HOURS_IN_MEMORY // (24 * max(meters, 1)), 1)], edges[-1]]
+        return (span.clip(days) for days in map(Span, edges, edges[1:]))
+
+    def peaks(self, lines: Lines, precision: Precision) -> Columns:
+        """For lines of groups, the most that a group's meters measured together in one hour."""
+        names = [f"{counter}_peak" for counter in self.tier.counters]
+        exact = precision._replace(decimals=None)
+        peaks = {name: np.full(lines.size, np.nan) for name in names}
+        for span in self.stretches(built_span(self.daily).clip(lines.extent)) if names else ():
+            hours = concat(list(tier_pieces(self.daily.hourly, span, self.chosen_keys, exact)))
+            cells, (place,) = align(self.cells(hours))
+            codes, keys = key_codes(hours)
+            line, cell = lines.meet(Lines.of_rows(cells))
+            for name in names:
+                measured = ~np.isnan(values(hours, name)) & ~self.is_supply(keys)[codes]
+                together = np.bincount(place[measured], values(hours, name)[measured], cells.num_rows)
+                is_known = spread(np.True_, place[measured], cells.num_rows, False)
+                np.fmax.at(peaks[name], line, np.where(is_known, together, np.nan)[cell])
+        return peaks
+
+    def cells(self, rows: pa.Table) -> pa.Table:
+        """Each row's time, and its group as the key."""
+        codes, keys = key_codes(rows)
+        groups = self.of(keys).dictionary_encode()
+        return keyed_table(values(rows, "time"), groups.indices.to_numpy()[codes], groups.dictionary, {})
+
+
+def share_in_service(lines: Lines, service: Lines) -> np.ndarray:
+    overlap = np.minimum(lines.end, service.end) - np.maximum(lines.start, service.start)
+    return np.maximum(overlap, 0) / (lines.end - lines.start)
+
+
+def shown_names(keys: pa.Array) -> pa.Array:
+    return pc.if_else(pc.equal(keys, NO_GROUP), None, keys)

@@ -1,0 +1,1 @@
+"""Single meters' figures for any stretch of days, which statements are made of."""

@@ -1,0 +1,146 @@
+"""Each meter's figures for any stretch of days, whether they are final, and if not, why."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.tables import concat, key_codes, shared_names
+from heat_rollups.core.tiers.charges import meters_of
+from heat_rollups.core.tiers.columns import merge_windows
+from heat_rollups.core.tiers.rounding import rounded_advance
+from heat_rollups.core.time.spans import ALWAYS, Span
+from heat_rollups.core.units import convert
+from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
+from heat_rollups.pipeline.billing.meters.unread import Unread
+from heat_rollups.pipeline.billing.review import EVERY_METER, Hold, holds
+from heat_rollups.pipeline.billing.tiers import Precision, built_span, other_columns, tier_pieces
+from heat_rollups.pipeline.engine.stored import stored_pieces
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import unsettled_days
+from heat_rollups.pipeline.steps.fleet_days import last_heard
+
+NO_READINGS = "there are no readings for this time"
+_NOT_BUILT = "not all of these days are over and built yet"
+_OTHER_COLUMNS = "these days were built with other columns; run `heat-rollups backfill` over them"
+_AWAITED = "the meter's next reading has not come yet"
+
+
+class Meters:
+    """What is known of the meters in `span`: all of them, or these `keys`."""
+
+    def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision) -> None:
+        self.daily, self.span, self.keys, self.precision = daily, span, keys, precision
+        self.project = daily.project
+        # Asked before any day is read, so that a repair that lands in between cannot make old figures look final.
+        self._unsettled = unsettled_days(self.project.store, daily, span)
+        self.holds = holds(daily, span, keys)
+        self._own_holds = [hold for hold in self.holds if hold.key != EVERY_METER]
+        self.held = Lines.listed((hold.key, hold.since, hold.until) for hold in self._own_holds)
+
+    def listed(self, span: Span, *others: pa.Array) -> pa.Array:
+        """The keys that have a row in a statement for `span`, with `others`, sorted."""
+        found = [meters_of(piece) for piece in stored_pieces(self.daily, span, self.keys, [])]
+        found += [lines.keys.filter(lines.touch([span])) for lines in (self.held, self.unheard)]
+        return self._chosen(shared_names([*found, *others])[0])
+
+    def figures(self, lines: Lines) -> Columns:
+        """For each line the daily tier's stored columns, its number of `days`, and the `reason` if it is not final."""
+        columns = self._merged(lines)
+        reason = self._reasons(lines, columns)
+        for counter in self.daily.tier.counters:
+            columns[f"{counter}_doubted"] = np.nan_to_num(columns[f"{counter}_doubted"])
+            columns[f"{counter}_unread"] = self.unread(lines, counter)
+        return columns | {"reason": reason, "final": reason == ""}
+
+    def service(self, keys: pa.Array) -> Lines:
+        """The meters' active periods."""
+        listed, (start, end) = self._active.keys, self._active[1:]
+        place = pc.index_in(keys, listed).fill_null(-1).to_numpy()
+        return Lines(keys, np.append(start, ALWAYS.start)[place], np.append(end, ALWAYS.end)[place])
+
+    @cached_property
+    def unheard(self) -> Lines:
+        """From each meter's last reading until it is retired."""
+        heard = last_heard(self.daily, next(iter(self.daily.tier.counters), ""))
+        end = self.service(heard.keys).end
+        chosen = pc.is_in(heard.keys, self._chosen(heard.keys)).to_numpy(zero_copy_only=False)
+        return Lines(heard.keys, heard.at, end).take(np.flatnonzero(chosen & (heard.at < end)))
+
+    @cached_property
+    def awaited(self) -> Lines:
+        """The part of `unheard` for which a reading can still come."""
+        return self.unheard.take(np.flatnonzero(self.unheard.end > built_span(self.daily).end))
+
+    @cached_property
+    def _active(self) -> Lines:
+        inactive = [each for each in self.daily.hourly.scan.corrections() if each.kind == "inactive"]
+        starts = {each.key: each.end for each in inactive if each.start == ALWAYS.start}
+        ends = {each.key: each.start - 1 for each in inactive if each.end == ALWAYS.end}
+        return Lines.listed((key, starts.get(key, ALWAYS.start), ends.get(key, ALWAYS.end)) for key in starts | ends)
+
+    def _chosen(self, keys: pa.Array) -> pa.Array:
+        return keys.filter(pc.is_in(keys, pa.array(self.keys, pa.string()))) if self.keys else keys
+
+    def _merged(self, lines: Lines) -> Columns:
+        """A month at a time, so that a long line needs no more memory than a short one."""
+        tier, calendar, extent = self.daily.tier, self.project.calendar, lines.extent
+        built = calendar.cover("month", built_span(self.daily).clip(extent))
+        edges = np.clip(calendar.edges("month", built), *extent)
+        months, days = [], np.zeros(lines.size, np.int64)
+        for month in list(map(Span, edges.tolist(), edges[1:].tolist())) or [Span(0, 0)]:
+            rows = concat(list(tier_pieces(self.daily, month, self.keys, self.precision)))
+            line, row = lines.meet(Lines.of_rows(rows))
+            days += np.bincount(line, minlength=lines.size)
+            is_each_once = np.array_equal(row, np.arange(rows.num_rows))
+            rows = rekeyed(rows if is_each_once else rows.take(row), numbered_keys(line, lines.size))
+            months.append(merge_windows(rows, tier, calendar.edges("day", month), np.array(month)))
+        merged = merge_windows(concat(months), tier, edges, edges[[0, -1]]) if len(months) > 1 else months[0]
+        columns = spread_rows(merged, key_codes(merged)[0], lines.size) | {"days": days}
+        for name in map(tier.coverage, tier.counters):
+            columns[name] = np.nan_to_num(columns[name]) * ((edges[-1] - edges[0]) / (lines.end - lines.start))
+        return columns
+
+    def _reasons(self, lines: Lines, merged: Columns) -> np.ndarray:
+        """Empty for a line that is final. A later reason here says more than an earlier one, and replaces it."""
+        edges = self.project.calendar.edges("day", lines.extent)
+        is_whole = merged["days"] == np.searchsorted(edges, lines.end) - np.searchsorted(edges, lines.start)
+        reason = np.full(lines.size, "", object)
+        reason[(merged["days"] > 0) & ~merged["final"]] = _AWAITED
+        unheard = lines.meet(self.awaited)[0]
+        reason[unheard[merged["days"][unheard] == 0]] = _AWAITED
+        reason[lines.touch(self._unsettled)] = _NOT_BUILT
+        reason[lines.touch(other_columns(self.project.store, self.daily, lines.extent))] = _OTHER_COLUMNS
+        line, place = lines.meet(self.held)
+        # A ruling may have released a stretch in the middle of a hold, and then the days know better.
+        applies = ~(is_whole & merged["final"])[line] | self._is_pending[place]
+        reason[line[applies][::-1]] = self._hold_texts[place[applies][::-1]]
+        for hold in (hold for hold in self.holds if hold.key == EVERY_METER):
+            reason[lines.touch([hold.span])] = hold.reason
+        return reason
+
+    @cached_property
+    def _is_pending(self) -> np.ndarray:
+        return np.array([hold.cause == "not_in_force" for hold in self._own_holds], bool)
+
+    @cached_property
+    def _hold_texts(self) -> np.ndarray:
+        def text(hold: Hold) -> str:
+            return f"{hold.reason} (from {self.project.show(hold.since)})" if hold.counter else hold.reason
+
+        return np.array(list(map(text, self._own_holds)), object)
+
+    @cached_property
+    def _unread(self) -> dict[str, Unread]:
+        return {counter: Unread(self.daily, counter, self._own_holds) for counter in self.daily.tier.counters}
+
+    def unread(self, lines: Lines, counter: str) -> np.ndarray:
+        """What silent meters probably used. It is rounded from the month's start on, so that periods add up."""
+        months = self.project.calendar.edges("month", lines.extent)
+        from_month = lines._replace(start=months[np.searchsorted(months, lines.start, "right") - 1])
+        unread, units = self._unread[counter], self.precision.units[counter]
+        start, end = (convert(unread.until(from_month, edge), *units) for edge in (lines.start, lines.end))
+        decimals = self.precision.decimals
+        return end - start if decimals is None else rounded_advance(start, end, decimals)
