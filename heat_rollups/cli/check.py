@@ -23,8 +23,8 @@ def run(
     from heat_rollups.connectors.influxdb.client import InfluxClient
     from heat_rollups.connectors.influxdb.source import InfluxSource
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
+    from heat_rollups.pipeline.steps.raw import PulledRaw
 
     project = Pipeline.open()
     graph, connection = project.graph, project.config.influxdb
@@ -34,7 +34,7 @@ def run(
     client = InfluxClient(connection.model_copy(update={"retries": 0}))
     catalog.databases(client)
     print(f"ok       {client.product} at {connection.url}")
-    sources = [raw.source for raw in graph.of_kind(RawStep) if raw.pulled]
+    sources = [raw.source for raw in graph.of_kind(PulledRaw)]
     checks = [partial(_check_source, project, source) for source in sources if isinstance(source, InfluxSource)]
     checks += [partial(_check_target, step, create) for step in graph.of_kind(PublishStep)]
     if problems := sum(not _passes(check) for check in checks):
