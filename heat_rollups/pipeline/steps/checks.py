@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import key_codes, shared_names, values
 from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.events import DOUBTS, meter_events
-from heat_rollups.pipeline.steps.fleet_days import DAYS_REMEMBERED, FleetDays, sum_by_window
+from heat_rollups.pipeline.steps.events import DOUBTS, NO_EVENTS, meter_events
+from heat_rollups.pipeline.steps.fleet_days import NEVER_HEARD, FleetDays, sum_by_window
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale, partitions
 
@@ -20,6 +23,8 @@ LEAST_COVERAGE = 0.95
 MOST_SILENT = 0.02  # of the fleet: in a large one, some meter is always silent
 _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floating point, with room to spare
 _DAYS_AT_A_TIME = 48
+_HOURS_AT_A_TIME = 1_500_000  # of meters
+_CONCERNS_KEPT = 100
 _METERS_NAMED = 5
 _TRIES = 20
 _IS_CORRUPT = partitions.c.stale == Stale.CORRUPT.value
@@ -43,7 +48,7 @@ COVERAGE = Check(
 )
 SILENCE = Check(
     "silent_meters",
-    f"At most {MOST_SILENT:.0%} of the meters of the last {DAYS_REMEMBERED} days sent nothing all day.",
+    f"At most {MOST_SILENT:.0%} of the meters in service sent nothing all day, though a reading was due.",
     withholds=False,
 )
 
@@ -63,7 +68,8 @@ class Concern(NamedTuple):
 class CheckedDay(NamedTuple):
     day: Partition
     verdicts: dict[Check, Verdict]
-    concerns: list[Concern]  # the gravest first
+    concerns: list[Concern]  # the gravest ones, in that order
+    meters_of_concern: int
     load: np.ndarray  # by hour, the fleet's sum of the first counter
     estimated_load: np.ndarray
 
@@ -91,13 +97,27 @@ def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
     if not isinstance(step, DailyStep):
         return
     for span in join_spans(spans):
-        edges = step.project.calendar.edges("day", span).tolist()
-        for first in range(0, len(edges) - 1, _DAYS_AT_A_TIME):
-            piece = Span(edges[first], edges[min(first + _DAYS_AT_A_TIME, len(edges) - 1)])
-            yield from _check_piece(step, piece)
+        days = step.project.store.partitions(step.name, span)
+        if not days:
+            continue
+        events = _events_of_concern(step, span)
+        size = int(np.clip(_HOURS_AT_A_TIME // (24 * max(day.rows for day in days) + 1), 1, _DAYS_AT_A_TIME))
+        edges = step.project.calendar.edges("day", Span(days[0].start, days[-1].end)).tolist()
+        for first in range(0, len(edges) - 1, size):
+            yield from _check_piece(step, Span(edges[first], edges[min(first + size, len(edges) - 1)]), events)
 
 
-def _check_piece(daily: DailyStep, span: Span, tries: int = _TRIES) -> list[CheckedDay]:
+def _events_of_concern(daily: DailyStep, span: Span) -> pa.Table:
+    """Those with a doubt first. None while their files are corrupt; the days are checked again once repaired."""
+    try:
+        events = meter_events(daily.hourly, span, overlapping=True)
+    except CorruptFile:
+        return NO_EVENTS
+    guesses = pc.and_(events["doubt"].is_null(), pc.is_in(events["kind"], pa.array(list(_GUESSES))))
+    return pa.concat_tables([events.filter(events["doubt"].is_valid()), events.filter(guesses)])
+
+
+def _check_piece(daily: DailyStep, span: Span, events: pa.Table, tries: int = _TRIES) -> list[CheckedDay]:
     store, calendar, hourly = daily.project.store, daily.project.calendar, daily.hourly
     reach = Span(span.start - HOUR, span.end)
     before = store.partitions(daily.name, span, IS_COMPLETE, ~IS_STALE)
@@ -115,12 +135,12 @@ def _check_piece(daily: DailyStep, span: Span, tries: int = _TRIES) -> list[Chec
     firsts = {day.start for day in days}
     hours = [hour for hour in hours if hour.end in firsts or calendar.floor("day", hour.start) in firsts]
     try:
-        return list(_Inspection(daily, days, hours, unsettled).days())
+        return list(_Inspection(daily, days, hours, unsettled).days(events))
     except CorruptFile:
         # Reading the file has marked its partitions for repair, so the next try leaves them out.
         if not tries:
             raise
-        return _check_piece(daily, span, tries - 1)
+        return _check_piece(daily, span, events, tries - 1)
 
 
 class _Inspection:
@@ -128,7 +148,7 @@ class _Inspection:
         self.daily, self.partitions, self.counters = daily, days, daily.tier.counters
         own = [f"{counter}_{part}" for counter in self.counters for part in ("sum", "estimated", "open", "close")]
         steps = [f"{counter}_step" for counter in self.counters]
-        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage"])
+        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage", "final"])
         read = [name for name in own if not name.endswith("_open")]
         rows = daily.hourly.read(daily.project.store, hours, ["time", "key", "reading_count", *read])
         self.hours, self.time = rows, values(rows, "time")
@@ -143,13 +163,15 @@ class _Inspection:
         for span in unsettled:
             self.settled &= (span.end <= fleet.edges[:-1] - HOUR) | (span.start >= fleet.edges[1:])
 
-    def days(self) -> Iterator[CheckedDay]:
+    def days(self, events: pa.Table) -> Iterator[CheckedDay]:
         fleet, calendar = self.fleet, self.daily.project.calendar
         unreconciled, negative = self._unreconciled(), self._negative()
         expected = self._widened(fleet.expected(), False)
-        silent = expected & ~(self._grid("reading_count") > 0)
+        on_schedule = self._widened(fleet.on_schedule(), False)
+        silent = expected & ~(self._grid("reading_count") > 0) & ~on_schedule
         coverage = np.nan_to_num(self._grid("coverage")) if self.counters else np.where(silent, 0.0, 1.0)
-        doubts, last_heard = self._doubts(), self._widened(fleet.last_heard, -1)
+        coverage[on_schedule] = 1
+        doubts, last_heard = self._doubts(events), self._widened(fleet.last_heard, NEVER_HEARD)
         hour_edges = calendar.edges("hour", Span(int(fleet.edges[0]) - HOUR, int(fleet.edges[-1])))
         load, estimated = (
             sum_by_window(self.hours, values(self.hours, f"{(*self.counters, '')[0]}_{part}"), hour_edges)
@@ -161,20 +183,25 @@ class _Inspection:
                 RECONCILES: self._judge_faults(unreconciled[day], "does not reconcile", "Every meter reconciles."),
                 NOT_NEGATIVE: self._judge_faults(negative[day], "is negative", "No sum is negative."),
                 COVERAGE: _judge_coverage(coverage[day, expected[day]]),
-                SILENCE: _judge_silence([self.keys[m] for m in np.flatnonzero(silent[day])], int(expected[day].sum())),
+                SILENCE: self._judge_silence(np.flatnonzero(silent[day]), int(expected[day].sum())),
             }
-            notes = [*unreconciled[day].items(), *negative[day].items()]
-            notes += [(m, self._since(last_heard[day, m])) for m in np.flatnonzero(silent[day]).tolist()]
-            notes += doubts[day]
+            faults, quiet = [*unreconciled[day].items(), *negative[day].items()], np.flatnonzero(silent[day])
             patchy = np.flatnonzero(expected[day] & ~silent[day] & (coverage[day] < LEAST_COVERAGE))
-            notes += [(m, "gaps between readings") for m in patchy[np.argsort(coverage[day, patchy], kind="stable")]]
-            reasons = defaultdict(list)
-            for meter, why in notes:
-                reasons[meter].append(why)
-            concerns = [Concern(self.keys[m], float(coverage[day, m]), "; ".join(why)) for m, why in reasons.items()]
+            patchy = patchy[np.argsort(coverage[day, patchy], kind="stable")]
+            notes = faults + [(m, self._since(last_heard[day, m])) for m in quiet[:_CONCERNS_KEPT].tolist()]
+            notes += doubts[day] + [(m, "gaps between readings") for m in patchy[:_CONCERNS_KEPT].tolist()]
+            count = len(np.unique(np.concatenate([[m for m, _ in notes], quiet, patchy])))
             hours = slice(*np.searchsorted(hour_edges, partition.span))
             verdicts = {check: verdicts[check] for check in checks_of(self.daily)}
-            yield CheckedDay(partition, verdicts, concerns, load[hours], estimated[hours])
+            concerns = self._concerns(notes, coverage[day])
+            yield CheckedDay(partition, verdicts, concerns, count, load[hours], estimated[hours])
+
+    def _concerns(self, notes: Sequence[tuple[int, str]], coverage: np.ndarray) -> list[Concern]:
+        reasons = defaultdict(list)
+        for meter, why in notes:
+            reasons[meter].append(why)
+        gravest = islice(reasons.items(), _CONCERNS_KEPT)
+        return [Concern(self.keys[meter], float(coverage[meter]), "; ".join(why)) for meter, why in gravest]
 
     def _unreconciled(self) -> Faults:
         faults: Faults = defaultdict(dict)
@@ -210,17 +237,19 @@ class _Inspection:
                 faults[int(self.day[row])].setdefault(int(self.meter[row]), text)
         return faults
 
-    def _doubts(self) -> dict[int, list[tuple[int, str]]]:
+    def _doubts(self, events: pa.Table) -> dict[int, list[tuple[int, str]]]:
         """By day, the meters that are in doubt or were taken for a new one, and why, the gravest first."""
         span = Span(self.partitions[0].start, self.partitions[-1].end)
         places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
-        found = meter_events(self.daily.hourly, span, overlapping=True).to_pylist()
-        for event in sorted(found, key=lambda event: not event["doubt"]):
-            why = DOUBTS.get(event["doubt"]) or _GUESSES.get(event["kind"], "")
+        is_final = self._grid("final") == 1  # in spite of a doubt, where a person has released its hours
+        nearby = (values(events, "since") < span.end) & (values(events, "until") >= span.start)
+        for event in events.filter(nearby).to_pylist():
+            why, meter = DOUBTS.get(event["doubt"]) or _GUESSES[event["kind"]], places.get(event["key"])
             during = (event["since"], event["until"] - 1) if event["doubt"] else (event["time"],) * 2
             first, last = np.searchsorted(self.fleet.edges, during, "right") - 1
-            for day in range(max(first, 0), last + 1) if why and event["key"] in places else ():
-                doubts[day].append((places[event["key"]], why))
+            for day in range(max(first, 0), min(last + 1, self.shape[0])):
+                if meter is not None and not (event["doubt"] and is_final[day, meter]):
+                    doubts[day].append((meter, why))
         return {day: list(dict.fromkeys(doubts[day])) for day in range(self.shape[0])}
 
     def _grid(self, column: str) -> np.ndarray:
@@ -246,7 +275,15 @@ class _Inspection:
         return closes
 
     def _since(self, last_heard: int) -> str:
-        return "silent" if last_heard < 0 else f"silent; last reading on {self.daily.project.show_day(int(last_heard))}"
+        day = self.daily.project.show_day(int(last_heard))
+        return "silent" if last_heard == NEVER_HEARD else f"silent; last reading on {day}"
+
+    def _judge_silence(self, silent: np.ndarray, expected: int) -> Verdict:
+        if not len(silent):
+            return Verdict(True, "No meter was silent.", {"silent_meters": 0})
+        named = ", ".join(self.keys[m] for m in silent[:_METERS_NAMED]) + ", ..." * (len(silent) > _METERS_NAMED)
+        text = f"{len(silent):,} of {counted(expected, 'meter')} sent nothing: {named}"
+        return Verdict(len(silent) <= MOST_SILENT * expected, text, {"silent_meters": len(silent)})
 
     def _judge_faults(self, faults: dict[int, str], fault: str, in_order: str) -> Verdict:
         if not faults:
@@ -262,11 +299,3 @@ def _judge_coverage(coverage: np.ndarray) -> Verdict:
     mean, patchy = float(coverage.mean()), int((coverage < LEAST_COVERAGE).sum())
     text = f"Readings cover {mean:.1%} of the fleet's time; {counted(patchy, 'meter')} under {LEAST_COVERAGE:.0%}."
     return Verdict(mean >= LEAST_COVERAGE, text, {"coverage": mean})
-
-
-def _judge_silence(silent: list[str], expected: int) -> Verdict:
-    named = ", ".join(silent[:_METERS_NAMED]) + (", ..." if len(silent) > _METERS_NAMED else "")
-    text = (
-        f"{len(silent):,} of {counted(expected, 'meter')} sent nothing: {named}" if silent else "No meter was silent."
-    )
-    return Verdict(len(silent) <= MOST_SILENT * expected, text, {"silent_meters": len(silent)})

@@ -29,6 +29,22 @@ DOUBTS = {
     "overlap": "interval values overlap",
     "registers": "the ruled registers do not fit the step",
 }
+KINDS = {
+    "outage": "no readings came, so the energy between two of them is shared out",
+    "glitch": "readings off the register's track are ignored",
+    "held": "readings off the register's track are not counted",
+    "catch_up": "the register stood still and then caught up, so the energy is shared out",
+    "rollover": "the register passed its `rollover`",
+    "reset": "the register was reset",
+    "swap": "taken for a meter swap",
+    "suspect": "the step is suspect",
+    "standstill": "the register stood still",
+    "other_pace": "the register counts at another pace",
+    "unusable": "the values cannot be a register",
+    "missing": "no interval value covers this time",
+    "overlap": "interval values overlap, and each instant is counted once",
+}
+LASTING = ("held", "standstill", "other_pace", "unusable")  # kinds that are a state, and not one step
 
 SHOWN = ("kind", "counter", "before", "after", "counted", "until", "readings", "stake", "doubt", "ruled")
 _SCHEMA = pa.schema(
@@ -37,6 +53,7 @@ _SCHEMA = pa.schema(
     | {"until": pa.int64(), "readings": pa.int64(), "stake": pa.float64(), "doubt": pa.string(), "ruled": pa.string()}
     | {"since": pa.int64(), "close": pa.float64()}
 )
+NO_EVENTS = _SCHEMA.empty_table()
 _HAS_FILE = partitions.c.file.is_not(None)
 
 
@@ -55,7 +72,7 @@ def meter_events(
     first reading, `after` that reading's value, and `close` the accepted register at its end. `doubt` is a key of
     DOUBTS or null, and `ruled` the kind of a ruling on it.
     """
-    table = concat([_SCHEMA.empty_table(), *_of_spans(hourly, span, keys), _of_own_rows(hourly, span, keys)])
+    table = concat([NO_EVENTS, *_of_spans(hourly, span, keys), _of_own_rows(hourly, span, keys)])
     since, until = (values(table, name) for name in (("since", "until") if overlapping else ("time", "time")))
     within = (since < span.end) & (until > span.start if overlapping else until >= span.start)
     return table.filter(within).sort_by([("time", "ascending"), ("key", "ascending"), ("counter", "ascending")])

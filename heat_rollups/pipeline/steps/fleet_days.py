@@ -1,4 +1,4 @@
-"""The daily tier as grids with a row for each day and a column for each meter, and which meters each day expects."""
+"""When each meter was last heard from, and the daily tier as grids of days and meters."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import concat, key_codes, texts, values
+from heat_rollups.core.arrays.tables import key_codes, shared_names, spread, texts, values
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import Carried
 from heat_rollups.core.readings.corrections import retirements
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.store.manifest import HAS_CARRY, Partition
+from heat_rollups.store.manifest import Partition
 
-DAYS_REMEMBERED = 30  # a meter that has had no row for longer is no longer expected
+NEVER_HEARD = -1
 _INTERVALS_MISSED = 2.05  # a meter may miss one reading
 
 
@@ -24,63 +24,84 @@ class Heard(NamedTuple):
     """Where each meter's register was last read, however long ago."""
 
     keys: pa.Array  # sorted
-    at: np.ndarray
+    at: np.ndarray  # or when the meter was first heard from, while it has given no value
     due: np.ndarray  # after this instant, the next reading is overdue
     usual_day: np.ndarray  # its use in a day; NaN where that is not known
+    has_value: np.ndarray
 
 
-def last_heard(daily: DailyStep, counter: str, until: int = ALWAYS.end) -> Heard:
-    """From the scan's latest carry up to `until`, or from the days where earlier rules wrote that carry."""
-    scan, store = daily.hourly.scan, daily.project.store
-    latest = store.last(scan.name, Span(ALWAYS.start, until), HAS_CARRY)
-    if not (counter and latest and scan.recipes.can_repeat(latest.settings)):
-        return _heard_by_day(daily, until)
-    carry = store.read_file(str(latest.carry_file))
-    carry = carry.filter(pc.equal(carry["of"], counter))
-    keys = texts(carry, "key").sort()
+def last_heard(daily: DailyStep, counter: str) -> Heard:
+    """From the scan's latest carry, or from the days where earlier rules wrote that carry."""
+    latest = _checkpoint(daily, ALWAYS.end) if counter else None
+    if latest:
+        return _heard_in_carry(daily, counter, latest)
+    keys, at = _last_days_with_readings(daily, ALWAYS)
+    return Heard(keys, at, at + int(_INTERVALS_MISSED * DAY), np.full(len(at), np.nan), np.ones(len(at), bool))
+
+
+def _checkpoint(daily: DailyStep, instant: int) -> Partition | None:
+    scan = daily.hourly.scan
+    found = daily.project.store.checkpoint(scan.name, instant)
+    return found if found and scan.recipes.can_repeat(found.settings) else None
+
+
+def _max_gap(daily: DailyStep, checkpoint: Partition) -> int:
+    return daily.hourly.scan.recipes.settings_of(checkpoint.settings).max_gap
+
+
+def _heard_in_carry(daily: DailyStep, counter: str, checkpoint: Partition) -> Heard:
+    carry = daily.project.store.read_file(str(checkpoint.carry_file))
+    registers, intervals = (carry.filter(pc.equal(carry["of"], name)) for name in (counter, f"{counter} intervals"))
+    keys, (_, with_intervals) = shared_names([texts(registers, "key"), texts(intervals, "key")])
     if not len(keys):
-        return Heard(keys, np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
-    states, fortnights, *_ = Carried.unpack(carry, keys)
+        return Heard(keys, np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0, bool))
+    states, fortnights, *_ = Carried.unpack(registers, keys)
+    at, has_value = states["read_at"], states["level"] >= 0
+    # The state of a meter's interval values begins with where they end.
+    ends = np.frombuffer(b"".join(state[:8] for state in intervals["state"].to_pylist()), "<i8")
+    at[with_intervals], has_value[with_intervals] = np.maximum(at[with_intervals], ends), True
+
     interval_h = np.median([states[f"took{age}_h"] for age in (1, 2, 3)], axis=0)
     interval = np.where(states["took1_h"] > 0, interval_h.astype(float) * HOUR, limit.FIRST_INTERVAL)
-    patience = np.maximum(_INTERVALS_MISSED * interval, scan.recipes.settings_of(latest.settings).max_gap)
-    used, seen_h = (
-        fortnights[part].sum(axis=1) + states[today] for part, today in (("used", "today"), ("seen_h", "today_h"))
-    )
-    usual_day = 24 * used / np.where(seen_h > 0, seen_h, np.nan)
-    return Heard(keys, states["read_at"], states["read_at"] + patience.astype(np.int64), usual_day)
+    patience = np.maximum(_INTERVALS_MISSED * interval, _max_gap(daily, checkpoint)).astype(np.int64)
+    used = fortnights["used"].sum(axis=1) + states["today"]
+    seen_h = fortnights["seen_h"].sum(axis=1) + states["today_h"]
+    return Heard(keys, at, at + patience, 24 * used / np.where(seen_h > 0, seen_h, np.nan), has_value)
 
 
-def _heard_by_day(daily: DailyStep, until: int) -> Heard:
-    """A meter counts as read at the start of its last day with a reading, and as read once a day."""
-    latest = pa.schema({"key": pa.string(), "time": pa.int64()}).empty_table()
-    for days in daily.project.store.scan(daily.name, Span(ALWAYS.start, until), ["time", "key", "reading_count"]):
-        days = days.filter(values(days, "reading_count") > 0)
-        both = concat([latest, pa.table({"key": texts(days, "key"), "time": days["time"]})])
-        latest = both.group_by("key").aggregate([("time", "max")]).rename_columns({"time_max": "time"})
-    latest = latest.sort_by("key")
-    at = values(latest, "time")
-    return Heard(texts(latest, "key"), at, at + int(_INTERVALS_MISSED * DAY), np.full(len(at), np.nan))
+def _last_days_with_readings(daily: DailyStep, span: Span) -> tuple[pa.Array, np.ndarray]:
+    """The meters that have such a day in `span`, sorted, and its start."""
+    keys, latest = pa.array([], pa.string()), np.empty(0, np.int64)
+    for days in daily.project.store.scan(daily.name, span, ["time", "key", "reading_count"]):
+        codes, names = key_codes(days)
+        keys, (earlier, places) = shared_names([keys, names])
+        latest, read = spread(latest, earlier, len(keys), NEVER_HEARD), values(days, "reading_count") > 0
+        np.maximum.at(latest, places[codes[read]], values(days, "time")[read])
+    return keys.filter(latest != NEVER_HEARD), latest[latest != NEVER_HEARD]
 
 
 class FleetDays:
     def __init__(self, daily: DailyStep, days: Sequence[Partition], columns: Sequence[str]) -> None:
-        """`days` are in order, and there is at least one. The grids run from the first of them to the last."""
-        project = daily.project
-        self.daily = daily
-        self.edges = project.calendar.edges("day", Span(days[0].start, days[-1].end))
+        """`days` are in order, and there is at least one.
+
+        The grids run from the first of them to the last, and have a column for each meter that was known by then.
+        """
+        project, start = daily.project, days[0].start
+        self.daily, self._counter = daily, next(iter(daily.tier.counters), "")
+        self.edges = project.calendar.edges("day", Span(start, days[-1].end))
         self.built = np.isin(self.edges[:-1], [day.start for day in days])
-        before = project.calendar.cover("day", Span(days[0].start - DAYS_REMEMBERED * DAY, days[0].start))
-        earlier = project.store.partitions(daily.name, before)
-        rows = project.store.read([*earlier, *days], ["time", "key", "reading_count", *columns])
-        codes, self.names = key_codes(rows)
-        self._all_edges = project.calendar.edges("day", Span(before.start, days[-1].end))
-        self._first = len(self._all_edges) - len(self.edges)
-        self._rows, self._cells = rows, (np.searchsorted(self._all_edges, values(rows, "time")), codes)
+        self._rows = project.store.read(days, ["time", "key", "reading_count", *columns])
+        codes, names = key_codes(self._rows)
+        earlier = self._heard_before(start)
+        self.names, (places, *earlier_places) = shared_names([names, *(keys for keys, _ in earlier)])
+        self._cells = np.searchsorted(self.edges, values(self._rows, "time")), places[codes]
+        self._heard_at_first = np.full(len(self.names), NEVER_HEARD)
+        for (_, at), own in zip(earlier, earlier_places, strict=True):
+            np.maximum.at(self._heard_at_first, own, at)
 
     def __getitem__(self, column: str) -> np.ndarray:
         """NaN where a meter has no row."""
-        return self._grid(values(self._rows, column))[self._first :]
+        return self._grid(values(self._rows, column))
 
     @cached_property
     def keys(self) -> list[str]:
@@ -88,21 +109,39 @@ class FleetDays:
 
     @cached_property
     def last_heard(self) -> np.ndarray:
-        """The start of the meter's latest day with a reading, up to each day; -1 if none is remembered."""
-        heard = self._grid(values(self._rows, "reading_count")) > 0
-        return np.maximum.accumulate(np.where(heard, self._all_edges[:-1, None], -1))[self._first :]
+        """An instant in the meter's latest day with a reading, up to each day; NEVER_HEARD before its first."""
+        return np.maximum.accumulate(np.where(self["reading_count"] > 0, self.edges[:-1, None], self._heard_at_first))
 
-    def expected(self, days_remembered: int = DAYS_REMEMBERED) -> np.ndarray:
-        """Whether the meter had a row that day or in those before, and is in service for the whole day."""
-        number = np.arange(len(self._all_edges) - 1)[:, None]
-        latest = np.maximum.accumulate(np.where(self._grid(np.ones(self._rows.num_rows)) == 1, number, -1))
-        known = ((latest >= 0) & (number - latest <= days_remembered))[self._first :]
+    def expected(self, days_remembered: int | None = None) -> np.ndarray:
+        """Whether the meter has had a row by that day, however long before, and is in service for the whole day."""
+        has_row = np.logical_or.accumulate(self._grid(np.ones(self._rows.num_rows)) == 1)
         retired = retirements(self.daily.hourly.scan.corrections())
         ends = np.array([retired.get(key, self.edges[-1]) for key in self.keys], np.int64)
-        return known & (self.edges[1:, None] <= ends) & self.built[:, None]
+        return (has_row | (self._heard_at_first != NEVER_HEARD)) & (self.edges[1:, None] <= ends) & self.built[:, None]
+
+    def on_schedule(self) -> np.ndarray:
+        """Whether a meter that is read seldom has missed no reading by the day's end, so that its gaps are no fault."""
+        if not (latest := _checkpoint(self.daily, ALWAYS.end) if self._counter else None):
+            return np.zeros(self.last_heard.shape, bool)
+        heard, day_ends = _heard_in_carry(self.daily, self._counter, latest), self.edges[1:, None]
+        own = pc.index_in(self.names, heard.keys).fill_null(-1).to_numpy()
+        at, due = (np.append(instants, 0)[own] for instants in (heard.at, heard.due))
+        patience = due - at
+        is_seldom_read = patience > _INTERVALS_MISSED * _max_gap(self.daily, latest)
+        awaits_its_next = (at < day_ends) & (day_ends <= due)
+        skips_days = (patience > DAY) & (day_ends - DAY - self.last_heard < patience)
+        return is_seldom_read & (awaits_its_next | skips_days)
+
+    def _heard_before(self, instant: int) -> list[tuple[pa.Array, np.ndarray]]:
+        """A carry knows every meter, so only the days after it are read."""
+        checkpoint = _checkpoint(self.daily, instant) if self._counter else None
+        if not checkpoint:
+            return [_last_days_with_readings(self.daily, Span(ALWAYS.start, instant))]
+        heard = _heard_in_carry(self.daily, self._counter, checkpoint)
+        return [(heard.keys, heard.at), _last_days_with_readings(self.daily, Span(checkpoint.start, instant))]
 
     def _grid(self, column: np.ndarray) -> np.ndarray:
-        grid = np.full((len(self._all_edges) - 1, len(self.names)), np.nan)
+        grid = np.full((len(self.edges) - 1, len(self.names)), np.nan)
         grid[self._cells] = column
         return grid
 

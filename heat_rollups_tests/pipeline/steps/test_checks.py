@@ -7,6 +7,7 @@ from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups.pipeline.operate.status import standing
+from heat_rollups.pipeline.steps import checks
 from heat_rollups.pipeline.steps.cascade import HourlyStep
 from heat_rollups.pipeline.steps.checks import COVERAGE, NOT_NEGATIVE, RECONCILES, SILENCE, check_days, unfit_days
 from heat_rollups.pipeline.steps.events import DOUBTS
@@ -120,6 +121,31 @@ def test_a_dead_meter_is_silent_until_it_is_retired(project):
     (project.root / "devices.csv").write_text("substation_id,active_to\ndead,2026-01-30 12:30\n")
     build_all(project)
     assert failures(project, SILENCE) == failures(project, COVERAGE) == {}
+
+
+@pytest.mark.parametrize("every_h", [6, 24, 7 * 24])
+def test_a_meter_that_is_read_seldom_raises_no_warning_until_it_misses_readings(project, every_h):
+    time = hours(last="2026-02-26")
+    deliver(project, steady("a", time), steady("slow", time[3::every_h]))
+    month = Span(time[0], time[-1])
+    assert failures(project, SILENCE, month) == failures(project, COVERAGE, month) == {}
+    deliver(project, steady("a", hours(last="2026-03-20")))
+    assert list(failures(project, SILENCE, Span(at("2026-03-19"), at("2026-03-20")))) == ["03-19"]
+
+
+def test_a_meter_in_service_is_not_forgotten(project):
+    deliver(project, steady("a", hours(last="2026-06-01")), steady("dead", hours(last="2026-01-30T12:00")))
+    [day] = checked(project, Span(at("2026-05-30"), at("2026-05-31"))).values()
+    assert day.concerns == [("dead", 0, "silent; last reading on 2026-01-30")]
+
+
+def test_a_large_fleets_days_are_checked_a_few_at_a_time_with_the_same_result(project, monkeypatch):
+    deliver(project, steady("a", jumps=[("2026-01-29T10:00", 9000)]), steady("dead", hours(last="2026-01-30T12:00")))
+    at_once, read, sizes = checked(project), HourlyStep.read, []
+    monkeypatch.setattr(checks, "_HOURS_AT_A_TIME", 100)
+    monkeypatch.setattr(HourlyStep, "read", lambda *given: sizes.append(len(given[2])) or read(*given))
+    assert [day[1:4] for day in checked(project).values()] == [day[1:4] for day in at_once.values()]
+    assert max(sizes) == 2 * 24 + 1
 
 
 def test_a_doubt_and_a_swap_need_attention_and_a_short_glitch_does_not(project):
