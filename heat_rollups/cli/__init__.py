@@ -21,6 +21,8 @@ COMMANDS: list[str] = [
     "status",
     "export",
     "report",
+    "review",
+    "explain",
     "close",
     "verify",
     "backup",

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from math import isnan, nan
 from typing import Any, NamedTuple
@@ -11,15 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import concat, key_codes, shared_names, texts, values, with_keys
+from heat_rollups.core.counters.thresholds import RETURN_WITHIN
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, subtract_spans
 from heat_rollups.core.words import counted
+from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.events import DOUBTS, meter_events
+from heat_rollups.pipeline.steps.events import DOUBTS, LASTING, meter_events
 from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.store.manifest import partitions
 
 EVERY_METER = ""
 REASONS = DOUBTS | {
@@ -65,7 +69,7 @@ def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> li
     if (span := project.calendar.cover("day", days.clip(span))).empty:
         return []
     places = {counter: place for place, counter in enumerate(daily.tier.counters)}
-    found = _Review(daily, span, days.end, keys).holds()
+    found = _joined(_Review(daily, span, days.end, keys).holds())
     return sorted(
         found,
         key=lambda hold: (
@@ -80,7 +84,10 @@ def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> li
 
 def held_sentence(found: Sequence[Hold]) -> str:
     """How many meters are held, and where to look. Empty if none is."""
-    meters = len({hold.key for hold in found} - {EVERY_METER})
+    return say_held(len({hold.key for hold in found} - {EVERY_METER}))
+
+
+def say_held(meters: int) -> str:
     if not meters:
         return ""
     are, them = ("is", "it") if meters == 1 else ("are", "them")
@@ -88,6 +95,42 @@ def held_sentence(found: Sequence[Hold]) -> str:
         f"{counted(meters, 'meter')} {are} held, and cannot be invoiced yet; "
         f"`heat-rollups review` says why, and how to release {them}."
     )
+
+
+def held_by_day(found: Sequence[Hold], edges: np.ndarray) -> np.ndarray:
+    """How many meters have a hold of their own between each two of these edges."""
+    own = [hold for hold in found if hold.key != EVERY_METER]
+    return _days_touched(own, pa.array(list({hold.key for hold in own}), pa.string()), edges).sum(axis=0)
+
+
+def _days_touched(found: Sequence[Hold], keys: pa.Array, edges: np.ndarray) -> np.ndarray:
+    """A grid of these meters and the days between these edges."""
+    touched = np.zeros((len(keys), len(edges) - 1), bool)
+    meters = pc.index_in(pa.array([hold.key for hold in found], pa.string()), keys).to_pylist()
+    firsts = np.maximum(np.searchsorted(edges, [hold.since for hold in found], "right") - 1, 0)
+    ends = np.searchsorted(edges, [hold.until for hold in found])
+    for hold, meter, first, end in zip(found, meters, firsts, ends, strict=True):
+        if hold.key == EVERY_METER:
+            touched[:, first:end] = True
+        elif meter is not None:
+            touched[meter, first:end] = True
+    return touched
+
+
+def _joined(found: Sequence[Hold]) -> list[Hold]:
+    """Guesses that keep coming are one matter, with one answer. `found` has each meter's doubts in order of time."""
+    joined, latest = list[Hold](), dict[tuple[str, str, str], int]()
+    for hold in found:
+        place = latest.get(matter := (hold.key, hold.counter, hold.cause))
+        if place is not None and hold.since - joined[place].until <= RETURN_WITHIN:
+            earlier = joined[place]
+            stake = float(np.nansum([earlier.stake, hold.stake]))
+            joined[place] = earlier._replace(until=max(earlier.until, hold.until), stake=stake)
+            continue
+        if hold.cause in ("recurring", "rollover"):
+            latest[matter] = len(joined)
+        joined.append(hold)
+    return joined
 
 
 def _built_until(daily: DailyStep) -> int:
@@ -105,11 +148,13 @@ class _Review:
 
     def holds(self) -> list[Hold]:
         waiting = list(self._waiting_days())
-        own = [Hold(key, "not_in_force", *self.span) for key in unsure(self.daily).keys]
+        own = []
+        with suppress(UserError):  # a bad line is a problem of its own, and the last good corrections stand
+            own += [Hold(key, "not_in_force", *self.span) for key in unsure(self.daily).keys]
         if self.daily.tier.counters:
             own += self._doubts()
             own += [*self._silences(own), *self._never_reported()]
-            own += self._other_open_days(own, [hold.span for hold in waiting])
+            own += self._other_open_days(waiting + own)
         chosen = set(self.keys)
         return waiting + [hold for hold in own if not chosen or hold.key in chosen]
 
@@ -128,20 +173,22 @@ class _Review:
         """Earlier rules recorded no stake, nor how long a doubt lasts, so their days are found as open days."""
         events = meter_events(self.daily.hourly, self.span, self.keys, overlapping=True)
         events = events.filter(pc.and_(events["doubt"].is_valid(), events["stake"].is_valid()))
-        read_at = {counter: _lookup(heard, texts(events, "key")) for counter, heard in self.heard.items()}
+        read_at = {counter: _last_value_at(heard, texts(events, "key")) for counter, heard in self.heard.items()}
         for row, event in enumerate(events.to_pylist()):
             counter, since, until = event["counter"], event["since"], event["until"]
-            lasts = event["kind"] in ("held", "standstill", "other_pace", "unusable")
-            ongoing = bool(lasts and counter in read_at and until >= read_at[counter][row])
-            hold = Hold(event["key"], event["doubt"], since, until, counter, event["stake"], ongoing, event)
-            yield from self._unreleased(hold, ("real", "estimate"))
+            ongoing = bool(event["kind"] in LASTING and counter in read_at and until >= read_at[counter][row])
+            hold = Hold(event["key"], event["doubt"], since, until, counter, event["stake"] or nan, ongoing, event)
+            yield from self._unreleased(hold, ("estimate",) if hold.cause == "unusable" else ("real", "estimate"))
 
     def _silences(self, doubts: Sequence[Hold]) -> Iterator[Hold]:
         """A meter that is silent in all its counters is listed once, under the first."""
         listed: dict[str, int] = {}
+        counting = pa.concat_arrays([heard.keys.filter(heard.has_value) for heard in self.heard.values()])
         unusable = {(hold.key, hold.counter): hold.until for hold in doubts if hold.cause == "unusable"}
         for counter, heard in self.heard.items():
-            overdue = np.flatnonzero((heard.due < self._readings_end) & (heard.at < self.span.end))
+            # A meter may lack one of the counters altogether, but not all.
+            should_count = heard.has_value | ~pc.is_in(heard.keys, counting).to_numpy(zero_copy_only=False)
+            overdue = np.flatnonzero(should_count & (heard.due < self._readings_end) & (heard.at < self.span.end))
             keys = heard.keys.take(overdue)
             figures = heard.at, heard.due - heard.at, heard.usual_day
             columns = *(each[overdue].tolist() for each in figures), self._last_open_day_with_readings(keys).tolist()
@@ -166,20 +213,15 @@ class _Review:
                 hold = Hold(key, "never_reported", *days.clip(service), ongoing=True)
                 yield from self._unreleased(hold, ("estimate",))
 
-    def _other_open_days(self, found: Sequence[Hold], waiting: Sequence[Span]) -> list[Hold]:
+    def _other_open_days(self, found: Sequence[Hold]) -> list[Hold]:
         """The days that are not final for no reason in `found`, nor for want of the meter's next reading."""
         days, calendar = self._open_days, self.project.calendar
         edges = calendar.edges("day", self.span)
         codes, names = key_codes(days)
         day = np.searchsorted(edges, values(days, "time"))
-        explained = np.zeros((len(names), len(edges) - 1), bool)
-        meters = pc.index_in(pa.array([hold.key for hold in found], pa.string()), names).to_pylist()
-        for meter, span in [*zip(meters, (hold.span for hold in found), strict=True), *((..., x) for x in waiting)]:
-            if meter is not None:
-                first, end = np.searchsorted(edges, span.start, "right") - 1, np.searchsorted(edges, span.end)
-                explained[meter, max(first, 0) : end] = True
+        explained = _days_touched(found, names, edges)
         for heard in self.heard.values():
-            explained |= edges[1:] > _lookup(heard, names)[:, None]
+            explained |= edges[1:] > _last_value_at(heard, names)[:, None]
         left = ~explained[codes, day]
         older = unrepeatable(self.project.store, self.daily, self.span)
         causes = np.full(len(edges) - 1, "no_value", object)
@@ -194,18 +236,23 @@ class _Review:
         ]
 
     def _unreleased(self, hold: Hold, kinds: Sequence[str]) -> list[Hold]:
-        """The hold from its first to its last hour that no range of these kinds covers, if any of them is asked for."""
+        """The parts of a hold that no range of these kinds covers, each with its share of the stake."""
         counter = self.daily.config.counters.get(hold.counter or self.daily.tier.counters[0])
         released = [
             self.project.calendar.cover("hour", each.span)
             for each in self.corrections.get(hold.key, ())
             if each.kind in kinds and each.is_range and counter and each.field in ("", counter.field)
         ]
-        left = subtract_spans([hold.span], released)
-        if all(span.clip(self.span).empty for span in left):
-            return []
-        share = sum(span.end - span.start for span in left) / (hold.until - hold.since)
-        return [hold._replace(since=left[0].start, until=left[-1].end, stake=hold.stake * share)]
+        return [
+            hold._replace(
+                since=start,
+                until=end,
+                stake=hold.stake * ((end - start) / (hold.until - hold.since)),
+                ongoing=hold.ongoing and end == hold.until,
+            )
+            for start, end in subtract_spans([hold.span], released)
+            if start < self.span.end and end > self.span.start
+        ]
 
     def _in_service(self, key: str) -> Span:
         inactive = [each.span for each in self.corrections.get(key, ()) if each.kind == "inactive"]
@@ -229,12 +276,15 @@ class _Review:
     @cached_property
     def _readings_end(self) -> int:
         """Files end with their last reading, while a source has been asked up to the scan's end."""
-        scanned = self.project.store.last(self.daily.hourly.scan.name)
-        if scanned and self.daily.config.source:
+        store, scan = self.project.store, self.daily.hourly.scan.name
+        if self.daily.config.source and (scanned := store.last(scan)):
             return scanned.through
-        return max(int(heard.at.max(initial=ALWAYS.start)) for heard in self.heard.values())
+        with_readings = store.last(scan, ALWAYS, partitions.c.rows > 0)
+        last_hour = with_readings.start if with_readings else ALWAYS.start
+        return max(int(heard.at.max(initial=last_hour)) for heard in self.heard.values())
 
 
-def _lookup(heard: Heard, keys: pa.Array) -> np.ndarray:
-    """When each of these meters was last read; the end of time for one that never was."""
-    return np.append(heard.at, ALWAYS.end)[pc.index_in(keys, heard.keys).fill_null(-1).to_numpy()]
+def _last_value_at(heard: Heard, keys: pa.Array) -> np.ndarray:
+    """For each of these meters; the end of time for one that has given none."""
+    at = np.append(np.where(heard.has_value, heard.at, ALWAYS.end), ALWAYS.end)
+    return at[pc.index_in(keys, heard.keys).fill_null(-1).to_numpy()]

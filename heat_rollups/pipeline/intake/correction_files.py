@@ -1,8 +1,10 @@
 """Reading corrections.csv, and `active_from` and `active_to` in devices.csv."""
 
+import csv
+import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
@@ -59,6 +61,43 @@ def read_corrections(project: Project) -> dict[str, list[Correction]]:
     for name in cascades:
         found[name] += _inactive(project, devices[name].column("active_from"), devices[name].column("active_to"))
     return found
+
+
+class Layout(NamedTuple):
+    """How a new line must be written to fit corrections.csv."""
+
+    columns: list[str]  # the file's own, and after them any that it lacks
+    names: dict[str, str]  # of the columns that a ruling fills, by "key", "kind", "time" and so on
+    delimiter: str
+    exists: bool
+    is_complete: bool
+
+    def header(self) -> str:
+        return self._joined(self.columns)
+
+    def line(self, cells: Mapping[str, str]) -> str:
+        by_column = {self.names[name]: cell for name, cell in cells.items()}
+        return self._joined([by_column.get(column, "") for column in self.columns])
+
+    def _joined(self, cells: Sequence[str]) -> str:
+        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(cells)
+        return text.getvalue().removesuffix("\r\n")
+
+
+def read_layout(project: Project, key: str, *, with_field: bool) -> Layout:
+    """`key` is the measurement's key column."""
+    path = project.root / CORRECTIONS_FILE
+    keys = {name: config.key for name, config in project.config.measurements.items()}
+    present = read_keyed_table(path, keys, _TEXT_COLUMNS)[0].column_names
+    aliases = {"key": (key, "key"), "field": ("field", "counter")}
+    names = {}
+    for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
+        spellings = aliases.get(name, (name,))
+        names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
+    lines = _text_lines(path) if present else []
+    header = next((line for line in lines if all(name in line for name in present)), ",")
+    lacking = [column for column in names.values() if column not in present]
+    return Layout([*present, *lacking], names, max(",;\t|", key=header.count), bool(present), not lacking)
 
 
 def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> dict[str, list[Correction]]:
@@ -258,12 +297,15 @@ def _moment(moments: Moments, name: str, cell: str | None) -> _Moment:
 
 def _name_line(path: Path, rows: Sequence[Sequence[str]]) -> str:
     """The last of these rows, by some of its cells. The reader skips titles and blanks, so the line is searched for."""
-    try:
-        lines = enumerate(as_utf8(open_content(path)).read().decode().splitlines(), 1)
-    except UserError:  # not text, but a workbook
-        lines = enumerate([])
-    number = None
+    lines, number = enumerate(_text_lines(path), 1), None
     for cells in rows:
         patterns = [rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells]
         number = next((n for n, line in lines if all(re.search(pattern, line) for pattern in patterns)), None)
     return f"{path.name}{f', line {number}' if number else ''} ({', '.join(rows[-1])})"
+
+
+def _text_lines(path: Path) -> list[str]:
+    try:
+        return as_utf8(open_content(path)).read().decode().splitlines()
+    except UserError:  # not text, but a workbook
+        return []

@@ -1,0 +1,148 @@
+"""What a person can say to release a hold, as lines that fit their corrections.csv."""
+
+from collections.abc import Iterator
+from math import isclose, isnan, log10
+from typing import Any, NamedTuple
+
+from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.time.spans import MINUTE, SECOND
+from heat_rollups.core.units import UNITS, convertible, factor
+from heat_rollups.pipeline.billing.review import Hold
+from heat_rollups.pipeline.billing.wording import amount, exact_time
+from heat_rollups.pipeline.intake.correction_files import read_layout
+from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.events import LASTING
+
+RULINGS = ("real", "swap", "scale", "estimate", "accept")
+PLACEHOLDER = "QUANTITY"
+_WITHOUT_VALUES = ("silent", "no_value", "never_reported", "unusable")
+_ACCEPTED = "the register is right in these hours: each rise counts in full"
+_AS_COUNTED = {  # what `real` means where no new level is in question
+    "standstill": "nothing is being used, until the register moves again",
+    "glitch": "the ignored readings were wrong, and no use is missing",
+    "missing": "nothing was used",
+    "overlap": "it is right as it is counted",
+}
+_UNIT_LEEWAY = 0.05  # of a power of ten, for what the meter used in the step
+
+
+class Answer(NamedTuple):
+    kind: str  # one of RULINGS, or "other" for what is not done in corrections.csv
+    meaning: str
+    line: str = ""
+
+
+class Answers:
+    """The possible answers to a daily tier's holds."""
+
+    def __init__(self, daily: DailyStep) -> None:
+        self._project, self._counters = daily.project, daily.config.counters
+        self._layout = read_layout(daily.project, daily.key_column, with_field=len(self._counters) > 1)
+        self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
+
+    def preparation(self) -> tuple[str, str] | None:
+        """What must be done to corrections.csv before the lines fit it, and the header to do it with."""
+        if self._layout.is_complete:
+            return None
+        if self._layout.exists:
+            return f"Replace the header of {CORRECTIONS_FILE} with this line", self._layout.header()
+        return f"Make a file {CORRECTIONS_FILE} that starts with this line", self._layout.header()
+
+    def to(self, hold: Hold) -> list[Answer]:
+        """Empty where the reason itself says what to run."""
+        if hold.cause in _WITHOUT_VALUES:
+            return [self._estimate(hold), *self._about_the_meter(hold)]
+        if hold.event is None:
+            return []
+        return [*self._about_the_event(hold, hold.event), *self._about_the_meter(hold)]
+
+    def _about_the_event(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
+        if hold.cause in ("recurring", "rollover", "month_edge"):
+            yield self._accept(hold)
+            return
+        if event["kind"] in _AS_COUNTED:
+            yield self._answer(hold, "real", _AS_COUNTED[event["kind"]], event["until"])
+        elif hold.cause != "registers":
+            yield from self._about_the_new_level(hold, event)
+        yield self._estimate(hold)
+
+    def _about_the_new_level(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
+        lasts = event["kind"] in LASTING
+        time, level = (event["time"], event["after"]) if lasts else (event["until"], event["close"])
+        # A ruling passes over stray readings, and of the last reading nobody knows yet that it is one.
+        if hold.cause == "off_track" and not (event["readings"] == 1 and level > 0):
+            return
+        yield from self._scale(hold, time, event["before"], level)
+        yield self._answer(hold, "swap", "the meter was changed, so the step counts nothing", time)
+        if hold.cause != "pace" and level > event["before"]:
+            used = amount(level - event["before"], self._unit(hold), 6)
+            yield self._answer(hold, "real", f"the whole step of {used} was used", time)
+        elif event["kind"] == "reset":
+            used = amount(event["counted"], self._unit(hold), 6)
+            yield self._answer(hold, "real", f"the register was reset, and has counted {used} since", time)
+
+    def _scale(self, hold: Hold, time: int, before: float, after: float) -> Iterator[Answer]:
+        """Where the register has moved its decimal point."""
+        if not (before > 0 and after > 0):
+            return
+        power = round(shift := log10(before / after))
+        if abs(shift - power) > _UNIT_LEEWAY or abs(power) < (1 if hold.cause == "pace" else 3):
+            return
+        field, unit = self._counters[hold.counter].field, self._unit(hold)
+        own = (each for each in self._scales if (each.key, each.field) == (hold.key, field))
+        scale = 10.0**power * next((each.value or 1 for each in own if each.start <= time < each.end), 1)
+        named = (name for name in UNITS if convertible(name, unit) and isclose(factor(name, unit), scale))
+        if name := next(named, None):
+            yield self._answer(hold, "scale", f"the register counts in {name} from then on", time, value=name)
+        else:
+            meaning = f"the register must be multiplied by {scale:g} from then on"
+            yield self._answer(hold, "scale", meaning, time, value=f"{scale:g}")
+
+    def _estimate(self, hold: Hold) -> Answer:
+        """Only the stake of a lasting state is the meter's usual use."""
+        start, end = self._project.calendar.cover("hour", hold.span)
+        is_usual_use = not isnan(hold.stake) and hold.stake > 0 and (not hold.event or hold.event["kind"] in LASTING)
+        if is_usual_use:
+            value = amount(hold.stake * (end - start) / (hold.until - hold.since), digits=4).replace(",", "")
+            meaning = f"its usual use, {value} {self._unit(hold)}".strip() + ", is agreed for these hours"
+        else:
+            value, meaning = PLACEHOLDER, f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
+        return self._answer(hold, "estimate", meaning, start, until=exact_time(self._project, end), value=value)
+
+    def _accept(self, hold: Hold) -> Answer:
+        """From just after `since`, since a range that touched that reading would rule on the step before it too."""
+        start = min(
+            hold.since + MINUTE - hold.since % MINUTE, self._project.calendar.ceil("hour", hold.since + 1) - SECOND
+        )
+        start = start if hold.since < start < hold.until else hold.since
+        line = self._answer(hold, "real", "", start, until=exact_time(self._project, hold.until)).line
+        meaning = "the gap is shared out well enough" if hold.cause == "month_edge" else _ACCEPTED
+        return Answer("accept", meaning, line)
+
+    def _about_the_meter(self, hold: Hold) -> Iterator[Answer]:
+        if hold.cause == "never_reported":
+            yield Answer("other", f"it is not in service yet: give it an `active_from` in {DEVICES_FILE}")
+        elif hold.cause in _WITHOUT_VALUES and hold.ongoing:
+            last = exact_time(self._project, hold.since)
+            yield Answer("other", f"it is out of service: set its `active_to` to {last} in {DEVICES_FILE}")
+        elif hold.cause == "rollover":
+            where = f"for this meter in {DEVICES_FILE}, or for all in {CONFIG_FILE}"
+            yield Answer("other", f"the register wraps: set `rollover` {where}, and run `heat-rollups backfill`")
+        elif hold.cause == "registers":
+            yield Answer("other", "`time`, `old_close` or `new_open` is mistyped in the swap's line: mend it")
+        elif hold.cause == "month_edge":
+            yield Answer("other", "the register at the month's end is known: ingest that reading")
+        elif hold.cause in ("too_new", "off_track") and hold.ongoing:
+            yield Answer("other", "wait, since further readings may settle it")
+
+    def _answer(self, hold: Hold, kind: str, meaning: str, time: int, **more: str) -> Answer:
+        cells = {"key": hold.key, "kind": kind, "time": exact_time(self._project, time), **more}
+        # A new meter changes all its registers, so a swap names no counter.
+        if len(self._counters) > 1 and kind != "swap":
+            cells["field"] = hold.counter
+        return Answer(kind, meaning, self._layout.line(cells))
+
+    def _unit(self, hold: Hold) -> str:
+        return self._counters[hold.counter or next(iter(self._counters))].unit

@@ -1,0 +1,190 @@
+"""How one meter's day came to its figure, for a customer who disputes it."""
+
+from collections.abc import Iterator
+from math import isnan
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.core.arrays.tables import values, with_keys
+from heat_rollups.core.readings.corrections import Correction
+from heat_rollups.core.readings.validity import valid_only
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
+from heat_rollups.core.words import counted
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.current import make_current
+from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.wording import amount, exact_time
+from heat_rollups.pipeline.engine.stored import stored
+from heat_rollups.pipeline.intake.imports import recorded_imports
+from heat_rollups.pipeline.intake.land import stored_log
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.steps import restatements
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.events import KINDS, LASTING, meter_events
+
+Sections = dict[str, list[str]]  # lines, by their heading
+
+
+def explain(daily: DailyStep, key: str, day: Span) -> Sections:
+    """Sections without lines are left out."""
+    project, unsure = daily.project, make_current(daily)
+    rows = unsure.mark(stored(daily, day, [key], daily.tier.stored())).to_pylist()
+    held = [
+        f"Held from {exact_time(project, hold.since)} to {exact_time(project, hold.until)}: {hold.reason}"
+        for hold in holds(daily, day, [key])
+    ]
+    if not rows and not held:
+        raise UserError(
+            f"{key} has no figure for {project.show_span(day)}. Check the key's spelling and letter case; "
+            "`heat-rollups status` shows what has been built"
+        )
+    row = rows[0] if rows else {"final": False, "reading_count": 0}
+    state = "final" if row["final"] else "not final"
+    waits = [] if row["final"] or held else ["The day waits for the meter's next reading"]
+    sections = {f"{key} on {project.show_span(day)}": [f"{counted(row['reading_count'], 'reading')}; {state}"]}
+    sections[next(iter(sections))] += held + waits
+    for counter in daily.tier.counters:
+        sections |= _CounterDay(daily, key, day, counter, row).sections()
+    return {heading: lines for heading, lines in sections.items() if lines}
+
+
+class _CounterDay:
+    def __init__(self, daily: DailyStep, key: str, day: Span, counter: str, row: dict[str, Any]) -> None:
+        self.daily, self.project, self.key, self.day, self.name = daily, daily.project, key, day, counter
+        self.counter = daily.config.counters[counter]
+        self.raw = next(step for step in daily.ancestors() if isinstance(step, RawStep))
+        self.figures = {
+            part: np.nan if (figure := row.get(f"{counter}_{part}")) is None else figure
+            for part in ("sum", "open", "close", "step", "estimated")
+        }
+        events = meter_events(daily.hourly, day, [key], overlapping=True).to_pylist()
+        self.events = [event for event in events if event["counter"] == counter]
+        corrections = daily.hourly.scan.corrections()
+        self.corrections = [each for each in corrections if each.key == key and each.field in ("", self.counter.field)]
+        self.files = {each.entry.number: each.entry.name for each in recorded_imports(self.project.store, [self.raw])}
+
+    def sections(self) -> Sections:
+        return {
+            f"The readings of {self.name} around the day's start": list(self._bracket(self.day.start)),
+            f"The readings of {self.name} around its end": list(self._bracket(self.day.end)),
+            f"What was ignored or estimated in {self.name}": [self._event(event) for event in self.events],
+            f"Corrections of {self.name}": list(dict.fromkeys(self._corrections())),
+            f"Restatements of {self.name}": list(self._restatements()),
+            f"The sum of {self.name}": list(self._sum()),
+        }
+
+    def _bracket(self, edge: int) -> Iterator[str]:
+        """The accepted readings on either side, which are an event's ends where one lies across the edge."""
+        across = [each for each in self.events if each["since"] < edge < each["until"] and each["kind"] not in LASTING]
+        before = across[0]["since"] if across else self._nearest(edge, backward=True)
+        after = across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)
+        if before is None:
+            yield "There is none before"
+        for time in dict.fromkeys(time for time in (before, after) if time is not None):
+            yield f"{exact_time(self.project, time)}: {self._deliveries(time)}"
+        if after is None:
+            yield "There is none after"
+
+    def _nearest(self, edge: int, *, backward: bool) -> int | None:
+        store, order = self.project.store, -1 if backward else 1
+        voids = [each.span for each in self.corrections if each.kind in ("void", "inactive")]
+        for span in self._searched(edge, backward=backward):
+            for hour in store.partitions(self.raw.name, span)[::order]:
+                readings = with_keys(store.read([hour], ["time", "key", self.counter.field]), [self.key])
+                time = values(readings, "time")
+                fits = (valid_only(values(readings, self.counter.field), self.counter) >= 0) & (
+                    order * time >= order * edge
+                )
+                for void in voids:
+                    fits &= (time < void.start) | (time >= void.end)
+                if fits.any():
+                    return int(time[fits][::order][0])
+        return None
+
+    def _searched(self, edge: int, *, backward: bool) -> Iterator[Span]:
+        """The day beside the edge, and then only those on which the register was read, since raw hours are large."""
+        yield Span(edge - DAY, edge + HOUR) if backward else Span(edge, edge + DAY)
+        further = Span(ALWAYS.start, edge - DAY) if backward else Span(edge + DAY, ALWAYS.end)
+        columns = ["reading_count", f"{self.name}_close"]
+        days = stored(self.daily, further, [self.key], columns)
+        read = values(days, "time")[(values(days, columns[0]) > 0) & ~np.isnan(values(days, columns[1]))]
+        for start in (read[::-1] if backward else read).tolist():
+            yield self.project.calendar.cover("day", Span(start, start + 1))
+        if not backward and (last := self.project.store.last(self.daily.name)):
+            yield Span(last.end, ALWAYS.end)
+
+    def _deliveries(self, time: int) -> str:
+        """The value that counts, and every other that has been delivered for the same reading."""
+        field, hour = self.counter.field, Span(time, time + 1)
+
+        def own(readings: pa.Table) -> pa.Table:
+            return with_keys(readings.filter(values(readings, "time") == time), [self.key])
+
+        store = self.project.store
+        current = values(own(store.read(store.partitions(self.raw.name, hour), ["time", "key", field])), field)
+        log, origins = own(stored_log(self.raw, hour)), dict[float, dict[str, None]]()
+        for value, number in zip(values(log, field).tolist(), values(log, "delivery").tolist(), strict=True):
+            origins.setdefault(value, {})["the source" if number < 0 else self.files.get(number, "a file")] = None
+        told = {
+            value: f"{amount(value)}, from {' and '.join(names)}"
+            for value, names in origins.items()
+            if not isnan(value)
+        }
+        counts = [told.pop(value) for value in current.tolist() if value in told] or ["no value"]
+        return "; it replaces ".join([*counts, *told.values()])
+
+    def _event(self, event: dict[str, Any]) -> str:
+        when = " to ".join(exact_time(self.project, event[edge]) for edge in ("since", "until"))
+        details = []
+        if event["kind"] in ("glitch", "held", "unusable") and event["readings"]:
+            shown = "" if isnan(event["after"]) else f", the first {amount(event['after'])}"
+            details.append(counted(event["readings"], "reading") + shown)
+        if event["kind"] not in LASTING and event["close"] is not None:
+            details.append(f"the register went from {amount(event['before'])} to {amount(event['close'])}")
+            details.append(f"{amount(event['counted'], self.counter.unit)} is counted")
+        details += [f"ruled `{event['ruled']}`"] if event["ruled"] else []
+        return "; ".join([f"{when}: {KINDS.get(event['kind'], event['kind'])}", *details])
+
+    def _corrections(self) -> Iterator[str]:
+        """Those on the day, and on the events that reach into it."""
+        start = min([self.day.start, *(event["since"] for event in self.events)])
+        end = max([self.day.end, *(event["until"] for event in self.events)])
+        for each in self.corrections:
+            is_its_own = each.field or each.kind != "swap" or self.name != self.daily.tier.counters[0]
+            if is_its_own and each.start <= end and each.end > start:
+                yield self._correction(each)
+
+    def _correction(self, correction: Correction) -> str:
+        start, end = correction.span
+        times = [f"from {exact_time(self.project, start)}"] if start > ALWAYS.start else []
+        times += [f"to {exact_time(self.project, end)}"] if end < ALWAYS.end else []
+        when = f"at {exact_time(self.project, start)}" if end == start + 1 else " ".join(times)
+        given = {name: getattr(correction, name) for name in ("old_close", "new_open", "value")}
+        numbers = (f"{name} {amount(number)}" for name, number in given.items() if number is not None)
+        return ", ".join([f"{correction.kind} {when}", *numbers])
+
+    def _restatements(self) -> Iterator[str]:
+        log = stored(self.daily, self.day, [self.key], restatements.COLUMNS, restatements.log_name(self.daily))
+        for entry in sorted(log.to_pylist(), key=lambda entry: entry["restated_at"]):
+            if entry["column"] == f"{self.name}_sum":
+                old, new = (amount(entry[which], self.counter.unit) for which in ("old", "new"))
+                was = "final" if entry["was_final"] else "not final"
+                cause = entry.get("cause") or restatements.CAUSE_UNKNOWN
+                yield f"{self.project.show(entry['restated_at'])}: from {old} ({was}) to {new}; cause: {cause}"
+
+    def _sum(self) -> Iterator[str]:
+        total, opening, closing, step, estimated = self.figures.values()
+        unit = self.counter.unit
+        if isnan(total):
+            yield "Nothing is counted, since no step between two accepted readings reaches into the day"
+            return
+        if not isnan(opening):
+            yield f"  {amount(closing)}, the register at the close"
+            yield f"- {amount(opening)}, the register at the opening"
+        if amount(step, digits=7) != "0" and not isnan(step):
+            yield f"{'+' if step > 0 else '-'} {amount(abs(step))} for the steps and corrections above"
+        yield f"= {amount(total, unit)}" + (
+            f", of which {amount(estimated, unit)} is estimated" if estimated > 0 else ""
+        )

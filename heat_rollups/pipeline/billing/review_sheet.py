@@ -1,0 +1,71 @@
+"""Holds and their answers, laid out for a terminal or as a table to save."""
+
+from collections.abc import Iterator, Sequence
+from math import isnan
+
+import pyarrow as pa
+
+from heat_rollups.pipeline.billing.answers import RULINGS, Answers
+from heat_rollups.pipeline.billing.review import Hold
+from heat_rollups.pipeline.billing.wording import amount
+from heat_rollups.pipeline.engine.stored import local_times
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
+from heat_rollups.pipeline.steps.cascade import DailyStep
+
+_ANSWERED_AT_MOST = 20
+
+
+def review_table(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> pa.Table:
+    """A row for each hold, with a column for each kind of answer."""
+    offered = [{each.kind: each.line or each.meaning for each in answers.to(hold)} for hold in found]
+
+    def text(cells: Iterator[str | None]) -> pa.Array:
+        return pa.array(list(cells), pa.string())
+
+    def times(name: str) -> pa.ChunkedArray:
+        return local_times(daily, pa.chunked_array([[getattr(hold, name) for hold in found]], pa.int64()))
+
+    columns = {
+        daily.key_column: text(hold.key or None for hold in found),
+        "counter": text(hold.counter or None for hold in found),
+        "stake": pa.array([float(f"{hold.stake:.6g}") for hold in found], pa.float64()),
+        "unit": text(_unit(daily, hold) or None for hold in found),
+        "since": times("since"),
+        "until": times("until"),
+        "ongoing": pa.array([hold.ongoing for hold in found], pa.bool_()),
+        "cause": text(hold.cause for hold in found),
+        "reason": text(hold.reason for hold in found),
+    }
+    names = {kind: f"{kind}_line" for kind in RULINGS} | {"other": "other_answer"}
+    return pa.table(columns | {name: text(own.get(kind) for own in offered) for kind, name in names.items()})
+
+
+def review_lines(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> Iterator[str]:
+    """All holds as a table, and then the answers to the first of them. A line to paste stands by itself."""
+    show = daily.project.show
+    rows = [[daily.key_column, "at stake", "since", "until", "reason"]]
+    for hold in found:
+        stake = "" if isnan(hold.stake) else amount(hold.stake, _unit(daily, hold), 4)
+        until = "it goes on" if hold.ongoing else show(hold.until)
+        rows.append([hold.key or "(every meter)", stake, show(hold.since), until, hold.reason])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for key, stake, since, until, reason in rows:
+        yield f"{key:<{widths[0]}}  {stake:>{widths[1]}}  {since:<{widths[2]}}  {until:<{widths[3]}}  {reason}"
+
+    answered = [(hold, own) for hold in found[:_ANSWERED_AT_MOST] if (own := answers.to(hold))]
+    if not answered:
+        return
+    yield ""
+    if preparation := answers.preparation():
+        yield from (f"{preparation[0]}:", preparation[1], "")
+    yield f"Add to {CORRECTIONS_FILE} the line that is true:"
+    for hold, own in answered:
+        yield from ("", f"{hold.key}, since {show(hold.since)}")
+        for answer in own:
+            yield from (f"  If {answer.meaning}:", answer.line) if answer.line else (f"  Or {answer.meaning}.",)
+    if len(found) > _ANSWERED_AT_MOST:
+        yield from ("", "For the answers to the others, add --key ID, or save them all with --output FILE.")
+
+
+def _unit(daily: DailyStep, hold: Hold) -> str:
+    return daily.config.counters[hold.counter].unit if hold.counter in daily.config.counters else ""
