@@ -2,10 +2,7 @@ from typing import Annotated
 
 import typer
 
-from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-
-_SPANS_SHOWN = 5
 
 
 def run(
@@ -14,11 +11,13 @@ def run(
         typer.Option(metavar="DURATION", help="Also count as behind when no hour has been completed for this long."),
     ] = None,
 ) -> None:
-    """Show what is built, missing, stale or failing. Exits with 1 when behind."""
+    """Show what is built, and every problem. Exits with 1 when behind, or when a file needs mending."""
     from heat_rollups.config.fields import parse_duration
-    from heat_rollups.pipeline.engine.prepare import prepare
+    from heat_rollups.core.time.spans import ALWAYS
+    from heat_rollups.pipeline.engine.prepare import try_to_prepare
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.operate.status import standing
+    from heat_rollups.pipeline.operate.problems import Survey
+    from heat_rollups.store.manifest import IS_COMPLETE
 
     try:
         longest = parse_duration(max_age) if max_age else None
@@ -26,19 +25,28 @@ def run(
         raise UserError(f"--max-age: {error}") from None
     project = Pipeline.open()
     steps = project.graph.assets()
-    prepare([step for step in steps if step.inputs])  # without raw, so that it answers while a source is down
+    # Without raw, so that it answers while a source is down.
+    errors = try_to_prepare([step for step in steps if step.inputs])
+    problems = Survey(project).problems()
     width, behind = max(len(step.name) for step in steps), False
-    for step, latest, findings in map(standing, steps):
+    for step in steps:
+        latest, own = project.store.last(step.name, ALWAYS, IS_COMPLETE), [x for x in problems if x.asset == step.name]
         age = project.clock() - (latest.end if latest else 0)
         too_old = bool(longest and not step.inputs and age > longest)
-        late = too_old or any(finding.behind for finding in findings)
+        late = too_old or any(problem.fails for problem in own)
         built = f"latest complete {step.grain}: {project.show_span(latest.span)}" if latest else "nothing is built yet"
         print(f"{step.name:<{width}}  {'BEHIND' if late else 'ok':<6}  {built}")
         if too_old:
             print(f"    late: no hour has been completed for more than {max_age}")
-        for state, spans, why, _ in findings:
-            more = and_more(spans, _SPANS_SHOWN)
-            print(f"    {state}: {', '.join(map(project.show_span, spans[:_SPANS_SHOWN]))}{more}: {why}")
+        for problem in own:
+            print(f"    {problem.text}")
         behind |= late
+    others = [problem for problem in problems if not problem.asset]
+    for problem in others:
+        print(f"{'PROBLEM' if problem.fails else 'warning'}: {problem.text}")
+    if any(problem.fails for problem in others):
+        raise UserError("a file needs mending, as said above")
+    for failure in errors.values():
+        raise failure
     if behind:
         raise UserError("behind; `heat-rollups serve` catches up by itself, and `heat-rollups repair` does it once")

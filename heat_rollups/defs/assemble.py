@@ -13,6 +13,7 @@ from heat_rollups.defs.automation.alerts import make_alert_sensor
 from heat_rollups.defs.automation.inbox import make_inbox_sensor
 from heat_rollups.defs.automation.jobs import asset_executor, asset_job, job_name
 from heat_rollups.defs.automation.lateness import lateness_definitions
+from heat_rollups.defs.automation.problems import problem_definitions
 from heat_rollups.defs.automation.repair import make_day_sensor, make_repair_sensor, make_source_sensor
 from heat_rollups.defs.automation.schedules import make_refresh, make_schedule
 from heat_rollups.defs.automation.sweep import make_sweep_sensor
@@ -74,7 +75,8 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
         schedules=schedules,
         sensors=sensors,
     )
-    return dg.Definitions.merge(tiers, *(lateness_definitions(raw, tier, keys) for tier, raw in raws.items()))
+    lateness = (lateness_definitions(raw, tier, keys) for tier, raw in raws.items())
+    return dg.Definitions.merge(tiers, problem_definitions(keys), *lateness)
 
 
 def with_sources(project: Pipeline) -> list[RawStep]:

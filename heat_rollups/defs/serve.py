@@ -18,6 +18,7 @@ from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.defs.web_server import HOST, Reviver, WebServer
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.problems import check_devices
 
 _POLL_S = 1
 _TIME_TO_STOP_S = 15
@@ -59,7 +60,9 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
             if not ready and (ready := server.is_up()):
                 on_ready(f"http://{HOST}:{port}")
             version = _definitions_version(project)
-            if ready and version != loaded and server.reload():
+            if ready and version != loaded and not _can_be_loaded(project):
+                loaded = version  # the sensors that are running stay, and report the mistake
+            elif ready and version != loaded and server.reload():
                 loaded = version
             elif ready:
                 reviver.watch()
@@ -86,6 +89,20 @@ def _definitions_version(project: Pipeline) -> object:
         with suppress(FileNotFoundError):
             files[path] = path.stat().st_mtime_ns
     return files, project.start()
+
+
+def _can_be_loaded(project: Pipeline) -> bool:
+    """A mistake in the configuration is left to Dagster, which shows it in place of the code location."""
+    try:
+        current = Pipeline.open(project.root)
+    except UserError:
+        return True
+    try:
+        check_devices(current)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return False
+    return True
 
 
 def _check_port(port: int) -> None:

@@ -1,7 +1,7 @@
 """What is reported of each partition, by a run or without one: its page and, for a day, its checks."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import dagster as dg
 import sqlalchemy as sql
@@ -10,13 +10,16 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 from heat_rollups.core.time.spans import DAY, Span, intersect_spans
 from heat_rollups.defs.assets.pages import explain_outdated, figures, outdated_inputs, total
 from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.pipeline.billing.review import held_by_day, holds, say_held
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.checks import Check, CheckedDay, check_days, checks_of
+from heat_rollups.pipeline.steps.checks import Check, CheckedDay, Verdict, check_days, checks_of
 from heat_rollups.report.load_curve import load_curve
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.notes import Note
+
+HELD = Check("held_meters", "No meter's figure for the day is held; see `heat-rollups review`.", withholds=False)
 
 _CONCERNS_SHOWN = 15
 _STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
@@ -42,8 +45,12 @@ def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
         dg.AssetCheckSpec(
             check.name, asset=keys.asset(step), description=check.description, partitions_def=keys.by_grain[step.grain]
         )
-        for check in checks_of(step)
+        for check in (*checks_of(step), *([HELD] if _is_invoiced(step) else []))
     ]
+
+
+def _is_invoiced(step: Step) -> TypeGuard[DailyStep]:
+    return isinstance(step, DailyStep) and bool(step.tier.counters)
 
 
 def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
@@ -66,6 +73,8 @@ class Review:
         self._step, self._keys = step, keys
         checked = check_days(step, [partition.span for partition in partitions])
         self._days = {keys.key(step, each.day.start): each for each in checked}
+        if self._days and _is_invoiced(step):
+            _judge_holds(step, list(self._days.values()))
         self._outdated = {}
         if partitions and step.grain == "day":
             extent = Span(min(part.start for part in partitions), max(part.end for part in partitions))
@@ -155,9 +164,19 @@ class Review:
         }
 
 
+def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:
+    """Add a verdict to each of these days, which are in order."""
+    span = Span(days[0].day.start, days[-1].day.end)
+    edges = daily.project.calendar.edges("day", span)
+    counts = dict(zip(edges.tolist(), held_by_day(holds(daily, span), edges).tolist(), strict=False))
+    for checked in days:
+        count = counts[checked.day.start]
+        checked.verdicts[HELD] = Verdict(not count, say_held(count) or "No meter is held.", {"held_meters": count})
+
+
 def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:
     """As a table, not as Markdown, so that a meter's name stays text."""
-    shown: dict[str, Any] = {"meters_to_look_at": len(checked.concerns)}
+    shown: dict[str, Any] = {"meters_to_look_at": checked.meters_of_concern}
     records = [
         dg.TableRecord({"meter": key, "why": why} | ({"coverage": f"{coverage:.0%}"} if daily.tier.counters else {}))
         for key, coverage, why in checked.concerns[:_CONCERNS_SHOWN]

@@ -7,6 +7,7 @@ import orjson
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.time.spans import Span, join_spans
+from heat_rollups.core.words import counted
 from heat_rollups.pipeline.engine.gate import outdated
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.store.manifest import Partition
@@ -32,6 +33,8 @@ def total(step: Step, partition: Partition) -> dict[str, str]:
         amount = summary.get(f"{name}_{counter.unit}" if counter.unit else name)
         if amount is not None:
             amounts.append(" ".join(filter(None, [_rounded(amount), counter.unit, f"of {name}"])))
+    if amounts and (open_rows := summary.get("meters_not_final")):
+        amounts.append(f"not final for {open_rows:,} of {counted(summary['meters'], 'meter')}")
     return {"total": "; ".join(amounts)} if amounts else {}
 
 

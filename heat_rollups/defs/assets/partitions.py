@@ -50,12 +50,16 @@ class Partitions:
     def lateness_asset(self, measurement: str) -> dg.AssetKey:
         return dg.AssetKey(self.name(f"{measurement}_lateness"))
 
+    def problems_asset(self) -> dg.AssetKey:
+        return dg.AssetKey(self.name("project_problems"))
+
     def step(self, asset: dg.AssetKey) -> Step | None:
         step = self.project.graph.steps.get(self.own_name(asset.to_user_string()))
         return None if step is None or step.internal else step
 
     def owns(self, asset: dg.AssetKey) -> bool:
-        return bool(self.step(asset)) or asset in map(self.lateness_asset, self.project.config.measurements)
+        unpartitioned = [self.problems_asset(), *map(self.lateness_asset, self.project.config.measurements)]
+        return bool(self.step(asset)) or asset in unpartitioned
 
     def outgrown(self) -> dg.SkipReason | None:
         """Without a configured start, earlier data can move it after these definitions were loaded."""

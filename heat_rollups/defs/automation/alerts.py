@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from heat_rollups.defs.assets.checks import trouble
+from heat_rollups.defs.assets.checks import HELD, trouble
 from heat_rollups.defs.assets.outcomes import is_refusal, new_endings, reason
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import is_own, work_of
@@ -115,6 +115,8 @@ def _follow_checks(instance: dg.DagsterInstance, keys: Partitions, checks: Itera
     project = keys.project
     of_days = {(step.name, check.name): (step, check) for step in project.graph.assets() for check in checks_of(step)}
     for key in (key for key in checks if keys.owns(key.asset_key)):
+        if key.asset_key == keys.problems_asset() or key.name == HELD.name:
+            continue  # the problems that these show are incidents themselves
         asset = keys.own_name(key.asset_key.to_user_string())
         if (asset, key.name) in of_days:
             problem = trouble(*of_days[asset, key.name])

@@ -7,7 +7,7 @@ from heat_rollups.core.time.spans import ALWAYS, MINUTE, Span, intersect_spans, 
 from heat_rollups.pipeline.engine.failures import failing
 from heat_rollups.pipeline.engine.gate import describe, expected, frozen, outdated, ready, wanted
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition
+from heat_rollups.store.manifest import IS_STALE
 
 _TIME_TO_RUN = 2 * MINUTE  # a partition is not late while its scheduled run may be under way
 
@@ -21,7 +21,6 @@ class Shortfall(NamedTuple):
 
 class Standing(NamedTuple):
     step: Step
-    latest: Partition | None
     findings: list[Shortfall]
 
 
@@ -59,4 +58,4 @@ def standing(step: Step) -> Standing:
         if project.config.measurements[step.measurement].source:
             mend += " (quicker with --keep-raw, unless a field is new)"
         findings.append(Shortfall("outdated", older, mend, behind=bool(held)))
-    return Standing(step, store.last(step.name, ALWAYS, IS_COMPLETE), findings)
+    return Standing(step, findings)

@@ -1,0 +1,157 @@
+"""All that is wrong with a project. `status`, the UI's checks and the alerts are made from this one list."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.core.time.spans import ALWAYS, DAY
+from heat_rollups.core.words import and_more
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.review import EVERY_METER, Hold, held_sentence, holds
+from heat_rollups.pipeline.billing.rulings import idle_rulings
+from heat_rollups.pipeline.engine.alerts import open_incidents
+from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.corrections import unadopted
+from heat_rollups.pipeline.intake.problems import file_problems
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.freshness import Freshness, freshness
+from heat_rollups.pipeline.operate.status import Shortfall, standing
+from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.scan import scan_settings
+from heat_rollups.pipeline.steps.windows import WindowsStep
+from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import IS_STALE
+
+Topic = Literal["corrections", "inbox_files", "partitions", "held_meters", "runs_and_checks"]
+
+# The incidents that are open exactly while this list has them. Dagster's runs and checks end the others.
+OWN_INCIDENTS = ("corrections/", "file/", "behind/", "outdated/", "held/")
+_SPANS_SHOWN = 5
+_LONGEST_QUOTE = 300
+
+
+class Problem(NamedTuple):
+    incident: str  # stays the same while the problem lasts; empty if another problem is its cause
+    topic: Topic
+    title: str
+    text: str  # what is wrong, and how to mend it
+    fails: bool = True  # whether `status` exits with 1
+    asset: str = ""
+    may_pass: bool = False  # without anyone doing anything
+    began: int = 0  # for a problem with many parts, when the newest of them did
+
+
+class _Reviewed(NamedTuple):
+    of: object  # all that it was worked out from
+    holds: list[Hold]
+    idle_rulings: list[str]
+
+
+class Survey:
+    """Looks for problems. One that is kept reviews the meters again only when their figures have changed."""
+
+    def __init__(self, project: Pipeline) -> None:
+        self._project = project
+        self._reviewed: dict[str, _Reviewed] = {}
+
+    def problems(self) -> list[Problem]:
+        project, graph = self._project, self._project.graph
+        found = [_partitions(step, each) for step in graph.assets() for each in standing(step).findings]
+        found += self._bad_lines()
+        for each in file_problems(project):
+            found.append(Problem(f"file/{each.identity}", "inbox_files", f"{each.file} needs attention", str(each)))
+        for daily in graph.of_kind(DailyStep):
+            found += self._of_meters(daily)
+        found += self._trailing()
+        return found + list(self._other_incidents(found))
+
+    def holds(self, daily: DailyStep) -> list[Hold]:
+        return self._review(daily).holds
+
+    def _bad_lines(self) -> Iterator[Problem]:
+        try:
+            check_devices(self._project)
+            for daily in self._project.graph.of_kind(DailyStep):
+                unadopted(self._project, daily.measurement)
+        except UserError as error:
+            text = f"{str(error).rstrip('.')}. No change to the file is in force until that is mended."
+            yield Problem("corrections/bad_line", "corrections", "A correction cannot be read", text)
+
+    def _of_meters(self, daily: DailyStep) -> Iterator[Problem]:
+        _, found, idle = self._review(daily)
+        for sentence in idle:
+            incident = f"corrections/idle/{daily.measurement}"
+            yield Problem(incident, "corrections", "A ruling changes nothing", f"{sentence}.", fails=False)
+        if sentence := held_sentence(found):
+            # The next readings settle most doubts within a day.
+            lasting = [x.since for x in found if x.key != EVERY_METER and x.since < self._project.clock() - DAY]
+            several = len(self._project.graph.of_kind(DailyStep)) > 1
+            yield Problem(
+                f"held/{daily.measurement}",
+                "held_meters",
+                "Meters cannot be invoiced",
+                f"{daily.measurement}: {sentence}" if several else sentence,
+                fails=False,
+                may_pass=not lasting,
+                began=max(lasting, default=0),
+            )
+
+    def _review(self, daily: DailyStep) -> _Reviewed:
+        store, scan = self._project.store, daily.hourly.scan
+        basis = (
+            [(day.hash, day.stale) for day in store.partitions(daily.name)],
+            store.spans(scan.name, ALWAYS, IS_STALE),
+            (latest := store.last(scan.name)) and latest.carry_hash,
+            scan.corrections(),
+        )
+        if daily.name not in self._reviewed or self._reviewed[daily.name].of != basis:
+            try:
+                self._reviewed[daily.name] = _Reviewed(basis, holds(daily), idle_rulings(daily))
+            except CorruptFile:  # reading it has marked its partitions, so they are listed as stale
+                return self._reviewed.get(daily.name, _Reviewed(None, [], []))
+        return self._reviewed[daily.name]
+
+    def _trailing(self) -> Iterator[Problem]:
+        graph = self._project.graph
+        for tier in (*graph.of_kind(HourlyStep), *graph.of_kind(WindowsStep)):
+            if text := keeping_up(graph.only(RawStep, tier.measurement), tier).problem:
+                incident = f"check/{tier.measurement}_lateness/keeps_up"
+                yield Problem(incident, "runs_and_checks", f"{tier.name} does not keep up", text, fails=False)
+
+    def _other_incidents(self, found: list[Problem]) -> Iterator[Problem]:
+        """What only Dagster has seen, such as a run that died or a day's failed check."""
+        listed = {problem.incident for problem in found}
+        for incident, message in open_incidents(self._project).items():
+            if incident not in listed and not incident.startswith(OWN_INCIDENTS):
+                text = message["text"].replace("\n", ": ", 1).partition("\n")[0][:_LONGEST_QUOTE]
+                yield Problem(incident, "runs_and_checks", message["title"], text, fails=False)
+
+
+def keeping_up(raw: RawStep, tier: Step) -> Freshness:
+    """Files come when they come, so only a source can be trailed."""
+    found = freshness(raw, tier)
+    return found if raw.pulled else found._replace(problem=None)
+
+
+def check_devices(project: Project) -> None:
+    """Raises if the steps could not be made from devices.csv as it is now."""
+    measurements = project.config.measurements
+    devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
+    for name, config in measurements.items():
+        if isinstance(config, CascadeMeasurement):
+            scan_settings(config, devices[name])
+
+
+def _partitions(step: Step, shortfall: Shortfall) -> Problem:
+    state, spans, why, behind = shortfall
+    shown = ", ".join(map(step.project.show_span, spans[:_SPANS_SHOWN])) + and_more(spans, _SPANS_SHOWN)
+    problem = Problem("", "partitions", f"{step.name} is {state}", f"{state}: {shown}: {why}", behind, step.name)
+    if state == "failing":
+        return problem._replace(incident=f"run/{step.name}")
+    if state == "outdated":
+        return problem._replace(incident=f"outdated/{step.measurement}")
+    waits_for_another = state == "waiting" and step.inputs
+    return problem._replace(incident="" if waits_for_another else f"behind/{step.measurement}", may_pass=True)

@@ -1,0 +1,145 @@
+"""`status`, the checks and the alerts agree, on a real instance with a loopback webhook."""
+
+import os
+
+import dagster as dg
+import pytest
+
+from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.defs.automation.alerts import latest_evaluation
+from heat_rollups.defs.automation.problems import CHECKS
+from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
+from heat_rollups.pipeline.engine.failures import record
+from heat_rollups_tests.billing import START, figures, hours, steady
+from heat_rollups_tests.commands import reopened, run
+from heat_rollups_tests.defs.ticking import Automation
+from heat_rollups_tests.ingesting import HEADER, rows
+from heat_rollups_tests.projects import HEAT, Clock, build_all, deliver, make_project
+from heat_rollups_tests.webhook import ALERTS
+
+TIME = hours(last="2026-01-30T23:00")
+LEAP = [("2026-01-29 10:00", 9000)]
+
+
+class Site(Automation):
+    def failed(self):
+        """By check, what the UI says after the next tick."""
+        self.sense("problems")
+        self.sense("alerts")
+        keys = {name: dg.AssetCheckKey(dg.AssetKey("project_problems"), name) for name in CHECKS}
+        latest = {name: latest_evaluation(self.instance, key)[0] for name, key in keys.items()}
+        return {name: each.description for name, each in latest.items() if not each.passed}
+
+    def assert_everywhere(self, check, incident, text):
+        assert text in self.failed()[check]
+        assert text in open_incidents(self.project)[incident]["text"]
+        assert text in run(self.project, "status")
+
+    def assert_nowhere(self):
+        assert (self.failed(), open_incidents(self.project)) == ({}, {})
+        assert all(line.split()[1] == "ok" for line in run(self.project, "status").splitlines())
+
+    def write(self, name, text):
+        (path := self.project.root / name).parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        os.utime(path, (0, 0))  # so that the inbox takes it for whole
+
+
+@pytest.fixture
+def site(tmp_path, instance, webhook):
+    project = make_project(tmp_path / "site", HEAT + ALERTS, start=START, clock=Clock("2026-02-10"))
+    deliver(project, steady("a", TIME))
+    return Site(project, instance)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "named"),
+    [
+        ("corrections.csv", "substation_id,kind,time\n\na,swop,2026-01-29 10:00\n", "corrections.csv, line 3 (a, swop"),
+        ("devices.csv", "substation_id,active_to\na,2026-13-45\n", "devices.csv, line 2 (a, 2026-13-45)"),
+        ("devices.csv", "substation_id,max_rate\na,l00\n", "devices.csv: `max_rate` of a is 'l00'"),
+    ],
+)
+def test_a_typing_error_is_a_problem_until_it_is_mended(site, webhook, name, text, named):
+    site.assert_nowhere()
+    site.write(name, text)
+    for _ in range(2):
+        site.assert_everywhere("corrections", "corrections/bad_line", named)
+    assert "error: " in run(site.project, "status")
+    assert len(webhook.received) == 1
+    site.write(name, "")
+    site.assert_nowhere()
+
+
+def test_a_misnamed_energy_column_gives_no_green_day_and_a_rejected_file_stays_a_problem(site):
+    site.write("inbox/b.csv", HEADER.replace("energy_kwh", "enrgy") + rows(range(73), "b", START))
+    site.write("inbox/broken.csv", "no,readings\nin,here\n")
+    run(site.project, "repair")
+    site.assert_everywhere("inbox_files", "file/rejected/broken.csv", "inbox/rejected/broken.csv: It was rejected")
+    assert "b.csv has no energy_kwh" in site.failed()["inbox_files"]
+    days = figures(site.project, "daily").loc["b"]
+    assert days["energy_sum"].isna().all() and not days["final"].any()
+    site.sense("partition_status")
+    assert site.page("substation_daily", "2026-01-29")["total"].endswith("not final for 1 of 2 meters")
+
+    (site.project.root / "inbox/rejected/broken.csv").unlink()
+    run(site.project, "ingest", "inbox/done/b.csv", "--column", "energy_kwh=enrgy")
+    site.assert_nowhere()
+
+
+def test_held_meters_are_counted_everywhere_and_new_ones_are_sent_at_most_daily(site, webhook):
+    deliver(site.project, steady("b", TIME, jumps=LEAP))
+    site.assert_everywhere("held_meters", "held/substation", "1 meter is held")
+    assert "error" not in run(site.project, "status")
+    deliver(site.project, steady("c", TIME, jumps=[("2026-01-30 10:00", 9000)]))
+    assert "2 meters are held" in site.failed()["held_meters"]
+    assert len(webhook.received) == 1
+    for _ in range(2):
+        site.project.clock.now += DAY
+        site.failed()
+    assert ["2 meters" in message["text"] for message in webhook.received] == [False, True]
+
+    site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2026-01-30 01:00\n")
+    build_all(site.project)
+    site.assert_everywhere("corrections", "corrections/idle/substation", "`real` of c at 2026-01-30 01:00 matches no")
+    site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2026-01-30 10:00\n")
+    build_all(site.project)
+    site.assert_nowhere()
+
+
+def test_a_days_check_follows_its_holds_though_its_rows_stay_the_same(site, instance):
+    def results():
+        for sensor in ("problems", "partition_status"):
+            site.sense(sensor)
+        key = dg.AssetCheckKey(dg.AssetKey("substation_daily"), "held_meters")
+        return latest_evaluation(instance, key)[0].description
+
+    assert results().endswith("No meter is held.")
+    site.write("devices.csv", "substation_id\na\nunseen\n")
+    site = Site(reopened(site.project), instance, cursors=site.cursors)
+    assert "1 meter is held" in results()
+
+
+def test_failing_stale_and_outdated_partitions_are_problems_until_they_are_built(site, instance):
+    project, daily = site.project, site.project.graph.steps["substation_daily"]
+    record(daily, project.store.first(daily.name).span, ValueError("on purpose"))
+    site.assert_everywhere("partitions", "run/substation_daily", "failing: 2026-01-28: on purpose")
+    build_all(project)
+    site.assert_nowhere()
+
+    deliver(project, steady("a", TIME[:1] + HOUR // 2), build=False)
+    assert site.failed() == {}, "the sensors get time to repair it"
+    project.clock.now += HOUR + RETRY_AFTER
+    site.assert_everywhere("partitions", "behind/substation", "stale: 2026-01-28 00:00")
+    build_all(project)
+    site.assert_nowhere()
+
+    changed = make_project(project.root, HEAT.replace("200]", "90]") + ALERTS, start=START, clock=project.clock)
+    mend = "heat-rollups backfill --from 2026-01-28 --to 2026-01-30"
+    Site(changed, instance).assert_everywhere("partitions", "outdated/substation", mend)
+
+
+def test_files_that_are_days_old_keep_up(site, instance):
+    site.sense("substation_freshness")
+    assert latest_evaluation(instance, dg.AssetCheckKey(dg.AssetKey("substation_lateness"), "keeps_up"))[0].passed
+    site.assert_nowhere()
