@@ -24,6 +24,7 @@ COMMANDS: list[str] = [
     "review",
     "explain",
     "close",
+    "reopen",
     "verify",
     "backup",
     "restore",

@@ -1,15 +1,16 @@
 """`status`, the checks and the alerts agree, on a real instance with a loopback webhook."""
 
-import os
-
 import dagster as dg
 import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.automation import upkeep
 from heat_rollups.defs.automation.alerts import latest_evaluation
 from heat_rollups.defs.automation.problems import CHECKS
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.engine.failures import record
+from heat_rollups.pipeline.intake.inbox import watch
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import reopened, run
 from heat_rollups_tests.defs.ticking import Automation
@@ -39,10 +40,17 @@ class Site(Automation):
         assert (self.failed(), open_incidents(self.project)) == ({}, {})
         assert all(line.split()[1] == "ok" for line in run(self.project, "status").splitlines())
 
+    def tell_of_days(self):
+        """The hours would only slow the tests down."""
+        keys, store = Partitions(self.project), self.project.store
+        upkeep.recognise(self.instance, keys)
+        for name in ("substation_raw", "substation_hourly"):
+            store.mark_told(store.partitions(name))
+        upkeep.tell_dagster(self.instance, keys)
+
     def write(self, name, text):
         (path := self.project.root / name).parent.mkdir(exist_ok=True)
         path.write_text(text)
-        os.utime(path, (0, 0))  # so that the inbox takes it for whole
 
 
 @pytest.fixture
@@ -71,7 +79,8 @@ def test_a_typing_error_is_a_problem_until_it_is_mended(site, webhook, name, tex
     site.assert_nowhere()
 
 
-def test_a_misnamed_energy_column_gives_no_green_day_and_a_rejected_file_stays_a_problem(site):
+def test_a_misnamed_energy_column_gives_no_green_day_and_a_rejected_file_stays_a_problem(site, monkeypatch):
+    monkeypatch.setattr(watch, "_quiet_for", lambda path: 60)
     site.write("inbox/b.csv", HEADER.replace("energy_kwh", "enrgy") + rows(range(73), "b", START))
     site.write("inbox/broken.csv", "no,readings\nin,here\n")
     run(site.project, "repair")
@@ -79,7 +88,7 @@ def test_a_misnamed_energy_column_gives_no_green_day_and_a_rejected_file_stays_a
     assert "b.csv has no energy_kwh" in site.failed()["inbox_files"]
     days = figures(site.project, "daily").loc["b"]
     assert days["energy_sum"].isna().all() and not days["final"].any()
-    site.sense("partition_status")
+    site.tell_of_days()
     assert site.page("substation_daily", "2026-01-29")["total"].endswith("not final for 1 of 2 meters")
 
     (site.project.root / "inbox/rejected/broken.csv").unlink()
@@ -109,8 +118,8 @@ def test_held_meters_are_counted_everywhere_and_new_ones_are_sent_at_most_daily(
 
 def test_a_days_check_follows_its_holds_though_its_rows_stay_the_same(site, instance):
     def results():
-        for sensor in ("problems", "partition_status"):
-            site.sense(sensor)
+        site.sense("problems")
+        site.tell_of_days()
         key = dg.AssetCheckKey(dg.AssetKey("substation_daily"), "held_meters")
         return latest_evaluation(instance, key)[0].description
 
