@@ -59,7 +59,10 @@ class InfluxSink:
 
     def read(self, span: Span) -> list[Point]:
         """Every point, whoever wrote it."""
-        answers = in_pieces(span, lambda piece: self._select(self.bucket, piece, "GROUP BY *"))
+        return self._read(span, "GROUP BY *")
+
+    def _read(self, span: Span, clauses: str) -> list[Point]:
+        answers = in_pieces(span, lambda piece: self._select(self.bucket, piece, clauses))
         return [
             Point(
                 row[0], tags, {name: cell for name, cell in zip(columns[1:], row[1:], strict=True) if cell is not None}
@@ -111,6 +114,14 @@ class InfluxSink:
         for start in range(0, len(changes.keys), _KEYS_PER_DELETE):
             self._delete(changes.keys[start : start + _KEYS_PER_DELETE], changes.span)
         self.client.write(self.bucket, changes.lines)
+
+    def erase(self, key: str, span: Span) -> bool:
+        """Delete one key's points. Where nothing can be deleted they are zeroed instead, and this returns False."""
+        chosen = f"AND {identifier(self.key_tag)} = {literal(key)} GROUP BY *"
+        held = {(point.time, key): point.fields for point in self._read(span, chosen)} if not span.empty else {}
+        changes = self.plan(held, {})
+        self.apply(changes)
+        return not changes.points
 
     def _delete(self, keys: list[str], span: Span) -> None:
         chosen = " OR ".join(f"{identifier(self.key_tag)} = {literal(key)}" for key in keys)

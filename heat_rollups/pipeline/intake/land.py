@@ -17,6 +17,7 @@ from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale, partitions
@@ -50,6 +51,7 @@ def land(
         for name in (raw.name, raw.log_name)
     )
     drafts = [stamp(stored.get(hour) or Partition(raw.name, hour, hour + HOUR, hour)) for hour in hours.tolist()]
+    deliveries = _without_forgotten(edit, deliveries)
     at_hand = _index(raw, [(number, some) for number, some in deliveries if isinstance(some, pa.Table)])
     staged = [(number, some, some.counts(hours)) for number, some in deliveries if isinstance(some, Staged)]
     incoming = sum((counts for _, _, counts in staged), at_hand.counts(hours))
@@ -97,6 +99,16 @@ def choose_again(raw: RawStep, span: Span) -> None:
             land(edit, raw, hours, [], keep=lambda log: log)
 
     raw.project.store.change(work)
+
+
+def _without_forgotten(
+    view: View, deliveries: Sequence[tuple[int, pa.Table | Staged]]
+) -> list[tuple[int, pa.Table | Staged]]:
+    """A staged delivery has left them out itself. An erasure since then has deleted its files."""
+    erased = forgotten(view)
+    if any(isinstance(some, Staged) and some.forgotten != erased for _, some in deliveries):
+        raise UserError("a meter was forgotten while the file was being read; take the file in again")
+    return [(number, some if isinstance(some, Staged) else erased.keep_out(some)) for number, some in deliveries]
 
 
 def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourIndex:

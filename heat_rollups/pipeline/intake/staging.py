@@ -22,6 +22,7 @@ from heat_rollups.core.readings.deliveries import merge, numbered, reserved_numb
 from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.manifest import Partition
 
@@ -85,6 +86,7 @@ class Staged:
         """Reads the parts, which are the delivery's readings in their order."""
         store = raw.project.store
         self.number = reserved_number(store.new_revision())
+        self.forgotten = forgotten(store)
         self._raw = raw
         self._edit = Edit(store.manifest, store.files)
         self._runs: dict[int, dict[int, Partition]] = {}  # by hour, and by the part after which it was written
@@ -131,7 +133,7 @@ class Staged:
         return run._replace(through=hour.through, fingerprint=hour.fingerprint, stale=hour.stale)
 
     def _read(self, part: Callable[[], pa.Table]) -> _Part:
-        readings = self._raw.with_every_field(part())
+        readings = self._raw.with_every_field(self.forgotten.keep_out(part()))
         return _Part(HourIndex.of(readings, partial(self._raw.project.calendar.floor, "hour")), extent(readings))
 
     def _write(self, turn: int, readings: HourIndex, hours: np.ndarray) -> None:

@@ -24,6 +24,7 @@ from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.step import NOTHING, Step
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.checks import unfit_days
 from heat_rollups.pipeline.steps.publishing.publisher import Publisher
 from heat_rollups.store.notes import Note
@@ -96,7 +97,12 @@ class PublishStep(Publisher):
         if span.empty:
             return Output(untouched)
         wanted = self._points(batch.read(self.inputs[0]), span)
-        found = self.sink.read(span)
+        erased = forgotten(batch.edit)  # a server that cannot delete keeps their points, zeroed
+        found = [
+            point
+            for point in self.sink.read(span)
+            if not erased.covers(point.tags.get(self.sink.key_tag, ""), point.time)
+        ]
         intents = self.project.store.every(Intent, self.name)
         ours = self._last_attempt.union(values(previous, "digest").tolist(), *(old.digests for old in intents.values()))
         changes = self.sink.plan(self._require_ours(found, wanted, ours), wanted)

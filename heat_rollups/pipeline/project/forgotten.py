@@ -1,0 +1,60 @@
+"""The meters that have been erased, known only by a salted hash, so that their readings can be kept out."""
+
+import hashlib
+import secrets
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.readings.corrections import Correction
+from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.store.erasing import without_rows
+from heat_rollups.store.notes import Note
+from heat_rollups.store.view import View
+
+
+class Forgotten(Note):
+    """Both tables are by the hash of a key."""
+
+    kind = "forgotten"
+    salt: str = ""
+    before: dict[str, int] = Field(default_factory=dict)  # earlier readings are kept out
+    unfinished: dict[str, int] = Field(default_factory=dict)  # from when the figures have yet to be rebuilt
+    sweeps: int = 0  # how often the unused files have been deleted without waiting
+
+    def salted(self) -> "Forgotten":
+        return self if self.salt else self.model_copy(update={"salt": secrets.token_hex(16)})
+
+    def hash(self, key: str) -> str:
+        return _hash(self.salt, key)
+
+    def covers(self, key: str, instant: int) -> bool:
+        return bool(self.before) and instant < self.before.get(self.hash(key), ALWAYS.start)
+
+    def keep_out(self, readings: pa.Table) -> pa.Table:
+        """The readings without those that have been erased."""
+        if not self.before or not readings.num_rows:
+            return readings
+        codes, names = key_codes(readings)
+        limits = np.array([self.before.get(self.hash(name), ALWAYS.start) for name in names.to_pylist()], np.int64)
+        if (limits == ALWAYS.start).all():
+            return readings
+        return without_rows(readings, values(readings, "time") < limits[codes])
+
+
+def has_lapsed(correction: Correction, before: int) -> bool:
+    """Whether it is about erased time. An estimate that reaches into that would give figures without any reading."""
+    last = correction.start if correction.kind == "estimate" else correction.end - 1
+    return last < before and correction.kind != "inactive"
+
+
+def forgotten(view: View) -> Forgotten:
+    return view.get(Forgotten) or Forgotten()
+
+
+@lru_cache(maxsize=1 << 17)
+def _hash(salt: str, key: str) -> str:
+    return hashlib.blake2b(key.encode(), digest_size=16, key=bytes.fromhex(salt)).hexdigest()
