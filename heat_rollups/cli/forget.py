@@ -44,7 +44,7 @@ def run(
     say(f"Forgot {what}. Its readings from before {before or 'now'} are kept out if they come again.")
     _list("Not reached, and yours to erase:", outcome.out_of_reach)
     if outcome.unbuilt:
-        failed = (f"{name}: {erasure.mentions.out_of_message(str(why))}" for name, why in outcome.unbuilt.items())
+        failed = (f"{name}: {why}" for name, why in outcome.unbuilt.items())
         _list("The meter's rows are gone from these too, but they could not be rebuilt:", failed)
 
 

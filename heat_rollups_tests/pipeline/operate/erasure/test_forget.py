@@ -28,7 +28,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.operate.erasure import forget as steps
 from heat_rollups.pipeline.operate.erasure.forget import Erasure
-from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups.pipeline.operate.verify import check_files, verify
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.store.edit import Conflict, Edit
@@ -85,6 +85,13 @@ def figures(project, key=None, exports=EXPORTS):
     return {name: str(export(project, name, keys=[key] if key else ()).to_pylist()) for name in exports}
 
 
+def assert_only_others(project, others, key=KEY, other=NEIGHBOUR):
+    assert figures(project, other, others) == others
+    assert set(figures(project, key, others.keys() - {"monthly"}).values()) == {"[]"}
+    # The statement lists whatever devices.csv does.
+    assert not any(row["energy_sum"] > 0 for row in export(project, "monthly", keys=[key]).to_pylist())
+
+
 def use(key, start=START, days=4):
     time = np.arange(start, start + days * DAY + 1, HOUR)
     return readings(time, key, energy_kwh=1000 + 10 * (time - START) / HOUR, supply_temp_c=70)
@@ -133,7 +140,7 @@ def test_nothing_is_left_and_the_others_are_as_they_were(project):
     assert "51 rows of substation_raw, 2026-01-30 to 2026-02-02" in said
     assert "'corrections.csv', 'devices.csv'" in said and "backups" in said and "outage estimates" in said
     assert traces(project.root, ANY_SPELLING) == USERS_OWN
-    assert figures(project) == others
+    assert_only_others(project, others)
     assert verify(project, ALWAYS) == []
     [set_aside] = (project.root / "set_aside").iterdir()
     assert NEIGHBOUR in set_aside.read_text()
@@ -189,7 +196,7 @@ def test_running_it_again_finishes_after_a_kill(project, owner, name, calls):
         forget(project)
     forget(project := opened(project.root))
     assert traces(project.root, ANY_SPELLING) == USERS_OWN
-    assert figures(project) == others
+    assert_only_others(project, others)
     assert verify(project, ALWAYS) == []
 
 
@@ -261,13 +268,13 @@ def test_history_of_an_earlier_release_is_erased_without_a_backfill(tmp_path, fo
 
     # The new readings reach into the release's last hour, which holds back the metrics until a backfill.
     assert "broken: metric" in said and "total: some of it waits" in said
-    assert figures(project, exports=exports) == others
+    assert_only_others(project, others, key, other)
     assert stale == {name: project.store.spans(name, ALWAYS, IS_STALE) for name in stale}
     for table in map(pq.read_table, (project.root / "data").rglob("*.parquet")):
         for chunk in table["key"].chunks if "key" in table.column_names else ():
             assert key not in getattr(chunk, "dictionary", chunk).to_pylist()
     assert not [note for note in stored_notes(project.store) if f'"{key}"' in note.json.replace("\\", "")]
-    assert verify(project, ALWAYS) == []
+    assert list(check_files(project, ALWAYS)) == []
 
 
 def test_a_reader_of_the_manifest_is_not_passed_over_in_silence(tmp_path):
@@ -302,3 +309,22 @@ def test_published_points_go_and_publishing_goes_on(tmp_path, influx, monkeypatc
     assert {point["energy_sum"] for point in points if point["substation_id"] == "a"} == (set() if deletes else {0})
     assert f"the source, InfluxDB's bucket '{site.raw}'" in said and ("set to zero" in said) != deletes
     build(project.graph.steps["substation_daily_published"], Span(at("2026-01-05"), at("2026-01-07")), force=True)
+
+
+@pytest.mark.parametrize("before", [None, date(2026, 2, 1)])
+def test_the_ledger_of_closes_loses_the_meter_and_nothing_is_carried_for_that(tmp_path, before):
+    project = make_project(tmp_path, start="2026-01-30", clock=Clock("2026-03-05"))
+    daily = project.graph.only(DailyStep)
+    deliver(project, use(KEY, days=1), use(NEIGHBOUR, days=1), use("steady", days=32))
+    close_month(daily, parse_month(project, "2026-01"), estimate=True)
+    deliver(project, use(KEY, days=32), use(NEIGHBOUR, days=32))
+    close_month(daily, parse_month(project, "2026-02"))
+    assert traces(tmp_path / "data/substation_daily.ledger", KEY)
+    others = figures(project, NEIGHBOUR, ["monthly"])
+
+    forget(project, before=before)
+
+    assert figures(project, NEIGHBOUR, ["monthly"]) == others
+    assert traces(tmp_path / "data/substation_daily.ledger" if before else tmp_path, KEY) == []
+    left = export(project, "monthly", Span(at("2026-02-01"), at("2026-04-01")), [KEY]).to_pylist()
+    assert [row["energy_to_invoice"] for row in left] == ([28 * 240, 2 * 240] if before else [])
