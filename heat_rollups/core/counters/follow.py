@@ -210,10 +210,11 @@ class _Meters:
         )
         lasting = np.isin(told.records["kind"], [Kind.HELD, Kind.STANDSTILL, Kind.OTHER_PACE, Kind.UNUSABLE])
         goes_on = told.any(lasting | (told.records["doubt"] == Doubt.TOO_NEW)) | (states["unusable"] > 0)
-        stands = states["read_at"] - states["changed_at"] >= np.where(remembers, 1, limit.STANDSTILL)
         oldest_kept = np.repeat(states["changed_at"] - limit.RETURN_WITHIN, np.diff(joints.of))
         forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
-        stands &= states["level"] >= 0
+        stands = (states["read_at"] - states["changed_at"] >= limit.STANDSTILL) & (states["level"] >= 0)
+        # A register that has just come back from a glitch may have stood still long before it.
+        stands |= breaks.any(breaks.records["end"] == np.repeat(states["changed_at"], np.diff(breaks.of))) & is_troubled
         needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
         for meter, key in self.ruled.items():
             has_ruling = any(not each.span.clip(self.batch).empty for each in self.rules.rulings[key])

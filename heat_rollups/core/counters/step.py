@@ -62,9 +62,8 @@ class Step:
 
     def is_usual_rise(self) -> bool:
         is_stray_zero = self.anchor.value == 0 and self.took > limit.FIRST_INTERVAL and not habits.is_known(self.habit)
-        if not self.is_anything_known():
-            like_the_next = limit.HEADROOM * (self.to.next - self.to.close)
-            return 0 <= self.rise <= max(self.anchor.value, like_the_next)
+        if not self.is_anything_known() and 0 <= self.rise <= limit.HEADROOM * (self.to.next - self.to.close):
+            return True  # it is like the next
         return self._reaches(self.anchor, self.to.end, self.to.close, self.habit) and not (is_stray_zero and self.rise)
 
     def is_anything_known(self) -> bool:
@@ -102,9 +101,9 @@ class Step:
             return not self.is_last()
         rise, took = to.next - to.close, to.next_at - to.end
         rise += self.rules.rollover if rise < 0 < to.next else 0.0
-        return 0 < rise < float("inf") and (
-            not self.is_anything_known() or self.is_credible(rise, took) or to.changes_after >= 2
-        )
+        at_its_new_pace = habits.is_known(self.after) and habits.is_credible(self.after, rise, took)
+        fits = not self.is_anything_known() or self.is_credible(rise, took) or at_its_new_pace
+        return 0 < rise < float("inf") and fits
 
     def comes_back(self) -> bool:
         """Whether the very next value is on the accepted track again."""
@@ -139,6 +138,8 @@ class Step:
 
     def _reaches(self, anchor: Anchor, time: int, value: float, habit: Habit) -> bool:
         rise = value - anchor.value
+        if not self.is_anything_known():
+            return 0 <= rise <= anchor.value
         wobble = 0.0 if self.on_track and anchor is self.anchor else habits.jitter(habit, min(time - anchor.time, DAY))
         return rise >= -wobble * (value > 0) and self.is_credible(rise, time - anchor.time, habit)
 

@@ -69,7 +69,7 @@ class _Story:
         held = self._held()
         habit, known_at = self._habit(to.habit, to.start)
         anchor = Anchor(to.start, to.open, self._standing_since(to.changed_at))
-        step = Step(to, _anchor_of(held) if held else anchor, habit, self.joints, self.rules)
+        step = Step(to, _anchor_of(held) if held else anchor, self._with_glitches(habit), self.joints, self.rules)
         verdict = as_ruled(step, judge(step))
         start = verdict.anchor or step.anchor
         overturned = [joint for joint in self.joints if joint.span.end > start.time]
@@ -82,6 +82,10 @@ class _Story:
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
         if verdict.kind in (Kind.SWAP, Kind.RESET):
             self._end_drift(start.time)
+        if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
+            # It broke only with a habit learnt since a fall, so there is nothing to remember.
+            self.joints[-1] = self.joints[-1]._replace(readings_after=self.joints[-1].readings_after + to.readings)
+            return
         span, drifts = self._span(step, verdict, start, overturned), changes_pace(step, verdict)
         self.joints.append(Joint(span, start.changed_at, to.readings, step.after.day, known_at, habit, drifts))
         self.joints = with_recurring(self.joints)
@@ -146,8 +150,16 @@ class _Story:
         last = self.joints[-1]
         off_track = last.span.kind == Kind.HELD or any(joint.drifts for joint in self.joints)
         knows_as_much = learnt.seen_h >= min(last.habit.seen_h, 7 * 24) and learnt.changes >= last.habit.changes
-        is_dated = now - last.known_at > limit.RETURN_WITHIN and habits.is_sure(learnt)
+        is_dated = now - last.known_at > limit.RETURN_WITHIN and learnt.seen_h >= limit.PACE_KNOWN_H
         return (last.habit, last.known_at) if off_track or not (knows_as_much or is_dated) else (learnt, now)
+
+    def _with_glitches(self, habit: Habit) -> Habit:
+        """The habit, with what was used during recent glitches: a feed may fail just when the load is highest."""
+        pace, busiest = habit.pace, habit.busiest
+        for span in (joint.span for joint in self.joints if joint.span.kind == Kind.GLITCH and not joint.span.doubt):
+            took = span.end - span.start
+            pace, busiest = max(pace, span.counted * HOUR / took), max(busiest, span.counted * DAY / max(took, DAY))
+        return habit._replace(pace=pace, busiest=busiest) if habits.is_known(habit) else habit
 
     def _standing_since(self, changed_at: int) -> int:
         """A glitch on a register that stands still does not end the standstill."""

@@ -91,6 +91,14 @@ def test_a_long_dropout_is_one_event_with_its_end_and_its_readings():
     )
 
 
+def test_a_feed_that_shows_zero_whenever_the_plant_runs_is_counted_and_final():
+    hour = np.arange(24 * 60)
+    running = (hour % 24 >= 6) & (hour % 24 < 22)
+    value = 5e6 + np.cumsum(np.where(running, 300.0, 3.0))
+    rolled = roll_one(series(np.where(running & (hour >= 24 * 5), 0, value)))
+    assert (rolled.total(), rolled.doubts()) == (value[-1] - value[0], [])
+
+
 def test_hours_that_lose_their_energy_are_empty_and_final():
     rolled = roll_one(series([0, 0, 0, 700_000, 700_010]), [3, 5])
     assert rolled.column("sum") == [None, None, None, 10, 0]
