@@ -17,6 +17,7 @@ from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stamp_through
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.restamped import without_restamped
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
 from heat_rollups.store.notes import Note
@@ -131,9 +132,13 @@ def _land_answer(raw: RawStep, answer: Answer, keep: Keep | None) -> Landed:
             stale=hour.stale if hour.stale == Stale.CORRUPT else None,
         )
 
+    def kept(log: pa.Table) -> pa.Table:
+        if keep:
+            return keep(log, answer.readings)
+        return without_restamped(log, answer.readings, list(raw.columns), answer.span.start)
+
     def work(edit: Edit) -> Landed:
         deliveries = [(pulled_number(edit.base), answer.readings)]
-        kept = (lambda log: keep(log, answer.readings)) if keep else None
         return land(edit, raw, [answer.span], deliveries, stamp=stamp, keep=kept)
 
     return raw.project.store.change(work)

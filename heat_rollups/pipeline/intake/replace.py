@@ -1,4 +1,4 @@
-"""Dropping stored readings that have been deleted at the source. Nothing else makes the raw tier forget them."""
+"""Dropping stored readings that have been deleted at the source."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -36,19 +36,21 @@ def test_a_point_from_1970_does_not_move_the_start(influx, bucket, project, capl
     assert "from 1970-01-01T00:00:00Z" in caplog.text
 
 
-def test_a_mended_timestamp_restates_both_days(influx, bucket, project):
+@pytest.mark.parametrize("minutes", [(50, 10), (10, 50)], ids=["later", "earlier"])
+def test_a_mended_timestamp_restates_both_days(influx, bucket, project, minutes):
     influx.require_deletes()
     midnight, line = START + DAY, "substation,substation_id=c energy_kwh={} {}".format
-    wrong, right = midnight - 50 * MINUTE, midnight - 10 * MINUTE
+    wrong, right = (midnight - before * MINUTE for before in minutes)
+    days = {50: [108, 92], 10: [106, 94]}
     around = [line(0, START), line(100, midnight - HOUR), line(111, midnight + 50 * MINUTE), line(200, midnight + DAY)]
     influx.write(bucket, *around, line(105, wrong))
     build_all(project)
-    assert export(project, "daily", TWO_DAYS)["energy_sum"].to_pylist() == pytest.approx([108, 92])
+    assert export(project, "daily", TWO_DAYS)["energy_sum"].to_pylist() == pytest.approx(days[minutes[0]])
     influx.client.execute(bucket, f"DELETE FROM substation WHERE time = {wrong}")
     influx.write(bucket, line(105, right))
     assert sweep(raw_of(project), ALWAYS) == [Span(midnight - HOUR, midnight)]
     build_all(project)
-    assert export(project, "daily", TWO_DAYS)["energy_sum"].to_pylist() == pytest.approx([106, 94])
+    assert export(project, "daily", TWO_DAYS)["energy_sum"].to_pylist() == pytest.approx(days[minutes[1]])
 
 
 def test_fingerprints_of_an_earlier_release_cost_one_reread_and_change_nothing(influx, bucket, project, monkeypatch):
