@@ -98,9 +98,8 @@ def scale(file: Path, rounds: int) -> None:
     for every, days in ((HOUR, 7), (DAY, 92)):
         for meters in (METERS, 10 * METERS):
             write_fleet(file, meters, every, days)
-            print(
-                f"{meters:7,} meters every {every // HOUR:2} h for {days} days: {ingest(file, file.parent / 'project')()}"
-            )
+            taken = ingest(file, file.parent / "project")()
+            print(f"{meters:7,} meters every {every // HOUR:2} h for {days} days: {taken}")
 
 
 def main(arguments: list[str] | None = None) -> None:

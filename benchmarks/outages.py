@@ -2,7 +2,7 @@
 
     python -m benchmarks.outages [FILE]
 
-Outages of 6 hours to 14 days are cut from meters that report, and the figures compared with those of the whole readings.
+Outages of 6 hours to 14 days are cut from meters that report, and the figures compared with the true ones.
 FILE has the columns time, substation_id and energy_kwh. Without it, the fleets are simulated.
 """
 

@@ -78,7 +78,7 @@ class Gauge(Validity):
     def _check_origin(self) -> Self:
         if sum(map(bool, (self.field, self.difference, self.ratio))) != 1:
             raise ValueError(
-                'give it either a `field`, the `difference` of two gauges or the `ratio` of two counters, as in ["a", "b"]'
+                'give it a `field`, the `difference` of two gauges or the `ratio` of two counters, as in ["a", "b"]'
             )
         if self.ratio and (others := sorted(self.model_fields_set & {"count", "weight", "valid", "missing"})):
             raise ValueError(f"a `ratio` is weighted by its second counter, and has no `{others[0]}`")

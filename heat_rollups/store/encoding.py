@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heat_rollups.core.arrays.aggregates import distinct
-from heat_rollups.core.arrays.packing.columns import pack
+from heat_rollups.core.arrays.packing.tables import pack
 from heat_rollups.core.readings.deliveries import is_log
 
 PACKABLE = b"packable"  # a key of the metadata of a table whose numbers are readings

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import sqlalchemy as sql
 
-from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.arrays.tables import concat
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans

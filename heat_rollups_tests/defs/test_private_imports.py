@@ -26,7 +26,5 @@ def test_private_parts_of_dagster_exist_and_stay_in_two_files():
     assert [name for _, module, name in found if not hasattr(import_module(module), name)] == []
 
 
-def test_no_later_minor_version_of_dagster_can_be_installed():
-    major, minor = map(int, version("dagster").split(".")[:2])
-    [allowed] = [each for each in requires("heat-rollups") if each.startswith(("dagster<", "dagster>"))]
-    assert f"<{major}.{minor + 1}" in allowed.removeprefix("dagster").split(",")
+def test_only_the_tested_version_of_dagster_can_be_installed():
+    assert f"dagster=={version('dagster')}" in requires("heat-rollups")

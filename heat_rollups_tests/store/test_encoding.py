@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.readings.deliveries import numbered
 from heat_rollups.core.time.spans import SECOND

@@ -17,14 +17,14 @@ _CORE = Path(__file__).parents[1]
 _IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 
 
-def compiled(loop: Loop, **options: bool) -> Loop:
+def compiled(loop: Loop, **options: Any) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
     loop.__qualname__ += f"_{_checksum(loop.__module__):08x}"
     return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(loop))
 
 
 def lean(loop: Loop) -> Loop:
-    """As `compiled`, for a loop that makes no array. Counting references to those it is given can be most of its time."""
+    """As `compiled`, for a loop that makes no array. Counting references to its arrays can be most of its time."""
     return compiled(loop, _nrt=False)
 
 

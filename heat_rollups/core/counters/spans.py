@@ -10,7 +10,6 @@ from heat_rollups.core.arrays.aggregates import group_starts
 from heat_rollups.core.arrays.tables import key_codes, keyed_table, values
 from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
 
-
 _NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | dict.fromkeys(("slack", "swing"), np.float32)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.compiled import compiled
 from heat_rollups.core.arrays.packing.columns import Times, Values
-from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values
+from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values, unpacked
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.counters.inputs import CounterReadings
 from heat_rollups.core.counters.thresholds import SMOOTH_SHARE
@@ -52,7 +52,7 @@ def thin(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
 
 
 def keep_all(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
-    time, value, sizes = hours.times.unpacked(), hours.values.unpacked(), np.diff(hours.starts)
+    time, value, sizes = unpacked(hours.times), unpacked(hours.values), np.diff(hours.starts)
     group, usable = np.repeat(np.arange(len(sizes)), sizes), np.flatnonzero(is_usable(value))
     within_hour = group[usable[1:]] == group[usable[:-1]]
     before, after = usable[:-1][within_hour], usable[1:][within_hour]
@@ -74,7 +74,7 @@ def is_usable(value: np.ndarray) -> np.ndarray:
 
 
 def _one_an_hour(hours: MeterHours) -> tuple[CounterReadings, HourEnds]:
-    time, value, size = hours.times.unpacked(), hours.values.unpacked(), len(hours.meter)
+    time, value, size = unpacked(hours.times), unpacked(hours.values), len(hours.meter)
     each, smooth = np.ones(size, np.int32), np.zeros(size, bool)
     ends = HourEnds(time, np.where(is_usable(value), value, np.nan), time, np.full(size, np.nan))
     return CounterReadings(hours.keys, hours.meter, time, value, each, smooth, hours.serial), ends

@@ -14,7 +14,6 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from heat_rollups.core.arrays.aggregates import distinct
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
 
 Instants = NDArray[np.int64]
@@ -66,7 +65,8 @@ class Windows:
         numbers = self._number(wall_times(instants, self.zone))
         # Where the clock goes back, the window ends at an edge that it has shown before.
         later = self._number(wall_times(instants + self.interval.length, self.zone))
-        return self._place(distinct(np.concatenate([numbers, numbers + 1, later])))
+        needed = np.sort(np.concatenate([numbers, numbers + 1, later]), kind="stable")  # quick on sorted runs
+        return self._place(needed[np.diff(needed, append=needed[-1] + 1) > 0])
 
     def _number(self, walls: Instants) -> Instants:
         """How many intervals after the origin the last edge at or before each wall time lies."""

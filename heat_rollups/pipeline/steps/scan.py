@@ -16,7 +16,7 @@ import orjson
 import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
-from heat_rollups.core.arrays.packing.columns import unpack
+from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.counters.thresholds import rules_version
 from heat_rollups.core.readings.corrections import Correction, correct_readings, retirements
 from heat_rollups.core.tiers.scan.settings import CounterSettings, ScanSettings

@@ -22,7 +22,7 @@ def healthy(rng, sort, every, count):
     return time, np.floor(register / resolution) * resolution
 
 
-def faulty(rng, every, count):
+def faulty(rng, every, count):  # noqa: C901  (one case for each kind of fault)
     """Faults of every kind, often on top of each other."""
     time, value = healthy(rng, rng.choice(SORTS), every, count)
     present = np.ones(count, bool)

@@ -1,5 +1,5 @@
 """Readings as small whole numbers, from which they come back bit for bit.
 
 Meters show a few decimals and send on whole seconds. Such numbers compress far better than floats, and far faster.
-`columns` packs and unpacks a table's columns, and loads the compiled `loops` only when it has to.
+`tables` packs and unpacks a table's `columns`, and loads the compiled `loops` only when it has to.
 """

@@ -9,6 +9,13 @@ _LARGEST = 2**52
 MISSING = 2**31 - 2**62  # far from any number, and still so when it is cut to 32 bits
 
 
+def unpacked(column: Times | Values) -> np.ndarray:
+    count = len(column.words) >> column.wide
+    if isinstance(column, Times):
+        return column.words.view(np.int64) if column.factor == 1 else unpack_times(column, 0, np.empty(count, np.int64))
+    return unpack_values(column, 0, np.empty(count)) if column.divisor else column.words.view(np.float64)
+
+
 @compiled
 def pack_values(values: np.ndarray, divisor: int, numbers: np.ndarray) -> int:
     """Returns the size of the largest number, or -1 if the numbers do not give the values back."""

@@ -1,7 +1,7 @@
 """One counter of many meters over a stretch of hours, lined up for cutting."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -114,7 +114,10 @@ class Track:
         size = max(_BLOCK_HOURS // max(self._hours, 1), 1)
 
         def cut_block(first: int) -> Wanted:
-            room = {"hours": np.empty(self._hours, HOUR_CUT), "shares": np.empty(LONGEST_SHAPED // HOUR + 3)}
+            room: dict[str, Any] = {
+                "hours": np.empty(self._hours, HOUR_CUT),
+                "shares": np.empty(LONGEST_SHAPED // HOUR + 3),
+            }
             wanted, end = nothing._replace(**room, **outputs()), min(first + size, len(self._keys))
             cut(self._ends, self._steps, self._intervals, self._ruled, self._span.start, first, end, wanted)
             return wanted

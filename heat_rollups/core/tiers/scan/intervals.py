@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.packing.columns import Times, Values
+from heat_rollups.core.arrays.packing.loops import unpacked
 from heat_rollups.core.arrays.tables import NO_ROWS, key_codes, keyed_table, shared_names, spread, values
 from heat_rollups.core.counters.carry import Carried
 from heat_rollups.core.counters.doubts import ruling_on
@@ -32,9 +33,9 @@ def intervals_of(piece: pa.RecordBatch, field: str, origin: int) -> pa.Table:
     quantity, length = interval_fields(field)
     if quantity not in piece.schema.names:
         return NO_ROWS
-    used, seconds = Values.of(piece, quantity).unpacked(), Values.of(piece, length).unpacked()
+    used, seconds = unpacked(Values.of(piece, quantity)), unpacked(Values.of(piece, length))
     rows = np.flatnonzero(is_usable(used) & (seconds > 0))
-    end, meter = Times.of(piece).unpacked()[rows] + SECOND, piece["key"].indices.to_numpy()[rows]
+    end, meter = unpacked(Times.of(piece))[rows] + SECOND, piece["key"].indices.to_numpy()[rows]
     start = end - np.rint(seconds[rows]).astype(np.int64) * SECOND
     same_hour = (start[:-1] - origin) // HOUR == (end[1:] - 1 - origin) // HOUR
     adjoins = (meter[1:] == meter[:-1]) & (start[1:] == end[:-1]) & same_hour

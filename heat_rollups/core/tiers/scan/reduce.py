@@ -11,6 +11,7 @@ from heat_rollups.config.measurements import Counter, Gauge
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.loops import meter_hours
 from heat_rollups.core.arrays.packing.columns import Times, Values
+from heat_rollups.core.arrays.packing.loops import unpacked
 from heat_rollups.core.arrays.tables import as_numpy, concat, joined, shared_names
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.records import NO_REGISTER
@@ -50,7 +51,7 @@ def reduce_piece(
     columns, counters, registers = {"reading_count": starts[1:] - starts[:-1]}, {}, {}
     for name, counter in settings.counters.items():
         registers[name] = _register(piece, counter)
-        serial = Values.of(piece, counter.serial).unpacked() if counter.serial else np.empty(0)
+        serial = unpacked(Values.of(piece, counter.serial)) if counter.serial else np.empty(0)
         whole = _with_swaps(keys, meter, hours, rules[name])
         if counter.serial:
             whole |= aggregates.minimum(serial, starts) != aggregates.maximum(serial, starts)
@@ -65,9 +66,9 @@ def reduce_piece(
 
     # Weights come from a reading's own hour alone, so that they are the same wherever pieces are cut.
     weights = {
-        weight: standing_times(times.unpacked(), starts, hours)
+        weight: standing_times(unpacked(times), starts, hours)
         if weight == "time"
-        else rises_within(registers[weight].unpacked(), starts)
+        else rises_within(unpacked(registers[weight]), starts)
         for weight in {gauge.weight for gauge in settings.gauges.values()} - {"count"}
     }
     for name, gauge in settings.gauges.items():
@@ -77,9 +78,9 @@ def reduce_piece(
             values = Values.of(piece, gauge.field)
         figures = summarise(values, starts, *valid_range(gauge))
         if gauge.weight in weights:
-            figures["mean"] = mean_by(values.unpacked(), weights[gauge.weight], starts)
+            figures["mean"] = mean_by(unpacked(values), weights[gauge.weight], starts)
         if gauge.weight == "time":
-            figures |= gauge_ends(times.unpacked(), values.unpacked(), starts, hours)
+            figures |= gauge_ends(unpacked(times), unpacked(values), starts, hours)
         for extreme in ("min", "max") if gauge.weight != "time" else ():  # a lone value is its own mean
             figures[extreme][figures["count"] == 1] = np.nan
         columns |= {f"{name}_{part}": figure for part, figure in figures.items()}
@@ -105,7 +106,7 @@ def _register(piece: pa.RecordBatch, counter: Counter) -> Values:
     register = Values.of(piece, counter.field)
     if not (counter.valid or counter.missing):
         return register
-    given = register.unpacked()
+    given = unpacked(register)
     return Values.plain(np.where(np.isnan(valid_only(given, counter)) & ~np.isnan(given), NO_REGISTER, given))
 
 
@@ -124,6 +125,6 @@ def _with_swaps(keys: pa.Array, meter: np.ndarray, hours: np.ndarray, rules: Cou
 
 def _valid_values(piece: pa.RecordBatch, gauge: Gauge, gauges: dict[str, Gauge]) -> np.ndarray:
     if not gauge.difference:
-        return valid_only(Values.of(piece, gauge.field).unpacked(), gauge)
+        return valid_only(unpacked(Values.of(piece, gauge.field)), gauge)
     minuend, subtrahend = (_valid_values(piece, gauges[of], gauges) for of in gauge.difference)
     return valid_only(minuend - subtrahend, gauge)
