@@ -1,58 +1,42 @@
-"""The flags that every command which reads a file shares."""
+"""The command line's side of the flags that say how a file is read."""
 
-from typing import Annotated, Any, get_args
+from collections.abc import Callable
+from dataclasses import fields
+from inspect import Parameter, signature
+from typing import Annotated, Any
 
 import typer
 
-from heat_rollups.connectors.files.options import DateOrder, DecimalMark, ReadOptions
-from heat_rollups.errors import UserError
+from heat_rollups.config.flags import FileFlags, flag_named, split_pairs
+from heat_rollups.connectors.files.options import ReadOptions
 
-SheetOption = Annotated[
-    str | None, typer.Option("--sheet", metavar="NAME", help="The sheet to read, where several hold data.")
-]
-WhereOption = Annotated[
-    list[str] | None,
-    typer.Option("--where", metavar="COLUMN=VALUE", help="Read only the rows with this value. May be repeated."),
-]
-DateOrderOption = Annotated[
-    str | None,
-    typer.Option(
-        "--date-order",
-        metavar="ORDER",
-        help="day-first, month-first or year-first: how to read 01/02/26, where the file does not show it.",
-    ),
-]
-DecimalOption = Annotated[
-    str | None,
-    typer.Option(
-        "--decimal", metavar="MARK", help="'.' or ',': the decimal mark in 1,234, where the file does not show it."
-    ),
-]
+__all__ = ["DateOrderOption", "DecimalOption", "SheetOption", "WhereOption", "build_read_options", "split_pairs"]
+
+
+def _option(name: str) -> Any:
+    flag = FileFlags.described()[name]
+    return typer.Option(flag_named(name), metavar=flag.form or None, help=flag.help)
+
+
+SheetOption = Annotated[str | None, _option("sheet")]
+WhereOption = Annotated[list[str] | None, _option("where")]
+DateOrderOption = Annotated[str | None, _option("date_order")]
+DecimalOption = Annotated[str | None, _option("decimal")]
 
 
 def build_read_options(
     sheet: str | None = None, where: list[str] | None = None, date_order: str | None = None, decimal: str | None = None
 ) -> ReadOptions:
-    return ReadOptions(
-        sheet=sheet,
-        where=split_pairs(where, "--where", "COLUMN=VALUE"),
-        date_order=_choose(date_order, "--date-order", get_args(DateOrder)),
-        decimal=_choose(decimal, "--decimal", get_args(DecimalMark)),
-    )
+    return ReadOptions.of(FileFlags(sheet=sheet, where=tuple(where or ()), date_order=date_order, decimal=decimal))
 
 
-def split_pairs(values: list[str] | None, flag: str, form: str) -> tuple[tuple[str, str], ...]:
-    """The two sides of each NAME=VALUE given to `flag`."""
-    pairs = []
-    for value in values or ():
-        left, equals, right = value.partition("=")
-        if not equals or not left.strip():
-            raise UserError(f"{flag} takes {form}, not {value!r}.")
-        pairs.append((left.strip(), right.strip()))
-    return tuple(pairs)
-
-
-def _choose(value: str | None, flag: str, choices: tuple[str, ...]) -> Any:
-    if value is not None and value.lower() not in choices:
-        raise UserError(f"{flag} takes {' or '.join(map(repr, choices))}, not {value!r}.")
-    return value and value.lower()
+def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command every one of `FileFlags`, after its first parameter and in place of its `**flags`."""
+    first, *others, _ = signature(command).parameters.values()
+    added = []
+    for each in fields(FileFlags):
+        kind, default = {(): (list[str] | None, None), False: (bool, False), None: (str | None, None)}[each.default]  # type: ignore[index]
+        annotation = Annotated[kind, _option(each.name)]  # type: ignore[valid-type]
+        added.append(Parameter(each.name, Parameter.POSITIONAL_OR_KEYWORD, default=default, annotation=annotation))
+    command.__signature__ = signature(command).replace(parameters=[first, *added, *others])  # type: ignore[attr-defined]
+    return command

@@ -1,44 +1,57 @@
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from heat_rollups.cli.file_options import (
-    DateOrderOption,
-    DecimalOption,
-    SheetOption,
-    WhereOption,
-    build_read_options,
-    split_pairs,
-)
-from heat_rollups.cli.options import MeasurementOption
+from heat_rollups.cli.file_options import with_file_flags
+from heat_rollups.cli.options import FromOption, ToOption
 from heat_rollups.cli.progress import Bars, raise_failures, say
 from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
+    from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.options import IngestOptions
     from heat_rollups.pipeline.intake.raw import RawStep
 
 
+class _Remember(NamedTuple):
+    name: str | None
+    file_name: str | None
+
+
+class _Bucket(NamedTuple):
+    name: str | None
+    measurement: str | None
+    first: date | None
+    last: date | None
+
+
+@with_file_flags
 def run(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files of readings; - is standard input.")],
-    measurement: MeasurementOption = None,
-    columns: Annotated[
-        list[str] | None,
-        typer.Option("--column", metavar="OURS=THEIRS", help="The file's name for time, the key or a field."),
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE...", help="Files of readings; - is standard input.")
     ] = None,
-    key: Annotated[str | None, typer.Option(metavar="ID", help="The meter of a file without a key column.")] = None,
-    units: Annotated[
-        list[str] | None, typer.Option("--unit", metavar="FIELD=UNIT", help="The file's unit, such as energy_kwh=MWh.")
+    remember: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Save these flags as a layout, for every file with this header.")
     ] = None,
-    sheet: SheetOption = None,
-    where: WhereOption = None,
-    date_order: DateOrderOption = None,
-    decimal: DecimalOption = None,
-    skip_early: Annotated[bool, typer.Option("--skip-early", help="Set aside readings from before `start`.")] = False,
-    trust_counters: Annotated[
-        bool, typer.Option("--trust-counters", help="Take a file in although it looks like more than one register.")
-    ] = False,
+    file_name: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="With --remember: only for names like 'heat_{key}_*.csv'.")
+    ] = None,
+    layout: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this layout whatever the header, or '' for none.")
+    ] = None,
+    bucket: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of files: an InfluxDB bucket with interval values.")
+    ] = None,
+    their_measurement: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --bucket. Default: ours, with _hourly after it.")
+    ] = None,
+    first: FromOption = None,
+    last: ToOption = None,
     again: Annotated[
         bool, typer.Option("--again", help="Let the file's values count even where they have been replaced.")
     ] = False,
@@ -49,6 +62,7 @@ def run(
     dismiss: Annotated[
         bool, typer.Option("--dismiss", help="End the problem that `status` shows for these inbox files.")
     ] = False,
+    **flags: Any,
 ) -> None:
     """Take in readings, and bring everything they touch up to date."""
     from heat_rollups.pipeline.engine.catch_up import catch_up
@@ -58,68 +72,103 @@ def run(
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage
 
-    if turn is not None and not (undo and len(files) == 1):
-        raise UserError("--import goes with --undo and one file")
-    if undo and dismiss:
-        raise UserError("choose --undo or --dismiss; taking a file back ends its problem too")
-    options = IngestOptions(
-        measurement=measurement,
-        columns=_each_once(columns, "--column", "OURS=THEIRS"),
-        key=key,
-        units=_each_once(units, "--unit", "FIELD=UNIT"),
-        read=build_read_options(sheet, where, date_order, decimal),
-        skip_early=skip_early,
-        trust_counters=trust_counters,
-        again=again,
-    )
+    files, to_remember = files or [], _Remember(remember, file_name)
+    source = _Bucket(bucket, their_measurement, first, last)
+    _check_together(files, to_remember, source, undo, turn, dismiss)
+    options = IngestOptions(again=again, layout=layout, **{name: value for name, value in flags.items() if value})
     project = Pipeline.open()
     if dismiss:
         say(f"Dismissed the problem of {', '.join(problems.dismiss(project, files))}. No reading has changed.")
         return
     raws = project.graph.of_kind(RawStep)
-    with Bars() as bars:
-        changed = _undo(raws, files, options, turn) if undo else _take(raws, files, options, bars)
+    with Bars() as bars, ExitStack() as stack:
+        if bucket:
+            files, options = _fetch(project, source, options, Path(stack.enter_context(TemporaryDirectory())), undo)
+        changed = _undo(raws, files, options, turn) if undo else _take(raws, files, options, to_remember, bars)
         steps = [step for step in project.graph.assets() if set(changed) & set(step.ancestors())]
         errors = catch_up(steps, watch=bars.watch)
     collect_garbage(project)
     done = "the files are taken back" if undo else "the readings are stored"
     raise_failures(f"{done}, but not everything could be built", errors)
+    _say_held(project, changed)
 
 
-def _each_once(values: list[str] | None, flag: str, form: str) -> dict[str, str]:
-    """Names are compared as columns are, whatever their letter case and punctuation."""
-    from heat_rollups.connectors.files.columns import match_column
+def _check_together(
+    files: list[Path], remember: _Remember, bucket: _Bucket, undo: bool, turn: int | None, dismiss: bool
+) -> None:
+    misuses = {
+        "name the files to take in, or else an InfluxDB --bucket": bool(files) == bool(bucket.name),
+        "--their-measurement, --from and --to go with --bucket": any(bucket) and not bucket.name,
+        "--import goes with --undo and one file": turn is not None and not (undo and len(files) <= 1),
+        "choose --undo or --dismiss; taking a file back ends its problem too": undo and dismiss,
+        "--dismiss goes with files": dismiss and not files,
+        "--file-name goes with --remember NAME": remember.file_name is not None and remember.name is None,
+        "--remember goes with taking files in": remember.name is not None and (undo or dismiss or not files),
+    }
+    for message in (message for message, applies in misuses.items() if applies):
+        raise UserError(message)
 
-    pairs: dict[str, str] = {}
-    for name, value in split_pairs(values, flag, form):
-        if earlier := match_column(list(pairs), name):
-            raise UserError(
-                f"{flag} names {earlier} twice, as {pairs[earlier]!r} and as {value!r}. Give it once. For a file with "
-                "a column for each meter, run `ingest` once for each, with its --key. Nothing was changed"
-            )
-        pairs[name] = value
-    return pairs
+
+def _fetch(
+    project: "Pipeline", bucket: _Bucket, options: "IngestOptions", folder: Path, undo: bool
+) -> tuple[list[Path], "IngestOptions"]:
+    from heat_rollups.core.time.spans import ALWAYS, Span
+    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.intake import old_rollups
+    from heat_rollups.pipeline.intake.raw import RawStep
+    from heat_rollups.pipeline.steps.cascade import DailyStep
+    from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
+
+    assert bucket.name
+    raw = project.graph.only(RawStep, project.graph.only(DailyStep, options.measurement).measurement)
+    measurement = bucket.measurement or f"{raw.measurement}_hourly"
+    path = folder / old_rollups.file_name(bucket.name, measurement)
+    if undo:
+        return [path], options
+    options = old_rollups.with_their_fields(raw, replace(options, measurement=raw.measurement))
+    days, shift = day_span(project, bucket.first, bucket.last), int(options.stamped == "end")
+    # From the cut-over on, the points under these names are our own.
+    publishers = project.graph.of_kind(PublishStep)
+    ours = [each for each in publishers if (each.target.bucket, each.target.measurement) == (bucket.name, measurement)]
+    cut_over = min((each.claimed().start for each in ours), default=ALWAYS.end)
+    old_rollups.fetch(
+        raw, bucket.name, measurement, options, Span(days.start + shift, min(days.end + shift, cut_over)), path
+    )
+    return [path], options
 
 
-def _take(raws: list["RawStep"], files: list[Path], options: "IngestOptions", bars: Bars) -> list["RawStep"]:
+def _take(
+    raws: list["RawStep"], files: list[Path], options: "IngestOptions", remember: _Remember, bars: Bars
+) -> list["RawStep"]:
     from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.intake.inbox import names_on_arrival
     from heat_rollups.pipeline.intake.ingest import take
-    from heat_rollups.pipeline.intake.receive import receive
+    from heat_rollups.pipeline.intake.receive import layouts, receive
 
+    project, new = raws[0].project, {}
+    names = names_on_arrival(project, files)
+    if remember.name is not None:
+        layout = layouts.new_layout(project.config.layouts, remember.name, names, options, remember.file_name)
+        new = {remember.name: layout}
     read = bars.count("reading files", len(files))
     received = []
     for path in files:
-        received.append(receive(raws, path, options))
+        # A file is read just as the layout that is to be saved will read later ones.
+        own = layouts.with_layout(new, path, names[path], replace(options, layout=remember.name)) if new else options
+        received.append(receive(raws, path, replace(own, layout="") if new else own, names[path]))
         read(1)
+    saved = [layouts.save_layout(project, name, layout) for name, layout in new.items()]
     landing = bars.count("landing readings", sum(file.delivery.readings.num_rows for file in received))
     results = take(received, close_day=True, again=options.again, advance=landing)
     received.clear()
     for taken in results:
         say(taken)
         if taken.raw.pulled:
-            days = taken.raw.project.calendar.cover("day", taken.span)
+            days = project.calendar.cover("day", taken.span)
             for error in catch_up([taken.raw], within=days, watch=bars.watch).values():
                 say(f"Their days wait until the source can be read: {error}")
+    for sentence in saved:
+        say(sentence)
     return [taken.raw for taken in results]
 
 
@@ -129,3 +178,13 @@ def _undo(raws: list["RawStep"], files: list[Path], options: "IngestOptions", tu
     for undone in undo(raws, files, options, turn):
         say(undone)
     return raws  # they share the project's start, which may have moved
+
+
+def _say_held(project: "Pipeline", changed: list["RawStep"]) -> None:
+    from heat_rollups.pipeline.billing.review import held_sentence, holds
+    from heat_rollups.pipeline.steps.cascade import DailyStep
+
+    tiers = project.graph.of_kind(DailyStep)
+    for daily in (daily for daily in tiers if set(changed) & set(daily.ancestors())):
+        if sentence := held_sentence(holds(daily)):
+            say(f"{daily.measurement}: {sentence}" if len(tiers) > 1 else sentence)

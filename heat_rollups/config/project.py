@@ -15,6 +15,7 @@ from heat_rollups.config.cluster import StoreConfig, WorkersConfig
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.lateness import LatenessConfig
+from heat_rollups.config.layouts import LayoutConfig
 from heat_rollups.config.measurements import Measurement
 from heat_rollups.config.metrics import BuiltInMetric
 from heat_rollups.errors import UserError
@@ -27,6 +28,7 @@ class Config(Model):
     start: date | None = Field(None, ge=date(1990, 1, 1))
     measurements: dict[Name, Measurement] = Field(min_length=1)
     metrics: dict[Name, BuiltInMetric] = Field(default_factory=dict)
+    layouts: dict[str, LayoutConfig] = Field(default_factory=dict)
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
     workers: WorkersConfig | None = None

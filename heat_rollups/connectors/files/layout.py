@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, is_time_name, match_column
+from heat_rollups.connectors.files.meters.intervals import Intervals
 from heat_rollups.connectors.files.meters.unit_columns import UnitColumns
 from heat_rollups.connectors.files.meters.wide import find_meter_columns
 from heat_rollups.core.units import factor
@@ -39,6 +40,7 @@ class Layout:
     wide: Mapping[str, str] = field(default_factory=dict)
     """For a file with a column for each meter (--wide): by field, a pattern like "Heat {key} *" for the names of its
     columns, or "" for every other column of numbers."""
+    intervals: Intervals | None = None
 
 
 Names = tuple[str | None, ...]
@@ -55,6 +57,9 @@ class FileColumns(NamedTuple):
     """By counter, where its rows state their unit."""
     units: dict[str, str]
     """By counter, the unit that the user has given."""
+    end: tuple[str, ...] = ()
+    """Where each row's interval ends."""
+    interval_fields: tuple[str, ...] = ()
 
 
 def locate_columns(head: pa.Table, layout: Layout, picked: Collection[str] = ()) -> FileColumns:
@@ -67,18 +72,32 @@ def locate_columns(head: pa.Table, layout: Layout, picked: Collection[str] = ())
     wanted_time = given.get("time") or _locate(names, "time", given)
     _check_complete(names, layout, wanted_time, key, located)
     time = find_time_columns(head, wanted_time, "--column time=NAME")
-    of_units = UnitColumns(head, {*time, key or "", *located.values()})
+    end_name = layout.intervals and layout.intervals.end_column
+    end = find_time_columns(head, end_name) if end_name else ()
+    of_units = UnitColumns(head, {*time, *end, key or "", *located.values()})
 
     meters: tuple[str, ...] = ()
     fields: dict[str, Names] = {ours: (name,) for ours, name in located.items()}
     if layout.wide:
         _check_wide(layout, key, given)
-        taken = {*time, *picked, *located.values()}
+        taken = {*time, *end, *picked, *located.values()}
         free = [name for name in names if name not in taken and name not in of_units]
         found = find_meter_columns(head, free, _by_our_name(layout.wide, layout.fields, "--wide"))
         meters = tuple(dict.fromkeys(meter for columns in found.values() for meter in columns))
         fields = {ours: tuple(map(found[ours].get, meters)) for ours in layout.fields if ours in found}
-    return FileColumns(time, key, meters, fields, _locate_units(names, layout, fields, of_units), _check_units(layout))
+    unit_columns, units = _locate_units(names, layout, fields, of_units), _check_units(layout)
+    return FileColumns(time, key, meters, fields, unit_columns, units, end, _locate_intervals(layout, fields))
+
+
+def _locate_intervals(layout: Layout, fields: Collection[str]) -> tuple[str, ...]:
+    found = []
+    for wanted in layout.intervals.fields if layout.intervals else ():
+        if not (name := match_column(tuple(layout.counters), wanted)):
+            raise UserError(f"--interval takes a counter's field ({list_names(layout.counters)}), not {wanted!r}.")
+        if name not in fields:
+            raise UserError(f"It has no column for --interval {name}: name it with --column {name}=NAME.")
+        found.append(name)
+    return tuple(found)
 
 
 def _locate(names: list[str], ours: str, given: Mapping[str, str]) -> str | None:
@@ -106,6 +125,7 @@ def _check_complete(
     if not any(ours in fields for ours in layout.fields) and not layout.wide:
         problems.append(
             f"It has none of the fields {list_names(layout.fields)}: name one with --column {layout.fields[0]}=NAME."
+            + ("" if key else f" If each column is a meter, pass --wide {layout.fields[0]}.")
         )
     if problems:
         raise UserError(" ".join([*problems, f"Its columns are {list_names(names)}."]))

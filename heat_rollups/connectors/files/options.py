@@ -1,7 +1,9 @@
 """What a user can say about a file that the file does not say itself."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self, cast
+
+from heat_rollups.config.flags import FileFlags, split_pairs
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
 DecimalMark = Literal[".", ","]
@@ -16,6 +18,11 @@ class ReadOptions:
     decimal: DecimalMark | None = None
     dated: bool = True
     """Whether a first or last row that lacks the others' date may be taken for units or a note."""
+
+    @classmethod
+    def of(cls, flags: FileFlags) -> Self:
+        order, mark = cast("DateOrder | None", flags.date_order), cast("DecimalMark | None", flags.decimal)
+        return cls(flags.sheet, split_pairs(flags.where), order, mark)
 
 
 DEFAULT_OPTIONS = ReadOptions()

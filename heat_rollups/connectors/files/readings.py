@@ -16,6 +16,7 @@ from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import refuse_other_headers
 from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.margins import describe_left_out
+from heat_rollups.connectors.files.meters.intervals import Intervals, find_edges, read_ends
 from heat_rollups.connectors.files.meters.keys import drop_unused_names, find_missing_keys, read_keys, repeat_keys
 from heat_rollups.connectors.files.meters.units import Conversion
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
@@ -25,6 +26,7 @@ from heat_rollups.core.arrays.threads import in_background
 from heat_rollups.core.parsing import Problem, parse_times
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text
 from heat_rollups.core.parsing.times import ParsedTimes
+from heat_rollups.core.readings.intervals import as_interval_readings
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
@@ -97,7 +99,7 @@ class ReadingsFile:
                 with _doubts_need_the_whole():
                     return self._convert(rows, is_part=True)
 
-        if self._has_a_row_per_unit:
+        if self._has_a_row_per_unit or self._layout.intervals:
             return []
         with naming_file(self._path):
             return [partial(read_part, read_rows) for read_rows in self._cells.cut(self._wish)]
@@ -117,15 +119,23 @@ class ReadingsFile:
         fields = {field: self._read_field(table, field, keys, is_part) for field in columns.fields}
         # In a wide file, the first meter's rows stand for all.
         row_keys = keys[: len(table)]
-        counter = next((fields[field][: len(table)] for field in layout.counters if field in fields), None)
-        times, problems = self._read_times(join_time_columns(table, columns.time), row_keys, counter, is_part)
+        time_column = join_time_columns(table, columns.time)
+        if layout.intervals:
+            by_row, problems = self._read_intervals(layout.intervals, table, time_column, row_keys)
+        else:
+            counter = next((fields[field][: len(table)] for field in layout.counters if field in fields), None)
+            times, problems = self._read_times(time_column, row_keys, counter, is_part)
+            by_row = {"time": times}
         problems[find_missing_keys(row_keys)] = _NO_KEY
         unusable = np.flatnonzero(problems > 0)
         if columns.meters:
-            readings = _list_by_meter(times, problems == 0, keys, fields)
+            readings = _list_by_meter(pa.table(by_row), problems == 0, keys, fields)
         else:
-            readings = pa.table({"time": times, "key": keys, **fields})
+            readings = pa.table({"time": by_row["time"], "key": keys, **fields, **by_row})
             readings = readings.filter(problems == 0) if len(unusable) else readings
+        if layout.intervals:
+            registers = [field for field in layout.intervals.registers if field not in columns.interval_fields]
+            readings = as_interval_readings(readings, columns.interval_fields, registers)
         if self._has_a_row_per_unit:
             readings = merge_rows(readings)
         if columns.meters or readings.num_rows < rows.table.num_rows:
@@ -154,6 +164,26 @@ class ReadingsFile:
         times.problems[times.ns > self._latest] = _FUTURE
         return pa.array(times.ns), times.problems
 
+    def _read_intervals(
+        self, intervals: Intervals, table: pa.Table, time_column: Column, keys: Column
+    ) -> tuple[dict[str, Column], np.ndarray]:
+        """As `_read_times`, and after the times each row's two edges. An interval that is not over is no value yet."""
+
+        def parse(column: Column, closing: bool) -> ParsedTimes:
+            return parse_times(column, self._layout.zone, self._options.date_order, keys, closing=closing)
+
+        times = (
+            read_ends(partial(parse, time_column), keys) if intervals.stamped == "end" else parse(time_column, False)
+        )
+        problems, ends = times.problems, None
+        if self._columns.end:
+            parsed = read_ends(partial(parse, join_time_columns(table, self._columns.end)), keys)
+            problems, ends = np.where(problems > 0, problems, parsed.problems), parsed.ns
+        problems[find_missing_keys(keys)] = _NO_KEY
+        edges = find_edges(intervals, times.ns, ends, keys, problems == 0, self._layout.zone)
+        problems[edges.end > self._latest] = _FUTURE
+        return {"time": pa.array(times.ns), ".start": pa.array(edges.start), ".end": pa.array(edges.end)}, problems
+
     def _parse_times(self, column: Column, keys: Column | None, counter: Column | None, is_part: bool) -> ParsedTimes:
         return parse_times(column, self._layout.zone, self._options.date_order, keys, counter, is_part=is_part)
 
@@ -167,17 +197,20 @@ def _doubts_need_the_whole() -> Iterator[None]:
         raise NeedsWholeFile from error
 
 
-def _list_by_meter(times: Column, usable: np.ndarray, keys: Column, fields: Mapping[str, Column]) -> pa.Table:
+def _list_by_meter(by_row: pa.Table, usable: np.ndarray, keys: Column, fields: Mapping[str, Column]) -> pa.Table:
     """A wide file's readings, row by row. A blank cell is no reading."""
     filled = np.logical_or.reduce([~np.isnan(np.asarray(values)) for values in fields.values()])
-    by_meter = filled.reshape(len(keys) // max(len(times), 1), len(times))
+    by_meter = filled.reshape(len(keys) // max(len(by_row), 1), len(by_row))
     rows, meters = np.nonzero(by_meter.T & usable[:, None])
-    return pa.table({"key": keys, **fields}).take(meters * len(times) + rows).add_column(0, "time", times.take(rows))
+    readings = pa.table({"key": keys, **fields}).take(meters * len(by_row) + rows)
+    for name in by_row.column_names:
+        readings = readings.add_column(0 if name == "time" else readings.num_columns, name, by_row[name].take(rows))
+    return readings
 
 
 def _wish(cells: Cells, columns: FileColumns, layout: Layout, picked: Sequence[str], decimal: str | None) -> Wish:
     head = cells.head
-    types = dict.fromkeys(columns.time, pa.string())
+    types = dict.fromkeys((*columns.time, *columns.end), pa.string())
     if len(columns.time) == 1:
         types[columns.time[0]] = _time_type(head[columns.time[0]])
     for field, names in columns.fields.items():

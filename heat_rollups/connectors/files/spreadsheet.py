@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
+from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Margins, cell_text, text_table
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import Content, check_size, unpacked_limit
@@ -75,5 +76,6 @@ def _read_sheet(workbook: CalamineWorkbook, wanted: str | None) -> list[list]:
     filled = [sheet for name in shown if (sheet := workbook.get_sheet_by_name(name, load_merged_cells=False)).height]
     tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled  # a note is not data
     if len(tables) > 1:
-        raise UserError(f"Several sheets hold data: {list_names([sheet.name for sheet in tables])}. Pass --sheet NAME.")
+        names = [sheet.name for sheet in tables]
+        raise NeedsFlag(f"Several sheets hold data: {list_names(names)}. Pass --sheet NAME.", "sheet", names)
     return tables[0].to_python() if tables else []

@@ -20,7 +20,7 @@ from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
 from heat_rollups.core.parsing.text import Column, is_text, matches, normalise, to_mask, unwrap
 from heat_rollups.errors import UserError
 
-__all__ = ["find_column", "find_time_columns", "join_time_columns", "read_header", "read_table"]
+__all__ = ["find_column", "find_time_columns", "join_time_columns", "read_head", "read_header", "read_table"]
 
 # Leading zeros, more digits than a float keeps, or marked as text: as a number it would no longer be the same.
 _IDENTIFIER = r'\s*(0\d+|\d{16,}|=".*")\s*'
@@ -32,8 +32,13 @@ def read_header(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]
 
     Of a text file only the first MiB is read, so a JSON member or an InfluxDB field that comes later is not listed.
     """
+    return read_head(path, options).column_names
+
+
+def read_head(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
+    """A file's first rows, as it has them."""
     with naming_file(path):
-        return open_cells(first_lines(open_content(path)), options).head.column_names
+        return open_cells(first_lines(open_content(path)), options).head
 
 
 def read_table(

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.core.parsing.text import Column, NeedsOtherRows, is_text, matches, split_distinct, unwrap
-from heat_rollups.errors import UserError
 
 # 1.234 and 1,234 are the only shape that either mark reads, and to different values.
 AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -150,8 +150,10 @@ def _settle_mark(doubtful: pa.Array, shown: set[str], clues: DecimalClues, name:
             return clues.seen
     value = doubtful[0].as_py()
     mark = "," if "," in value else "."
-    raise UserError(
+    raise NeedsFlag(
         f"{value}{f' in column {name!r}' if name else ''} may have a decimal mark or a thousands mark. "
         f"Pass --decimal '{mark}' to read it as {float(value.replace(',', '.')):g}, "
-        f"or --decimal '{_OTHER[mark]}' to read it as {value.replace(mark, '')}."
+        f"or --decimal '{_OTHER[mark]}' to read it as {value.replace(mark, '')}.",
+        "decimal",
+        ".,",
     )

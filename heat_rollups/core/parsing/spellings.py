@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.core.parsing.stamps import NO_OFFSET, UNREAD, Stamps, midnights, read_numbers
 from heat_rollups.core.parsing.text import NeedsOtherRows, matches, split_distinct, to_mask
 from heat_rollups.core.time.spans import SECOND
@@ -177,9 +178,11 @@ def _settle_order(first: np.ndarray, middle: np.ndarray, last: np.ndarray, marks
     if (last <= 31).all() and (middle <= 12).all():
         leading, trailing = len(np.unique(first)), len(np.unique(last))
         if leading < trailing or (leading == trailing and matches(marks, "-").all()):
-            raise UserError(
+            raise NeedsFlag(
                 f"'{written[0]}' may start or end with its year. "
-                "Pass --date-order day-first, month-first or year-first."
+                "Pass --date-order day-first, month-first or year-first.",
+                "date_order",
+                DATE_ORDERS,
             )
     day_first, month_first = (first > 12) & (middle <= 12), (middle > 12) & (middle <= 31) & (first <= 12)
     if day_first.any() and month_first.any():
@@ -192,7 +195,9 @@ def _settle_order(first: np.ndarray, middle: np.ndarray, last: np.ndarray, marks
     doubtful = (first != middle) & (middle <= 12) & ~matches(marks, r"\. ?")  # with dots, the day comes first
     if day_first.any() or not doubtful.any():
         return "day-first"
-    raise UserError(
+    raise NeedsFlag(
         f"'{written.filter(doubtful)[0]}' may be day-first or month-first, and no other date settles it. "
-        "Pass --date-order day-first or --date-order month-first."
+        "Pass --date-order day-first or --date-order month-first.",
+        "date_order",
+        ("day-first", "month-first"),
     )

@@ -54,12 +54,14 @@ def parse_times(
     rising: Column | np.ndarray | None = None,
     *,
     is_part: bool = False,
+    closing: bool = False,
 ) -> ParsedTimes:
     """Read text, numbers, dates or timestamps. Times without an offset are in `zone`, or stay zone-less without one.
 
     The repeated autumn hour is told apart by the order of rows with equal `keys`; in shuffled rows, by the `rising`
     values (a counter). Raises `UserError` if the order of day and month is neither given nor evident, and
-    `NeedsOtherRows` if the column `is_part` of a longer one whose other rows could change what it means.
+    `NeedsOtherRows` if the column `is_part` of a longer one whose other rows could change what it means. A `closing`
+    time is on the clock that held just before it, as 02:00 is where it ends the last hour before summer time.
     """
     if date_order is not None and date_order not in DATE_ORDERS:
         raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
@@ -84,7 +86,11 @@ def parse_times(
     if positions is not None:
         clock, problems, local = clock[positions], problems[positions], local[positions]
     if zone is not None and local.any():
+        if closing:
+            clock -= local
         skipped = localise(clock, local, zone, _row_values(keys), _row_values(rising), is_part)
+        if closing:
+            clock += local
         problems[skipped], clock[skipped] = Problem.NONEXISTENT, 0
     return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets)
 

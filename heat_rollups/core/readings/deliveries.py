@@ -9,8 +9,8 @@ Field by field, the value that counts is the latest valid one that was *news*:
 - from a file that *insists* (`ingest --again`), any value;
 - from a source, any value other than the valid one that the source gave last.
 
-An invalid value is kept only while the reading has no valid one. All this follows from the log alone, so taking a
-delivery's rows out of it gives what would have been without that delivery.
+An interval's quantity and length are one value. An invalid value is kept only while the reading has no valid one.
+All this follows from the log alone, so taking a delivery's rows out of it gives what would have been without it.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, keyed_table, shared_codes, values
+from heat_rollups.core.readings.intervals import interval_pairs
 from heat_rollups.core.readings.validity import FieldRules, valid_for_any
 
 _IDENTITY = ("time", "key", "delivery")
@@ -157,7 +158,15 @@ class _Log:
     def winners(self) -> "_Log":
         """One row for each reading, with the values that count. No delivery may have a reading twice."""
         starts, delivery = self.starts("time", "key"), self.columns["delivery"]
-        return self._one_row_each(starts, {name: _news(self.valid(name), delivery, starts) for name in self.fields})
+        pairs = interval_pairs(self.fields).values()
+        alone = [name for name in self.fields if not any(name in pair for pair in pairs)]
+        news = {name: _news(self.valid(name), delivery, starts) for name in alone}
+        for pair in pairs:
+            used, seconds = map(self.valid, pair)
+            numbers = np.unique(np.nan_to_num(used) + 1j * np.nan_to_num(seconds), return_inverse=True)[1]
+            is_old = np.isnan(_news(np.where(np.isnan(used), np.nan, numbers), delivery, starts))
+            news |= {name: np.where(is_old, np.nan, self.columns[name]) for name in pair}
+        return self._one_row_each(starts, news)
 
     def latest_valid(self, chosen: np.ndarray) -> "_Log":
         """One row for each reading, with the last valid values among the chosen rows."""

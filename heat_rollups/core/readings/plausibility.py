@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import key_codes, narrowed, values
+from heat_rollups.core.time.spans import HOUR
 
 _SLIVER = 1.0
+_SPARSE = 23 * HOUR
 
 
 class Doubt(NamedTuple):
@@ -19,12 +21,7 @@ class Doubt(NamedTuple):
 
 def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     """Real registers fall now and then. Interval values and interleaved registers do so all the time."""
-    codes, names = key_codes(readings)
-    time, value = values(readings, "time"), values(readings, field)
-    # Zeros are left out: they are dropouts in a register and idle periods in interval values, so they show neither.
-    usable = np.flatnonzero(np.isfinite(value) & (value > 0))
-    order = usable[np.lexsort((time[usable], narrowed(codes[usable])))]
-    codes, time, value = codes[order], time[order], value[order]
+    codes, names, time, value = _in_order(readings, field)
 
     def tally(marked: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.bincount(rows[marked], minlength=len(names))
@@ -43,6 +40,7 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     if (stacked := (clashes >= 3) & (clashes * 2 > times)).any():
         return doubt("stacked registers", stacked, clashing)
 
+    daily = _doubt_daily_values(codes, names, time, value)
     changed = np.append(True, ~same_meter | (value[1:] != value[:-1]))[: len(value)]
     codes, value = codes[changed], value[changed]
     same_meter = codes[1:] == codes[:-1]
@@ -57,7 +55,51 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     # Interval values fill the whole column, while registers may be stacked under a single key.
     if changes[wandering | alternating].sum() * 2 > changes.sum():
         return doubt("interval values", wandering | alternating, falling)
-    return doubt("stacked registers", alternating, falling) if alternating.any() else None
+    if alternating.any():
+        return doubt("stacked registers", alternating, falling)
+    return daily
+
+
+def doubt_daily_values(readings: pa.Table, field: str) -> Doubt | None:
+    """Only that part of `doubt_counter`."""
+    return _doubt_daily_values(*_in_order(readings, field))
+
+
+def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, value: np.ndarray) -> Doubt | None:
+    """A few days' or months' use falls too seldom to be counted. It shows by staying at its level while it swings.
+
+    A register that falls so far has been reset or swapped, and then its rises are small beside its level, or it
+    has left that level altogether.
+    """
+    moves = np.flatnonzero((codes[1:] == codes[:-1]) & (value[1:] != value[:-1]))
+    if not len(moves) or np.median(time[moves + 1] - time[moves]) < _SPARSE:
+        return None
+    meter, before, after = codes[moves], value[moves], value[moves + 1]
+    change, swing = after - before, np.abs(after - before) / np.maximum(before, after)
+
+    def total(amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(meter, amounts, minlength=len(names))
+
+    count, fallen, risen = total(np.ones(len(moves))), total(np.maximum(-change, 0)), total(np.maximum(change, 0))
+    swings = (total(swing > 0.75) == 0) & (2 * total(swing > 0.02) > count)
+    is_like_the_rises = (risen <= 4 * fallen) & ((fallen <= 10 * risen) | (risen == 0))
+    falls_again = (total(change < 0) >= 2) & (risen <= 10 * fallen)
+    falls_back = swings & (is_like_the_rises | falls_again)
+    is_telling = count[falls_back].sum() >= 2 and 3 * count[falls_back].sum() >= count.sum()
+    if not is_telling:
+        return None
+    shown = int(falls_back.argmax())
+    return Doubt("interval values", names[shown].as_py(), value[codes == shown][-6:].tolist())
+
+
+def _in_order(readings: pa.Table, field: str) -> tuple[np.ndarray, pa.Array, np.ndarray, np.ndarray]:
+    """Keys' codes and names, times and values, by key and time."""
+    codes, names = key_codes(readings)
+    time, value = values(readings, "time"), values(readings, field)
+    # Zeros are left out: they are dropouts in a register and idle periods in interval values, so they show neither.
+    usable = np.flatnonzero(np.isfinite(value) & (value > 0))
+    order = usable[np.lexsort((time[usable], narrowed(codes[usable])))]
+    return codes[order], names, time[order], value[order]
 
 
 def _runs_both_ways(value: np.ndarray) -> bool:

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from heat_rollups.config.measurements import CascadeMeasurement, Measurement, Validity
+from heat_rollups.config.measurements import CascadeMeasurement, Measurement, Validity, interval_fields
 
 _LARGEST = float(np.finfo(np.float64).max)
 
@@ -20,6 +20,10 @@ def field_rules(measurement: Measurement) -> FieldRules:
     for counter in measurement.counters.values():
         lowest, highest = valid_range(counter)
         rules[counter.field].append(Validity(valid=(max(lowest, 0), max(highest, 0)), missing=counter.missing))
+        # `valid` is the register's range, which says nothing of one interval.
+        rules.setdefault(interval_fields(counter.field)[0], []).append(
+            Validity(valid=(0, _LARGEST), missing=counter.missing)
+        )
     for gauge in (gauge for gauge in measurement.gauges.values() if gauge.field):
         rules[gauge.field].append(gauge)
     return rules

@@ -1,46 +1,129 @@
-"""Taking in the files that are dropped into the inbox."""
+"""Taking in the files that are dropped into the inbox.
+
+Each run and each sensor on the way to a day costs seconds. So the tick itself takes in small files, and whoever has
+landed a file builds its hours and days too, where that is little work. All else is left to runs and the other sensors.
+"""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import dagster as dg
 
+from heat_rollups.config.project import load_config
+from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import may_start
 from heat_rollups.defs.automation.jobs import op_job
-from heat_rollups.pipeline.intake.inbox import empty_inbox, whole_files
+from heat_rollups.defs.automation.patience import Errand
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine import alerts
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.inbox import empty_inbox, seconds_until_quiet, whole_files
+from heat_rollups.pipeline.intake.ingest import Taken
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.windows import WindowsStep
 
 _LOOK_AGAIN_S = 15
+_MOST_BYTES_IN_A_TICK = 2 * 2**20
+_MOST_READINGS_BUILT = 30_000_000
+_OP = "take_in_files"
 
 
 def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
     project = keys.project
 
-    @dg.op(name=keys.name("take_in_files"))
+    @dg.op(name=keys.name(_OP))
     def take_in_files(context: dg.OpExecutionContext) -> None:
         taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
         for each in taken:
             context.log.info(str(each))
+        _build_tiers(project, taken)
         if rejected:
             raise dg.Failure("\n".join(f"Moved {name} to inbox/rejected: {why}" for name, why in rejected.items()))
 
-    description = "Takes in the files in inbox/. Their hours and days are then built by other runs."
+    description = "Takes in the files in inbox/, and builds their hours and days unless that is long work."
     job = op_job("inbox_job", description, [take_in_files], keys)
+    shortcut = _Shortcut(project)
 
     @dg.sensor(
         name=keys.name("inbox"),
         job=job,
-        minimum_interval_seconds=5,
+        minimum_interval_seconds=1,  # so every round of the daemon, which come 5 s apart
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Watches the project's inbox/ folder, and takes in each file once nothing is writing to it.",
+        description="Watches the project's inbox/ folder, and takes in each file once it has stopped changing. "
+        "Small files need no run.",
     )
     def inbox(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        names = sorted(path.name for path in whole_files(project))
-        if not names:
+        time.sleep(seconds_until_quiet(project))  # sooner than the next tick
+        files = whole_files(project)
+        if not files:
             return dg.SkipReason("No whole file is waiting.")
         # Files that the last run left behind are tried again, but not at every tick.
-        pause = _LOOK_AGAIN_S if context.cursor == str(names) else 0
-        if not may_start(context.instance, keys, job.name, pause_s=pause):
-            return dg.SkipReason("Waiting for the last run, or pausing after it.")
-        context.update_cursor(str(names))
+        pause = _LOOK_AGAIN_S if context.cursor == _listed(files) else 0
+        if shortcut.busy or not may_start(context.instance, keys, job.name, pause_s=pause):
+            return dg.SkipReason("Waiting for the last files to be taken in, or pausing after them.")
+        for line in (said := shortcut.take(files)):
+            context.log.info(line)
+        if shortcut.busy or not (left := set(files) & set(whole_files(project))):
+            return dg.SkipReason("\n".join(said))
+        context.update_cursor(_listed(list(left)))
         return dg.RunRequest()
 
     return inbox
+
+
+class _Shortcut:
+    """Takes in files within a tick. One that is to be rejected is left for a run, whose failure people see."""
+
+    def __init__(self, project: Pipeline) -> None:
+        self.busy = False
+        self._project = project
+
+    def take(self, files: Sequence[Path]) -> list[str]:
+        """Returns what there is to tell. Work that outlasts the tick goes on, and is `busy` meanwhile."""
+        said: list[str] = []
+        with suppress(OSError, UserError):  # the run meets it again, and reports it
+            if self._may_take(files):
+                self.busy = True
+                Errand(lambda: self._work(files, said)).run()
+        return said or ["Still taking in files."] * self.busy
+
+    def _may_take(self, files: Sequence[Path]) -> bool:
+        """A run loads the project anew, while this process may be older than a layout or a setting."""
+        project = self._project
+        if project.config.workers or sum(path.stat().st_size for path in files) > _MOST_BYTES_IN_A_TICK:
+            return False
+        key_columns = {name: config.key for name, config in project.config.measurements.items()}
+        same_config = load_config(project.root) == project.config
+        return same_config and load_devices(project.root, key_columns) == project.graph.devices
+
+    def _work(self, files: Sequence[Path], said: list[str]) -> None:
+        try:
+            taken = empty_inbox(self._project.graph.of_kind(RawStep), files, rejects=False).taken
+            said += map(str, taken)
+            if taken and not set(files) & set(whole_files(self._project)):
+                alerts.resolve(self._project, f"run/{_OP}")  # as a run that succeeds would
+            _build_tiers(self._project, taken)
+        finally:
+            self.busy = False
+
+
+def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:
+    """What fails here is recorded, and tried again by its own sensor, in a run that people see."""
+    for each in () if project.config.workers else taken:
+        # A reading also bears on the day before it, and on the one after.
+        days = project.calendar.cover("day", Span(each.span.start - DAY, each.span.end + DAY))
+        readings = sum(hour.rows for hour in project.store.partitions(each.raw.name, days))
+        if not each.span.empty and readings <= _MOST_READINGS_BUILT:
+            steps = project.graph.assets(each.raw.measurement)
+            tiers = [step for step in steps if isinstance(step, HourlyStep | DailyStep | WindowsStep)]
+            catch_up(tiers, patient=True, within=days)
+
+
+def _listed(files: Sequence[Path]) -> str:
+    return str(sorted(path.name for path in files))

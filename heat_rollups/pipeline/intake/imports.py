@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from heat_rollups.config.flags import Flags, as_arguments
 from heat_rollups.core.time.spans import Span
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.intake.options import Flags, as_arguments
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.notes import Note, name_fields
 from heat_rollups.store.view import View

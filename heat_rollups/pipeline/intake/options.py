@@ -1,33 +1,33 @@
-"""How a file of readings is to be read. An import records whatever is defined here or in `ReadOptions`."""
+"""How `ingest` is to read a file. An import records every flag that is defined here or in `FileFlags`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
+from heat_rollups.config.flags import FileFlags, name_of, switch
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 
-Flags = dict[str, list[str]]
-"""By flag, its values as they are typed, sorted. A switch has none."""
 
+@dataclass(frozen=True, kw_only=True)
+class IngestOptions(FileFlags):
+    # No layout keeps this one: every old export would revert the corrections made since.
+    again: bool = switch("Let the file's values count even where they have been replaced.")
+    layout: str | None = None  # by default the file's header chooses it; "" for none
 
-@dataclass(frozen=True)
-class IngestOptions:
-    """An option's flag is its name, unless its metadata gives another."""
+    @property
+    def read(self) -> ReadOptions:
+        return ReadOptions.of(self)
 
-    measurement: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict, metadata={"flag": "--column"})
-    key: str | None = None
-    units: Mapping[str, str] = field(default_factory=dict, metadata={"flag": "--unit"})
-    read: ReadOptions = field(default_factory=ReadOptions)
-    skip_early: bool = False
-    trust_counters: bool = False
-    again: bool = False
-
-    def flags(self) -> Flags:
-        """The options that are not at their defaults."""
-        return dict(_flags(self))
+    def filled_from(self, flags: FileFlags) -> Self:
+        """With those of `flags` that these options are silent on."""
+        filled = flags.given() | self.given()
+        for name, value in flags.given().items():
+            if isinstance(value, tuple):
+                own = getattr(self, name)
+                filled[name] = (*(each for each in value if name_of(each) not in map(name_of, own)), *own)
+        return replace(self, **filled)
 
     def choose(self, raws: Sequence[RawStep]) -> list[RawStep]:
         """The raw steps that `measurement` leaves possible."""
@@ -37,26 +37,3 @@ class IngestOptions:
         raise UserError(
             f"there is no such measurement as `{self.measurement}`; choose with --measurement among {choices}"
         )
-
-
-def as_arguments(flags: Flags) -> list[str]:
-    return [
-        word for flag, given in flags.items() for word in [each for value in given for each in (flag, value)] or [flag]
-    ]
-
-
-def _flags(options: Any) -> Iterator[tuple[str, list[str]]]:
-    defaults = type(options)()
-    for option in fields(options):
-        value = getattr(options, option.name)
-        if is_dataclass(value):
-            yield from _flags(value)
-        elif value != getattr(defaults, option.name):
-            yield option.metadata.get("flag", f"--{option.name.replace('_', '-')}"), _as_typed(value)
-
-
-def _as_typed(value: Any) -> list[str]:
-    if isinstance(value, bool):
-        return []
-    given = value.items() if isinstance(value, Mapping) else value if isinstance(value, tuple) else [value]
-    return sorted({"=".join(each) if isinstance(each, tuple) else str(each) for each in given})

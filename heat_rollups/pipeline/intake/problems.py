@@ -18,6 +18,7 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.receive import Flaw, Received
+from heat_rollups.pipeline.intake.receive.advice import ADVICE_BEGINS
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.notes import Note
@@ -56,13 +57,15 @@ def file_problems(project: Project) -> list[FileProblem]:
     for path in _rejected_files(project):
         with suppress(FileNotFoundError):
             file, why = path.relative_to(project.root).as_posix(), reason_file(path).read_text("utf-8", "replace")
+            why, _, advice = why.strip().partition(f"\n{ADVICE_BEGINS}")
             mend = (
-                f"Correct the file where it lies, or run `heat-rollups ingest {shlex.quote(file)}` with the flags "
-                "that it needs. To do without it, delete it."
+                f"{ADVICE_BEGINS}{advice}\n"
+                if advice
+                else f"Correct the file where it lies, or run `heat-rollups ingest {shlex.quote(file)}` with the flags "
+                "that it needs. "
             )
-            found.append(
-                FileProblem(f"rejected/{path.name}", file, f"It was rejected: {why.strip().rstrip('.')}.", mend)
-            )
+            identity, reason = file.removeprefix(f"{INBOX_FOLDER}/"), f"It was rejected: {why.rstrip('.')}."
+            found.append(FileProblem(identity, file, reason, f"{mend}To do without it, delete it."))
     for digest, note in project.store.every(FlawedFile).items():
         mend = f"If it is right as it is, run `heat-rollups ingest --dismiss {shlex.quote(note.file)}`."
         found.append(FileProblem(f"flawed/{digest}", note.file, " ".join(flaw.text for flaw in note.flaws), mend))
@@ -132,7 +135,7 @@ def dismiss(project: Project, paths: Sequence[Path]) -> list[str]:
 
 
 def _rejected_files(project: Project) -> Iterator[Path]:
-    for reason in (project.root / INBOX_FOLDER / REJECTED).glob(f"*{_REASON}"):
+    for reason in (project.root / INBOX_FOLDER / REJECTED).rglob(f"*{_REASON}"):
         if (path := reason.with_name(reason.name.removesuffix(_REASON))).is_file():
             yield path
 

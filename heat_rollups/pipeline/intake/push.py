@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from heat_rollups.config.flags import Flags
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import extent
 from heat_rollups.core.readings.deliveries import first_number
+from heat_rollups.core.readings.intervals import intervals_extent
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.intake.imports import Import, Imports
 from heat_rollups.pipeline.intake.land import Landed, land
-from heat_rollups.pipeline.intake.options import Flags
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.store.edit import Edit
@@ -62,8 +63,8 @@ def push(
 ) -> Pushed:
     """Land deliveries in their order, all or none. No reading may be from before `earliest_allowed`.
 
-    Without a source, hours before the latest reading become complete; with `close_day`, the rest of its day too,
-    if that has ended. With `again`, their values count even where they have been replaced before.
+    Without a source, hours before the latest reading, or its interval's end, become complete; with `close_day`, the
+    rest of its day too, if that has ended. With `again`, their values count even where they have been replaced before.
     """
     project, calendar = raw.project, raw.project.calendar
     deliveries = [delivery for delivery in deliveries if delivery.readings.num_rows]
@@ -94,8 +95,10 @@ def push(
 def _describe(raw: RawStep, delivery: Delivery, close_day: bool) -> Import:
     """The delivery's record, apart from its turn and number."""
     calendar, now, span = raw.project.calendar, raw.project.clock(), delivery.extent()
-    day_end = calendar.ceil("day", span.end)
-    through = day_end if close_day and day_end <= now else min(span.end - 1, now)
+    day_end, latest = calendar.ceil("day", span.end), span.end - 1
+    if isinstance(delivery.readings, pa.Table) and (covered := intervals_extent(delivery.readings)):
+        span, latest = Span(min(span.start, covered.start), span.end), max(latest, covered.end)
+    through = day_end if close_day and day_end <= now else min(latest, now)
     return Import(0, 0, delivery.name, delivery.digest, *calendar.cover("hour", span), delivery.flags, through)
 
 

@@ -11,6 +11,7 @@ from heat_rollups.connectors.source import Source
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import DAY
 from heat_rollups.pipeline.engine.step import Figures, Step, count_meters
+from heat_rollups.pipeline.project.devices import Devices, load_devices
 from heat_rollups.pipeline.project.project import Project
 
 _DEFAULT_LOOKBACK = 35 * DAY
@@ -56,6 +57,11 @@ class RawStep(Step):
             faults=source.faults,
             every=source.every,
         )
+
+    @cached_property
+    def devices(self) -> Devices:
+        keys = {name: config.key for name, config in self.project.config.measurements.items()}
+        return load_devices(self.project.root, keys)[self.measurement]
 
     def horizon(self, now: int) -> int:
         """The last multiple of `every` that is at least the offset ago."""

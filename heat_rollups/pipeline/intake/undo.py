@@ -23,6 +23,7 @@ from heat_rollups.pipeline.intake.pull import Earliest
 from heat_rollups.pipeline.intake.push import Known
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import receive
+from heat_rollups.pipeline.intake.receive.layouts import with_layout
 from heat_rollups.pipeline.project.project import Start
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition, partitions
@@ -57,7 +58,11 @@ def undo(
 
     def wanted(path: Path) -> Wanted:
         digest = open_content(path).digest if path.is_file() and path.stat().st_size else None
-        return Wanted(path.name, digest, options.flags(), turn, cache(partial(content, path)))
+        # The bytes find a file's imports whichever layout read them, so a layout counts only where it is named.
+        named = (
+            with_layout(raws[0].project.config.layouts, path, path.absolute(), options) if options.layout else options
+        )
+        return Wanted(path.name, digest, named.flags(), turn, cache(partial(content, path)))
 
     return take_back(raws, list(map(wanted, paths)), among=options.choose(raws))
 

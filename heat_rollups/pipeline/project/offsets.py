@@ -7,9 +7,8 @@ import tomlkit
 
 from heat_rollups.config.fields import format_duration
 from heat_rollups.config.measurements import CascadeMeasurement, WindowedMeasurement
-from heat_rollups.config.project import CONFIG_FILE, parse_config
 from heat_rollups.core.time.spans import HOUR, MINUTE
-from heat_rollups.store.replacing import replacing
+from heat_rollups.pipeline.project.editing import edit_config
 
 _CADENCES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 20, 30)] + [
     hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12, 24)
@@ -30,13 +29,11 @@ def needed_settings(config: CascadeMeasurement | WindowedMeasurement, offset: in
 
 
 def write_settings(root: Path, changes: Mapping[str, Mapping[str, int]]) -> None:
-    """Set durations, by measurement and key. The rest of the file, comments too, stays as it is."""
-    path = root / CONFIG_FILE
-    document = tomlkit.parse(path.read_bytes().decode("utf-8-sig"))
-    for measurement, settings in changes.items():
-        for key, duration in settings.items():
-            document["measurements"][measurement][key] = format_duration(duration)
-    text = tomlkit.dumps(document)
-    parse_config(text)
-    with replacing(path) as file:
-        file.write(text.encode())
+    """Set durations, by measurement and key."""
+
+    def change(document: tomlkit.TOMLDocument) -> None:
+        for measurement, settings in changes.items():
+            for key, duration in settings.items():
+                document["measurements"][measurement][key] = format_duration(duration)
+
+    edit_config(root, change)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.connectors.files.cells import Margins
 from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.connectors.files.meters.unit_columns import UNIT_WORD
@@ -167,10 +168,7 @@ def _agree(said: Said, target: Target) -> tuple[str, str]:
     """The first source, and the unit that all state."""
     for statement, unit in said:
         if not convertible(unit, target.unit):
-            raise UserError(
-                f"Going by {statement.source}, {target.field} is in {unit!r}, which cannot be converted to "
-                f"{target.unit}. {_suggest_mend(statement, unit, target)}"
-            )
+            raise _refuse_unit(statement, unit, target)
     (first, unit), *others = said
     for statement, other in others:
         if not same_unit(unit, other):
@@ -181,14 +179,15 @@ def _agree(said: Said, target: Target) -> tuple[str, str]:
     return first.source, unit
 
 
-def _suggest_mend(statement: Statement, unit: str, target: Target) -> str:
-    fitting = [each for each in statement.units if convertible(each, target.unit)]
-    if statement.column and fitting:
-        picks = " ".join(f"--where '{statement.column}={each}'" for each in fitting)
-        return f"Read only the other rows, with {picks}."
+def _refuse_unit(statement: Statement, unit: str, target: Target) -> UserError:
+    problem = f"Going by {statement.source}, {target.field} is in {unit!r}, which cannot be converted to {target.unit}."
+    picks = [f"{statement.column}={each}" for each in statement.units if convertible(each, target.unit)]
+    if statement.column and picks:
+        flags = " ".join(f"--where '{pick}'" for pick in picks)
+        return NeedsFlag(f"{problem} Read only the other rows, with {flags}.", "where", picks)
     if is_unit(unit):
-        return f"Name the right column with --column {target.field}=NAME."
-    return f"If that stands for a unit that can, say which with --unit {target.field}=UNIT."
+        return UserError(f"{problem} Name the right column with --column {target.field}=NAME.")
+    return UserError(f"{problem} If that stands for a unit that can, say which with --unit {target.field}=UNIT.")
 
 
 def _check_silence(spellings: Sequence[str], target: Target) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from heat_rollups.config.layouts import KEY
 from heat_rollups.connectors.files.cells import filled_values
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.unit_names import without_unit
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
-KEY = "{key}"
 _SAMPLE_ROWS = 50
 _AMOUNT = re.compile(r"[-+−(]?[\d.,'’\s]*\d([eE][+-]?\d+)?[-)]?\s*([^\W\d]{1,4}3?|°.|%)?")
 _ROW_NUMBERS = re.compile(r"column 1|unnamed: 0|index|row|#|n[or]\.?", re.IGNORECASE)
@@ -24,7 +24,7 @@ def find_meter_columns(head: pa.Table, free: Sequence[str], patterns: Mapping[st
         raise UserError(f"Several fields cannot all take every column. Give each a pattern, like 'FIELD={KEY} heat'.")
     found: dict[str, dict[str, str]] = {}
     for field, pattern in sorted(patterns.items(), key=lambda item: not item[1]):
-        keys = _cut_keys(free, pattern) if pattern else {name: _own_key(name) for name in _numeric(head, free)}
+        keys = _cut_keys(free, pattern) if pattern else {name: _own_key(name) for name in list_numeric(head, free)}
         if not keys:
             wanted = f"is named like {pattern!r}" if pattern else "holds numbers"
             raise UserError(f"--wide {field}: no column {wanted}. The columns are {list_names(head.column_names)}.")
@@ -44,7 +44,7 @@ def _cut_keys(names: Sequence[str], pattern: str) -> dict[str, str]:
     return {name: found[1].strip() if form.groups else _own_key(name) for name, found in matched.items()}
 
 
-def _numeric(head: pa.Table, names: Sequence[str]) -> list[str]:
+def list_numeric(head: pa.Table, names: Sequence[str]) -> list[str]:
     """A column that starts blank counts: its meter may be new."""
 
     def holds_numbers(name: str) -> bool:

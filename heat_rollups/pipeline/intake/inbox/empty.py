@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
+from pathlib import Path, PurePath, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from heat_rollups.pipeline.intake.ingest import Taken, take
 from heat_rollups.pipeline.intake.problems import DONE, INBOX_FOLDER, REJECTED, note_flaws, reason_file
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import IngestOptions, Received, has_header, receive
+from heat_rollups.pipeline.intake.receive.advice import advise
 from heat_rollups.store.edit import Edit
 
 _ROWS_PER_COMMIT = 20_000_000
@@ -37,12 +38,12 @@ class Emptied(NamedTuple):
     rejected: dict[str, str]  # the reason, by file name
 
 
-def empty_inbox(raws: Sequence[RawStep]) -> Emptied:
-    """`raws` are all of the project's raw steps."""
+def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None, *, rejects: bool = True) -> Emptied:
+    """`raws` are all of the project's raw steps. Unless it `rejects`, a file that cannot be taken in stays put."""
     inbox = _Inbox(raws)
-    for path in whole_files(inbox.project):
+    for path in whole_files(inbox.project) if only is None else only:
         with suppress(FileNotFoundError):
-            inbox.read(path)
+            inbox.read(path, rejects)
     inbox.land()
     return inbox.emptied
 
@@ -57,14 +58,14 @@ class _Inbox:
         self._waiting: list[tuple[Received, Moved]] = []
         self._waiting_rows = 0
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, rejects: bool) -> None:
         known = self._watched.get(self._place(path))
         version, now = Version.of(path), self.project.clock()
-        moved = known._replace(version=version, read_at=now) if known else Moved(path.name, version, now)
+        moved = known._replace(version=version, read_at=now) if known else Moved(self._place(path), version, now)
         try:
             file, moved = self._receive(path, moved, is_new=known is None)
         except UserError as error:
-            if not may_be_paused(path):
+            if rejects and not may_be_paused(path):
                 self._reject(path, moved, str(error))
             return
         self._waiting.append((file._replace(delivery=file.delivery._replace(continues=moved.taken_as)), moved))
@@ -97,14 +98,14 @@ class _Inbox:
             raise
 
     def _latest_namesake(self, path: Path) -> str | None:
-        places = [place for place, file in self._watched.items() if file.name == path.name]
+        places = [place for place, file in self._watched.items() if file.name == self._place(path)]
         is_usable = places and places[-1].startswith(DONE) and path.suffix.lower() in LINE_BASED
         return places[-1] if is_usable else None
 
     def _read_after(self, place: str | None, path: Path, name: str) -> Received:
         """Read a file as the rest of the moved one at `place`, if one is given."""
         if place is None:
-            return receive(self._raws, path, IngestOptions(), name)
+            return receive(self._raws, path, IngestOptions(), PurePath(INBOX_FOLDER, name))
         parts = [path]
         while place:
             if not (place in self._watched and (self._folder / place).is_file()):
@@ -112,17 +113,19 @@ class _Inbox:
             parts.insert(0, self._folder / place)
             place = self._watched[place].follows
         with TemporaryDirectory() as folder:
-            with (whole := Path(folder, name)).open("wb") as out:
+            with (whole := Path(folder, Path(name).name)).open("wb") as out:
                 for part in parts:
                     with part.open("rb") as source:
                         shutil.copyfileobj(source, out)
-            return receive(self._raws, whole, IngestOptions(), name)._replace(path=path)
+            return receive(self._raws, whole, IngestOptions(), PurePath(INBOX_FOLDER, name))._replace(path=path)
 
     def _reject(self, path: Path, moved: Moved, reason: str) -> None:
         place = self._free_place(path, moved.name, REJECTED, ())
+        if advice := advise(self._raws, path, PurePath(INBOX_FOLDER, moved.name), f"{INBOX_FOLDER}/{place}"):
+            reason = f"{reason.rstrip('.')}.\n{advice}"
         reason_file(self._folder / place).write_text(f"{reason}\n", encoding="utf-8")
         self._move({place: moved}, [path])
-        self.emptied.rejected[Path(place).name] = reason
+        self.emptied.rejected[place.removeprefix(f"{REJECTED}/")] = reason
 
     def _move(self, places: dict[str, Moved], paths: Sequence[Path], taken: Sequence[Received] = ()) -> None:
         def work(edit: Edit) -> None:
@@ -135,15 +138,16 @@ class _Inbox:
         self._watched |= places
         for place, path in zip(places, paths, strict=True):
             with suppress(FileNotFoundError):
-                if path.rename(self._folder / place) != path and path.parent.name == REJECTED:
+                if path.rename(self._folder / place) != path and path.is_relative_to(self._folder / REJECTED):
                     reason_file(path).unlink()
 
     def _place(self, path: Path) -> str:
         return path.relative_to(self._folder).as_posix()
 
     def _free_place(self, path: Path, name: str, folder: str, promised: Container[str]) -> str:
-        if path.parent == self._folder / folder:
+        if path.is_relative_to(self._folder / folder):
             return self._place(path)
-        (self._folder / folder).mkdir(exist_ok=True)
-        places = (f"{folder}/{number}-{name}" if number > 1 else f"{folder}/{name}" for number in count(1))
+        first = PurePosixPath(folder, name)
+        (self._folder / first.parent).mkdir(parents=True, exist_ok=True)
+        places = (str(first.with_name(f"{number}-{first.name}") if number > 1 else first) for number in count(1))
         return next(place for place in places if place not in promised and not (self._folder / place).exists())

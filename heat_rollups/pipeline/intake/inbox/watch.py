@@ -1,14 +1,15 @@
 """Which files are waiting. Nothing shows that a writer has finished, so a file is still watched after it is moved."""
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from heat_rollups.core.time.spans import DAY
 from heat_rollups.pipeline.intake.imports import Import
-from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
+from heat_rollups.pipeline.intake.problems import DONE, INBOX_FOLDER, REJECTED
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.notes import Note
@@ -17,6 +18,7 @@ from heat_rollups.store.view import View
 _QUIET_S = 3
 _QUIET_IF_CUT_OFF_S = 30
 _STILL_COPYING = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
 LINE_BASED = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".lp")
 # Every look costs a system call for each watched file.
 _ALWAYS_WATCHED = 2000
@@ -38,7 +40,7 @@ class Version(NamedTuple):
 class Moved(NamedTuple):
     """A file in done/ or rejected/."""
 
-    name: str  # under which it came
+    name: str  # under which it came, with its folders within the inbox
     version: Version  # that was read
     read_at: int
     taken_as: Import | None = None
@@ -56,6 +58,13 @@ def watched_files(view: View) -> dict[str, Moved]:
     return note.files if note else {}
 
 
+def names_on_arrival(project: Project, paths: Sequence[Path]) -> dict[Path, PurePath]:
+    """What a layout's pattern is matched with. A moved file may have had a number put before its name."""
+    inbox, watched = project.root / INBOX_FOLDER, watched_files(project.store)
+    moved = {inbox / place: PurePath(INBOX_FOLDER, file.name) for place, file in watched.items()}
+    return {path: moved.get(path.resolve(), path.absolute()) for path in paths}
+
+
 def watch(edit: Edit, moved: Mapping[str, Moved], now: int) -> None:
     files = [*((place, file) for place, file in watched_files(edit).items() if place not in moved), *moved.items()]
     older, latest = files[:-_ALWAYS_WATCHED], files[-_ALWAYS_WATCHED:]
@@ -64,15 +73,40 @@ def watch(edit: Edit, moved: Mapping[str, Moved], now: int) -> None:
 
 def whole_files(project: Project) -> list[Path]:
     """The new files, and the moved ones that have changed since, that have been quiet long enough. Oldest first."""
-    inbox = project.root / INBOX_FOLDER
-    seen: dict[Path, Version | None] = dict.fromkeys(filter(_may_hold_readings, inbox.glob("*")))
-    seen |= {inbox / place: file.version for place, file in watched_files(project.store).items()}
     waiting = []
-    for path, version_read in seen.items():
+    for path, version in _unread_files(project).items():
         with suppress(FileNotFoundError):
-            if (version := Version.of(path)) != version_read and _seems_whole(path):
+            if _seems_whole(path):
                 waiting.append((version.modified, path))
     return [path for _, path in sorted(waiting)]
+
+
+def seconds_until_quiet(project: Project) -> float:
+    """How long until the files that are there now seem whole, if nothing more is written to them."""
+    waits = [0.0]
+    for path in _unread_files(project):
+        with suppress(FileNotFoundError):
+            waits.append(min(_QUIET_S - _quiet_for(path), _QUIET_S))
+    return max(waits)
+
+
+def _unread_files(project: Project) -> dict[Path, Version]:
+    inbox = project.root / INBOX_FOLDER
+    seen: dict[Path, Version | None] = dict.fromkeys(filter(_may_hold_readings, _dropped_files(inbox)))
+    seen |= {inbox / place: file.version for place, file in watched_files(project.store).items()}
+    unread = {}
+    for path, version_read in seen.items():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if (version := Version.of(path)) != version_read:
+                unread[path] = version
+    return unread
+
+
+def _dropped_files(inbox: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(inbox):
+        own = (DONE, REJECTED) if parent == str(inbox) else ()
+        folders[:] = [name for name in folders if name not in own and _may_be_meant(name)]
+        yield from (Path(parent, name) for name in names)
 
 
 def may_be_paused(path: Path) -> bool:
@@ -81,7 +115,12 @@ def may_be_paused(path: Path) -> bool:
 
 
 def _may_hold_readings(path: Path) -> bool:
-    return path.is_file() and not path.name.startswith((".", "~")) and path.suffix.lower() not in _STILL_COPYING
+    return path.is_file() and _may_be_meant(path.name)
+
+
+def _may_be_meant(name: str) -> bool:
+    name = name.lower()
+    return not (name.startswith((".", "~")) or name.endswith(_STILL_COPYING) or name in _LITTER)
 
 
 def _seems_whole(path: Path) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import NeedsWholeFile
+from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.columns import holds_dates
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.arrays.hour_index import HourIndex
@@ -67,8 +67,8 @@ def _labels(
     raw: RawStep, path: Path, column: str, options: IngestOptions, conflicts: pa.Table
 ) -> dict[tuple[int, str, float], set[str]]:
     """By time, field and value, what the column says. For that the file is read with this column as its key."""
-    columns = {ours: theirs for ours, theirs in options.columns.items() if ours != raw.config.key}
-    layout = layout_for(raw, replace(options, columns=columns | {raw.config.key: column}, key=None))
+    as_key = IngestOptions(column=(f"{raw.config.key}={column}",)).filled_from(replace(options, key=None))
+    layout = layout_for(raw, as_key)
     labels: dict[tuple[int, str, float], set[str]] = defaultdict(set)
     fields = pc.unique(conflicts["field"]).to_pylist()
     for readings in _in_pieces(ReadingsFile(path, layout, options.read, now=raw.project.clock())):
@@ -94,7 +94,7 @@ def _in_pieces(file: ReadingsFile) -> Iterator[pa.Table]:
 
 def _holds_labels(column: pa.ChunkedArray) -> bool:
     """Row numbers, times of export and other measurements differ between rows too, but name no register."""
-    distinct = pc.unique(column.cast(pa.string()))
+    distinct = pc.unique(as_text(column))
     repeats = len(distinct) <= max(2, len(column) // 2)
     if not matches(distinct, r"[-+]?\d+([.,]\d+)?").all():
         is_register_code = matches(distinct, r"[\d:*-]*\d\.\d\d?\.\d+(\*\d+)?").all()  # OBIS, such as 1.8.0

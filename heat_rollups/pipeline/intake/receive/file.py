@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -14,11 +14,13 @@ from heat_rollups.pipeline.intake.push import Delivery
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import refusals
 from heat_rollups.pipeline.intake.receive.conflicts import find_conflicts
+from heat_rollups.pipeline.intake.receive.layouts import layouts_with_header, refuse_unrecognised_pipe, with_layout
 from heat_rollups.pipeline.intake.receive.reading import Survey, layout_for, read_file
 from heat_rollups.pipeline.intake.receive.remarks import (
     Flaw,
     flaw_of_rows_set_aside,
     remark_on_fields,
+    remark_on_intervals,
     remark_on_strays,
 )
 from heat_rollups.pipeline.intake.staging import Staged
@@ -35,19 +37,25 @@ class Received(NamedTuple):
     flaws: list[Flaw]
 
 
-def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, name: str | None = None) -> Received:
-    """`name` is the one that the file came under, if it has been renamed since."""
+def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_as: PurePath | None = None) -> Received:
+    """`known_as` is the name that the file came under, with its folders, if it has been renamed since."""
+    layouts = raws[0].project.config.layouts
+    options = with_layout(layouts, path, known_as or path.absolute(), options)
     raw, file, readings, survey = _read_as_fitting(options.choose(raws), path, options)
+    if options.layout is None and not path.is_file():
+        refuse_unrecognised_pipe(layouts, file.header)
     conflicts = find_conflicts(raw, readings)
     if not options.trust_counters:
         refusals.refuse_two_series(raw, path, file.unused, options, conflicts)
         refusals.refuse_falling_counters(raw, path, survey.sample)
     refusals.refuse_early_readings(raw, path, survey)
 
-    name = name or path.name
+    name = (known_as or path).name
     delivery = Delivery(readings, name, file.digest(), options.flags())
     set_aside_name = f"{Path(name).stem[:100].strip('-') or 'input'}.{delivery.digest[:8]}.csv"
-    found: list[str | Flaw] = [f"{name}: {note}" for note in file.notes()]
+    found: list[str | Flaw] = [f"{name} was read with layout {options.layout}."] if options.layout else []
+    found += [f"{name}: {note}" for note in file.notes()]
+    found += remark_on_intervals(raw, name, readings) if isinstance(readings, pa.Table) else ()
     found += [*remark_on_fields(raw, name, file, survey), *remark_on_strays(raw, name, survey)]
     if conflicts.num_rows:
         found.append(f"{name} has {refusals.describe_conflicts(raw, conflicts)}. The last row counts.")
@@ -59,7 +67,9 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, name: s
 
 
 def has_header(raws: Sequence[RawStep], path: Path) -> bool:
-    """Whether the file names the columns of some measurement."""
+    """Whether the file names the columns of some measurement or layout."""
+    if layouts_with_header(raws[0].project.config.layouts, path):
+        return True
     for raw in raws:
         with suppress(UserError):
             ReadingsFile(path, layout_for(raw, IngestOptions()), now=raw.project.clock())

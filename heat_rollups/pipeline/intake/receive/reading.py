@@ -3,25 +3,32 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from heat_rollups.config.flags import NeedsFlag, split_pairs
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
+from heat_rollups.config.measurements import Counter as CounterConfig
 from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.layout import Layout
+from heat_rollups.connectors.files.meters.intervals import Intervals
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
-from heat_rollups.core.arrays.tables import concat, extent, values
+from heat_rollups.core.arrays.tables import concat, extent, values, with_columns
+from heat_rollups.core.parsing.unit_names import looks_like_unit
+from heat_rollups.core.readings.intervals import beginnings, interval_pairs, intervals_extent
 from heat_rollups.core.readings.strays import FEW, LONG_GAP, Stretch, first_believed, stretches_of
 from heat_rollups.core.readings.validity import field_rules, valid_for_any
-from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.core.time.spans import ALWAYS, Span
+from heat_rollups.core.units import convertible
+from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.push import earliest_allowed, oldest_believed
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
+from heat_rollups.pipeline.project.devices import DEVICES_FILE
 
 # Counters are judged by some runs of rows, taken evenly from all over the file.
 _SAMPLES = 4
@@ -54,8 +61,11 @@ class Survey(NamedTuple):
 
 def counter_units(raw: RawStep) -> dict[str, str]:
     """By field."""
-    counters = raw.config.counters.values() if isinstance(raw.config, CascadeMeasurement) else ()
-    return {counter.field: counter.unit for counter in counters}
+    return {counter.field: counter.unit for counter in _counters(raw).values()}
+
+
+def _counters(raw: RawStep) -> dict[str, CounterConfig]:
+    return raw.config.counters if isinstance(raw.config, CascadeMeasurement) else {}
 
 
 def layout_for(raw: RawStep, options: IngestOptions) -> Layout:
@@ -66,10 +76,62 @@ def layout_for(raw: RawStep, options: IngestOptions) -> Layout:
         optional_fields=(ARRIVAL_FIELD,),
         counters=counter_units(raw),
         zone=raw.project.calendar.zone,
-        columns=options.columns,
+        columns=dict(split_pairs(options.column)),
         key=options.key,
-        units=options.units,
+        units=dict(split_pairs(options.unit)),
+        meter_units=_meter_units(raw),
+        unit_columns=dict(split_pairs(options.unit_column)),
+        wide=dict(split_pairs(options.wide)),
+        intervals=_intervals(raw, options),
     )
+
+
+def _intervals(raw: RawStep, options: IngestOptions) -> Intervals | None:
+    length, end = options.interval_length, options.interval_end
+    if not options.interval:
+        if options.stamped or length or end:
+            raise UserError("--stamped, --interval-length and --interval-end go with --interval FIELD")
+        return None
+    if end and (length or options.stamped == "end"):
+        raise UserError(
+            "with --interval-end, a row's time is its interval's start; leave out the other --interval flags"
+        )
+    if not (options.stamped or end):
+        raise NeedsFlag(
+            "--interval needs --stamped start or --stamped end, to say which edge of its interval a row's time is",
+            "stamped",
+            ("start", "end"),
+        )
+    serials = (counter.serial for counter in _counters(raw).values())
+    return Intervals(options.interval, options.stamped or "start", length, end, (*counter_units(raw), *serials))
+
+
+@lru_cache(maxsize=4)
+def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
+    """From devices.csv. Its `unit` is for the counters of that quantity, and `NAME_unit` for one counter."""
+
+    def stated(column: str) -> dict[str, str]:
+        cells = {key: str(cell).strip() for key, cell in raw.devices.column(column).items()}
+        # A column called `unit` may just as well hold flats.
+        if column == "unit" and not any(len(cell) > 1 and looks_like_unit(cell) for cell in set(cells.values())):
+            return {}
+        known = {unit for unit in set(cells.values()) if any(convertible(unit, each) for each in configured)}
+        for key in (key for key, unit in cells.items() if unit not in known):
+            raise UserError(
+                f"{DEVICES_FILE}: `{column}` of {key} is {cells[key]!r}, which cannot be converted to "
+                f"{' or '.join(configured)}. Mend it, or rename the column if it does not hold the meters' units"
+            )
+        return cells
+
+    counters = {name: counter for name, counter in _counters(raw).items() if counter.unit}
+    configured = sorted({counter.unit for counter in counters.values()})
+    shared = stated("unit") if counters else {}
+    by_field = {
+        counter.field: {key: unit for key, unit in shared.items() if convertible(unit, counter.unit)}
+        | stated(f"{name}_unit")
+        for name, counter in counters.items()
+    }
+    return {field: units for field, units in by_field.items() if units}
 
 
 def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[pa.Table | Staged, Survey]:
@@ -118,21 +180,36 @@ def _survey(
     firsts = np.linspace(0, max(timely.num_rows - _SAMPLE_ROWS, (samples - 1) * _SAMPLE_ROWS), samples).astype(int)
     sample = concat([timely.slice(first, _SAMPLE_ROWS) for first in firsts])
     counts = _count_values(raw, timely)
-    return timely, Survey(sample, concat(set_aside), _stretches(readings), _stretches(strays), early.num_rows, *counts)
+    return _without_invalid_intervals(raw, timely), Survey(
+        sample, concat(set_aside), _stretches(readings), _stretches(strays), early.num_rows, *counts
+    )
+
+
+def _without_invalid_intervals(raw: RawStep, readings: pa.Table) -> pa.Table:
+    """Such an interval is missing, and its length must not replace that of a valid one."""
+    for quantity, length in interval_pairs(readings.column_names).values():
+        used = valid_for_any(values(readings, quantity), field_rules(raw.config)[quantity])
+        readings = with_columns(readings, {quantity: used, length: values(readings, length) + 0 * used})
+    return readings
 
 
 def _split_at(readings: pa.Table, instant: int) -> tuple[pa.Table, pa.Table]:
-    if instant == ALWAYS.start or extent(readings).start >= instant:
+    if instant == ALWAYS.start or _extent(readings).start >= instant:
         return readings[:0], readings
-    is_before = pc.less(readings["time"], instant)
-    return readings.filter(is_before), readings.filter(pc.invert(is_before))
+    is_before = beginnings(readings) < instant
+    return readings.filter(is_before), readings.filter(~is_before)
 
 
 def _stretches(readings: pa.Table) -> list[Stretch]:
-    span = extent(readings)
+    span = _extent(readings)
     if 0 < span.end - span.start < LONG_GAP:  # the usual file's times need no copy
         return [Stretch(span.start, span.end - 1, readings.num_rows)]
-    return stretches_of(values(readings, "time"))
+    return stretches_of(beginnings(readings))
+
+
+def _extent(readings: pa.Table) -> Span:
+    span = extent(readings)
+    return Span(min(span.start, (intervals_extent(readings) or span).start), span.end)
 
 
 def _count_values(raw: RawStep, readings: pa.Table) -> tuple[Counter[str], Counter[str]]:

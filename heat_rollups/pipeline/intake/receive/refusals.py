@@ -1,13 +1,18 @@
 """Refusing a file that would give a wrong total."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.config.project import CONFIG_FILE
-from heat_rollups.core.arrays.tables import align
-from heat_rollups.core.readings.plausibility import doubt_counter
+from heat_rollups.core.arrays.tables import align, concat, extent, key_codes, values, with_keys
+from heat_rollups.core.readings.plausibility import Doubt, doubt_counter, doubt_daily_values
+from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.options import IngestOptions
@@ -15,7 +20,10 @@ from heat_rollups.pipeline.intake.push import LONGEST_HISTORY_YEARS
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.conflicts import telling_column
 from heat_rollups.pipeline.intake.receive.reading import Survey, counter_units
+from heat_rollups.store.files import CorruptFile
 
+_DAYS_COMPARED = 7
+_MOST_ROWS_COMPARED = 500_000
 _TRUST = "If it really is one register, run `heat-rollups ingest --trust-counters`. Nothing was changed"
 
 
@@ -44,43 +52,67 @@ def refuse_two_series(raw: RawStep, path: Path, unused: list[str], options: Inge
         )
     if telling := telling_column(raw, path, unused, options, conflicts):
         column, labels = telling
-        choices = " or ".join(f"--where {shlex.quote(f'{column}={label}')}" for label in labels[:3])
-        raise UserError(
+        picks = [f"{column}={label}" for label in labels]
+        choices = " or ".join(f"--where {shlex.quote(pick)}" for pick in picks[:3])
+        raise NeedsFlag(
             f"{problem} Column {column!r} tells them apart ({list_names(labels, 6)}), so it looks like two registers "
-            f"under one key: pick one, as with {choices}. {_TRUST}"
+            f"under one key: pick one, as with {choices}. {_TRUST}",
+            "where",
+            picks,
         )
 
 
 def refuse_falling_counters(raw: RawStep, path: Path, sample: pa.Table) -> None:
-    for name in counter_units(raw):
-        if doubt := doubt_counter(sample, name) if name in sample.column_names else None:
-            examples = ", ".join(f"{value:.12g}" for value in doubt.examples)
-            stacked = "pick one register with --where COLUMN=VALUE, or give each its own key"
-            if doubt.runs_both_ways:
-                mend = (
-                    "it looks like a register that runs both ways, as a net meter's does. A counter only rises, so "
-                    "such a register cannot be counted: take in the meter's separate import register, with "
-                    f"--column {name}=COLUMN"
-                )
-            elif doubt.kind == "interval values":
-                mend = (
-                    "it keeps falling, as interval values do, or two registers under one key. A counter is a running "
-                    f"total: map that column with --column {name}=COLUMN, or add up interval values with "
-                    f"`heat-rollups rollup --value-rollup sum`, or {stacked}"
-                )
-            else:
-                mend = f"it looks like two registers under one key: {stacked}"
-            ending = "Nothing was changed" if doubt.runs_both_ways else _TRUST
-            raise UserError(f"{path}: {name} of {doubt.key} goes {examples}, so {mend}. {ending}")
+    for name in (name for name in counter_units(raw) if name in sample.column_names):
+        if not (doubt := doubt_counter(sample, name) or _doubt_after_stored(raw, sample, name)):
+            continue
+        problem = f"{path}: {name} of {doubt.key} goes {', '.join(f'{value:.12g}' for value in doubt.examples)}, so"
+        stacked = "pick one register with --where COLUMN=VALUE, or give each its own key"
+        if doubt.runs_both_ways:
+            raise UserError(
+                f"{problem} it looks like a register that runs both ways, as a net meter's does. A counter only rises, "
+                "so such a register cannot be counted: take in the meter's separate import register, with "
+                f"--column {name}=COLUMN. Nothing was changed"
+            )
+        if doubt.kind == "interval values":
+            raise NeedsFlag(
+                f"{problem} it keeps falling, as interval values do, or two registers under one key. For what was used "
+                f"in each interval, pass --interval {name} with --stamped start or end. Otherwise map the running "
+                f"total with --column {name}=COLUMN, or {stacked}. {_TRUST}",
+                "interval",
+                [name],
+            )
+        raise UserError(f"{problem} it looks like two registers under one key: {stacked}. {_TRUST}")
+
+
+def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Doubt | None:
+    """A file with a row or two for each meter shows nothing alone, so it is judged with the days before it."""
+    keys = pc.unique(sample["key"].cast(pa.string())).to_pylist()
+    if not 0 < sample.num_rows <= 2 * len(keys):
+        return None
+    store, first = raw.project.store, extent(sample).start
+    hours = store.partitions(raw.name, Span(first - _DAYS_COMPARED * DAY, raw.project.calendar.floor("hour", first)))
+    if not 0 < sum(hour.rows for hour in hours) <= _MOST_ROWS_COMPARED:
+        return None
+    with suppress(CorruptFile):  # landing says so, if it matters
+        stored = with_keys(store.read(hours, ["time", "key", field]), keys)
+        # A fall among the stored readings alone is no reason to refuse this file.
+        latest = stored.filter(pc.equal(stored["time"], extent(stored).end - 1))
+        pairs = concat([latest, sample]).select(["time", "key", field])
+        order = np.lexsort((values(pairs, "time"), codes := key_codes(pairs)[0]))
+        if ((np.diff(values(pairs, field)[order]) < 0) & (np.diff(codes[order]) == 0)).any():
+            return doubt_daily_values(concat([stored, sample]), field)
+    return None
 
 
 def refuse_early_readings(raw: RawStep, path: Path, survey: Survey) -> None:
     if survey.early:
         project, first = raw.project, min(survey.stretches).first
         what = f"start = {project.config.start}" if project.config.start else f"the last {LONGEST_HISTORY_YEARS} years"
-        raise UserError(
+        raise NeedsFlag(
             f"{path.name} has {counted(survey.early, 'reading')} from before {what}, "
             f"the first at {project.show(first)}. "
             f"To keep them, set start = {project.calendar.local(first).date()} in {CONFIG_FILE}; to set them "
-            "aside, run `heat-rollups ingest --skip-early`. Nothing was changed"
+            "aside, run `heat-rollups ingest --skip-early`. Nothing was changed",
+            "skip_early",
         )

@@ -3,8 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from heat_rollups.config.fields import format_duration
+from heat_rollups.config.measurements import interval_fields
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.connectors.files.readings import ReadingsFile
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.readings.intervals import interval_pairs, intervals_extent
+from heat_rollups.core.time.spans import SECOND
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.reading import Survey, counter_units
@@ -31,8 +38,9 @@ def remark_on_fields(raw: RawStep, name: str, file: ReadingsFile, survey: Survey
             f"({list_names(file.unused)}), take it in again with --column {absent[0]}=NAME."
         )
         yield Flaw(f"no {absent[0]}", text) if absent[0] in counters else text
-    for field, given in survey.given.items():
-        invalid = given - survey.valid[field]
+    of_intervals = {interval_fields(field)[0]: field for field in counters}
+    for column, given in survey.given.items():
+        field, invalid = of_intervals.get(column, column), given - survey.valid[column]
         why = f"{'negative, ' if field in counters else ''}outside `valid` or listed in `missing`"
         if given and invalid == given:
             text = (
@@ -43,6 +51,18 @@ def remark_on_fields(raw: RawStep, name: str, file: ReadingsFile, survey: Survey
         elif invalid:
             some = counted(invalid, "invalid value")
             yield f"{name} has {some} of {field} ({why}); such a value replaces nothing."
+
+
+def remark_on_intervals(raw: RawStep, name: str, readings: pa.Table) -> Iterator[str]:
+    """Says which length was worked out, so that a person can see if it is the wrong one."""
+    for field, (_, length) in interval_pairs(readings.column_names).items():
+        seconds = values(readings, length)
+        if len(seconds := seconds[seconds > 0]) and (covered := intervals_extent(readings)):
+            lengths = dict.fromkeys(format_duration(int(each) * SECOND) for each in (seconds.min(), seconds.max()))
+            yield (
+                f"{name} has {counted(len(seconds), 'interval')} of {field}, {' to '.join(lengths)} long, from "
+                f"{raw.project.show(covered.start)} to {raw.project.show(covered.end)}."
+            )
 
 
 def remark_on_strays(raw: RawStep, name: str, survey: Survey) -> Iterator[str]:
