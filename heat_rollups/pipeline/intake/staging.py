@@ -87,6 +87,7 @@ class Staged:
         store = raw.project.store
         self.number = reserved_number(store.new_revision())
         self.forgotten = forgotten(store)
+        self.left_out: list[int] = []  # for each part, how many of its readings were of forgotten meters
         self._raw = raw
         self._edit = Edit(store.manifest, store.files)
         self._runs: dict[int, dict[int, Partition]] = {}  # by hour, and by the part after which it was written
@@ -133,7 +134,8 @@ class Staged:
         return run._replace(through=hour.through, fingerprint=hour.fingerprint, stale=hour.stale)
 
     def _read(self, part: Callable[[], pa.Table]) -> _Part:
-        readings = self._raw.with_every_field(self.forgotten.keep_out(part()))
+        readings = self._raw.with_every_field(self.forgotten.keep_out(given := part()))
+        self.left_out.append(given.num_rows - readings.num_rows)
         return _Part(HourIndex.of(readings, partial(self._raw.project.calendar.floor, "hour")), extent(readings))
 
     def _write(self, turn: int, readings: HourIndex, hours: np.ndarray) -> None:
