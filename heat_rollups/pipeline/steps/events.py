@@ -87,8 +87,7 @@ def _of_spans(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> Iterator[p
     settings = (
         hourly.recipes.settings_of(latest.settings) if latest and not hourly.has_own_rows(latest) else hourly.settings
     )
-    pieces = store.scan(hourly.scan.spans.name, Span(span.start, ALWAYS.end))
-    stored = concat([piece.filter(values(piece, "kind") > Kind.PLAIN) for piece in pieces])
+    stored = hourly.scan.spans.judged(store, Span(span.start, ALWAYS.end))
     stored = with_keys(stored, keys) if keys else stored
     for counter in settings.counters:
         verdicts = Verdicts.of(spans_of(stored, counter))

@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import narrowed, values
+from heat_rollups.core.arrays.tables import concat, narrowed, values
+from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.store.manifest import Partition, partitions
 from heat_rollups.store.view import View
 
 _HAS_ROWS = partitions.c.rows > 0
+_JUDGED = '{"judged":true}'  # the summary of a partition with a span that is not plain
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,23 @@ class SpanTable:
         spans = spans.take(order)
         used = np.union1d(hour, (np.array(list(stored), np.int64) - start) // HOUR)
         edges = np.append(np.searchsorted(hour[order], used), len(order))
-        time, drafts = values(spans, "time"), []
+        time, judged, drafts = values(spans, "time"), _is_judged(spans), []
         for at, first, end in zip((start + used * HOUR).tolist(), edges, edges[1:], strict=False):
             reach = int(time[first:end].min(initial=at))
-            drafts.append(Partition(self.name, at, at + HOUR, at + HOUR, reach=reach if reach < at else None))
+            draft = Partition(self.name, at, at + HOUR, at + HOUR, reach=reach if reach < at else None)
+            drafts.append(draft._replace(summary=_JUDGED) if judged[first:end].any() else draft)
         return batch.edit.write(drafts, spans, edges, stored, afresh=batch.forced), stored
 
     def bearing_on(self, view: View, span: Span, columns: Sequence[str] | None = None) -> pa.Table:
         """All that can touch `span`, in the order in which they were written."""
         return view.read(view.partitions(self.name, span, _HAS_ROWS) + view.revising(self.name, span), columns)
+
+    def judged(self, view: View, span: Span) -> pa.Table:
+        """Those stored in `span` that are not plain, in the same order. Few of a slow meter's are."""
+        chosen = view.partitions(self.name, span, partitions.c.summary == _JUDGED)
+        pieces = (view.read(list(of_file)) for _, of_file in groupby(chosen, attrgetter("file")))
+        return concat([piece.filter(_is_judged(piece)) for piece in pieces])
+
+
+def _is_judged(spans: pa.Table) -> np.ndarray:
+    return values(spans, "kind") > Kind.PLAIN
