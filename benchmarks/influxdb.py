@@ -42,7 +42,6 @@ JOBS = {
     "re-read": "the same by `backfill`, which reads the source again",
     "first backfill": "a first backfill of raw, hours and days",
     "drain": "only draining the same responses",
-    "drain readings": "draining them without the fingerprints",
 }
 RATIOS = (
     ("inside", "rebuild", " (goal: 10 or more)"),
@@ -50,7 +49,6 @@ RATIOS = (
     ("inside", "re-read", ""),
     ("inside", "first backfill", ""),
     ("first backfill", "drain", " (goal: at most 1.25)"),
-    ("first backfill", "drain readings", ""),
 )
 
 
@@ -139,7 +137,6 @@ def measure(influx: Influx, folder: Path, meters: int, span: Span, repeats: int)
         seconds = {
             "first backfill": spent(build_tiers, before, span, "raw", "hourly", "daily"),
             "drain": spent(drain, influx.client, asked),
-            "drain readings": spent(drain, influx.client, [query for query in asked if "count(" not in query[1]]),
             "inside": spent(roll_up_inside, influx, raw, rolled, span),
         }
         after = make_project(root, HEAT + source)

@@ -46,7 +46,7 @@ class WorkersConfig(Model):
 
 def require_extra(what: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise UserError(f'{what} needs the cluster extra; install it with pip install "heat-rollups[cluster]"')
+        raise UserError(f'{what} needs the cluster extra; in a clone of heat-rollups, run pip install ".[cluster]"')
 
 
 def postgres_url(variable: str) -> str:

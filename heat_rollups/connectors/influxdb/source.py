@@ -17,12 +17,12 @@ from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
 from heat_rollups.connectors.influxdb.history import find_beginning
 from heat_rollups.connectors.influxdb.responses import Numbers, join_numbers
 from heat_rollups.connectors.influxdb.syntax import during, identifier, timestamp
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.readings.strays import LONGEST_HISTORY
+from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 _ROWS_PER_QUERY = 2_000_000
-_LONGEST_HISTORY = 20 * 366 * DAY
 
 _log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class InfluxSource:
 
     def earliest(self) -> int | None:
         self.check_names()
-        beginning = find_beginning(self._times, time.time_ns() - _LONGEST_HISTORY)
+        beginning = find_beginning(self._times, time.time_ns() - LONGEST_HISTORY)
         if beginning.stray is not None:
             _log.warning(
                 "Left out the stray readings of %s from %s, which a wrong clock seems to have dated years back. "

@@ -9,6 +9,8 @@ from heat_rollups.core.arrays.aggregates import group_starts
 from heat_rollups.core.time.spans import DAY, HOUR
 
 FEW = 5
+LONGEST_HISTORY_YEARS = 20
+LONGEST_HISTORY = LONGEST_HISTORY_YEARS * 366 * DAY
 LONG_GAP = 2 * 365 * DAY
 _DECADE = 10 * 365 * DAY
 

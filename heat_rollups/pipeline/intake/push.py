@@ -12,7 +12,8 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import extent
 from heat_rollups.core.readings.deliveries import first_number
 from heat_rollups.core.readings.intervals import intervals_extent
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.readings.strays import LONGEST_HISTORY
+from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.intake.imports import Import, Imports
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -20,8 +21,6 @@ from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.notes import Note
-
-LONGEST_HISTORY_YEARS = 20
 
 
 class Known(Note):
@@ -166,7 +165,7 @@ def earliest_allowed(raw: RawStep) -> int:
 
 def oldest_believed(raw: RawStep) -> int:
     """How far back readings may lie unless a `start` says otherwise."""
-    return raw.project.calendar.floor("day", raw.project.clock() - LONGEST_HISTORY_YEARS * 366 * DAY - HOUR)
+    return raw.project.calendar.floor("day", raw.project.clock() - LONGEST_HISTORY - HOUR)
 
 
 def stamp_through(instant: int, hour: Partition) -> Partition:

@@ -1,11 +1,15 @@
 """Each rule and each doubt, on readings long enough for the meter to have a habit."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from heat_rollups.core.counters.inputs import CounterRules
-from heat_rollups.core.counters.records import Ruled
+from heat_rollups.core.counters.records import Doubt, Ruled
 from heat_rollups.core.counters.rises import counted_rises
+from heat_rollups.core.counters.rules import RULES
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.core.counters.driving import START, Rolled, roll_one, ruled, series
 
@@ -335,3 +339,10 @@ def test_a_fault_gets_the_same_verdict_at_any_cadence(fault, every):
         readings, used = fault_at_cadence(fault, every, at)
         rolled = roll_one(readings)
         assert (rolled.total(), rolled.kinds()) == (pytest.approx(used), [kind])
+
+
+def test_the_manual_has_every_rule_in_order_and_every_doubt():
+    page = (Path(__file__).parents[3] / "docs" / "counter-rules.md").read_text()
+    rules, doubts = (page.split(f"## {title}")[1].split("\n## ")[0] for title in ("What counts", "What is held"))
+    assert re.findall(r"^\| `(\w+)` \|", rules, re.MULTILINE) == [rule.__name__ for rule in RULES]
+    assert [doubt.name for doubt in Doubt if doubt and f"`{doubt.name.lower()}`" not in doubts] == []

@@ -12,11 +12,11 @@ from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.arrays.tables import align, concat, extent, key_codes, values, with_keys
 from heat_rollups.core.readings.plausibility import Doubt, doubt_counter, doubt_daily_values
+from heat_rollups.core.readings.strays import LONGEST_HISTORY_YEARS
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.options import IngestOptions
-from heat_rollups.pipeline.intake.push import LONGEST_HISTORY_YEARS
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.conflicts import telling_column
 from heat_rollups.pipeline.intake.receive.reading import Survey, counter_units

@@ -79,6 +79,7 @@ def test_points_are_the_rows_and_a_rerun_changes_nothing(site):
 
 
 def test_a_forced_run_puts_back_points_that_the_server_lost(site):
+    site.influx.require_deletes()
     project = site.project(pull=False)
     deliver(project, meter())
     site.influx.client.execute(site.daily, "DELETE FROM substation_daily")
@@ -87,6 +88,7 @@ def test_a_forced_run_puts_back_points_that_the_server_lost(site):
 
 
 def test_a_restatement_leaves_no_stale_field(site):
+    site.influx.require_deletes()
     project = site.project(pull=False)
     deliver(project, meter_without_first_temp(), meter("b"))
     publish_and_lose_first_temp(project)
@@ -96,6 +98,7 @@ def test_a_restatement_leaves_no_stale_field(site):
 
 @pytest.mark.parametrize("key", ["x", "a b,c=d", "it's \"Å\\水"])
 def test_a_vanished_row_is_deleted(site, key):
+    site.influx.require_deletes()
     project = site.project(pull=False)
     deliver(project, meter())
     assert import_file(project, meter(key), "wrong.csv") == {}
@@ -107,6 +110,7 @@ def test_a_vanished_row_is_deleted(site, key):
 
 
 def test_the_points_of_withdrawn_days_are_deleted_once_the_server_answers(site, monkeypatch):
+    site.influx.require_deletes()
     project = site.project(pull=False)
     deliver(project, meter()[:24])
     import_file(project, meter()[24:], "misdated.csv")
@@ -134,6 +138,7 @@ def test_a_key_that_would_come_back_changed_is_refused_by_name(site, key):
 
 
 def test_points_written_just_before_a_crash_are_known_afterwards(site, monkeypatch):
+    site.influx.require_deletes()
     project = site.project(pull=False)
     deliver(project, meter())
     apply = InfluxSink.apply
