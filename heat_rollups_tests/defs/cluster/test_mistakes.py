@@ -80,4 +80,4 @@ def test_a_missing_extra(tmp_path, name):
     absent = "dict.fromkeys(['psycopg2', 'celery', 'redis', 'dagster_celery', 'dagster_postgres'])"
     program = f"import sys; sys.modules.update({absent}); from heat_rollups.cli import main; main()"
     said = subprocess.run([sys.executable, "-c", program, name], cwd=tmp_path, capture_output=True, text=True).stderr
-    assert 'pip install "heat-rollups[cluster]"' in said and "Traceback" not in said
+    assert 'pip install ".[cluster]"' in said and "Traceback" not in said
