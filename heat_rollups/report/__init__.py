@@ -1,1 +1,1 @@
-"""Charts and the HTML report."""
+"""The HTML report, and the small pictures of the Dagster UI."""

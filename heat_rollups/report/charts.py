@@ -1,111 +1,124 @@
-"""Charts over time, as SVG. A value holds for its whole window, and NaN leaves a gap."""
+"""The charts' figures: each counter and gauge by day and by hour, for the fleet and for each meter."""
 
-import math
-from collections.abc import Sequence
-from html import escape
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
-from heat_rollups.core.time.spans import DAY, HOUR, Span
-from heat_rollups.core.time.windows import Calendar
+from heat_rollups.core.counters.thresholds import SHAPE_METERS
+from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.report import labels
+from heat_rollups.report.packing import Grids
+from heat_rollups.report.scope import Scope, Windows
 
-BLUE, AMBER, RUST, PALE_RUST = "#4a80b5", "#e9a93a", "#b5482f", "#f3d9d1"
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 24, 34, 26
-_SIZE = (1080, 230)
-_LABEL_WIDTH = 84
-_NARROWEST_BAR = 10  # narrower windows run together
-
-
-class Series(NamedTuple):
-    label: str
-    colour: str
-    high: np.ndarray
-    low: np.ndarray | None = None  # with it, the area between the two is filled; without, `high` is a line
+MOST_METER_HOURS = 500_000  # 640 meters for a month, or one for 57 years
+_LONGEST_WITH_FLEET_HOURS = 15 * DAY + HOUR
+_GAUGE_DECIMALS = 2
 
 
-def time_chart(calendar: Calendar, edges: np.ndarray, series: Sequence[Series], unit: str) -> str:
-    """`unit` labels the vertical axis. There is at least one value."""
-    width, height = _SIZE
-    everything = np.concatenate([line for each in series for line in (each.high, each.low) if line is not None])
-    ticks = _value_ticks(float(np.nanmin(everything)), float(np.nanmax(everything)))
-    x = np.interp(edges, edges[[0, -1]], [_LEFT, width - _RIGHT])
-    floor = height - _BOTTOM
-
-    def y(figures: np.ndarray) -> np.ndarray:
-        return np.interp(figures, ticks[[0, -1]], [floor, _TOP])
-
-    parts = [svg_text(8, 16, unit, "start")]
-    decimals = max(0, -math.floor(math.log10(ticks[1] - ticks[0]) + 1e-9))
-    for tick, level in zip(ticks, y(ticks), strict=True):
-        parts.append(f'<path d="M{_LEFT} {level:.1f}H{width - _RIGHT}" stroke="#e4e7eb"/>')
-        parts.append(svg_text(_LEFT - 6, level + 4, f"{tick:,.{decimals}f}", "end"))
-    for instant, label in time_ticks(calendar, Span(int(edges[0]), int(edges[-1])), width // _LABEL_WIDTH):
-        at = float(np.interp(instant, edges, x))
-        parts += [f'<path d="M{at:.1f} {floor}v5" stroke="#9aa3ad"/>', svg_text(at, floor + 18, label)]
-    for each in series:
-        if each.low is None:
-            parts.append(f'<path d="{_path(x, y(each.high))}" fill="none" stroke="{each.colour}" stroke-width="1.5"/>')
-        else:
-            parts.append(f'<path d="{_path(x, y(each.high), y(each.low))}" fill="{each.colour}"/>')
-    if len(x) * _NARROWEST_BAR <= width and all(each.low is not None for each in series):
-        gaps = "".join(f"M{at:.1f} {_TOP}V{floor}" for at in x[1:-1])
-        parts.append(f'<path d="{gaps}" stroke="#fff"/>')
-    right = width - _RIGHT
-    for each in reversed(series):
-        right -= round(6.4 * len(each.label))
-        parts.append(f'<rect x="{right - 14}" y="7" width="10" height="10" fill="{each.colour}"/>')
-        parts.append(svg_text(right, 16, each.label, "start"))
-        right -= 28
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-        f'role="img" aria-label="{escape(unit)}" font-family="sans-serif" font-size="12" fill="#4b5560">'
-        f"{''.join(parts)}</svg>"
-    )
+def list_charts(scope: Scope) -> list[dict[str, Any]]:
+    """One for each counter, and one for the gauges of each unit. Those without a figure are left out."""
+    daily, charts = scope.daily, list[dict[str, Any]]()
+    for name in scope.counters:
+        if np.isfinite(scope.days[f"{name}_sum"]).any():
+            decimals = {grain: _decimals(scope, name, grain) for grain in ("day", "hour")}
+            unit = labels.unit(daily, name)
+            charts.append({"name": name, "title": labels.words(name), "unit": unit, "decimals": decimals})
+    alike = defaultdict(list)
+    for name in daily.config.gauges:
+        label, unit = labels.gauge(daily, name)
+        if np.isfinite(scope.days[f"{name}_mean"]).any():
+            alike[unit, "" if unit else name].append({"name": name, "label": label})
+    for (unit, _), gauges in alike.items():
+        several = "Temperatures" if unit.startswith("°") else ", ".join(gauge["label"] for gauge in gauges)
+        title, places = several if gauges[1:] else gauges[0]["label"], 1 if unit.startswith("°") else _GAUGE_DECIMALS
+        charts.append({"gauges": gauges, "title": title, "unit": unit, "decimals": {"day": places, "hour": places}})
+    return charts
 
 
-def usage_series(total: np.ndarray, estimated: np.ndarray) -> list[Series]:
-    """A counter's sums, with the estimated part on top."""
-    measured = total - np.nan_to_num(estimated)
-    return [Series("measured", BLUE, measured, total * 0), Series("estimated", AMBER, total, measured)]
+def read_grains(scope: Scope, charts: list[dict[str, Any]], grids: Grids) -> dict[str, dict[str, Any]]:
+    """The figures by day, and by hour where the page has room for them."""
+    length = scope.span.end - scope.span.start
+    loads = {chart["name"]: _fleet_load(scope, chart["name"]) for chart in charts if "name" in chart}
+    grains = {"day": _grain(scope, scope.days, charts, loads, grids)}
+    each_meter = bool(scope.keys) or len(scope.meters) * length // HOUR <= MOST_METER_HOURS
+    if each_meter or length <= _LONGEST_WITH_FLEET_HOURS:
+        grains["hour"] = _grain(scope, scope.read_hours(), charts, loads, grids if each_meter else None)
+    return grains
 
 
-def time_ticks(calendar: Calendar, span: Span, most: int) -> list[tuple[int, str]]:
-    """Round local times in `span`, with their labels."""
-    length = span.end - span.start
-    if length <= 2 * DAY + HOUR and most > 4:
-        every = next(hours for hours in (3, 6, 12, 24) if length / HOUR / hours <= most)
-        moments = [(edge, calendar.local(edge)) for edge in calendar.edges("hour", span).tolist()]
-        midnight = "%H:%M" if length <= DAY + HOUR else "%d %b"
-        return [(edge, f"{at:{'%H:%M' if at.hour else midnight}}") for edge, at in moments if at.hour % every == 0]
-    grain: Literal["day", "month"] = "day" if length <= 92 * DAY else "month"
-    edges = [edge for edge in calendar.edges(grain, span).tolist() if span.start <= edge < span.end]
-    moments = [(edge, calendar.local(edge)) for edge in edges]
-    if grain == "day":
-        every = next(days for days in (1, 2, 7, 14, 28, 92) if len(edges) / days <= most)
-        return [(edge, f"{at.day} {at:%b}") for edge, at in moments[::every]]
-    every = next(months for months in (1, 2, 3, 6, 12, 24, 60, 1200) if len(edges) / months <= most)
-    return [(edge, f"{at:%b %Y}") for edge, at in moments if (at.year * 12 + at.month - 1) % every == 0]
+def consumers(scope: Scope) -> np.ndarray:
+    """The meters that the fleet's totals add up. Supply meters would count the same energy again."""
+    return scope.supplies if scope.supplies.all() else ~scope.supplies
 
 
-def _value_ticks(low: float, high: float) -> np.ndarray:
-    if high - low <= 1e-9 * max(1, abs(high)):
-        low, high = (low - max(1, abs(low) / 100) if low else 0), high + max(1, abs(high) / 100)
-    power = 10.0 ** math.floor(math.log10((high - low) / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 5)
-    return np.arange(math.floor(low / step), math.ceil(high / step) + 1) * step
+def _grain(
+    scope: Scope, windows: Windows, charts: list[dict[str, Any]], loads: dict[str, np.ndarray], grids: Grids | None
+) -> dict[str, Any]:
+    fleet, meters, summed = dict[str, np.ndarray](), dict[str, dict](), consumers(scope)
+    for chart in charts:
+        own = _counter_parts(windows, chart["name"]) if "name" in chart else {}
+        totals = {name: _total(grid[summed]) for name, grid in own.items()}
+        for gauge in chart.get("gauges", ()):
+            means = own[f"{gauge['name']}_mean"] = windows[f"{gauge['name']}_mean"]
+            totals |= _gauge_figures(scope, windows, gauge["name"], means[summed], summed)
+        decimals = chart["decimals"][windows.grain]
+        fleet |= {name: figures.round(decimals) for name, figures in totals.items()}
+        meters |= {name: grids.add(grid, decimals) for name, grid in own.items() if grids}
+    hours = (windows.edges - scope.span.start) // HOUR
+    shapes = {name: _load_by_window(load, hours) for name, load in loads.items() if np.isfinite(load).any()}
+    return {"edges": scope.clock_times(windows.edges), "fleet": fleet, "meters": meters or None, "shapes": shapes}
 
 
-def _path(x: np.ndarray, high: np.ndarray, low: np.ndarray | None = None) -> str:
-    present = ~np.isnan(high if low is None else high + low)
-    commands = []
-    for first, end in np.flatnonzero(np.diff(present, prepend=False, append=False)).reshape(-1, 2):
-        commands.append(f"M{x[first]:.1f} {high[first]:.1f}")
-        commands += [f"V{high[i]:.1f}H{x[i + 1]:.1f}" for i in range(first, end)]
-        if low is not None:
-            commands += [*(f"V{low[i]:.1f}H{x[i]:.1f}" for i in reversed(range(first, end))), "Z"]
-    return "".join(commands)
+def _decimals(scope: Scope, counter: str, grain: str) -> int:
+    """A house's hour in summer is under 0.1 kWh."""
+    usual = labels.decimals(scope.daily, counter)
+    return usual + (grain == "hour" and usual == 1)
 
 
-def svg_text(x: float, y: float, words: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
+def _counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
+    """The parts add up to the sum. Energy that is both held and estimated is shown as held."""
+    total = windows[f"{counter}_sum"]
+    held = np.nan_to_num(np.minimum(windows[f"{counter}_doubted"], total))
+    estimated = np.nan_to_num(np.minimum(windows[f"{counter}_estimated"], total - held))
+    parts = {"measured": total - held - estimated, "estimated": estimated, "held": held}
+    return {f"{counter}_{part}": grid for part, grid in parts.items()}
+
+
+def _total(grid: np.ndarray) -> np.ndarray:
+    """Of each window; NaN where no meter has a figure."""
+    return np.where(np.isnan(grid).all(axis=0), np.nan, np.nansum(grid, axis=0))
+
+
+def _gauge_figures(
+    scope: Scope, windows: Windows, gauge: str, means: np.ndarray, summed: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The fleet's mean, weighted as the gauge is, and the 10th and 90th percentile of its meters."""
+
+    def weighted(column: str) -> np.ndarray:
+        weights = windows[column][summed]
+        weights[np.isnan(means) | ~(weights > 0)] = np.nan
+        return _total(means * weights) / _total(weights)
+
+    mean = weighted(f"{gauge}_weight")
+    if np.isnan(mean).any() and gauge in scope.daily.tier.gauges:
+        mean = np.where(np.isnan(mean), weighted(scope.daily.tier.gauges[gauge].count), mean)
+    ordered, last = np.sort(means, axis=0), (np.isfinite(means).sum(axis=0) - 1).clip(0)
+    low, high = (ordered[np.rint(share * last).astype(int), np.arange(len(last))] for share in (0.1, 0.9))
+    return {f"{gauge}_mean": mean, f"{gauge}_low": low, f"{gauge}_high": high}
+
+
+def _fleet_load(scope: Scope, counter: str) -> np.ndarray:
+    """For each of the report's hours, the shape that outages follow; NaN where too few meters report to give one."""
+    if len(scope.heard.keys) < SHAPE_METERS:
+        return np.empty(0)
+    shape = scope.daily.hourly.shape.read_shape(scope.project.store, counter, [scope.span])
+    return np.where(shape.meters >= SHAPE_METERS, shape.load, np.nan)
+
+
+def _load_by_window(load: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """`edges` are places in `load`. A window with hours that are not known takes the mean of the others for them."""
+    firsts = edges[:-1].clip(0, len(load) - 1)
+    known = np.add.reduceat(np.isfinite(load).astype(float), firsts)
+    total = np.add.reduceat(np.nan_to_num(load), firsts) * np.diff(edges) / np.where(known > 0, known, np.nan)
+    return total.astype(np.float32)

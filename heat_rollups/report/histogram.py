@@ -7,7 +7,6 @@ from itertools import pairwise
 from heat_rollups.config.fields import format_duration
 from heat_rollups.core.readings.lateness import HISTOGRAM_EDGES_S, Profile
 from heat_rollups.core.time.spans import SECOND
-from heat_rollups.report.charts import svg_text
 
 _BAR, _LEFT, _FLOOR, _TALLEST = 34, 20, 190, 130
 _IN_TIME, _LATE = "#3b76af", "#c8553d"
@@ -22,18 +21,22 @@ def lateness_histogram(profile: Profile, offset: int) -> str:
         x, height = _LEFT + place * _BAR, round(scale * math.log1p(count))
         colour = _LATE if edge >= offset_s else _IN_TIME
         parts.append(f'<rect x="{x + 1}" y="{_FLOOR - height}" width="{_BAR - 2}" height="{height}" fill="{colour}"/>')
-        parts.append(svg_text(x, _FLOOR + 14, format_duration(edge * SECOND)))
+        parts.append(_text(x, _FLOOR + 14, format_duration(edge * SECOND)))
         if count:
-            parts.append(svg_text(x + _BAR / 2, _FLOOR - height - 4, _short(count)))
+            parts.append(_text(x + _BAR / 2, _FLOOR - height - 4, _short(count)))
     for y, label, seconds in ((14, "offset", offset_s), (32, "p99", profile.p99_s)):
         at = _position(seconds)
         parts.append(f'<path d="M{at:.1f} {y + 4}V{_FLOOR}" stroke="#555" stroke-dasharray="3 3"/>')
-        parts.append(svg_text(min(max(at, 40), width - 40), y, f"{label} {seconds:g} s"))
-    parts.append(svg_text(width / 2, 222, "lateness (bar heights are logarithmic)"))
+        parts.append(_text(min(max(at, 40), width - 40), y, f"{label} {seconds:g} s"))
+    parts.append(_text(width / 2, 222, "lateness (bar heights are logarithmic)"))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="230" viewBox="0 0 {width} 230" '
         f'font-family="sans-serif" font-size="11">{"".join(parts)}</svg>'
     )
+
+
+def _text(x: float, y: float, words: str) -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="middle">{words}</text>'
 
 
 def _position(seconds: float) -> float:

@@ -4,11 +4,15 @@ from heat_rollups.pipeline.steps.cascade import DailyStep
 
 # A gauge declares no unit, but its field's name often ends in one.
 _UNIT_ENDINGS = {"c": "°C", "degc": "°C", "degf": "°F", "bar": "bar", "kpa": "kPa", "kw": "kW", "pct": "%"}
-_SMALL_UNITS = ("wh", "kwh", "mj", "l")
+_DECIMALS = {"wh": 0, "j": 0, "kj": 0, "l": 0, "kwh": 1, "mj": 1, "mcal": 1}
+_DECIMALS_OF_LARGE_UNITS = 3
 
 
 def words(name: str) -> str:
-    text = " ".join("temperature" if word == "temp" else word for word in name.split("_"))
+    return sentence(" ".join("temperature" if word == "temp" else word for word in name.split("_")))
+
+
+def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
@@ -21,15 +25,32 @@ def meter(daily: DailyStep) -> str:
 
 
 def gauge(daily: DailyStep, name: str) -> tuple[str, str]:
-    """Its label and its unit."""
+    """A gauge's label and unit."""
     config = daily.config.gauges[name]
     if config.difference:
         return words(name), gauge(daily, config.difference[0])[1]
+    if config.ratio:
+        of, per = (unit(daily, counter) for counter in config.ratio)
+        is_temperature = of.endswith(("C", "K"))  # as in m³·°C
+        return words(name), "°C" if is_temperature else f"{of} per {per}" if of and per else ""
     stem, _, ending = config.field.rpartition("_")
-    unit = _UNIT_ENDINGS.get(ending.lower(), "") if stem else ""
-    return words(stem if unit else config.field), unit
+    stated = _UNIT_ENDINGS.get(ending.lower(), "") if stem else ""
+    return words(stem if stated else config.field or name), stated
 
 
-def decimals(daily: DailyStep) -> int:
-    """How many the counters are shown with."""
-    return 1 if all(counter.unit.lower() in _SMALL_UNITS for counter in daily.config.counters.values()) else 3
+def unit(daily: DailyStep, counter: str) -> str:
+    given = daily.config.counters[counter].unit
+    return "m³" if given == "m3" else given
+
+
+def decimals(daily: DailyStep, counter: str) -> int:
+    return _DECIMALS.get(daily.config.counters[counter].unit.lower(), _DECIMALS_OF_LARGE_UNITS)
+
+
+def figure(daily: DailyStep, counter: str, number: float, sign: str = "") -> str:
+    """For a headline, so without decimals from a thousand on."""
+    return f"{number:{sign},.{decimals(daily, counter) if abs(number) < 1000 else 0}f}"
+
+
+def amount(daily: DailyStep, counter: str, number: float, sign: str = "") -> str:
+    return f"{figure(daily, counter, number, sign)} {unit(daily, counter)}".strip()

@@ -7,8 +7,8 @@ import numpy as np
 
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.checks import CheckedDay
-from heat_rollups.report.charts import AMBER, BLUE
 
+_BLUE, _AMBER = "#4a80b5", "#e9a93a"
 _LEFT, _TOP, _FLOOR, _HOUR_WIDTH, _DIGIT_WIDTH = 16, 18, 98, 15, 6
 
 
@@ -35,7 +35,7 @@ def load_curve(daily: DailyStep, checked: CheckedDay) -> str | None:
     svg = (
         "<svg xmlns='http://www.w3.org/2000/svg' width='520' viewBox='0 0 400 116' "
         "style='background:#fff;font:10px sans-serif'>"
-        f"{area(total, AMBER)}{area(total - np.nan_to_num(checked.estimated_load), BLUE)}"
+        f"{area(total, _AMBER)}{area(total - np.nan_to_num(checked.estimated_load), _BLUE)}"
         f"<text x='{_LEFT}' y='12'>{title}</text>"
         f"<text x='325' y='12' fill='#b70'>estimated</text><text x='5' y='{_FLOOR}'>0</text>"
         f"<text x='{digits}' y='111'>{''.join(f'{hour:02}' for hour in ticks.values())}h</text></svg>"

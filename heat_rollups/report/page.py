@@ -1,129 +1,152 @@
-"""The report: one HTML page that needs no other file and no network."""
+"""The report: one HTML page that needs no other file and no network.
+
+The template gives the words. The scripts in web/ draw the tables and charts from the figures packed into the page.
+"""
 
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from hashlib import sha256
-from html import escape
+from importlib.metadata import distribution
 from importlib.resources import files
-from string import Template
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from jinja2 import Environment, PackageLoader
 
-from heat_rollups.core.arrays.tables import values
-from heat_rollups.core.time.spans import DAY, Span, intersect_spans
-from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.fleet_days import FleetDays
-from heat_rollups.report import labels, tables
-from heat_rollups.report.charts import time_ticks
-from heat_rollups.report.fleet_charts import fleet_charts
-from heat_rollups.store.manifest import partitions
+from heat_rollups.core.arrays.tables import texts, values
+from heat_rollups.core.words import counted
+from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.report import labels
+from heat_rollups.report.charts import consumers, list_charts, read_grains
+from heat_rollups.report.columns import Table
+from heat_rollups.report.cooling import cooling_table
+from heat_rollups.report.coverage import Coverage
+from heat_rollups.report.history import events_table, restatements_table
+from heat_rollups.report.packing import Grids, pack, pack_json
+from heat_rollups.report.scope import Scope
+from heat_rollups.report.statements import groups_table, statement_tables
+from heat_rollups.report.to_do import moved_table, notices, review_table
 
-_SPANS_NAMED = 3
-_STRIP_LABELS = 7
-_NOTHING = (
-    '<p class="notice">There are no figures for these days. '
-    "<code>heat-rollups status</code> shows what has been built.</p>"
-)
-
-
-def days_with_figures(daily: DailyStep, span: Span) -> Span | None:
-    """From the first day in `span` that has a row to the last that is built."""
-    store = daily.project.store
-    first, last = store.first(daily.name, span, partitions.c.rows > 0), store.last(daily.name, span)
-    return Span(first.start, last.end) if first and last else None
+_SCRIPTS = ("data.js", "search.js", "strips.js", "tables.js", "charts.js", "page.js")  # joined into one module
+_LIBRARY = "plotly/package_data/plotly.min.js"
 
 
-def render_report(daily: DailyStep, span: Span) -> str:
-    project, shown = daily.project, days_with_figures(daily, span)
-    data: dict[str, Any] = {"tables": {}}
-    body = "\n".join(_sections(daily, shown, data)) if shown else _NOTHING
-    script = _resource("page.js")
-    return Template(_resource("page.html")).substitute(
-        title=escape(f"{labels.words(daily.measurement)} report: {project.root.name}"),
-        period=escape(project.show_span(shown) if shown else "No days"),
-        zone=escape(project.config.timezone),
-        made=project.show(project.clock()),
-        body=body,
-        style=_resource("page.css"),
-        script=script,
-        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        # With no "<" in it, no name can end the script element.
-        data=orjson.dumps(data).decode().replace("<", "\\u003c"),
-    )
+class Tile(NamedTuple):
+    target: str
+    label: str
+    figure: str
+    note: str
+    troubles: int = 0
 
 
-def _sections(daily: DailyStep, span: Span, data: dict[str, Any]) -> Iterator[str]:
-    """Adds what the script needs to `data`."""
-    project, counters = daily.project, daily.tier.counters
-    sums = [f"{counter}_{part}" for counter in counters for part in ("sum", "estimated")]
-    fleet = FleetDays(daily, project.store.partitions(daily.name, span), ["coverage", *sums])
-    coverage = tables.coverage_grid(fleet)
-    events, restated = tables.meter_events(daily, span), tables.restated_sums(daily, span)
-    undecided = int(np.isin(values(events, "kind"), tables.UNDECIDED).sum())
-    of_final_days = int(values(restated, "was_final").sum())
-
-    def table(name: str, about: str, columns: Sequence[tables.Column], rows: int = 0, more: str = "") -> str:
-        data["tables"][name] = tables.as_json(columns)
-        if rows > tables.MOST_ROWS:
-            about += f" Only the first {tables.MOST_ROWS:,} of {rows:,} are here; `export {name}` has them all."
-        return _section(name, labels.words(name), f'<p>{escape(about)}</p>{more}<div data-table="{name}"></div>')
-
-    if waiting := intersect_spans(unsettled_days(project.store, daily, span), [span]):
-        days = ", ".join(map(project.show_span, waiting[:_SPANS_NAMED])) + (" and more" * (len(waiting) > _SPANS_NAMED))
-        yield f'<p class="notice">Not built yet, or waiting for a repair: {days}.</p>'
-    in_service = ~np.isnan(coverage)
-    silent = int((in_service[-1] & ~(fleet["reading_count"][-1] > 0)).sum())
-    tiles = [
-        *_counter_tiles(daily, fleet),
-        _tile(
-            "coverage", "Coverage", f"{np.nanmean(coverage):.1%}" if in_service.any() else "none", "of the fleet's time"
-        ),
-        _tile("coverage", "Silent meters", f"{silent:,}", f"of {in_service[-1].sum():,} on the last day", silent),
-    ]
-    if counters:
-        tiles += [
-            _tile("events", "Undecided events", f"{undecided:,}", f"of {events.num_rows:,} meter events", undecided),
-            _tile("restatements", "Restatements", f"{of_final_days:,}", "of days that were final", of_final_days),
-        ]
-    yield f'<nav class="tiles">{"".join(tiles)}</nav>'
-    yield from (_section(f"chart-{n}", title, chart) for n, (title, chart) in enumerate(fleet_charts(daily, span)))
-
-    data["days"] = [project.show(day)[:10] for day in fleet.edges[:-1].tolist()]
-    ticks = time_ticks(project.calendar, span, _STRIP_LABELS if span.end - span.start > 3 * DAY else 4)
-    data["ticks"] = [(int(np.searchsorted(fleet.edges, instant)), label) for instant, label in ticks]
-    about = "The share of each day that a meter's readings cover, the least covered meters first."
-    yield table("coverage", about, tables.coverage_table(fleet, coverage), more='<p class="legend"></p>')
-    about = "Whole months, also where the report covers a part of one."
-    about += " Closing minus opening, plus the steps of resets and swaps, is what was used." * bool(counters)
-    yield table("statement", about, tables.statement_table(daily, span))
-    if counters:
-        about = "Where a register did not simply count up. Suspect and held steps, which are undecided, come first."
-        yield table("events", about, tables.events_table(daily, events), events.num_rows)
-        about = "Days whose figures changed after they were first built. Those that had been final come first."
-        yield table("restatements", about, tables.restatements_table(daily, restated), restated.num_rows)
-
-
-def _counter_tiles(daily: DailyStep, fleet: FleetDays) -> Iterator[str]:
-    for name, counter in daily.config.counters.items():
-        total, estimated = (float(np.nansum(fleet[f"{name}_{part}"])) for part in ("sum", "estimated"))
-        figure = f"{total:,.{labels.decimals(daily) if total < 1000 else 0}f}"
-        label = labels.with_unit(labels.words(name), counter.unit)
-        yield _tile("statement", label, figure, f"{estimated / total if total else 0:.2%} of it estimated")
-
-
-def _tile(target: str, label: str, figure: str, note: str, troubles: int = 0) -> str:
+def render_report(scope: Scope, by: str | None = None) -> str:
+    """`by` is a column of devices.csv."""
+    daily, project, grids = scope.daily, scope.project, Grids()
+    review, moved = review_table(scope), moved_table(scope)
+    tables: list[Table] = []
+    tiles: list[Tile] = []
+    data: dict[str, Any] = {"charts": [], "grains": {}}
+    if scope.has_figures:
+        coverage, charts = Coverage(scope), list_charts(scope)
+        tables, tiles = list(filter(None, _tables(scope, coverage, by))), list(_tiles(scope, coverage))
+        data = {"charts": charts, "grains": read_grains(scope, charts, grids)}
+        data["coverage"] = grids.add(coverage.percentages(), 0)
+    data |= {
+        "meters": scope.meters.to_pylist(),
+        "devices": list(_device_columns(scope)),
+        "counters": {
+            name: {"unit": labels.unit(daily, name), "decimals": labels.decimals(daily, name)}
+            for name in scope.counters
+        },
+        "tables": {table.name: table for table in filter(None, [review, moved, *tables])},
+    }
+    own = [table for table in tables if table.meters is not None and table.name != "coverage"]
     return (
-        f'<a href="#{target}" class="{"trouble" if troubles else "calm"}">'
-        f"<span>{escape(label)}</span><strong>{escape(figure)}</strong><span>{escape(note)}</span></a>"
+        _templates()
+        .get_template("page.html")
+        .render(
+            title=f"{labels.words(daily.measurement)} report: {project.root.name}",
+            period=project.show_span(scope.span) if scope.has_figures else "No days",
+            facts=list(_facts(scope)),
+            notices=list(notices(scope)),
+            review=review,
+            moved=moved,
+            tiles=tiles,
+            fleet=_name_fleet(scope),
+            meter_count=len(scope.meters),
+            charts=data["charts"],
+            grains=data["grains"],
+            tables=tables,
+            own_tables=sorted(own, key=lambda table: table.name != "events"),
+            data=pack_json(data),
+            grids=pack(bytes(grids.content)),
+            script="\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in _SCRIPTS),
+            library=_read_library() if data["charts"] else "",
+        )
     )
 
 
-def _section(name: str, title: str, content: str) -> str:
-    return f'<section id="{name}"><h2>{escape(title)}</h2>{content}</section>'
+def _tables(scope: Scope, coverage: Coverage, by: str | None) -> Iterator[Table | None]:
+    if by:
+        yield groups_table(scope, by)
+    yield cooling_table(scope)
+    yield coverage.table()
+    yield from statement_tables(scope)
+    if scope.counters:
+        yield events_table(scope)
+        yield restatements_table(scope)
 
 
-def _resource(name: str) -> str:
-    return (files("heat_rollups.report") / name).read_text(encoding="utf-8")
+def _tiles(scope: Scope, coverage: Coverage) -> Iterator[Tile]:
+    for name in scope.counters:
+        total, estimated = (np.nansum(scope.days[f"{name}_{x}"][consumers(scope)]) for x in ("sum", "estimated"))
+        note = f"{estimated / total if total else 0:.2%} of it estimated"
+        label = labels.with_unit(labels.words(name), labels.unit(scope.daily, name))
+        yield Tile("statement", label, labels.figure(scope.daily, name, total), note)
+    covered = "none" if np.isnan(coverage.shares).all() else f"{np.nanmean(coverage.shares):.1%}"
+    yield Tile("coverage", "Coverage", covered, "of the meters' time")
+    silent = coverage.silent_meters
+    yield Tile("coverage", "Silent meters", f"{silent:,}", f"of {len(scope.meters):,}", silent)
+    if scope.counters:
+        of_final_days = int(values(scope.restated, "was_final").sum())
+        yield Tile("restatements", "Restatements", f"{of_final_days:,}", "of days that were final", of_final_days)
+
+
+def _facts(scope: Scope) -> Iterator[str]:
+    project = scope.project
+    yield counted(len(scope.meters), "meter") + (", chosen with --key" if scope.keys else "")
+    if scope.readings_end and scope.readings_end < scope.asked.end:
+        yield f"The readings end at {project.show(scope.readings_end)}"
+    yield f"Times are in {project.config.timezone}"
+    yield f"Made {project.show(project.clock())}"
+
+
+def _name_fleet(scope: Scope) -> str:
+    name = "The chosen meters" if scope.keys else "The fleet"
+    return name if consumers(scope).all() else f"{name}, without supply meters"
+
+
+def _device_columns(scope: Scope) -> Iterator[dict[str, Any]]:
+    """The attributes in devices.csv as they are written, with a cell for each of the report's meters."""
+    daily, names = scope.daily, scope.devices.table.column_names
+    devices = load_devices(scope.project.root, {daily.measurement: daily.key_column}, names)[daily.measurement]
+    keys = pa.array(devices.keys, pa.string())
+    rows = pc.index_in(scope.meters, keys)
+    for name in names:
+        cells = texts(devices.table, name)
+        if cells.null_count < len(cells) and not cells.equals(keys):
+            yield {"label": labels.words(name), "cells": cells.take(rows).fill_null("").to_pylist()}
+
+
+def _read_library() -> str:
+    """Plotly's script, from the installed package, which is slow to import."""
+    return Path(str(distribution("plotly").locate_file(_LIBRARY))).read_text(encoding="utf-8")
+
+
+def _templates() -> Environment:
+    templates = Environment(loader=PackageLoader(__package__, "web"), autoescape=True, trim_blocks=True)
+    templates.filters["digest"] = lambda script: b64encode(sha256(script.encode()).digest()).decode()
+    return templates

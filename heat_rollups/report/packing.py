@@ -1,0 +1,42 @@
+"""Figures made small enough for one page. web/data.js reads them back."""
+
+import gzip
+from base64 import b64encode
+from typing import Any
+
+import numpy as np
+import orjson
+
+_MOST_PLANES = 6  # a browser's numbers hold 53 bits
+_LARGEST_CODE = 2 ** (8 * _MOST_PLANES - 1) - 1
+
+
+def pack(content: bytes) -> str:
+    """Base 64 has no "<", so no name can end the element that holds it."""
+    return b64encode(gzip.compress(content, compresslevel=1, mtime=0)).decode()
+
+
+def pack_json(content: Any) -> str:
+    """NaN becomes null."""
+    return pack(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+class Grids:
+    """Figures for each meter and window, as bytes.
+
+    A figure is rounded, and counted up from its grid's lowest, starting at 1; 0 is none. All the lowest bytes come
+    first, then all the second ones, and so on, since such planes compress well.
+    """
+
+    def __init__(self) -> None:
+        self.content = bytearray()
+
+    def add(self, grid: np.ndarray, decimals: int) -> dict[str, int]:
+        """`grid` has a row for each meter. Returns what the page needs to find it."""
+        ticks = np.rint(grid * 10.0**decimals).clip(-_LARGEST_CODE, _LARGEST_CODE)
+        lowest = int(np.fmin.reduce(ticks, axis=None, initial=0))
+        codes = np.where(np.isnan(ticks), 0, ticks - (lowest - 1)).astype("<u8")
+        planes = -(-int(codes.max(initial=1)).bit_length() // 8)
+        place = {"offset": len(self.content), "planes": planes, "windows": grid.shape[1]}
+        self.content += codes.reshape(-1, 1).view(np.uint8)[:, :planes].T.tobytes()
+        return place | {"lowest": lowest, "decimals": decimals}

@@ -1,0 +1,82 @@
+"""What the report opens on: the meters that cannot be invoiced, and the closed months that have moved."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import join_spans
+from heat_rollups.core.words import and_more, counted
+from heat_rollups.pipeline.billing.answers import Answer, Answers
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
+from heat_rollups.report import labels
+from heat_rollups.report.columns import Column, Table, counter_column, instants, meter_column, ranges
+from heat_rollups.report.scope import Scope
+
+_SPANS_NAMED = 3
+
+
+def notices(scope: Scope) -> Iterator[str]:
+    """What bears on every meter."""
+    if not scope.has_figures:
+        yield "There are no figures for these days. `heat-rollups status` shows what has been built."
+    for reason in dict.fromkeys(hold.reason for hold in scope.waiting):
+        spans = join_spans(hold.span for hold in scope.waiting if hold.reason == reason)
+        days = ", ".join(map(scope.project.show_span, spans[:_SPANS_NAMED])) + and_more(spans, _SPANS_NAMED)
+        yield f"{days}: {reason}."
+
+
+def review_table(scope: Scope) -> Table:
+    """The rows of `heat-rollups review`."""
+    holds, answers = scope.holds, Answers(scope.daily)
+    since, until = (np.array([getattr(hold, end) for hold in holds], np.int64) for end in ("since", "until"))
+    counters = [hold.counter or scope.counters[0] for hold in holds] if scope.counters else None
+    ends = [
+        "goes on" if hold.ongoing else f"to {end}" for hold, end in zip(holds, scope.show_times(until), strict=True)
+    ]
+    columns = [
+        meter_column(scope, scope.places([hold.key for hold in holds])),
+        Column("Why", [labels.sentence(hold.reason) for hold in holds], "prose"),
+        Column("Since", scope.show_times(since), "link", notes=ends),
+        Column("At stake", [hold.stake for hold in holds], "number", counters=counters),
+        Column("What to do", [list(map(_offer, answers.to(hold))) for hold in holds], "answers"),
+    ]
+    about = f"Add the line that is true to {CORRECTIONS_FILE}, and write the report again."
+    if preparation := answers.preparation():
+        about = f"{preparation[0]}: `{preparation[1]}`. Then add the line that is true, and write the report again."
+    if not holds:
+        about = "A month is final once it has ended, its days are built and each meter has been read after it."
+    return Table("review", _headline(scope), about, columns, ranges=ranges(scope, since, until))
+
+
+def moved_table(scope: Scope) -> Table | None:
+    rows, daily = scope.moved, scope.daily
+    if not rows.num_rows:
+        return None
+    rows = rows.take(np.argsort(-np.abs(values(rows, f"{scope.counters[0]}_difference")), kind="stable"))
+    months = scope.show_times(instants(rows, "time"), "M")
+    columns, totals = [meter_column(scope, scope.places(rows.column(1))), Column("Month", months, "time")], []
+    for name in scope.counters:
+        difference = values(rows, f"{name}_difference")
+        if np.nan_to_num(difference).any():
+            totals.append(labels.amount(daily, name, np.nansum(difference), "+"))
+            columns.append(counter_column(scope, "Invoiced", name, values(rows, f"{name}_invoiced")))
+            columns.append(counter_column(scope, "Now", name, values(rows, f"{name}_sum")))
+            columns.append(counter_column(scope, "To carry forward", name, difference, "change"))
+    moved = sorted(set(months))
+    subject = f"{counted(len(moved), 'closed month')} {'have' if moved[1:] else 'has'} moved"
+    about = f"The figures of {', '.join(moved)} differ from what was invoiced. The next close takes that up."
+    return Table("moved", f"{subject}: {' and '.join(totals)} to carry forward", about, columns)
+
+
+def _headline(scope: Scope) -> str:
+    if not scope.holds:
+        return "Some days are not ready" if scope.waiting else "No meter is held"
+    headline = f"{counted(len({hold.key for hold in scope.holds}), 'meter')} cannot be invoiced yet"
+    stakes = {name: np.nansum([hold.stake for hold in scope.holds if hold.counter == name]) for name in scope.counters}
+    amounts = [labels.amount(scope.daily, name, stake) for name, stake in stakes.items() if stake]
+    return f"{headline}, with {' and '.join(amounts)} at stake" if amounts else headline
+
+
+def _offer(answer: Answer) -> dict[str, str]:
+    return {"label": f"If {answer.meaning}:" if answer.line else f"Or {answer.meaning}.", "line": answer.line}
