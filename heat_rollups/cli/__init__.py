@@ -25,6 +25,7 @@ COMMANDS: list[str] = [
     "explain",
     "close",
     "reopen",
+    "forget",
     "verify",
     "backup",
     "restore",

@@ -22,6 +22,7 @@ def run(
     from heat_rollups.pipeline.billing.review import holds
     from heat_rollups.pipeline.billing.review_sheet import review_lines, review_table
     from heat_rollups.pipeline.billing.rulings import idle_rulings
+    from heat_rollups.pipeline.engine.gate import unrepeatable
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
@@ -38,5 +39,9 @@ def run(
         print("\n".join(review_lines(daily, found, answers)))
     if not found:
         say("No meter is held." if project.store.first(daily.name, span) else "No such day has been built.")
+    for older in unrepeatable(project.store, daily, span)[:1]:
+        say(
+            f"Earlier rules built {project.show_span(older)}, and doubted less; `heat-rollups status` says what to run."
+        )
     for sentence in idle_rulings(daily):
         say(f"{sentence}.")

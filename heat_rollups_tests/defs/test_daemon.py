@@ -11,8 +11,10 @@ from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import unfinished_runs
 from heat_rollups.defs.cluster.storage import open_instance
+from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.problems import OWN_INCIDENTS
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.projects import command
 from heat_rollups_tests.serving import serving, wait_for
@@ -59,6 +61,9 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
     def keys(asset, after=None):
         return {record.partition_key for record in materialized(asset, after)}
 
+    def problems():
+        return {incident for incident in open_incidents(project) if incident.startswith(OWN_INCIDENTS)}
+
     def settled():
         untold = [part for step in project.graph.assets() for part in project.store.partitions(step.name)]
         quiet = not any(map(due, project.graph.assets())) and not unfinished_runs(instance)
@@ -87,7 +92,16 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             assert keys("substation_hourly", mark) == hour_keys(23, 24)
             assert keys("substation_daily", mark) == day_keys(0, 1)
 
-            wait_for((inbox / "rejected" / "broken.csv.reason.txt").exists, "the broken file to be moved aside")
+            wait_for(lambda: problems() == {"file/rejected/broken.csv"}, "the broken file to be a problem")
+            assert "PROBLEM: inbox/rejected/broken.csv" in command(tmp_path, "status", check=False).stdout
+            (inbox / "rejected" / "broken.csv").unlink()
+            # No definitions can be made from this file, so those that are running have to report it.
+            (tmp_path / "devices.csv").write_text("substation_id\na\na\n")
+            wait_for(lambda: problems() == {"corrections/bad_line"}, "one problem to end, and another to begin")
+            assert "devices.csv has 2 rows for a" in open_incidents(project)["corrections/bad_line"]["text"]
+            (tmp_path / "devices.csv").unlink()
+            wait_for(lambda: not problems(), "the mended problem to end")
+
             command(tmp_path, "backup", tmp_path / "backup")
             drop(inbox, "during-the-crash.csv", steady(range(73, 97)))
             started = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED])

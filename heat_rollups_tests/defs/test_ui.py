@@ -9,6 +9,7 @@ import requests
 from playwright.sync_api import expect
 
 from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.browser import chromium, visit  # noqa: F401
@@ -49,7 +50,7 @@ def page(visit, url):  # noqa: F811
 
 def test_the_graph_shows_every_asset(page, url):
     page.goto(f"{url}/asset-groups")
-    for name in ("substation_raw", "substation_hourly", "substation_daily", "total_samples"):
+    for name in ("substation_raw", "substation_hourly", "substation_daily", "total_samples", "project_problems"):
         expect(page.locator("svg foreignObject", has_text=name).last).to_be_visible(timeout=PATIENCE_MS)
 
 
@@ -68,6 +69,22 @@ def test_a_day_shows_its_load_curve_and_the_meters_that_need_attention(page, url
 def test_the_sensors_are_listed_with_their_descriptions(page, url):
     page.goto(f"{url}/locations/heat_rollups/sensors/inbox")
     expect(page.get_by_text("Watches the project's inbox/ folder")).to_be_visible(timeout=PATIENCE_MS)
+
+
+def test_a_held_meter_and_a_mistyped_correction_fail_checks_until_they_are_mended(page, url, project):
+    def shows(asset, check, text):
+        page.goto(f"{url}/assets/{asset}?view=checks&checkDetail={check}")
+        expect(page.get_by_text(text).first).to_be_visible(timeout=PATIENCE_MS)
+
+    corrections = project.root / "corrections.csv"
+    corrections.write_text(f"substation_id,kind,time\na,swop,{FIRST} 10:00\n")
+    shows("substation_daily", "held_meters", f"{SECOND}: 1 meter is held")
+    wait_for(lambda: "corrections/bad_line" in open_incidents(project), "the incident")
+    shows("project_problems", "held_meters", "1 meter is held")
+    shows("project_problems", "corrections", "corrections.csv, line 2 (a, swop")
+    corrections.unlink()
+    wait_for(lambda: "corrections/bad_line" not in open_incidents(project), "the incident to end")
+    shows("project_problems", "corrections", "Nothing needs a person.")
 
 
 def launch_backfill(page):

@@ -1,6 +1,7 @@
 """A store or backup that an earlier release wrote opens whole."""
 
 import csv
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,8 +27,10 @@ from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.billing import figures
+from heat_rollups_tests.commands import add_dagster_files, run
 from heat_rollups_tests.projects import HEAT, Clock, at
 from heat_rollups_tests.store.old_stores import old_project
+from heat_rollups_tests.tampering import tamper
 
 DAYS = Span(at("2026-01-31"), at("2026-01-31") + 2 * DAY)
 each_format = pytest.mark.parametrize("format", [1, 2])
@@ -99,6 +102,30 @@ def test_only_new_rules_make_its_partitions_outdated(tmp_path, format):
     for step in project.graph.assets():
         new_rules = any(each.rules_version != FIRST_RULES for each in (step, *step.internal_inputs))
         assert outdated(project.store, step) == ([DAYS] if new_rules else []), step.name
+
+
+def test_status_names_the_backfill_that_brings_old_history_over(tmp_path):
+    project = opened(old_project(tmp_path / "old", 2))
+    add_dagster_files(project)
+    (project.root / "metrics.py").unlink()  # one of them fails on purpose
+    tamper(project, "daily", "2026-01-31", "a", energy_sum=30)  # as if the old rules had counted a spike
+
+    def state():
+        days = export(project, "daily").to_pandas().set_index(["time", "substation_id"]).drop(columns="final")
+        return days.stack().dropna(), figures(project)["energy_invoiced"].dropna().to_dict()
+
+    (days, invoiced), logged = state(), export(project, "restatements").num_rows
+    [named] = set(re.findall(r"outdated: .* other settings or rules; `heat-rollups (.*?)`", run(project, "status")))
+    assert "Earlier rules built 2026-01-31 to 2026-02-01" in run(project, "review")
+    assert "in every tier" in run(project, *named.split())
+    assert "outdated" not in run(project, "status")
+
+    new_days, still_invoiced = state()
+    assert still_invoiced == invoiced != {}
+    before, after = days.align(new_days)
+    log = export(project, "restatements").to_pandas()[logged:]
+    assert set(log.set_index(["time", "substation_id", "column"]).index) == set(before[before != after].index) != set()
+    assert set(log["cause"]) == {"new rules"}
 
 
 def test_a_metric_is_outdated_by_code_that_changes_after_the_upgrade(tmp_path):

@@ -31,7 +31,7 @@ def problem_definitions(keys: Partitions) -> dg.Definitions:
 
     @dg.asset(
         key=key,
-        group_name=keys.name("project"),
+        group_name=keys.name(next(iter(project.config.measurements))),  # the UI folds a graph of several groups
         description="What needs a person, as `heat-rollups status` lists it. The checks keep themselves up to date.",
         check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in CHECKS.items()],
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.time.spans import MINUTE, SECOND
 from heat_rollups.core.units import UNITS, convertible, factor
-from heat_rollups.pipeline.billing.review import Hold
+from heat_rollups.pipeline.billing.review import REPEATING, Hold
 from heat_rollups.pipeline.billing.wording import amount, exact_time
 from heat_rollups.pipeline.intake.correction_files import read_layout
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
@@ -18,12 +18,11 @@ from heat_rollups.pipeline.steps.events import LASTING
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
 _WITHOUT_VALUES = ("silent", "no_value", "never_reported", "unusable")
-_ACCEPTED = "the register is right in these hours: each rise counts in full"
+_ACCEPTED = {"month_edge": "the gap is shared out well enough", "overlap": "it is right to count each instant once"}
 _AS_COUNTED = {  # what `real` means where no new level is in question
     "standstill": "nothing is being used, until the register moves again",
     "glitch": "the ignored readings were wrong, and no use is missing",
     "missing": "nothing was used",
-    "overlap": "it is right as it is counted",
 }
 _UNIT_LEEWAY = 0.05  # of a power of ten, for what the meter used in the step
 
@@ -59,7 +58,7 @@ class Answers:
         return [*self._about_the_event(hold, hold.event), *self._about_the_meter(hold)]
 
     def _about_the_event(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
-        if hold.cause in ("recurring", "rollover", "month_edge"):
+        if hold.cause in (*REPEATING, "month_edge"):
             yield self._accept(hold)
             return
         if event["kind"] in _AS_COUNTED:
@@ -118,7 +117,7 @@ class Answers:
         )
         start = start if hold.since < start < hold.until else hold.since
         line = self._answer(hold, "real", "", start, until=exact_time(self._project, hold.until)).line
-        meaning = "the gap is shared out well enough" if hold.cause == "month_edge" else _ACCEPTED
+        meaning = _ACCEPTED.get(hold.cause, "the register is right in these hours, and each rise counts in full")
         return Answer("accept", meaning, line)
 
     def _about_the_meter(self, hold: Hold) -> Iterator[Answer]:

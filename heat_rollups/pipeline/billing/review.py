@@ -26,6 +26,7 @@ from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
 from heat_rollups.store.manifest import partitions
 
 EVERY_METER = ""
+REPEATING = ("recurring", "rollover", "overlap")  # doubts that come in numbers
 REASONS = DOUBTS | {
     "silent": "the meter has stopped sending readings",
     "no_value": "readings come, but without a value for the register",
@@ -118,7 +119,7 @@ def _days_touched(found: Sequence[Hold], keys: pa.Array, edges: np.ndarray) -> n
 
 
 def _joined(found: Sequence[Hold]) -> list[Hold]:
-    """Guesses that keep coming are one matter, with one answer. `found` has each meter's doubts in order of time."""
+    """Doubts that keep coming are one matter, with one answer. `found` has each meter's doubts in order of time."""
     joined, latest = list[Hold](), dict[tuple[str, str, str], int]()
     for hold in found:
         place = latest.get(matter := (hold.key, hold.counter, hold.cause))
@@ -127,7 +128,7 @@ def _joined(found: Sequence[Hold]) -> list[Hold]:
             stake = float(np.nansum([earlier.stake, hold.stake]))
             joined[place] = earlier._replace(until=max(earlier.until, hold.until), stake=stake)
             continue
-        if hold.cause in ("recurring", "rollover"):
+        if hold.cause in REPEATING:
             latest[matter] = len(joined)
         joined.append(hold)
     return joined

@@ -4,9 +4,10 @@ import csv
 import io
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,7 +104,7 @@ def read_layout(project: Project, key: str, *, with_field: bool) -> Layout:
 def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> dict[str, list[Correction]]:
     path = project.root / CORRECTIONS_FILE
     table, key_columns = read_keyed_table(path, {name: config.key for name, config in cascades.items()}, _TEXT_COLUMNS)
-    found: dict[str, dict[Correction, Correction]] = {name: {} for name in cascades}
+    found: dict[str, dict[str, list[Correction]]] = {name: defaultdict(list) for name in cascades}
     columns = _find_columns(table.column_names, list(key_columns.values())) if table.num_rows else {}
     rows = table.to_pylist()
     lines = [{name: row.get(column or "") for name, column in columns.items()} for row in rows]
@@ -115,17 +116,25 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
                 raise _BadLine(f"it names no meter; fill in {' or '.join(dict.fromkeys(key_columns.values()))}")
             for name, field in _fields(line["field"], {name: cascades[name] for name in keys}).items():
                 for correction in _corrections(keys[name], field, line, moments, cascades[name], project.calendar):
-                    subject = correction._replace(kind="real", old_close=None, new_open=None, value=None)
-                    if (
-                        found[name].setdefault(subject if correction.is_ruling else correction, correction)
-                        != correction
-                    ):
-                        raise _BadLine("an earlier line rules otherwise on the same time; keep one")
+                    _add(found[name][correction.key], correction)
         except _BadLine as error:
             shown = [*key_columns.values(), columns["kind"], columns["time"]]
             cells = [[row[name] for name in dict.fromkeys(shown) if row[name]] for row in rows[: index + 1]]
             raise UserError(f"{_name_line(path, cells)}: {error}") from None
-    return {name: _one_scale_at_a_time(list(corrections.values())) for name, corrections in found.items()}
+    return {name: _one_scale_at_a_time(list(chain(*by_key.values()))) for name, by_key in found.items()}
+
+
+def _add(earlier: list[Correction], new: Correction) -> None:
+    """To one meter's corrections, unless it repeats one. Which of two that disagree is meant cannot be known."""
+    if new in earlier:
+        return
+    for old in (old for old in earlier if old.field == new.field and old.start < new.end and new.start < old.end):
+        rules_on_the_same = old.is_ruling and new.is_ruling and old.span == new.span
+        if rules_on_the_same or (old.kind == new.kind == "scale" and old.start == new.start):
+            raise _BadLine("an earlier line rules otherwise on the same time; keep one")
+        if old.kind == new.kind == "estimate":
+            raise _BadLine("an earlier line has an estimate for some of these hours; shorten one of the two")
+    earlier.append(new)
 
 
 def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:

@@ -112,7 +112,7 @@ class FleetDays:
         """An instant in the meter's latest day with a reading, up to each day; NEVER_HEARD before its first."""
         return np.maximum.accumulate(np.where(self["reading_count"] > 0, self.edges[:-1, None], self._heard_at_first))
 
-    def expected(self, days_remembered: int | None = None) -> np.ndarray:
+    def expected(self) -> np.ndarray:
         """Whether the meter has had a row by that day, however long before, and is in service for the whole day."""
         has_row = np.logical_or.accumulate(self._grid(np.ones(self._rows.num_rows)) == 1)
         retired = retirements(self.daily.hourly.scan.corrections())
