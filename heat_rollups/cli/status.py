@@ -11,7 +11,7 @@ def run(
         typer.Option(metavar="DURATION", help="Also count as behind when no hour has been completed for this long."),
     ] = None,
 ) -> None:
-    """Show what is built, and every problem. Exits with 1 when behind, or when a file needs mending."""
+    """Show what is built, and every problem. Exits with 1 when behind, or when a problem needs mending."""
     from heat_rollups.config.fields import parse_duration
     from heat_rollups.core.time.spans import ALWAYS
     from heat_rollups.pipeline.engine.prepare import try_to_prepare
@@ -45,7 +45,7 @@ def run(
     for problem in others:
         print(f"{'PROBLEM' if problem.fails else 'warning'}: {problem.text}")
     if any(problem.fails for problem in others):
-        raise UserError("a file needs mending, as said above")
+        raise UserError("a problem above needs mending")
     for failure in errors.values():
         raise failure
     if behind:

@@ -5,8 +5,10 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.readings.corrections import Correction, changed_spans
+from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.pipeline.project.forgotten import forgotten, has_lapsed
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.notes import Note, name_fields
@@ -49,7 +51,7 @@ def adopt_corrections(raw: RawStep) -> set[Correction]:
     def work(edit: Edit) -> set[Correction]:
         # Taken before the files are read, so that one saved meanwhile is read again next time.
         edit.keep(CorrectionsRead(fingerprint=_fingerprint(project)), measurement)
-        old, new = adopted_corrections(edit, measurement), read_corrections(project)[measurement]
+        old, new = adopted_corrections(edit, measurement), _standing(edit, read_corrections(project)[measurement])
         if spans := changed_spans(old, new):
             edit.keep(Corrections(corrections=new), measurement)
             raw.invalidate(edit, spans)  # the scan, and metrics of raw readings
@@ -64,13 +66,22 @@ def unadopted(project: Project, measurement: str) -> set[Correction]:
         return set()
     from heat_rollups.pipeline.intake.correction_files import read_corrections
 
-    return set(read_corrections(project)[measurement]) ^ set(adopted_corrections(project.store, measurement))
+    written = _standing(project.store, read_corrections(project)[measurement])
+    return set(written) ^ set(adopted_corrections(project.store, measurement))
 
 
 def _is_adopted(project: Project, measurement: str) -> bool:
     if fingerprint := _fingerprint(project):
         return project.store.get(CorrectionsRead, measurement) == CorrectionsRead(fingerprint=fingerprint)
     return not adopted_corrections(project.store, measurement)
+
+
+def _standing(view: View, corrections: list[Correction]) -> list[Correction]:
+    """A ruling can give figures without any reading, so those on erased time are left out."""
+    erased = forgotten(view)
+    limits = (erased.before.get(erased.hash(each.key), ALWAYS.start) for each in corrections)
+    pairs = zip(corrections, limits, strict=True)
+    return [each for each, before in pairs if before == ALWAYS.start or not has_lapsed(each, before)]
 
 
 def _fingerprint(project: Project) -> str | None:

@@ -18,6 +18,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.freshness import Freshness, freshness
 from heat_rollups.pipeline.operate.status import Shortfall, standing
 from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.scan import scan_settings
@@ -65,6 +66,9 @@ class Survey:
             found.append(Problem(f"file/{each.identity}", "inbox_files", f"{each.file} needs attention", str(each)))
         for daily in graph.of_kind(DailyStep):
             found += self._of_meters(daily)
+        if forgotten(project.store).unfinished:
+            text = "An erasure is under way or was cut short; if it has ended, run `heat-rollups forget` again."
+            found.append(Problem("behind/erasure", "partitions", "An erasure was cut short", text, may_pass=True))
         found += self._trailing()
         return found + list(self._other_incidents(found))
 

@@ -11,6 +11,7 @@ from heat_rollups.defs.automation.problems import CHECKS
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.engine.failures import record
 from heat_rollups.pipeline.intake.inbox import watch
+from heat_rollups.pipeline.project.forgotten import Forgotten
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import reopened, run
 from heat_rollups_tests.defs.ticking import Automation
@@ -146,6 +147,13 @@ def test_failing_stale_and_outdated_partitions_are_problems_until_they_are_built
     changed = make_project(project.root, HEAT.replace("200]", "90]") + ALERTS, start=START, clock=project.clock)
     mend = "heat-rollups backfill --from 2026-01-28 --to 2026-01-30"
     Site(changed, instance).assert_everywhere("partitions", "outdated/substation", mend)
+
+
+def test_an_erasure_that_was_cut_short_is_a_problem(site):
+    site.project.store.keep(Forgotten(unfinished={"a hash": 0}))
+    assert site.failed() == {}
+    site.project.clock.now += HOUR
+    site.assert_everywhere("partitions", "behind/erasure", "run `heat-rollups forget` again")
 
 
 def test_files_that_are_days_old_keep_up(site, instance):
