@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.csv_text import write_csv
+from heat_rollups.connectors.files.writers.given import is_given
 from heat_rollups.errors import UserError
 from heat_rollups.store.replacing import replacing
 
@@ -38,7 +39,8 @@ def write_pieces(pieces: Iterable[pa.Table], path: Path | None, *, decimals: int
         nonlocal rows
         for piece in pieces:
             rows += piece.num_rows
-            yield pa.table([_round(column, decimals) for column in piece.columns], names=piece.column_names)
+            places = (None if is_given(field) else decimals for field in piece.schema)
+            yield pa.table(list(map(_round, piece.columns, places)), names=piece.column_names)
 
     if path is None:
         sys.stdout.flush()

@@ -1,11 +1,11 @@
 """Adding columns of devices.csv to an export."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.connectors.files.writers.given import as_written, with_given_column
 from heat_rollups.core.arrays.tables import texts
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
@@ -25,7 +25,7 @@ class DeviceColumns:
         keys = texts(devices.table, self._key_column) if by else pa.array(devices.keys, pa.string())
         self._keys = pc.unique(keys).drop_null()
         for name in map(devices.named, names):
-            cells = pa.table({"key": keys, "cell": _as_written(texts(devices.table, name))}).drop_null()
+            cells = pa.table({"key": keys, "cell": as_written(texts(devices.table, name))}).drop_null()
             distinct = cells.group_by(["key", "cell"], use_threads=False).aggregate([])
             uses = pc.value_counts(distinct["key"])
             agreed = distinct.filter(pc.is_in(distinct["key"], uses.field(0).filter(pc.equal(uses.field(1), 1))))
@@ -44,14 +44,5 @@ class DeviceColumns:
             )
         places = pc.index_in(rows[self._key_column], self._keys)
         for position, (name, cells) in enumerate(self._columns.items(), rows.column_names.index(self._key_column) + 1):
-            rows = rows.add_column(position, name, cells.take(places))
+            rows = with_given_column(rows, position, name, cells.take(places))
         return rows
-
-
-def _as_written(cells: pa.Array) -> pa.Array:
-    """Numbers, unless that would change how any is written, as it would for the account 1.10."""
-    for kind in (pa.int64(), pa.float64()):
-        with suppress(pa.ArrowInvalid):
-            if (numbers := cells.cast(kind)).cast(pa.string()).equals(cells):
-                return numbers
-    return cells

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.connectors.files.writers.given import with_given_column
 from heat_rollups.core.arrays.tables import concat, key_codes, spread, values
 from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
 from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
@@ -61,11 +62,10 @@ def period_statement(
         sheet, passed = _Sheet(daily, span.clip(span), keys, precision, by), {}
         lines, columns = sheet.of_all(Lines.over(span, sheet.meters.listed(span)), {})
     days = {"from": _dates(daily, lines.start), "to": _dates(daily, lines.end - 1)}
-    own = {sheet.key_column: shown_names(lines.keys), **days}
-    figures = sheet.shown(columns, monthly=False)
-    # A column of the user's keeps its values, and gives way in its name.
-    passed = {f"period_{name}" if name in own | figures else name: column for name, column in passed.items()}
-    return pa.table(own | passed | figures)
+    rows = pa.table({sheet.key_column: shown_names(lines.keys), **days, **sheet.shown(columns, monthly=False)})
+    for position, (name, cells) in enumerate(passed.items(), 1 + len(days)):
+        rows = with_given_column(rows, position, f"period_{name}" if name in rows.column_names else name, cells)
+    return rows
 
 
 class _Sheet:

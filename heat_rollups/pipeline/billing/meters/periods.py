@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.connectors.files.writers.given import as_written
 from heat_rollups.core.arrays.tables import texts
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.words import and_more
@@ -24,9 +25,9 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Periods:
     lines: Lines  # an end that is left empty is that of ALWAYS
-    passed: dict[str, pa.ChunkedArray]
+    passed: dict[str, pa.Array]
 
-    def within(self, span: Span, built: Span, keys: Sequence[str]) -> tuple[Lines, dict[str, pa.ChunkedArray]]:
+    def within(self, span: Span, built: Span, keys: Sequence[str]) -> tuple[Lines, dict[str, pa.Array]]:
         """The parts of the lines that lie in `span`, and their other columns. An open end is that of `built`."""
         start, end = np.maximum(self.lines.start, span.start), np.minimum(self.lines.end, span.end)
         start, end = np.where(start == ALWAYS.start, built.start, start), np.where(end == ALWAYS.end, built.end, end)
@@ -39,9 +40,10 @@ class Periods:
 def read_periods(project: Project, path: Path, key_column: str) -> Periods:
     from heat_rollups.connectors.files.columns import match_column
     from heat_rollups.connectors.files.options import ReadOptions
-    from heat_rollups.connectors.files.table import read_table
+    from heat_rollups.connectors.files.table import read_header, read_table
 
-    table = read_table(path, ReadOptions(dated=False), text_columns=[key_column, "key", *_DAYS])
+    options = ReadOptions(dated=False)
+    table = read_table(path, options, text_columns=read_header(path, options))
     names = table.column_names
     own = [match_column(names, key_column) or match_column(names, "key"), *(match_column(names, day) for day in _DAYS)]
     if lacking := [wanted for wanted, found in zip((key_column, *_DAYS), own, strict=True) if not found]:
@@ -68,7 +70,7 @@ def read_periods(project: Project, path: Path, key_column: str) -> Periods:
     lines = Lines(cells[0], days[: table.num_rows, 0], days[table.num_rows :, 1])
     refuse(lines.end <= lines.start, "`to` is before `from`")
     _mention_overlaps(path, lines)
-    return Periods(lines, {name: table[name] for name in names if name not in own})
+    return Periods(lines, {name: as_written(texts(table, name)) for name in names if name not in own})
 
 
 def _read_days(project: Project, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@ from datetime import date
 import pytest
 
 import heat_rollups
+from heat_rollups.connectors.files.write import write_table
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups_tests.billing import START, figures, hours, steady
@@ -57,6 +58,12 @@ def test_periods_may_be_those_of_groups(project):
     rows = statement(project, "Customer;From;To;status\nK1;14.02.2026;15.02.2026;new\n", by="customer")
     found = rows.iloc[0][["energy_sum", "energy_peak", "meters", "period_status", "status"]]
     assert list(found) == [pytest.approx(48 * 2.37), pytest.approx(2.37), 2, "new", "final"]
+
+
+def test_the_user_s_columns_come_out_as_they_were_given(project):
+    (path := project.root / "periods.csv").write_text("substation_id,from,to,share,contract\nb,,2026-01-28,0.25,1.10\n")
+    write_table(export(project, "statement", periods=path, decimals=0), out := project.root / "out.csv", decimals=0)
+    assert out.read_text().splitlines()[1].startswith("b,2026-01-28,2026-01-28,0.25,1.10,9,")
 
 
 def test_overlapping_periods_are_mentioned(project, caplog):
