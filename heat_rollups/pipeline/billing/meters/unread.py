@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.tables import concat, values
 from heat_rollups.core.counters.thresholds import SHAPE_METERS
 from heat_rollups.core.tiers.charges import places_in
-from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.billing.review import Hold
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -24,7 +24,7 @@ class Unread:
     def __init__(self, daily: DailyStep, counter: str, holds: Sequence[Hold]) -> None:
         self._daily, self._counter = daily, counter
         silences = {hold.key: hold.span for hold in holds if hold.cause in _SILENT and hold.ongoing}
-        agreed = self._agreed_spans()
+        agreed = self._ruled_spans(silences)
         self._silent = Lines.listed(
             (key, *left) for key, span in silences.items() for left in subtract_spans([span], agreed.get(key, []))
         )
@@ -40,13 +40,18 @@ class Unread:
         used = self._level[silence] * (self._load_until(end) - self._load_until(start))
         return np.bincount(line, used, lines.size).astype(float)
 
-    def _agreed_spans(self) -> dict[str, list[Span]]:
-        """By key, the time for which corrections.csv gives a quantity."""
+    def _ruled_spans(self, silences: dict[str, Span]) -> dict[str, list[Span]]:
+        """By key, the time for which corrections.csv gives a quantity, or the meter's last register."""
         agreed: dict[str, list[Span]] = {}
         field = self._daily.config.counters[self._counter].field
-        for each in self._daily.hourly.scan.corrections() if self._daily.tier.counters else ():
-            if each.kind == "estimate" and each.field == field:
+        for each in self._daily.hourly.scan.corrections():
+            if each.field != field or each.key not in silences:
+                continue
+            if each.kind == "estimate":
                 agreed.setdefault(each.key, []).append(each.span)
+            elif each.old_close is not None and each.start >= silences[each.key].start:
+                is_taken_out = each.new_open is None
+                agreed.setdefault(each.key, []).append(Span(ALWAYS.start, ALWAYS.end if is_taken_out else each.start))
         return agreed
 
     def _fleet_load(self, span: Span) -> Callable[[np.ndarray], np.ndarray]:

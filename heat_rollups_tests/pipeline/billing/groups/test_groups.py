@@ -118,9 +118,25 @@ def test_time_between_two_meters_holds_their_group(tmp_path, devices):
     assert list(final["01-30 05:00":"01-31 00:00"]) == [True, *[False] * 18, True]
 
 
-def test_swap_lines_never_release_a_group_without_counting_the_changeover(tmp_path):
+@pytest.mark.parametrize(
+    ("lines", "energy", "final"),
+    [
+        ("old,swap,2026-01-30 10:00,1116,\nnew,swap,2026-01-30 10:00,,0\n", 192, True),
+        ("old,swap,2026-01-30 10:00,1116,0\nnew,swap,2026-01-30 10:00,1116,0\n", 192, True),
+        ("old,swap,2026-01-30 09:00,1114,\nnew,swap,2026-01-30 10:00,,0\n", 190, True),
+        ("old,swap,2026-01-30 10:00,1116,0\n", 172, False),
+    ],
+)
+def test_a_swap_line_for_each_key_counts_the_changeover_and_releases_the_group(tmp_path, lines, energy, final):
     project = changed(tmp_path, "2026-01-30T06:00", "2026-01-30T20:00")
-    lines = "old,swap,2026-01-30 10:00,1116,\nnew,swap,2026-01-30 10:00,,0\n"
     project = saved(project, "corrections.csv", "substation_id,kind,time,old_close,new_open\n" + lines)
     found = grouped(project, "monthly", "point").loc["P", "2026-01"]
-    assert found.final == (found.energy_sum == 192)
+    assert (found.energy_sum, found.final) == (energy, final)
+
+
+def test_a_meter_that_was_taken_out_is_not_estimated(tmp_path):
+    project = changed(tmp_path, "2026-01-30T06:00", "2026-01-30T20:00", "substation_id,point\nold,P\nnew,P\n")
+    lines = "old,swap,2026-01-30 10:00,1116,\nnew,swap,2026-01-30 10:00,,0\n"
+    project = saved(project, "corrections.csv", "substation_id,kind,time,old_close,new_open\n" + lines)
+    close(project, estimate=True)
+    assert grouped(project, "monthly", "point").loc["P", "2026-01"].energy_to_invoice == 192
