@@ -16,6 +16,7 @@ from heat_rollups.core.arrays.tables import (
     key_codes,
     keyed_table,
     narrowed,
+    shared_names,
     spread,
     values,
     with_columns,
@@ -67,6 +68,17 @@ def amendments(charged: pa.Table, due: pa.Table) -> pa.Table:
     )
     codes, keys = key_codes(both)
     return both.filter(net_by_meter(both, keys)[codes] != 0)
+
+
+def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
+    """A quick sieve over two versions of some days: the meters whose energy, or the part in doubt, is not the same."""
+    keys = shared_names(chunk.dictionary for days in (then, now) for chunk in days["key"].chunks)[0]
+    totals = []
+    for days in (then, now):
+        place, total, doubted = places_in(days, keys), *(values(days, f"{counter}_{part}") for part in ("sum", "doubted"))
+        held = np.flatnonzero(doubted > 0)
+        totals.append([np.bincount(place, np.fmax(total, 0), len(keys)), np.bincount(place[held], doubted[held], len(keys))])
+    return keys.filter(np.not_equal(*totals).any(axis=0))
 
 
 def as_billed(charges: pa.Table, source: str, target: str, decimals: int | None) -> pa.Table:

@@ -60,7 +60,7 @@ def period_statement(
     else:
         span = Span(*(own if abs(own) < ALWAYS.end else other for own, other in zip(span, built, strict=True)))
         sheet, passed = _Sheet(daily, span.clip(span), keys, precision, by), {}
-        lines, columns = sheet.of_all(Lines.over(span, sheet.meters.listed(span)), {})
+        lines, columns = sheet.of_all(span, sheet.meters.listed(span), {})
     days = {"from": _dates(daily, lines.start), "to": _dates(daily, lines.end - 1)}
     rows = pa.table({sheet.key_column: shown_names(lines.keys), **days, **sheet.shown(columns, monthly=False)})
     for position, (name, cells) in enumerate(passed.items(), 1 + len(days)):
@@ -94,7 +94,7 @@ class _Sheet:
             is_net = part in ("difference", "carried")
             figure = net_by_meter(rows, keys) if is_net else sum_by_meter(rows, values(rows, "amount"), keys)
             billed[f"{counter}_{part}"] = figure if is_closed or part == "carried" else np.full(len(keys), np.nan)
-        lines, columns = self.of_all(Lines.over(month, keys), billed)
+        lines, columns = self.of_all(month, keys, billed)
         for counter in self.counters:
             sure = np.nan_to_num(columns[f"{counter}_sum"]) - np.nan_to_num(columns[f"{counter}_doubted"])
             own = columns[f"{counter}_invoiced"] if is_closed else np.fmax(sure, 0)
@@ -103,13 +103,13 @@ class _Sheet:
         shown = self.shown(columns, monthly=True)
         return pa.table({"time": time, self.key_column: shown_names(lines.keys), **shown})
 
-    def of_all(self, lines: Lines, billed: Columns) -> tuple[Lines, Columns]:
-        """For meters' lines of one span, their own rows or those of their groups."""
+    def of_all(self, span: Span, keys: pa.Array, billed: Columns) -> tuple[Lines, Columns]:
+        """These meters' own rows for `span`, or those of their groups."""
+        lines = Lines.over(span, keys)
         columns = self.meters.figures(lines) | billed
         if not (self.groups and self.changeovers):
             return lines, columns
         labels, unmeasured = self.groups.of(lines.keys), self.changeovers.lines
-        span = lines.extent if lines.size else Span(0, 0)
         names = pc.unique(pa.concat_arrays([labels, unmeasured.keys.filter(unmeasured.touch([span]))])).sort()
         own = Lines.over(span, names)
         return own, self._grouped(own, pc.index_in(labels, names).to_numpy(), lines, columns, list(billed))
@@ -118,7 +118,7 @@ class _Sheet:
         if self.groups:
             parent, members = self.groups.members(lines)
             columns = self.meters.figures(members)
-            counts = (columns["days"] > 0) | _is_among(members, self.meters.held, self.meters.unheard)
+            counts = (columns["days"] > 0) | _is_among(members, *self.meters.expected)
             chosen = np.flatnonzero(counts)
             columns = {name: column[chosen] for name, column in columns.items()}
             columns = self._grouped(lines, parent[chosen], members.take(chosen), columns, [])

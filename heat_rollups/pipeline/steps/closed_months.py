@@ -21,6 +21,7 @@ from heat_rollups.core.tiers.charges import (
     columns_charged,
     lump_sums,
     meters_of,
+    meters_that_differ,
     sum_by_meter,
 )
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
@@ -131,7 +132,10 @@ class Ledger:
         # A counter that was added or renamed since has not been used all at once.
         if not all(_has_counter(days, counter) for days in (then, now)):
             return NO_CHARGES
-        charged = concat([charges_of(then, counter), self._entries(counter, month)])
+        entries = self._entries(counter, month)
+        keys = pa.concat_arrays([meters_that_differ(then, now, counter), meters_of(entries)])
+        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
+        charged = concat([charges_of(then, counter), entries])
         standing = [self._standing(estimates, then, now, month, counter)] if estimates.num_rows else []
         return amendments(charged, concat([charges_of(now, counter), *standing]))
 
@@ -139,7 +143,6 @@ class Ledger:
         """An estimate stands until readings replace it. Readings that are in doubt do not."""
         keys = meters_of(estimates)
         estimate = sum_by_meter(estimates, values(estimates, "amount"), keys)
-        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
 
         def growth(part: str) -> np.ndarray:
             old, new = (sum_by_meter(days, values(days, f"{counter}_{part}"), keys) for days in (then, now))

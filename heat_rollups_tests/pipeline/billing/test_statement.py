@@ -89,6 +89,11 @@ def test_any_day_of_a_month_asks_for_all_of_it(project):
     assert found["energy_sum"].to_dict() == {("b", "2026-01"): 192}
 
 
+def test_a_month_after_the_readings_has_no_rows(project):
+    deliver(project, steady("a"))
+    assert figures(project, span=Span(at("2026-05-01"), at("2026-06-01"))).empty
+
+
 def test_an_empty_statement_has_the_same_columns(project, untidy):
     empty, filled = export(project, "monthly", decimals=1, unit="GJ"), export(untidy, "monthly")
     assert list(empty.schema)[1:] == list(filled.schema)[1:]  # their zones differ

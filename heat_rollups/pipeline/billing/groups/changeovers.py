@@ -90,6 +90,8 @@ class Changeovers:
 
     def _ends(self, days: dict[str, int], *, last: bool) -> dict[str, _End]:
         """From the meters' hours in these days. An outage within the hour can only make the gap look longer."""
+        if not days:
+            return {}
         hourly, calendar = self._daily.hourly, self._daily.project.calendar
         register, coverage = f"{self._counter}_{'close' if last else 'open'}", hourly.tier.coverage(self._counter)
         by_day = defaultdict(list)

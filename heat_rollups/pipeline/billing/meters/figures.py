@@ -20,11 +20,12 @@ from heat_rollups.pipeline.billing.tiers import Precision, built_span, other_col
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.fleet_days import last_heard
+from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
 
 NO_READINGS = "there are no readings for this time"
 _NOT_BUILT = "not all of these days are over and built yet"
 _OTHER_COLUMNS = "these days were built with other columns; run `heat-rollups backfill` over them"
+_NOT_BEGUN = "the meter's readings begin later; take in the earlier ones, or mend its `active_from`"
 _AWAITED = "the meter's next reading has not come yet"
 
 
@@ -43,7 +44,7 @@ class Meters:
     def listed(self, span: Span, *others: pa.Array) -> pa.Array:
         """The keys that have a row in a statement for `span`, with `others`, sorted."""
         found = [meters_of(piece) for piece in stored_pieces(self.daily, span, self.keys, [])]
-        found += [lines.keys.filter(lines.touch([span])) for lines in (self.held, self.unheard)]
+        found += [lines.keys.filter(lines.touch([span])) for lines in self.expected]
         return self._chosen(shared_names([*found, *others])[0])
 
     def figures(self, lines: Lines) -> Columns:
@@ -61,18 +62,34 @@ class Meters:
         place = pc.index_in(keys, listed).fill_null(-1).to_numpy()
         return Lines(keys, np.append(start, ALWAYS.start)[place], np.append(end, ALWAYS.end)[place])
 
+    @property
+    def expected(self) -> tuple[Lines, ...]:
+        """Where meters are in service, whether or not they have days."""
+        return self.held, self._unheard, self._declared
+
     @cached_property
-    def unheard(self) -> Lines:
+    def _heard(self) -> Heard:
+        return last_heard(self.daily, next(iter(self.daily.tier.counters), ""))
+
+    @cached_property
+    def _declared(self) -> Lines:
+        """From each `active_from` to the meter's last reading."""
+        heard, start = self._heard, self.service(self._heard.keys).start
+        lines = Lines(heard.keys, np.maximum(start, self.project.lifetime().start), heard.at)
+        return lines.take(np.flatnonzero(start > ALWAYS.start))
+
+    @cached_property
+    def _unheard(self) -> Lines:
         """From each meter's last reading until it is retired."""
-        heard = last_heard(self.daily, next(iter(self.daily.tier.counters), ""))
+        heard = self._heard
         end = self.service(heard.keys).end
         chosen = pc.is_in(heard.keys, self._chosen(heard.keys)).to_numpy(zero_copy_only=False)
         return Lines(heard.keys, heard.at, end).take(np.flatnonzero(chosen & (heard.at < end)))
 
     @cached_property
     def awaited(self) -> Lines:
-        """The part of `unheard` for which a reading can still come."""
-        return self.unheard.take(np.flatnonzero(self.unheard.end > built_span(self.daily).end))
+        """The part of `_unheard` for which a reading can still come."""
+        return self._unheard.take(np.flatnonzero(self._unheard.end > built_span(self.daily).end))
 
     @cached_property
     def _active(self) -> Lines:
@@ -109,8 +126,9 @@ class Meters:
         is_whole = merged["days"] == np.searchsorted(edges, lines.end) - np.searchsorted(edges, lines.start)
         reason = np.full(lines.size, "", object)
         reason[(merged["days"] > 0) & ~merged["final"]] = _AWAITED
-        unheard = lines.meet(self.awaited)[0]
-        reason[unheard[merged["days"][unheard] == 0]] = _AWAITED
+        for expected, why in ((self._declared, _NOT_BEGUN), (self.awaited, _AWAITED)):
+            line = lines.meet(expected)[0]
+            reason[line[merged["days"][line] == 0]] = why
         reason[lines.touch(self._unsettled)] = _NOT_BUILT
         reason[lines.touch(other_columns(self.project.store, self.daily, lines.extent))] = _OTHER_COLUMNS
         line, place = lines.meet(self.held)

@@ -46,7 +46,7 @@ class Lines(NamedTuple):
 
     def touch(self, spans: Iterable[Span]) -> np.ndarray:
         touched = np.zeros(self.size, bool)
-        for span in spans:
+        for span in (span for span in spans if not span.empty):
             touched |= (self.start < span.end) & (self.end > span.start)
         return touched
 

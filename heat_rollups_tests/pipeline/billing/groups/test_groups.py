@@ -93,6 +93,13 @@ def test_a_column_that_does_not_apply_is_refused(project, what, options, cause):
         export(project, what, **options)
 
 
+def test_a_measurement_without_counters_has_groups(tmp_path):
+    body = '[measurements.substation]\nkey = "substation_id"\ngauges.temp = { field = "supply_temp_c" }\n'
+    project = saved(make_project(tmp_path, body, start=START), "devices.csv", DEVICES)
+    deliver(project, readings(hours(), "day", supply_temp_c=60), readings(hours(), "night", supply_temp_c=70))
+    assert grouped(project, "monthly", "district").loc["north", "2026-01"].temp_mean == 65
+
+
 def changed(folder, last, first, devices=CHANGE, *others):
     project = saved(make_project(folder, start=START), "devices.csv", devices)
     new = steady("new", hours(first), opening=-2 * (at("2026-01-30T10:00") - at(START)) / HOUR)

@@ -27,6 +27,14 @@ def test_every_meter_in_service_has_a_row_and_a_reason_until_it_is_retired(tmp_p
     assert (found["reason"].isna() == found["final"]).all()
 
 
+def test_a_meter_has_a_row_from_its_active_from_though_its_readings_begin_later(tmp_path):
+    project = saved(make_project(tmp_path, start=START), "devices.csv", "substation_id,active_from\nb,2026-02-10\n")
+    deliver(project, steady("a", SPRING), steady("b", hours("2026-03-05", "2026-04-02")))
+    found = figures(project).loc["b"]
+    assert found.status[:2].to_dict() == {"2026-02": "provisional", "2026-03": "final"}
+    assert "active_from" in found.reason["2026-02"]
+
+
 def test_a_meter_whose_next_reading_is_not_due_yet_has_a_row(tmp_path):
     project = make_project(tmp_path, start=START)
     deliver(project, steady("a", hours(last="2026-03-02")), steady("weekly", hours(last="2026-02-26")[:: 7 * 24]))
