@@ -66,16 +66,24 @@ def estimate(folder: Path, meters: int = 400) -> None:
     config = folder / "heat_rollups.toml"
     print(f"{len(days)} of {meters} simulated meters fall silent between January and October. Error of the estimate:")
     for gaps in ("fleet", "line"):
-        config.write_text(config.read_text().replace('# gaps = "fleet"', 'gaps = "line"' if gaps == "line" else '# gaps = "fleet"'))
+        config.write_text(
+            config.read_text().replace('# gaps = "fleet"', 'gaps = "line"' if gaps == "line" else '# gaps = "fleet"')
+        )
         for length in (7, 30, 90):
-            periods = {"key": source.keys[: len(days)], "from": map(day, days.tolist()), "to": map(day, (days + length - 1).tolist())}
+            periods = {
+                "key": source.keys[: len(days)],
+                "from": map(day, days.tolist()),
+                "to": map(day, (days + length - 1).tolist()),
+            }
             pd.DataFrame(periods).to_csv(path := folder / "periods.csv", index=False)
             guessed = values(export(Pipeline.open(folder), "statement", periods=path), "energy_unread")
             spans = (Span(START + first * DAY, START + (first + length) * DAY) for first in days.tolist())
             true = np.array([source.true_energy(span)[key] for key, span in zip(source.keys, spans, strict=False)])
             median, high = np.percentile(np.abs(guessed / true - 1), [50, 95])
             total = guessed.sum() / true.sum() - 1
-            print(f"  {gaps:5} {length:2} days: median {median:.1%}, 95th percentile {high:.1%}, all together {total:+.1%}")
+            print(
+                f"  {gaps:5} {length:2} days: median {median:.1%}, 95th percentile {high:.1%}, in all {total:+.1%}"
+            )
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -75,9 +75,14 @@ def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
     keys = shared_names(chunk.dictionary for days in (then, now) for chunk in days["key"].chunks)[0]
     totals = []
     for days in (then, now):
-        place, total, doubted = places_in(days, keys), *(values(days, f"{counter}_{part}") for part in ("sum", "doubted"))
+        place, total, doubted = (
+            places_in(days, keys),
+            *(values(days, f"{counter}_{part}") for part in ("sum", "doubted")),
+        )
         held = np.flatnonzero(doubted > 0)
-        totals.append([np.bincount(place, np.fmax(total, 0), len(keys)), np.bincount(place[held], doubted[held], len(keys))])
+        totals.append(
+            [np.bincount(place, np.fmax(total, 0), len(keys)), np.bincount(place[held], doubted[held], len(keys))]
+        )
     return keys.filter(np.not_equal(*totals).any(axis=0))
 
 

@@ -122,8 +122,6 @@ class Meters:
 
     def _reasons(self, lines: Lines, merged: Columns) -> np.ndarray:
         """Empty for a line that is final. A later reason here says more than an earlier one, and replaces it."""
-        edges = self.project.calendar.edges("day", lines.extent)
-        is_whole = merged["days"] == np.searchsorted(edges, lines.end) - np.searchsorted(edges, lines.start)
         reason = np.full(lines.size, "", object)
         reason[(merged["days"] > 0) & ~merged["final"]] = _AWAITED
         for expected, why in ((self._declared, _NOT_BEGUN), (self.awaited, _AWAITED)):
@@ -132,16 +130,10 @@ class Meters:
         reason[lines.touch(self._unsettled)] = _NOT_BUILT
         reason[lines.touch(other_columns(self.project.store, self.daily, lines.extent))] = _OTHER_COLUMNS
         line, place = lines.meet(self.held)
-        # A ruling may have released a stretch in the middle of a hold, and then the days know better.
-        applies = ~(is_whole & merged["final"])[line] | self._is_pending[place]
-        reason[line[applies][::-1]] = self._hold_texts[place[applies][::-1]]
+        reason[line[::-1]] = self._hold_texts[place[::-1]]
         for hold in (hold for hold in self.holds if hold.key == EVERY_METER):
             reason[lines.touch([hold.span])] = hold.reason
         return reason
-
-    @cached_property
-    def _is_pending(self) -> np.ndarray:
-        return np.array([hold.cause == "not_in_force" for hold in self._own_holds], bool)
 
     @cached_property
     def _hold_texts(self) -> np.ndarray:
@@ -152,7 +144,10 @@ class Meters:
 
     @cached_property
     def _unread(self) -> dict[str, Unread]:
-        return {counter: Unread(self.daily, counter, self._own_holds) for counter in self.daily.tier.counters}
+        return {
+            counter: Unread(self.daily, counter, last_heard(self.daily, counter) if place else self._heard, self._own_holds)
+            for place, counter in enumerate(self.daily.tier.counters)
+        }
 
     def unread(self, lines: Lines, counter: str) -> np.ndarray:
         """What silent meters probably used. It is rounded from the month's start on, so that periods add up."""

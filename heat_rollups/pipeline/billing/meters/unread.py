@@ -1,5 +1,6 @@
 """What silent meters have probably used since their last readings."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,26 +10,37 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.tables import concat, values
 from heat_rollups.core.counters.thresholds import SHAPE_METERS
 from heat_rollups.core.tiers.charges import places_in
-from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, join_spans, subtract_spans
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, intersect_spans, join_spans
 from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.billing.review import Hold
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.fleet_days import Heard
+from heat_rollups.pipeline.billing.tiers import built_span
 
 LEVEL_FROM = 14 * DAY  # before the last reading
-_SILENT = ("silent", "no_value", "never_reported")
 
 
 class Unread:
     """A meter goes on using the share of the fleet's load that it had before it fell silent."""
 
-    def __init__(self, daily: DailyStep, counter: str, holds: Sequence[Hold]) -> None:
+    def __init__(self, daily: DailyStep, counter: str, heard: Heard, holds: Sequence[Hold]) -> None:
         self._daily, self._counter = daily, counter
-        silences = {hold.key: hold.span for hold in holds if hold.cause in _SILENT and hold.ongoing}
-        agreed = self._ruled_spans(silences)
+        silences = defaultdict(list)
+        for hold in holds:
+            if hold.cause == "never_reported" or (hold.cause in ("silent", "no_value") and hold.counter):
+                silences[hold.key].append(hold.span)
+        keys = pa.array(silences, pa.string())
+        place, days = pc.index_in(keys, heard.keys).fill_null(-1).to_numpy(), built_span(daily)
+        read_at, due = (np.append(instants, days.start)[place] for instants in (heard.at, heard.due))
+        # A hold may be about another counter, while this one is still read.
+        since = dict(zip(silences, np.where(due < days.end, read_at, ALWAYS.end).tolist(), strict=True))
+        since |= self._swaps(since)
         self._silent = Lines.listed(
-            (key, *left) for key, span in silences.items() for left in subtract_spans([span], agreed.get(key, []))
+            (key, *span)
+            for key, spans in silences.items()
+            for span in intersect_spans(join_spans(spans), [Span(since[key], ALWAYS.end)])
         )
-        before = Lines.listed((key, span.start - LEVEL_FROM, span.start) for key, span in silences.items())
+        before = Lines(keys, read_at - LEVEL_FROM, read_at)
         self._load_until = self._fleet_load(Span(before.extent.start - DAY, self._silent.extent.end + DAY))
         self._level = self._levels(before)[pc.index_in(self._silent.keys, before.keys).to_numpy()]
 
@@ -40,19 +52,14 @@ class Unread:
         used = self._level[silence] * (self._load_until(end) - self._load_until(start))
         return np.bincount(line, used, lines.size).astype(float)
 
-    def _ruled_spans(self, silences: dict[str, Span]) -> dict[str, list[Span]]:
-        """By key, the time for which corrections.csv gives a quantity, or the meter's last register."""
-        agreed: dict[str, list[Span]] = {}
+    def _swaps(self, since: dict[str, int]) -> dict[str, int]:
+        """A swap with `old_close` counts the energy up to it. Without `new_open`, the meter was taken out."""
         field = self._daily.config.counters[self._counter].field
-        for each in self._daily.hourly.scan.corrections():
-            if each.field != field or each.key not in silences:
-                continue
-            if each.kind == "estimate":
-                agreed.setdefault(each.key, []).append(each.span)
-            elif each.old_close is not None and each.start >= silences[each.key].start:
-                is_taken_out = each.new_open is None
-                agreed.setdefault(each.key, []).append(Span(ALWAYS.start, ALWAYS.end if is_taken_out else each.start))
-        return agreed
+        return {
+            each.key: ALWAYS.end if each.new_open is None else each.start
+            for each in sorted(self._daily.hourly.scan.corrections(), key=lambda each: each.start)
+            if each.field == field and each.old_close is not None and each.start >= since.get(each.key, ALWAYS.end)
+        }
 
     def _fleet_load(self, span: Span) -> Callable[[np.ndarray], np.ndarray]:
         """The load summed up to any instant. Without a fleet to follow, it is a straight line."""

@@ -4,7 +4,7 @@ import pytest
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups_tests.billing import START, close, figures, hours, saved, steady
-from heat_rollups_tests.projects import at, deliver, make_project, readings
+from heat_rollups_tests.projects import HEAT, at, deliver, make_project, readings
 
 SPRING = hours(last="2026-04-02")
 
@@ -33,6 +33,15 @@ def test_a_meter_has_a_row_from_its_active_from_though_its_readings_begin_later(
     found = figures(project).loc["b"]
     assert found.status[:2].to_dict() == {"2026-02": "provisional", "2026-03": "final"}
     assert "active_from" in found.reason["2026-02"]
+
+
+def test_only_the_counter_that_is_silent_is_estimated(tmp_path):
+    project = make_project(tmp_path, HEAT + 'counters.volume = { field = "volume_m3", unit = "m3" }\n', start=START)
+    count = np.arange(len(SPRING))
+    volume = np.where(at("2026-02-15") >= SPRING, count / 2, np.nan)
+    deliver(project, readings(SPRING, "a", energy_kwh=2 * count, volume_m3=volume))
+    found = figures(project).loc["a", "2026-03"]
+    assert (found.energy_unread, found.volume_unread) == (0, pytest.approx(31 * 12))
 
 
 def test_a_meter_whose_next_reading_is_not_due_yet_has_a_row(tmp_path):
