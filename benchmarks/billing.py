@@ -81,9 +81,7 @@ def estimate(folder: Path, meters: int = 400) -> None:
             true = np.array([source.true_energy(span)[key] for key, span in zip(source.keys, spans, strict=False)])
             median, high = np.percentile(np.abs(guessed / true - 1), [50, 95])
             total = guessed.sum() / true.sum() - 1
-            print(
-                f"  {gaps:5} {length:2} days: median {median:.1%}, 95th percentile {high:.1%}, in all {total:+.1%}"
-            )
+            print(f"  {gaps:5} {length:2} days: median {median:.1%}, 95th percentile {high:.1%}, in all {total:+.1%}")
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -83,7 +83,7 @@ def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
         totals.append(
             [np.bincount(place, np.fmax(total, 0), len(keys)), np.bincount(place[held], doubted[held], len(keys))]
         )
-    return keys.filter(np.not_equal(*totals).any(axis=0))
+    return keys.filter(np.not_equal(totals[0], totals[1]).any(axis=0))
 
 
 def as_billed(charges: pa.Table, source: str, target: str, decimals: int | None) -> pa.Table:

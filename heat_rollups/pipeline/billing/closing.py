@@ -66,7 +66,8 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> pa.
 
     def work(edit: Edit) -> None:
         ledger = Ledger(edit, daily)
-        _check_closable(edit, ledger, month)
+        _check_closable(edit, daily, month)
+        _check_settled(edit, daily, month, ledger.months_taken_up(month))
         days = edit.partitions(daily.name, month)
         rows = edit.read(days)
         if not rows.num_rows and not Meters(daily, month, (), Precision.of(daily)).listed(month):
@@ -170,8 +171,7 @@ def _mark_level(edit: Edit, ledger: Ledger, month: Span, fingerprint: str) -> No
     edit.keep(closed, ledger.daily.name, month_name(ledger.daily, month))
 
 
-def _check_closable(edit: Edit, ledger: Ledger, month: Span) -> None:
-    daily = ledger.daily
+def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
     project, name = daily.project, month_name(daily, month)
     if closed := edit.get(Closed, daily.name, name):
         raise UserError(
@@ -189,17 +189,16 @@ def _check_closable(edit: Edit, ledger: Ledger, month: Span) -> None:
             f"{project.show_span(older[0])} has other columns than the configuration has now; put the old names back, "
             f"or run `heat-rollups backfill` over {name} first"
         )
-    _check_settled(edit, ledger, month)
 
 
-def _check_settled(edit: Edit, ledger: Ledger, month: Span) -> None:
-    daily, calendar = ledger.daily, ledger.daily.project.calendar
+def _check_settled(edit: Edit, daily: DailyStep, month: Span, taken_up: list[Span]) -> None:
+    calendar = daily.project.calendar
     # A repair just outside the month can move energy across its edge.
     nearby = Span(ALWAYS.start, month.end + DAY)
     waiting = [span for step in daily.hourly.inputs for span in edit.spans(step.name, nearby, IS_STALE)]
     stuck = [calendar.cover("day", span) for step in (daily.hourly, daily) for span in frozen(edit, step, nearby)]
     # Half a repair must not be carried. Days that wait for a backfill are whole, and a later close takes that up.
-    earlier = [days for each in ledger.months_taken_up(month) for days in unsettled_days(edit, daily, each)]
+    earlier = [days for each in taken_up for days in unsettled_days(edit, daily, each)]
     days = subtract_spans(earlier, stuck) + unsettled_days(edit, daily, month)
     if days := days or join_spans(calendar.cover("day", span) for span in waiting):
         mend = "`heat-rollups backfill` over them" if intersect_spans(days, stuck) else "`heat-rollups repair`"

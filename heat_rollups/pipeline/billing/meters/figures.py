@@ -145,7 +145,9 @@ class Meters:
     @cached_property
     def _unread(self) -> dict[str, Unread]:
         return {
-            counter: Unread(self.daily, counter, last_heard(self.daily, counter) if place else self._heard, self._own_holds)
+            counter: Unread(
+                self.daily, counter, last_heard(self.daily, counter) if place else self._heard, self._own_holds
+            )
             for place, counter in enumerate(self.daily.tier.counters)
         }
 

@@ -13,9 +13,9 @@ from heat_rollups.core.tiers.charges import places_in
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, intersect_spans, join_spans
 from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.billing.review import Hold
+from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.fleet_days import Heard
-from heat_rollups.pipeline.billing.tiers import built_span
 
 LEVEL_FROM = 14 * DAY  # before the last reading
 
