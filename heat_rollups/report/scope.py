@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import concat, extent, key_codes, shared_names, values
+from heat_rollups.core.tiers.charges import meters_of
 from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.core.time.windows import Grain, wall_times
 from heat_rollups.errors import UserError
@@ -74,11 +75,11 @@ class Scope:
 
     @cached_property
     def meters(self) -> pa.Array:
-        """Sorted. Every meter that any section names."""
+        """Sorted. Every meter that a section names, and no other, since the page holds their device columns."""
         tables = self.statement(), self.moved, self.events, self.restated
         named = [table.column(1).cast(pa.string()).unique() for table in tables]
         held = pa.array([hold.key for hold in self.holds], pa.string())
-        return shared_names([key_codes(self._daily_rows)[1], held, self.silent_gauges, *named])[0]
+        return shared_names([meters_of(self._daily_rows), held, self.silent_gauges, *named])[0]
 
     @property
     def has_figures(self) -> bool:

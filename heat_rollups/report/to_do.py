@@ -70,6 +70,8 @@ def moved_table(scope: Scope) -> Table | None:
 
 
 def _headline(scope: Scope) -> str:
+    if not (scope.holds or scope.has_figures):
+        return "Nothing to review in these days"
     if not scope.holds:
         return "Some days are not ready" if scope.waiting else "No meter is held"
     headline = f"{counted(len({hold.key for hold in scope.holds}), 'meter')} cannot be invoiced yet"

@@ -1,12 +1,15 @@
 """The report, opened from a file in Chromium."""
 
+import gzip
 import os
 import zoneinfo
+from base64 import b64decode
 from importlib import resources
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
+import orjson
 import pytest
 from playwright.sync_api import expect
 
@@ -138,6 +141,7 @@ def test_a_meter_that_fell_silent_long_before_the_first_day_is_listed(town, show
     assert list(rows(page, "coverage")[0].values()) == ["dead", "0.0", "4", "2026-01-18", ""]
     assert rows(page, "review")[0]["Why"] == "The meter has stopped sending readings"
     assert "+1.0 kWh to carry forward" in page.inner_text("#review")
+    assert [row["Substation"] for row in rows(show(town, "--from", "2026-03-01"), "review")] == ["dead"]
 
 
 def test_the_time_after_the_readings_end_is_no_outage(page):
@@ -291,13 +295,15 @@ def test_groups_have_their_total_and_their_network_loss(town, show):
     assert used == pytest.approx(72 * 672, rel=0.02)
 
 
-def test_a_long_report_has_days_and_a_chosen_meter_has_hours(town, show, monkeypatch):
+def test_a_long_report_has_days_and_a_chosen_meter_has_hours_and_no_neighbours(town, show, monkeypatch):
     monkeypatch.setattr(charts, "MOST_METER_HOURS", 100)
     address = "#meter=m2&from=2026-02-01&to=2026-02-03"
     assert drawn(show(town, address=address))["measured"] == [48] * 2
     page = show(town, "--key", "m2", address=address)
     assert drawn(page)["measured"] == [2] * 48
     assert page.locator(".tiles strong").first.text_content() == "2,832"
+    content = orjson.loads(gzip.decompress(b64decode(page.locator("#data").text_content())))
+    assert (content["meters"], content["devices"][0]["cells"]) == (["m2"], ["Nørregade 2"])
 
 
 def test_a_saved_correction_is_in_force_unless_the_project_is_read_only(show, tmp_path, monkeypatch):
