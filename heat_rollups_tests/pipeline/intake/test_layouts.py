@@ -108,6 +108,16 @@ def test_a_look_alike_named_after_another_meter_does_not_get_the_remembered_key(
     assert site.sums() == {"L1": 3}
 
 
+def test_a_file_that_has_gained_a_column_is_not_read_without_its_layout(site):
+    site.ingest("a.csv --unit energy_kwh=MWh --remember big", a=PLAIN.format("a"))
+    grown = PLAIN.replace("\n", ",note\n")
+    rejected = site.drop({"b.csv": PLAIN.format("b").replace("\n", ",\n"), "c.csv": grown.format("c")})
+    assert "ingest inbox/rejected/c.csv --layout LAYOUT --remember vendor" in rejected["c.csv"]
+    site.ingest("inbox/rejected/c.csv --layout big --remember vendor")
+    assert site.drop({"d.csv": grown.format("d")}) == {}
+    assert site.sums() == dict.fromkeys("abcd", 2000)
+
+
 def test_a_wide_file_is_still_known_when_a_meter_joins(site):
     wide = "time,a,b{}\n2026-01-13 00:00,101,510{}\n2026-01-13 12:00,102,530{}\n"
     site.ingest("w.csv --wide energy_kwh --remember wide", w=wide.format("", "", ""))
@@ -160,6 +170,7 @@ def test_standard_input_with_a_known_header_is_not_read_without_its_layout(site,
     assert site.sums() == {"a": 2000}
 
 
+SUBSTATION = "time,t,e\n" + "".join(f"2026-01-13 0{hour}:00,{70 + hour % 2},{500 + 2 * hour}\n" for hour in range(4))
 PORTAL = "From;Until;EAN;Volume;Unit\n" + "".join(
     f"02/03/2026 {hour:02}:00;02/03/2026 {hour + 1:02}:00;a;{value};{unit}\n"
     for hour, used in enumerate([5, 7, 4, 6, 3, 8])
@@ -173,9 +184,10 @@ PORTAL = "From;Until;EAN;Volume;Unit\n" + "".join(
         (VENDOR.format("a").replace("Heat", "Heat (MWh)"), {}, {"a": 80}),
         ("Datum,a,b\n2026-01-13 00:00,101,510\n2026-01-13 12:00,102,530\n", {}, {"a": 1, "b": 20}),
         (KEYLESS.format(104), {"KEY": "a"}, {"a": 4}),
+        (SUBSTATION, {"KEY": "a", "ENERGY_KWH_COLUMN": "e"}, {"a": 6}),
         (PORTAL, {"DATE_ORDER": "day-first", "STAMPED": "start"}, {"a": 33}),
     ],
-    ids=["other names", "wide", "no key", "intervals in two units"],
+    ids=["other names", "wide", "no key", "one meter", "intervals in two units"],
 )
 def test_a_rejected_files_reason_has_the_command_that_takes_it_in_and_remembers_it(site, text, answers, expected):
     [reason] = site.drop({"acme/export.csv": text}).values()
@@ -187,6 +199,13 @@ def test_a_rejected_files_reason_has_the_command_that_takes_it_in_and_remembers_
     site.ingest(command)
     assert (site.sums(), file_problems(site.project)) == (expected, [])
     assert site.drop({"next.csv": text}) == {}
+
+
+def test_a_counter_that_a_layout_leaves_out_is_no_problem(site):
+    site.configure('counters.volume = { field = "volume_m3" }\n')
+    text = PLAIN.replace("\n", ",note\n")
+    assert "has no volume_m3" in site.ingest("a.csv --remember plain", a=text.format("a"))
+    assert (site.drop({"b.csv": text.format("b")}), file_problems(site.project)) == ({}, [])
 
 
 def test_a_file_that_no_flag_mends_gets_no_command(site):

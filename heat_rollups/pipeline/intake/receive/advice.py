@@ -10,12 +10,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.flags import NeedsFlag, as_typed, flag_named
 from heat_rollups.connectors.files.columns import find_time_columns, holds_dates, is_time_name, match_column
 from heat_rollups.connectors.files.meters.wide import list_numeric
 from heat_rollups.connectors.files.table import read_head
+from heat_rollups.core.parsing import parse_numbers
 from heat_rollups.core.parsing.unit_names import unit_in_name
 from heat_rollups.core.units import convertible
 from heat_rollups.core.words import list_names
@@ -46,6 +48,7 @@ def advise(raws: Sequence[RawStep], path: Path, known_as: PurePath, kept_at: str
     }
     if options.layout and "layout" in advice.settled:
         flags = {"--layout": [advice.placeholders["--layout", options.layout]]}
+        flags |= {} if alike else {"--remember": [_free_name(known_as, list(layouts))]}
     else:
         flags["--remember"] = [options.layout or _free_name(known_as, list(layouts))]
         pattern = layouts[options.layout].file_name if options.layout else None
@@ -74,7 +77,7 @@ class _Advice:
             except UserError as error:
                 need = next(_needs(error), None)
                 if need is None or need.name in self.settled:
-                    return False
+                    return bool(self.placeholders)  # a person's answer may differ from the one tried
                 self._add(need.name, need.choices)
             else:
                 return bool(self.settled)
@@ -115,7 +118,10 @@ class _Advice:
         keys = [name for name in free if _KEY_NAME.search(name) and name not in in_unit and _repeats(head[name])]
         has_key, has_field = match_column(free, key), any(match_column(free, ours) for ours in raw.columns)
         values = in_unit or [name for name in numeric if name not in keys and name != has_key and _varies(head[name])]
-        if not (has_key or keys or has_field) and len(values) > 1:
+        totals = [name for name in values if _runs_one_way(head[name])]
+        values = totals + [name for name in values if name not in totals]
+        all_alike = len(values) > 1 and len(totals) in (0, len(values))
+        if all_alike and not (has_key or keys or has_field):
             self.questions.append(
                 f"Use --wide only if its columns are meters. If not, give --key and --column {field}."
             )
@@ -158,6 +164,15 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     """As keys do, and a column called `Meter reading` does not. A file may also have one row for each meter."""
     with suppress(pa.ArrowException):
         return 2 * len(column.unique()) <= len(column) or not list_numeric(pa.table({"_": column}), ["_"])
+    return False
+
+
+def _runs_one_way(column: pa.ChunkedArray) -> bool:
+    """As a register does, oldest or newest first."""
+    with suppress(UserError):
+        steps = np.diff(parse_numbers(column))
+        rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+        return bool(10 * min(rises, falls) < max(rises, falls))
     return False
 
 

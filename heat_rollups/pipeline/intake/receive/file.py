@@ -19,9 +19,10 @@ from heat_rollups.pipeline.intake.receive.reading import Survey, layout_for, rea
 from heat_rollups.pipeline.intake.receive.remarks import (
     Flaw,
     flaw_of_rows_set_aside,
-    remark_on_fields,
+    remark_on_absent_fields,
     remark_on_intervals,
     remark_on_strays,
+    remark_on_values,
 )
 from heat_rollups.pipeline.intake.staging import Staged
 
@@ -56,7 +57,9 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
     found: list[str | Flaw] = [f"{name} was read with layout {options.layout}."] if options.layout else []
     found += [f"{name}: {note}" for note in file.notes()]
     found += remark_on_intervals(raw, name, readings) if isinstance(readings, pa.Table) else ()
-    found += [*remark_on_fields(raw, name, file, survey), *remark_on_strays(raw, name, survey)]
+    # Whoever remembered a layout was told which fields it leaves out.
+    found += remark_on_absent_fields(raw, name, file) if not (options.layout or options.wide) else ()
+    found += [*remark_on_values(raw, name, survey), *remark_on_strays(raw, name, survey)]
     if conflicts.num_rows:
         found.append(f"{name} has {refusals.describe_conflicts(raw, conflicts)}. The last row counts.")
     remarks = [each.text if isinstance(each, Flaw) else each for each in found]

@@ -15,6 +15,7 @@ from heat_rollups.config.flags import FileFlags, NeedsFlag, as_typed, split_pair
 from heat_rollups.config.layouts import KEY, LayoutConfig
 from heat_rollups.config.project import CONFIG_FILE, describe_invalid
 from heat_rollups.connectors.files.columns import is_time_name, simplify
+from heat_rollups.connectors.files.margins import unnamed
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import read_header
 from heat_rollups.core.words import list_names
@@ -33,6 +34,8 @@ def with_layout(layouts: Layouts, path: Path, known_as: PurePath, options: Inges
     name = options.layout
     if name is None and path.is_file():
         name = _recognise(layouts, path, known_as)
+        if name is None and not options.given():
+            _refuse_grown_header(_for_name(layouts, known_as), path)
     if not name:
         return options
     if name not in layouts:
@@ -112,7 +115,7 @@ def save_layout(project: Project, name: str, layout: LayoutConfig) -> str:
 
 def _recognise(layouts: Layouts, path: Path, known_as: PurePath, *, remembering: bool = False) -> str | None:
     """A layout with a pattern goes before one without, and then the better fit of the header."""
-    named = {name: layout for name, layout in layouts.items() if _match_name(layout.file_name, known_as) is not None}
+    named = _for_name(layouts, known_as)
     ranks = {name: (bool(named[name].file_name), fit) for name, fit in layouts_with_header(named, path).items()}
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) > 1:
@@ -123,6 +126,31 @@ def _recognise(layouts: Layouts, path: Path, known_as: PurePath, *, remembering:
     return best[0] if best else None
 
 
+def _for_name(layouts: Layouts, known_as: PurePath) -> Layouts:
+    return {name: layout for name, layout in layouts.items() if _match_name(layout.file_name, known_as) is not None}
+
+
+def _refuse_grown_header(layouts: Layouts, path: Path) -> None:
+    """Once a vendor has added a column, its file might still be read without its flags, such as its unit."""
+    header = cache(lambda sheet: _compared(_header_or_none(path, sheet)))
+    for name, layout in layouts.items():
+        if layout.flags.given() and _compared(layout.header) < header(layout.flags.sheet):
+            raise NeedsFlag(
+                f"{path} has the columns of layout {name!r}, and more. Pass --layout {name} to read it that way, or "
+                "--layout '' to do without, and --remember NAME to settle it for files with this header.",
+                "layout",
+                [name, ""],
+            )
+
+
+def _compared(header: Sequence[str]) -> set[str]:
+    """A separator at the end of each line makes a last column without a name."""
+    names = list(header)
+    while names and names[-1] == unnamed(len(names) - 1):
+        names.pop()
+    return set(map(simplify, names))
+
+
 def _header_or_none(path: Path, sheet: str | None) -> list[str]:
     with suppress(UserError):  # reading the file says what is wrong with it
         return read_header(path, ReadOptions(sheet=sheet))
@@ -131,9 +159,9 @@ def _header_or_none(path: Path, sheet: str | None) -> list[str]:
 
 def _fit(layout: LayoutConfig, header: Sequence[str]) -> float:
     """0 for another kind of file. A wide file's meters come and go, so most of them are enough."""
-    ours, theirs = set(map(simplify, layout.header)), set(map(simplify, header))
+    ours, theirs = _compared(layout.header), _compared(header)
     if ours == theirs or not (flags := layout.flags).wide:
-        return float(ours == theirs)
+        return float(bool(theirs) and ours == theirs)
     named = [part for _, name in split_pairs(flags.column) for part in name.split("+")]
     named += [name for name, _ in split_pairs(flags.where)]
     fixed = {name for name in ours if is_time_name(name) or name in map(simplify, named)}

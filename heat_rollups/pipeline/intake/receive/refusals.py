@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.conflicts import telling_column
 from heat_rollups.pipeline.intake.receive.reading import Survey, counter_units
 from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.manifest import Partition
 
 _DAYS_COMPARED = 7
 _MOST_ROWS_COMPARED = 500_000
@@ -95,7 +97,7 @@ def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Doubt | N
     if not 0 < sum(hour.rows for hour in hours) <= _MOST_ROWS_COMPARED:
         return None
     with suppress(CorruptFile):  # landing says so, if it matters
-        stored = with_keys(store.read(hours, ["time", "key", field]), keys)
+        stored = with_keys(_read_hours(raw, tuple(hours), field), keys)
         # A fall among the stored readings alone is no reason to refuse this file.
         latest = stored.filter(pc.equal(stored["time"], extent(stored).end - 1))
         pairs = concat([latest, sample]).select(["time", "key", field])
@@ -103,6 +105,12 @@ def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Doubt | N
         if ((np.diff(values(pairs, field)[order]) < 0) & (np.diff(codes[order]) == 0)).any():
             return doubt_daily_values(concat([stored, sample]), field)
     return None
+
+
+@lru_cache(maxsize=2)
+def _read_hours(raw: RawStep, hours: tuple[Partition, ...], field: str) -> pa.Table:
+    """A fleet that sends a file for each meter asks for the same hours thousands of times."""
+    return raw.project.store.read(hours, ["time", "key", field])
 
 
 def refuse_early_readings(raw: RawStep, path: Path, survey: Survey) -> None:

@@ -29,7 +29,7 @@ class Flaw(NamedTuple):
     text: str
 
 
-def remark_on_fields(raw: RawStep, name: str, file: ReadingsFile, survey: Survey) -> Iterator[str | Flaw]:
+def remark_on_absent_fields(raw: RawStep, name: str, file: ReadingsFile) -> Iterator[str | Flaw]:
     counters = counter_units(raw)
     # A file may lack a field, but with other columns to spare it is likelier to have it under another name.
     if (absent := [field for field in raw.columns if field not in file.fields]) and file.unused:
@@ -38,6 +38,10 @@ def remark_on_fields(raw: RawStep, name: str, file: ReadingsFile, survey: Survey
             f"({list_names(file.unused)}), take it in again with --column {absent[0]}=NAME."
         )
         yield Flaw(f"no {absent[0]}", text) if absent[0] in counters else text
+
+
+def remark_on_values(raw: RawStep, name: str, survey: Survey) -> Iterator[str | Flaw]:
+    counters = counter_units(raw)
     of_intervals = {interval_fields(field)[0]: field for field in counters}
     for column, given in survey.given.items():
         field, invalid = of_intervals.get(column, column), given - survey.valid[column]

@@ -1,0 +1,95 @@
+"""Small files with faults that meter owners have reported. Each gives the right total, or is held.
+
+The totals are what each made-up meter really used. test_receive.py has the files that are refused.
+"""
+
+from pathlib import Path
+
+import pytest
+
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups_tests.fleets import records
+from heat_rollups_tests.ingesting import daily_sums, run_ingest
+from heat_rollups_tests.projects import HEAT, build_all, make_project
+
+CASES = Path(__file__).parent / "cases"
+
+
+def ingested(folder, name, *flags, body=HEAT):
+    project = make_project(folder, body, timezone="Europe/Amsterdam", start=None)
+    return project, run_ingest(project, CASES / f"{name}.csv", *flags)
+
+
+def total(project):
+    return sum(used or 0 for _, used in daily_sums(project))
+
+
+def reasons(project):
+    return " ".join(hold.reason for hold in holds(project.graph.only(DailyStep)))
+
+
+@pytest.mark.parametrize(
+    ("name", "used"),
+    [
+        ("stale_clock", 48 + 2),  # while held, the step between the two misdated readings counts too
+        pytest.param("rollback_after_unplug", 192, marks=pytest.mark.xfail(reason="187, and final", strict=True)),
+        ("int32_negative", 216),
+    ],
+)
+def test_right_or_held(tmp_path, name, used):
+    project, said = ingested(tmp_path, name)
+    if reasons(project):
+        assert total(project) <= used
+        assert "1 meter is held" in said
+        assert not all(day["final"] for day in records(project, "daily"))
+    else:
+        assert total(project) == pytest.approx(used)
+    assert records(project, "events")
+
+
+@pytest.mark.parametrize(
+    ("name", "used", "within"),
+    [("stuck_digit", 5.76, 1e-9), ("daily_reset", 4.32, 0.02), ("small_rollback", 8.64, 0.02)],
+)
+def test_a_small_counters_fault_is_an_event(tmp_path, name, used, within):
+    project, _ = ingested(tmp_path, name)
+    assert total(project) == pytest.approx(used, abs=within)
+    assert records(project, "events")
+
+
+def test_a_change_of_unit_is_held_until_it_is_scaled(tmp_path):
+    project, said = ingested(tmp_path, "unit_kwh_to_wh")
+    assert "1 meter is held" in said
+    assert total(project) <= 108
+    (tmp_path / "corrections.csv").write_text("substation_id,kind,time,value\nm1,scale,2026-02-03 06:00,Wh\n")
+    build_all(project)
+    assert total(project) == pytest.approx(108)
+
+
+def test_an_undeclared_rollover_is_held_and_named(tmp_path):
+    project, _ = ingested(tmp_path / "undeclared", "wrap16")
+    assert "rollover" in reasons(project)
+    assert total(project) <= 384
+    project, _ = ingested(tmp_path / "declared", "wrap16", body=HEAT.replace('"kWh"', '"kWh", rollover = 65.536'))
+    assert total(project) == pytest.approx(384)
+
+
+def test_a_units_row_is_obeyed(tmp_path):
+    flags = ("--key", "pv", "--column", "time=column 1", "--column", "energy_kwh=Yield.Total")
+    project, said = ingested(tmp_path, "units_row", *flags)
+    assert total(project) == pytest.approx(1.2)
+    assert "converted from Wh to kWh, going by the units row" in said
+
+
+def test_a_column_for_each_meter(tmp_path):
+    with pytest.raises(UserError, match="use --wide energy_kwh"):
+        ingested(tmp_path, "wide_two_meters", "--column", "energy_kwh=house1", "--column", "energy_kwh=house2")
+    project, _ = ingested(tmp_path, "wide_two_meters", "--wide", "energy_kwh")
+    assert daily_sums(project) == [("house1", 4), ("house2", 40)]
+
+
+def test_a_sensor_that_sends_on_change_is_weighted_by_time(tmp_path):
+    project, _ = ingested(tmp_path, "on_change", body=HEAT.replace("valid =", 'weight = "time", valid ='))
+    assert records(project, "daily")[0]["temp_mean"] == pytest.approx(41.667, abs=0.001)
