@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.csv_text import write_csv
 from heat_rollups.connectors.files.writers.given import is_given
+from heat_rollups.core.arrays.tables import without_nan
 from heat_rollups.errors import UserError
 from heat_rollups.store.replacing import replacing
 
@@ -59,6 +60,7 @@ def _write_file(pieces: Iterator[pa.Table], file: BinaryIO, ending: str) -> None
     if ending == ".parquet":
         import pyarrow.parquet as pq
 
+        pieces = (pa.table(list(map(without_nan, piece.columns)), piece.column_names) for piece in pieces)
         first = next(pieces)
         with pq.ParquetWriter(file, first.schema, compression="zstd") as writer:
             for piece in chain([first], pieces):

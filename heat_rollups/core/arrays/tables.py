@@ -37,6 +37,11 @@ def as_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return read_only(np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize))
 
 
+def without_nan(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With null in its place. SQL leaves a null out of a sum, while one NaN spoils it."""
+    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+
+
 def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
     """One array type for every caller of a compiled loop, since numba would compile it again for each."""
     view = np.ascontiguousarray(array, dtype).view()

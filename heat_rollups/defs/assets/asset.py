@@ -17,7 +17,6 @@ from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import Watch
 from heat_rollups.pipeline.engine.gate import NotReady, Wait
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.steps.publishing.folder import FolderStep
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partition, partitions
 
 _NEIGHBOURS_REPORTED = 200  # the partition_status sensor reports any more
@@ -37,7 +36,7 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
         deps=list(map(keys.asset, inputs)),
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
-        kinds={"influxdb" if step.publishes and not isinstance(step, FolderStep) else "parquet"},
+        kinds={step.kept_in},
         check_specs=check_specs(step, keys),
     )
     def build_partitions(context: dg.AssetExecutionContext) -> Iterator[Any]:

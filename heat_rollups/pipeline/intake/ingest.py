@@ -12,6 +12,8 @@ from heat_rollups.pipeline.intake.problems import end_mended
 from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import SET_ASIDE_FOLDER, Received
+from heat_rollups.pipeline.intake.staging import Staged
+from heat_rollups.pipeline.project.forgotten import forgotten
 
 
 class Taken(NamedTuple):
@@ -60,6 +62,11 @@ def take(
         conflicting = sum(file.conflicting for file in own)
         repeated = sum(file.delivery.readings.num_rows for file in own) - new - corrected - kept_out - conflicting
         remarks = [remark for file in own for remark in file.remarks]
+        given, keep_out = [file.delivery.readings for file in own], forgotten(raw.project.store).keep_out
+        erased = sum(each.num_rows - keep_out(each).num_rows for each in given if not isinstance(each, Staged))
+        repeated -= erased
+        if erased := erased + sum(sum(each.left_out) for each in given if isinstance(each, Staged)):
+            remarks.append(f"Left out: {counted(erased, 'reading')} from time that `heat-rollups forget` has erased.")
         filled = [file.path for file in own if file.delivery.readings.num_rows]
         imports = dict(zip(filled, pushed.imports, strict=True))
         results.append(

@@ -22,6 +22,7 @@ from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.land import stored_log
 from heat_rollups.pipeline.intake.pull import read_source
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.restatements import differences
 from heat_rollups.pipeline.steps.scan import ScanStep
@@ -148,8 +149,8 @@ def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator
     spans = store.spans(raw.name, span, IS_COMPLETE)
     advance = watch(raw, spans)
     for answer in (answer for complete in spans for answer in read_source(raw, complete)):
-        log = stored_log(raw, answer.span)
-        pairs, (held, there) = align(log, answer.readings)
+        log, readings = stored_log(raw, answer.span), forgotten(store).keep_out(answer.readings)
+        pairs, (held, there) = align(log, readings)
         lacking = ~np.isin(there, held)
         changed = np.zeros(len(there), bool)
         for name in raw.columns:
@@ -157,12 +158,12 @@ def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator
             pulled = (values(log, "delivery") < 0) & ~np.isnan(values(log, name))
             said, says = (
                 spread(values(log, name)[pulled], held[pulled], pairs.num_rows)[there],
-                values(answer.readings, name),
+                values(readings, name),
             )
             changed |= ~lacking & ~np.isnan(says) & (said != says)
         for marked, what in ((lacking, "lacks"), (changed, "has an earlier value for")):
             if marked.any():
-                first = answer.readings.filter(marked).sort_by("time").slice(0, 1).to_pylist()[0]
+                first = readings.filter(marked).sort_by("time").slice(0, 1).to_pylist()[0]
                 example = f"{first['key']} at {project.calendar.local(first['time']):%Y-%m-%d %H:%M:%S}"
                 yield f"{raw.name} {what} {marked.sum():,} of the source's readings, such as {example}"
         advance(answer.span)

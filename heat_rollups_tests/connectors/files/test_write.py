@@ -87,6 +87,11 @@ def test_parquet_keeps_types(tmp_path):
     assert pq.read_table(tmp_path / "out.PARQUET").schema == TABLE.schema
 
 
+def test_a_missing_number_is_null_in_parquet_so_that_sql_can_sum_the_rest(tmp_path):
+    write_table(TABLE, tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet")["energy sum"].to_pylist() == [1.5, None, None]
+
+
 def test_a_workbook_has_local_dates_numbers_and_no_formula(tmp_path):
     write_table(TABLE.append_column("day", [[date(2026, 1, 5)] * 3]), tmp_path / "out.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active

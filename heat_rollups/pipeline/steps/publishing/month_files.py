@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from heat_rollups.core.arrays.tables import without_nan
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.core.time.windows import Calendar, Grain
 from heat_rollups.errors import UserError
@@ -147,9 +148,4 @@ def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
         rows[field.name] if field.name in rows.column_names[2:] else pa.nulls(rows.num_rows, field.type)
         for field in list(schema)[2:]
     ]
-    return pa.table(list(map(_without_nan, columns)), names=schema.names).cast(schema, safe=False)
-
-
-def _without_nan(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """SQL leaves a null out of a sum, while one NaN spoils it."""
-    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+    return pa.table(list(map(without_nan, columns)), names=schema.names).cast(schema, safe=False)

@@ -28,6 +28,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.operate.erasure import forget as steps
 from heat_rollups.pipeline.operate.erasure.forget import Erasure
+from heat_rollups.pipeline.operate.problems import Survey
 from heat_rollups.pipeline.operate.verify import check_files, verify
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -200,6 +201,17 @@ def test_running_it_again_finishes_after_a_kill(project, owner, name, calls):
     assert verify(project, ALWAYS) == []
 
 
+def test_an_erasure_that_was_cut_short_is_a_problem_until_it_is_finished(project):
+    def reported():
+        return "corrections/erasure" in {each.incident for each in Survey(opened(project.root)).problems()}
+
+    with patch.object(steps, "catch_up", side_effect=Killed), pytest.raises(Killed):
+        forget(project)
+    assert reported()
+    forget(opened(project.root))
+    assert not reported()
+
+
 def test_nothing_changes_without_consent_or_for_an_unknown_key(project):
     revision = project.store.revision()
     with pytest.raises(UserError, match="add --yes"):
@@ -238,6 +250,7 @@ def test_a_source_does_not_bring_it_back(tmp_path):
     build(project.graph.only(RawStep), Span(START, START + 5 * DAY), force=True)
     build_all(project)
     assert traces(tmp_path, KEY) == []
+    assert verify(project, ALWAYS, source=True) == []
 
 
 def test_any_table_with_a_key_is_covered_and_no_writer_commits_a_deleted_file(tmp_path):
@@ -328,3 +341,12 @@ def test_the_ledger_of_closes_loses_the_meter_and_nothing_is_carried_for_that(tm
     assert traces(tmp_path / "data/substation_daily.ledger" if before else tmp_path, KEY) == []
     left = export(project, "monthly", Span(at("2026-02-01"), at("2026-04-01")), [KEY]).to_pylist()
     assert [row["energy_to_invoice"] for row in left] == ([28 * 240, 2 * 240] if before else [])
+
+
+def test_neither_an_old_ruling_nor_an_old_file_gives_figures_again(project):
+    forget(project)
+    with (project.root / "corrections.csv").open("a") as file:
+        file.write(f"{NEIGHBOUR},real,2026-02-01 03:00,,\n")
+    said = run_ingest(project, "old.csv", old=HEADER + lines(range(9), KEY) + lines(range(5), NEIGHBOUR))
+    assert "5 repeated" in said and "Left out: 9 readings" in said
+    assert traces(project.root / "data", ANY_SPELLING) == []

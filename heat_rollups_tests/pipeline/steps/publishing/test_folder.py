@@ -2,6 +2,7 @@
 
 import shutil
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -67,7 +68,6 @@ def project(tmp_path):
 
 
 def test_duckdb_sums_the_figures_once_after_a_repair(project):
-    duckdb = pytest.importorskip("duckdb")
     before = written_at(project.root / "out/daily")
     deliver(project, use("c", START + 2 * DAY, days=1), readings([START + 3 * DAY], "no_energy", supply_temp_c=60))
     assert list(before) == ["2026-01/2026-01.parquet", "2026-02/2026-02.parquet"]
