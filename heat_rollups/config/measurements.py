@@ -12,10 +12,21 @@ from heat_rollups.config.publishing import Targets
 
 ARRIVAL_FIELD = "ingest_ts"
 _RESERVED_FIELDS = ("time", "key", "delivery", ARRIVAL_FIELD)
-_TIER_COLUMNS = ("time", "key", "coverage", "reading_count", "event_count", "final")
+_TIER_COLUMNS = (
+    "time",
+    "key",
+    "coverage",
+    "reading_count",
+    "event_count",
+    "final",
+    "reason",
+    "meters",
+    "meters_missing",
+)
 _COUNTER_PARTS = (
     *("sum", "estimated", "doubted", "open", "close", "step", "peak"),
     *("coverage", "final", "events", "invoiced", "difference", "first", "first_at", "last", "last_at"),
+    *("unread", "invoiced_unread", "carried", "to_invoice", "supplied", "loss"),
 )
 _GAUGE_PARTS = ("mean", "min", "max", "count", "weight", "total", "first", "last", "before")
 _HOUR = parse_duration("1h")

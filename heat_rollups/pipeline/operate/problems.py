@@ -62,9 +62,6 @@ class Survey:
         project, graph = self._project, self._project.graph
         found = [_partitions(step, each) for step in graph.assets() for each in standing(step).findings]
         found += self._bad_lines()
-        if forgotten(project.store).unfinished:
-            text = "An erasure was cut short; run `heat-rollups forget` again."
-            found.append(Problem("corrections/erasure", "corrections", "An erasure is unfinished", text))
         for each in file_problems(project):
             found.append(Problem(f"file/{each.identity}", "inbox_files", f"{each.file} needs attention", str(each)))
         for daily in graph.of_kind(DailyStep):

@@ -203,7 +203,7 @@ def test_running_it_again_finishes_after_a_kill(project, owner, name, calls):
 
 def test_an_erasure_that_was_cut_short_is_a_problem_until_it_is_finished(project):
     def reported():
-        return "corrections/erasure" in {each.incident for each in Survey(opened(project.root)).problems()}
+        return "behind/erasure" in {each.incident for each in Survey(opened(project.root)).problems()}
 
     with patch.object(steps, "catch_up", side_effect=Killed), pytest.raises(Killed):
         forget(project)
