@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from heat_rollups.config.fields import Model
+from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
@@ -39,8 +40,7 @@ def upgraded(project, monkeypatch):
     def new_rules(step, batch):
         carry = batch.carry and batch.carry.drop_columns(["new"])
         output = compute(step, type(batch)(**vars(batch) | {"carry": carry}))
-        place = output.rows.column_names.index("temp_max")
-        rows = output.rows.set_column(place, "temp_max", [output.rows["temp_max"].to_numpy() + 1])
+        rows = with_columns(output.rows, {name: values(output.rows, name) + 1 for name in ("temp_mean", "temp_max")})
         return replace(output, rows=rows, carry=output.carry.append_column("new", [[0] * output.carry.num_rows]))
 
     monkeypatch.setattr(ScanStep, "compute", new_rules)
@@ -74,7 +74,9 @@ def test_a_late_reading_waits_for_the_backfill_that_status_names(upgraded):
     hourly, before = upgraded.graph.only(HourlyStep), figures(upgraded, "daily")
     assert verify(upgraded, ALWAYS) == []
     deliver(upgraded, WARM)
-    assert figures(upgraded, "daily").equals(before)
+    held = figures(upgraded, "daily")
+    assert held.drop(columns="final").equals(before.drop(columns="final"))
+    assert (before["final"].iloc[1], held["final"].iloc[1]) == (True, False)
     assert not any(map(due, upgraded.graph.assets()))
     [older] = standing(hourly).findings
     assert (older.state, older.spans, older.behind) == ("outdated", [BUILT], True)
