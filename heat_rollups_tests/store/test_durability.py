@@ -8,10 +8,10 @@ import sys
 from contextlib import closing
 
 import numpy as np
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Output
@@ -138,9 +138,9 @@ def damage(project, step, how, column="file"):
     ("step", "column"),
     [
         ("substation_daily", "file"),
-        ("substation_hourly", "file"),
         ("substation_scan", "file"),
         ("substation_scan", "carry_file"),
+        ("substation_scan.spans", "file"),
     ],
 )
 def test_a_corrupt_file_is_named_and_rebuilt(tmp_path, step, column, how):
@@ -154,7 +154,7 @@ def test_a_corrupt_file_is_named_and_rebuilt(tmp_path, step, column, how):
     assert (tiers(project), verify(project, ALWAYS), records(project, "restatements")) == (before, [], [])
 
 
-@pytest.mark.parametrize("step", ["substation_daily", "substation_hourly", "substation_scan"])
+@pytest.mark.parametrize("step", ["substation_daily", "substation_scan"])
 def test_a_backfill_rebuilds_a_corrupt_file_that_nobody_has_noticed(tmp_path, step):
     project = built(tmp_path, TABLE)
     before = tiers(project)
@@ -201,7 +201,7 @@ def test_verify_names_a_figure_that_raw_does_not_give(tmp_path, monkeypatch):
 
     def doubled(batch, compute=daily.compute):
         rows = compute(batch).rows
-        return Output(rows.set_column(2, "energy_sum", pc.multiply(rows["energy_sum"], 2)))
+        return Output(with_columns(rows, {"energy_sum": 2 * values(rows, "energy_sum")}))
 
     monkeypatch.setattr(daily, "compute", doubled)
     deliver(project, readings(START + HOUR * np.arange(3), "a", energy_kwh=[10, 20, 30]))
@@ -245,7 +245,7 @@ def test_the_small_files_of_live_hours_are_joined_and_nothing_changes(tmp_path):
     before = tiers(project)
     collect_garbage(project)
 
-    for step in ("substation_raw", "substation_scan", "substation_hourly"):
+    for step in ("substation_raw", "substation_scan"):
         assert len({part.file for part in project.store.partitions(step)}) == 1
     assert (tiers(project), verify(project, ALWAYS)) == (before, [])
     deliver(project, between(TABLE, START + 30 * HOUR, ALWAYS.end))

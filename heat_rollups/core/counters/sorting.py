@@ -98,11 +98,9 @@ def sort_steps(
                 continue
             habit = habits.habit_of(state, seen[0], seen[1])
             took, rise = time - state.read_at, value - state.level
-            falls = (
-                new_serial
-                or readings.ruled_swap[row]
-                or ((value < state.shown or state.shown < 0) and -rise > habits.jitter(habit, took))
-            )
+            wobble_time = min(took, max(int(habit.interval_h * HOUR), HOUR))  # a silence excuses no larger fall
+            drops = (value < state.shown or state.shown < 0) and -rise > habits.jitter(habit, wobble_time)
+            falls = new_serial or readings.ruled_swap[row] or drops
             edges = (time - origin) // HOUR - (state.read_at - origin) // HOUR
             is_long, wobbles = edges > 1 or (took > max_gap and not smooth), state.shown < state.level or rise < 0
             if (is_long or wobbles) and not falls:

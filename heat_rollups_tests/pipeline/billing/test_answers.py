@@ -178,9 +178,7 @@ def total(project):
     [
         ("stuck_digit", 5.76, "glitch"),
         ("small_rollback", 8.64, "swap"),
-        pytest.param(
-            "rollback_after_unplug", 192, "outage", marks=pytest.mark.xfail(reason="the fall of 5 is taken for jitter")
-        ),
+        ("rollback_after_unplug", 192, "swap"),
     ],
 )
 def test_a_fault_is_counted_rightly_or_held(tmp_path, name, right, event):

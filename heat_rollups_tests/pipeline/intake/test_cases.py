@@ -34,7 +34,7 @@ def reasons(project):
     ("name", "used"),
     [
         ("stale_clock", 48 + 2),  # while held, the step between the two misdated readings counts too
-        pytest.param("rollback_after_unplug", 192, marks=pytest.mark.xfail(reason="187, and final", strict=True)),
+        ("rollback_after_unplug", 192),
         ("int32_negative", 216),
     ],
 )
