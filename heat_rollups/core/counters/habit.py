@@ -83,10 +83,12 @@ def makes_up_for(habit: Habit, rise: float, stood: int, took: int) -> bool:
 
 @part
 def is_catch_up(habit: Habit, rise: float, stood: int, took: int) -> bool:
-    """After a pause far longer than the meter's own. After any other, such a rise is just as likely a draw."""
+    """After a pause far longer than the meter's own, or a longer one and a leap. Any other is as likely a draw."""
     is_known_well = habit.changes >= 2 and habit.seen_h * HOUR >= min(stood, DAY) / 16
     is_unheard_of = stood >= limit.FREEZE_PAUSES * habit.pause_h * HOUR
-    return is_known_well and is_unheard_of and makes_up_for(habit, rise, stood, took)
+    is_leap = habit.seen_h * HOUR >= limit.PACE_WATCHED and rise > usual_most(habit, took)
+    is_unusual = is_unheard_of or (is_leap and stood > habit.pause_h * HOUR)
+    return is_known_well and is_unusual and makes_up_for(habit, rise, stood, took)
 
 
 @lean

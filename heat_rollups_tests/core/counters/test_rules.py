@@ -346,3 +346,13 @@ def test_the_manual_has_every_rule_in_order_and_every_doubt():
     rules, doubts = (page.split(f"## {title}")[1].split("\n## ")[0] for title in ("What counts", "What is held"))
     assert re.findall(r"^\| `(\w+)` \|", rules, re.MULTILINE) == [rule.__name__ for rule in RULES]
     assert [doubt.name for doubt in Doubt if doubt and f"`{doubt.name.lower()}`" not in doubts] == []
+
+
+def test_a_frozen_feed_is_found_on_a_substation_that_stops_every_night():
+    used = np.where(np.arange(24 * 20) % 24 >= 6, 500.0, 0.0)
+    value = 1e6 + np.append(0, np.cumsum(used))
+    frozen = slice(24 * 15 + 20, 24 * 16 + 10)
+    value[frozen] = value[frozen.start]
+    rolled = roll_one(series(value))
+    assert rolled.kinds() == ["catch_up"]
+    assert max(rolled.column("sum")) == 500
