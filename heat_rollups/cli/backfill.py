@@ -63,10 +63,10 @@ def run(
 
 
 def _replace(project: "Pipeline", span: Span, keys: list[str], yes: bool) -> None:
-    from heat_rollups.defs.assemble import with_sources
     from heat_rollups.pipeline.intake.replace import count_deleted, drop_deleted
+    from heat_rollups.pipeline.steps.raw import PulledRaw
 
-    counts = {raw: count_deleted(raw, span, keys) for raw in with_sources(project)}
+    counts = {raw: count_deleted(raw, span, keys) for raw in project.graph.of_kind(PulledRaw)}
     if not counts:
         raise UserError("--replace compares with a source, and there is none; `ingest --undo FILE` takes a file back")
     for raw, count in counts.items():

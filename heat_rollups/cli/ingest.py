@@ -112,12 +112,12 @@ def _check_together(
 def _fetch(
     project: "Pipeline", bucket: _Bucket, options: "IngestOptions", folder: Path, undo: bool
 ) -> tuple[list[Path], "IngestOptions"]:
-    from heat_rollups.core.time.spans import ALWAYS, Span
+    from heat_rollups.core.time.spans import Span
     from heat_rollups.pipeline.billing.export import day_span
     from heat_rollups.pipeline.intake import old_rollups
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.steps.cascade import DailyStep
-    from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
+    from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep, find_cut_over
 
     assert bucket.name
     raw = project.graph.only(RawStep, project.graph.only(DailyStep, options.measurement).measurement)
@@ -127,10 +127,7 @@ def _fetch(
         return [path], options
     options = old_rollups.with_their_fields(raw, replace(options, measurement=raw.measurement))
     days, shift = day_span(project, bucket.first, bucket.last), int(options.stamped == "end")
-    # From the cut-over on, the points under these names are our own.
-    publishers = project.graph.of_kind(PublishStep)
-    ours = [each for each in publishers if (each.target.bucket, each.target.measurement) == (bucket.name, measurement)]
-    cut_over = min((each.claimed().start for each in ours), default=ALWAYS.end)
+    cut_over = find_cut_over(project.graph.of_kind(PublishStep), bucket.name, measurement)
     old_rollups.fetch(
         raw, bucket.name, measurement, options, Span(days.start + shift, min(days.end + shift, cut_over)), path
     )
@@ -163,10 +160,10 @@ def _take(
     received.clear()
     for taken in results:
         say(taken)
-        if taken.raw.pulled:
-            days = project.calendar.cover("day", taken.span)
-            for error in catch_up([taken.raw], within=days, watch=bars.watch).values():
-                say(f"Their days wait until the source can be read: {error}")
+        days = project.calendar.cover("day", taken.span)
+        # A source is read for the rest of these days. Without one, no raw hour is ever due.
+        for error in catch_up([taken.raw], within=days, watch=bars.watch).values():
+            say(f"Their days wait until the source can be read: {error}")
     for sentence in saved:
         say(sentence)
     return [taken.raw for taken in results]

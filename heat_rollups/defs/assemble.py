@@ -22,7 +22,8 @@ from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
@@ -46,10 +47,9 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
     for notice in (dg.BetaWarning, dg.PreviewWarning):
         warnings.filterwarnings("ignore", category=notice)
     graph, keys = project.graph, Partitions(project, prefix)
-    sources = with_sources(project)
+    sources = graph.of_kind(PulledRaw)
     days = graph.of_kind(DailyStep)
-    first_tiers: list[Step] = [*graph.of_kind(HourlyStep), *graph.of_kind(WindowsStep)]
-    raws = {tier: graph.only(RawStep, tier.measurement) for tier in first_tiers}
+    raws = {graph.tiers(raw.measurement)[0]: raw for raw in graph.of_kind(RawStep)}
 
     chains = {tier: [raw, *_with_publishing(tier)] for tier, raw in raws.items()}
     chains |= {tier: _with_publishing(tier) for tier in days}
@@ -77,11 +77,6 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
     )
     lateness = (lateness_definitions(raw, tier, keys) for tier, raw in raws.items())
     return dg.Definitions.merge(tiers, problem_definitions(keys), *lateness)
-
-
-def with_sources(project: Pipeline) -> list[RawStep]:
-    """The raw steps that read a source; the others take files only."""
-    return [raw for raw in project.graph.of_kind(RawStep) if raw.pulled]
 
 
 def _with_publishing(tier: Step) -> list[Step]:

@@ -25,20 +25,25 @@ class Graph:
         measurements = project.config.measurements
         self.devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
+        self._tiers: dict[str, list[Step]] = {}
         for name, config in measurements.items():
             raw = self._add((PulledRaw if config.source else PushedRaw)(project, name))
             if isinstance(config, CascadeMeasurement):
                 scan = self._add(ScanStep(raw, config, self.devices[name]))
                 hourly = self._add(HourlyStep(self._add(ShapeStep(scan, config)), config), config.publish.get("hourly"))
-                self._add(DailyStep(hourly, config), config.publish.get("daily"))
+                self._tiers[name] = [hourly, self._add(DailyStep(hourly, config), config.publish.get("daily"))]
             else:
-                self._add(WindowsStep(raw, config), config.publish)
+                self._tiers[name] = [self._add(WindowsStep(raw, config), config.publish)]
         for step, targets in metric_steps(project, self.steps, self.devices):
             self._add(step, targets)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
         """The steps that users see."""
         return [step for step in self.of_kind(Step, measurement) if not step.internal]
+
+    def tiers(self, measurement: str) -> list[Step]:
+        """What a measurement's readings are rolled up into: its hours and then its days, or its windows."""
+        return self._tiers[measurement]
 
     def of_kind(self, kind: type[Kind], measurement: str | None = None) -> list[Kind]:
         steps = (step for step in self.steps.values() if measurement in (None, step.measurement))

@@ -25,8 +25,6 @@ from heat_rollups.pipeline.intake.inbox import empty_inbox, seconds_until_quiet,
 from heat_rollups.pipeline.intake.ingest import Taken
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import load_devices
-from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
-from heat_rollups.pipeline.steps.windows import WindowsStep
 
 _LOOK_AGAIN_S = 15
 _MOST_BYTES_IN_A_TICK = 2 * 2**20
@@ -120,9 +118,7 @@ def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:
         days = project.calendar.cover("day", Span(each.span.start - DAY, each.span.end + DAY))
         readings = sum(hour.rows for hour in project.store.partitions(each.raw.name, days))
         if not each.span.empty and readings <= _MOST_READINGS_BUILT:
-            steps = project.graph.assets(each.raw.measurement)
-            tiers = [step for step in steps if isinstance(step, HourlyStep | DailyStep | WindowsStep)]
-            catch_up(tiers, patient=True, within=days)
+            catch_up(project.graph.tiers(each.raw.measurement), patient=True, within=days)
 
 
 def _listed(files: Sequence[Path]) -> str:

@@ -19,9 +19,8 @@ from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.operate.freshness import sample_lag
+from heat_rollups.pipeline.operate.freshness import freshness, sample_lag
 from heat_rollups.pipeline.operate.lateness import Finding, last_day, measure
-from heat_rollups.pipeline.operate.problems import keeping_up
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.report.histogram import lateness_histogram
 
@@ -142,9 +141,8 @@ def _judge_p99(finding: Finding) -> dg.AssetCheckResult:
 
 def _judge_freshness(raw: RawStep, tier: Step) -> dict[str, Any]:
     """The arguments that a check's result and a runless evaluation share."""
-    trailing, allowed, problem = keeping_up(raw, tier)
+    trailing, allowed, problem, in_order = freshness(raw, tier)
     figures = {"allowed_s": allowed // SECOND} | ({} if trailing is None else {"trailing_s": trailing // SECOND})
-    in_order = "has no result due yet" if trailing is None else "keeps up" if raw.pulled else "follows its files"
     return {
         "check_name": FRESHNESS_CHECK,
         "passed": problem is None,

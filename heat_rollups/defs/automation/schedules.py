@@ -10,7 +10,7 @@ from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, may_start, wait_for_offset
 from heat_rollups.defs.automation.jobs import asset_job, op_job
 from heat_rollups.pipeline.engine.catch_up import catch_up
-from heat_rollups.pipeline.engine.gate import describe, due, waits, wanted
+from heat_rollups.pipeline.engine.gate import describe, due, wanted
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 
@@ -38,7 +38,7 @@ def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.Sch
         span = Span(project.calendar.floor(first.grain, end - 1), end)
         if span.start < project.lifetime().start:
             return dg.SkipReason(f"{project.show_span(span)} is before the project's first day.")
-        if held := waits(project.store, first, span, foresee=True):
+        if held := first.waits(project.store, span, foresee=True):
             return dg.SkipReason(f"{project.show_span(span)} is waiting for {describe(held)}. A sensor will build it.")
         flying = in_flight(context.instance, keys)
         unbuilt = (subtract_spans(wanted(step, end), flying[step]) for step in steps)

@@ -17,6 +17,7 @@ from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.review import holds
 from heat_rollups.pipeline.billing.wording import amount, exact_time
 from heat_rollups.pipeline.engine.stored import stored
+from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.imports import recorded_imports
 from heat_rollups.pipeline.intake.land import stored_log
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -54,7 +55,8 @@ class _CounterDay:
     def __init__(self, daily: DailyStep, key: str, day: Span, counter: str, row: dict[str, Any]) -> None:
         self.daily, self.project, self.key, self.day, self.name = daily, daily.project, key, day, counter
         self.counter = daily.config.counters[counter]
-        self.raw = next(step for step in daily.ancestors() if isinstance(step, RawStep))
+        assert isinstance(daily.project, Pipeline)
+        self.raw = daily.project.graph.only(RawStep, daily.measurement)
         self.figures = {
             part: np.nan if (figure := row.get(f"{counter}_{part}")) is None else figure
             for part in ("sum", "open", "close", "step", "estimated")

@@ -25,7 +25,6 @@ _CORRUPT_FILES_PASSED = 20
 class ComputedStep(Step):
     """A subclass gives `compute`. One that needs more extends `waits`, `plan` or `write`."""
 
-    needs_complete = True  # waits until its inputs' partitions are complete
     batch_rows = 1_000_000
 
     def compute(self, batch: Batch) -> Output:

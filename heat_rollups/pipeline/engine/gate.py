@@ -23,10 +23,6 @@ def describe(waits: Sequence[Wait]) -> str:
     return "; ".join(map(str, waits[:_NAMED_AT_MOST])) + and_more(waits, _NAMED_AT_MOST)
 
 
-def waits(view: View, step: Step, span: Span, *, foresee: bool = False) -> list[Wait]:
-    return step.waits(view, span, foresee=foresee)
-
-
 def ready(view: View, step: Step, spans: Sequence[Span], *, foresee: bool = False) -> list[Span]:
     """The parts of `spans` that pass the gate."""
     if not spans:

@@ -55,6 +55,7 @@ class Step:
     grain: Literal["hour", "day"] = "hour"
     rules_version = FIRST_RULES  # raised whenever the same inputs and settings would give other rows
     internal = False  # built along with its dependant, and no asset of its own
+    needs_complete = True  # it has a partition only where its inputs' partitions are complete
 
     # These describe a step to Dagster and the commands. The engine reads none of them.
     stateful = False  # a change can spread to later partitions

@@ -2,7 +2,6 @@
 
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.pipeline.engine import failures
-from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.step import Dependants, Step
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.view import View
@@ -23,8 +22,7 @@ def withdraw(edit: Edit, step: Step, span: Span, incomplete: Span | None = None)
     if stored := edit.partitions(step.name, span):
         step.remove(edit, stored)
     for dependant in step.dependants:
-        may_be_open = isinstance(dependant, ComputedStep) and not dependant.needs_complete
-        withdraw(edit, dependant, span if may_be_open else incomplete, incomplete)
+        withdraw(edit, dependant, incomplete if dependant.needs_complete else span, incomplete)
     on_record = edit.get(Dependants, step.name) or Dependants()
     for name in set(on_record.names) - {dependant.name for dependant in step.dependants}:
         edit.remove(name, incomplete)  # out of the graph just now, for a typing error say

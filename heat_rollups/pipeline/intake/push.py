@@ -80,12 +80,10 @@ def push(
         numbered = [(entry.number, delivery.readings) for entry, delivery in zip(imports, deliveries, strict=True)]
         through = max(before.through, *(entry.through for entry in imports if entry.through is not None))
         edit.keep(Known(start=start, through=through), raw.name)
-        if raw.pulled:
-            landed = land(edit, raw, spans, numbered, advance=advance)
-        else:
-            passed = [Span(start, before.start), Span(max(start, before.through), through)]
-            hours = spans + [calendar.cover("hour", span) for span in passed]
-            landed = land(edit, raw, hours, numbered, stamp=partial(stamp_through, through), advance=advance)
+        complete = raw.completed_by_files(through)
+        passed = [Span(start, min(before.start, complete)), Span(max(start, before.through), complete)]
+        hours = spans + [calendar.cover("hour", span) for span in passed if not span.empty]
+        landed = land(edit, raw, hours, numbered, stamp=partial(stamp_through, complete), advance=advance)
         return Pushed(landed, Span(min(spans).start, max(span.end for span in spans)), imports)
 
     return project.store.change(work)

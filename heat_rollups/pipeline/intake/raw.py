@@ -9,10 +9,11 @@ from heat_rollups.config.influxdb import InfluxSourceConfig
 from heat_rollups.config.measurements import ARRIVAL_FIELD
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.arrays.tables import values
-from heat_rollups.core.time.spans import DAY
+from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.pipeline.engine.step import Figures, Step, count_meters
 from heat_rollups.pipeline.project.devices import Devices, load_devices
 from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.manifest import Partition, partitions
 
 _DEFAULT_LOOKBACK = 35 * DAY
 
@@ -68,9 +69,24 @@ class RawStep(Step):
         midnight = self.project.calendar.floor("day", now - self.offset)
         return midnight + (now - self.offset - midnight) // self.config.every * self.config.every
 
+    def completed_by_files(self, through: int) -> int:
+        """Up to where files that reach to `through` make its hours complete."""
+        raise NotImplementedError
+
+    def retention(self) -> int | None:
+        """How long readings can be fetched before they expire; None if there is no such limit."""
+        raise NotImplementedError
+
+    def newest_readings(self, now: int, meters: int) -> np.ndarray:
+        """When meters were last read, newest first. At least this many `meters` are looked for."""
+        raise NotImplementedError
+
+    def last_with_readings(self, before: int) -> Partition | None:
+        return self.project.store.last(self.name, Span(ALWAYS.start, before), partitions.c.rows > 0)
+
     def lookback(self) -> int:
         """How far back the source is searched for changes."""
-        return self.config.lookback or self.source.retention() or _DEFAULT_LOOKBACK
+        return self.config.lookback or self.retention() or _DEFAULT_LOOKBACK
 
     def with_every_field(self, readings: pa.Table) -> pa.Table:
         for name in (name for name in self.columns if name not in readings.column_names):

@@ -11,8 +11,9 @@ from heat_rollups.core.arrays.tables import texts, values
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.stored import stored
+from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
+from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep, find_cut_over
 
 
 class Comparison(NamedTuple):
@@ -66,8 +67,8 @@ def compare(daily: DailyStep, theirs: InfluxTarget, span: Span, keys: list[str],
     fields = [name for name in daily.columns if name != "final"]
     source = InfluxSource(project.config.influxdb, theirs.bucket, theirs.measurement, daily.key_column, fields)
 
-    published = (step.claimed() for step in daily.dependants if isinstance(step, PublishStep) and step.target == theirs)
-    cut_over = min((claimed.start for claimed in published), default=ALWAYS.end)
+    assert isinstance(project, Pipeline)
+    cut_over = find_cut_over(project.graph.of_kind(PublishStep), theirs.bucket, theirs.measurement)
     asked = Span(span.start - DAY, span.end + DAY).clip(Span(ALWAYS.start, cut_over))
     points = source.read(asked)
     # Their day may follow another zone, so it is set beside the day of ours that holds its middle.

@@ -3,17 +3,16 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from heat_rollups.config.fields import format_duration
 from heat_rollups.config.measurements import ARRIVAL_FIELD
-from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.readings.lateness import lateness_of, without_stalls
-from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, SECOND, Span
+from heat_rollups.core.time.spans import ALWAYS, DAY, MINUTE, SECOND, Span
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.manifest import Partition, partitions
+from heat_rollups.store.manifest import partitions
 from heat_rollups.store.notes import Note, name_fields
 
 RUN_ALLOWANCE = 3 * MINUTE
@@ -44,6 +43,7 @@ class Freshness(NamedTuple):
     trailing: int | None  # None before there is any result
     allowed: int
     problem: str | None
+    in_order: str = "keeps up"  # what to say of the tier if there is no problem
 
 
 def freshness(raw: RawStep, tier: Step) -> Freshness:
@@ -52,9 +52,12 @@ def freshness(raw: RawStep, tier: Step) -> Freshness:
     allowed = raw.config.every + raw.offset
     limit = f"`every` plus `offset` is {format_duration(allowed)}"
     latest = project.store.last(tier.name, ALWAYS, partitions.c.through > partitions.c.start)
+    if not raw.pulled:  # files come when they come, so only a source can be trailed
+        return Freshness(max(0, now - latest.through) if latest else None, allowed, None, "follows its files")
     if latest is None:
-        overdue = raw.pulled and now - project.lifetime().start > allowed + RUN_ALLOWANCE
-        return Freshness(None, allowed, f"{tier.name} has never been built; {limit}" if overdue else None)
+        overdue = now - project.lifetime().start > allowed + RUN_ALLOWANCE
+        never_built = f"{tier.name} has never been built; {limit}"
+        return Freshness(None, allowed, never_built if overdue else None, "has no result due yet")
     if now - latest.through > allowed + RUN_ALLOWANCE:
         problem = f"{tier.name} is built only up to {project.show(latest.through)}; {limit}"
         return Freshness(now - latest.through, allowed, problem)
@@ -68,7 +71,7 @@ def _fell_silent(raw: RawStep, through: int) -> int | None:
     """The newest reading's time, if it is more than `every` before `through` and twice any recent pause."""
     times, before = np.empty(0, np.int64), ALWAYS.end
     for _ in range(_HOURS_OF_HABIT):
-        hour = _last_with_readings(raw, before)
+        hour = raw.last_with_readings(before)
         if hour is None:
             break
         times, before = np.append(times, values(raw.project.store.read([hour], ["time"]), "time")), hour.start
@@ -81,11 +84,11 @@ def _fell_silent(raw: RawStep, through: int) -> int | None:
 def sample_lag(raw: RawStep) -> int | None:
     """Record and return the age of the newest readings; None if they have `ingest_ts`, or are over a day old."""
     store, now = raw.project.store, raw.project.clock()
-    hour = _last_with_readings(raw, ALWAYS.end)
-    stored = store.read([hour] if hour else [], ["time", "key", ARRIVAL_FIELD])
+    hour = raw.last_with_readings(ALWAYS.end)
+    stored = store.read([hour] if hour else [], ["time", ARRIVAL_FIELD])
     if not np.isnan(lateness_of(values(stored, "time"), values(stored, ARRIVAL_FIELD))).all():
         return None
-    newest = _newest_in_source(raw, now) if raw.pulled else _newest_by_meter(stored, now)
+    newest = raw.newest_readings(now, _WITNESSES)
     witness = int(newest[_WITNESSES - 1 if len(newest) >= _WITNESSES else 0]) if len(newest) else ALWAYS.start
     if now - witness > DAY:
         return None
@@ -109,25 +112,3 @@ def sampled_lags(raw: RawStep, span: Span) -> np.ndarray:
     chosen = [sample for sample in samples if span.start <= sample.taken_s * SECOND < span.end]
     sampled_s, newest_s = np.array(chosen, float).reshape(-1, 2).T
     return without_stalls(newest_s, sampled_s - newest_s)
-
-
-def _last_with_readings(raw: RawStep, before: int) -> Partition | None:
-    return raw.project.store.last(raw.name, Span(ALWAYS.start, before), partitions.c.rows > 0)
-
-
-def _newest_in_source(raw: RawStep, now: int) -> np.ndarray:
-    """Looks further and further back, so that a dense source is asked for little."""
-    reach = MINUTE
-    while True:
-        newest = _newest_by_meter(raw.source.read(Span(now - reach, now + HOUR)), now)
-        if len(newest) >= _WITNESSES or (len(newest) and reach > HOUR) or reach > DAY:
-            return newest
-        reach *= 4
-
-
-def _newest_by_meter(readings: pa.Table, now: int) -> np.ndarray:
-    """Newest first. A meter with readings from the future is left out."""
-    codes, names = key_codes(readings)
-    newest = np.full(len(names), ALWAYS.start)
-    np.maximum.at(newest, codes, values(readings, "time"))
-    return np.sort(newest[(newest > ALWAYS.start) & (newest <= now)])[::-1]

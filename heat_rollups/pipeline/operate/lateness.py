@@ -166,7 +166,7 @@ def _advice(raw: RawStep, profile: lateness.Profile) -> Iterator[str]:
     elif "every" in settings:
         yield f"`every` must grow to {format_duration(settings['every'])} too, since it must exceed the offset"
     try:
-        retention = raw.source.retention() if raw.pulled else None
+        retention = raw.retention()
     except UserError as error:
         yield f"the source's retention could not be checked: {error}"
         return

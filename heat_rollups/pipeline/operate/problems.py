@@ -14,15 +14,14 @@ from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.corrections import unadopted
 from heat_rollups.pipeline.intake.problems import file_problems
-from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.operate.freshness import Freshness, freshness
+from heat_rollups.pipeline.operate.freshness import freshness
 from heat_rollups.pipeline.operate.status import Shortfall, standing
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.project.project import Project
-from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.scan import scan_settings
-from heat_rollups.pipeline.steps.windows import WindowsStep
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_STALE
 
@@ -120,8 +119,9 @@ class Survey:
 
     def _trailing(self) -> Iterator[Problem]:
         graph = self._project.graph
-        for tier in (*graph.of_kind(HourlyStep), *graph.of_kind(WindowsStep)):
-            if text := keeping_up(graph.only(RawStep, tier.measurement), tier).problem:
+        for raw in graph.of_kind(PulledRaw):
+            tier = graph.tiers(raw.measurement)[0]
+            if text := freshness(raw, tier).problem:
                 incident = f"check/{tier.measurement}_lateness/keeps_up"
                 yield Problem(incident, "runs_and_checks", f"{tier.name} does not keep up", text, fails=False)
 
@@ -132,12 +132,6 @@ class Survey:
             if incident not in listed and not incident.startswith(OWN_INCIDENTS):
                 text = message["text"].replace("\n", ": ", 1).partition("\n")[0][:_LONGEST_QUOTE]
                 yield Problem(incident, "runs_and_checks", message["title"], text, fails=False)
-
-
-def keeping_up(raw: RawStep, tier: Step) -> Freshness:
-    """Files come when they come, so only a source can be trailed."""
-    found = freshness(raw, tier)
-    return found if raw.pulled else found._replace(problem=None)
 
 
 def check_devices(project: Project) -> None:

@@ -2,7 +2,11 @@
 
 from functools import partial
 
-from heat_rollups.core.time.spans import ALWAYS, Span
+import numpy as np
+import pyarrow as pa
+
+from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.pipeline.engine.failures import failing_spans
 from heat_rollups.pipeline.engine.gate import unfinished
 from heat_rollups.pipeline.engine.step import Advance, Wait
@@ -36,6 +40,16 @@ class PushedRaw(RawStep):
         latest = self.project.store.last(self.name, ALWAYS, ~IS_OPEN)
         return latest.end if latest else self.project.lifetime().start
 
+    def completed_by_files(self, through: int) -> int:
+        return through
+
+    def retention(self) -> None:
+        return None
+
+    def newest_readings(self, now: int, meters: int) -> np.ndarray:
+        hour = self.last_with_readings(ALWAYS.end)
+        return _newest_by_meter(self.project.store.read([hour] if hour else [], ["time", "key"]), now)
+
 
 class PulledRaw(RawStep):
     """Building these hours reads them from the source, whether or not they are stored already."""
@@ -53,3 +67,27 @@ class PulledRaw(RawStep):
 
     def readings_end(self, now: int) -> int:
         return self.horizon(now)
+
+    def completed_by_files(self, through: int) -> int:
+        """Only reading the source completes its hours."""
+        return ALWAYS.start
+
+    def retention(self) -> int | None:
+        return self.source.retention()
+
+    def newest_readings(self, now: int, meters: int) -> np.ndarray:
+        """Looks further and further back, so that a dense source is asked for little."""
+        reach = MINUTE
+        while True:
+            newest = _newest_by_meter(self.source.read(Span(now - reach, now + HOUR)), now)
+            if len(newest) >= meters or (len(newest) and reach > HOUR) or reach > DAY:
+                return newest
+            reach *= 4
+
+
+def _newest_by_meter(readings: pa.Table, now: int) -> np.ndarray:
+    """Newest first. A meter with readings from the future is left out."""
+    codes, names = key_codes(readings)
+    newest = np.full(len(names), ALWAYS.start)
+    np.maximum.at(newest, codes, values(readings, "time"))
+    return np.sort(newest[(newest > ALWAYS.start) & (newest <= now)])[::-1]

@@ -22,7 +22,7 @@ def test_a_measurement_on_schedule_is_fresh_until_its_runs_stop(tmp_path):
     steps = project.graph.assets("soil_moisture")
     assert "never been built" in freshness(*steps).problem
     build_all(project, patient=True)
-    assert freshness(*steps) == (90 * SECOND, 390 * SECOND, None)
+    assert freshness(*steps) == (90 * SECOND, 390 * SECOND, None, "keeps up")
     project.clock.now += 5 * MINUTE + RUN_ALLOWANCE
     assert freshness(*steps).problem is None
     project.clock.now += SECOND
@@ -65,3 +65,12 @@ def test_files_are_sampled_while_they_are_recent_and_old_samples_go(tmp_path):
         deliver(project, readings([START + day * DAY], "m", supply_temp_c=70), build=False)
         assert sample_lag(raw) == lag
     assert sampled_lags(raw, ALWAYS).tolist() == [180]
+
+
+def test_a_measurement_without_a_source_trails_the_clock_and_has_no_problem(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, readings(np.arange(START, START + DAY, HOUR), "a", energy_kwh=1))
+    raw, hourly, _ = project.graph.assets()
+    found = freshness(raw, hourly)
+    assert found.trailing > DAY
+    assert found.problem is None

@@ -22,7 +22,6 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, intersect_span
 from heat_rollups.core.time.windows import Grain
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
-from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.step import Advance, Step
 from heat_rollups.pipeline.engine.stored import presented
 from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
@@ -68,7 +67,7 @@ class FolderStep(Publisher):
         description = f"The rows of {source.name} as Parquet files in {folder.as_posix()}."
         # The folder is no setting: a new one is filled by itself, without a backfill.
         super().__init__(source, f"{source.name}_files", description, Model())
-        self.needs_complete = not isinstance(source, ComputedStep) or source.needs_complete
+        self.needs_complete = source.needs_complete
         self.folder = folder.as_posix()
         self.path = Path(os.path.realpath(self.project.root / folder))
 

@@ -6,6 +6,7 @@ they are also known after a crash between the two.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any, NoReturn
@@ -208,3 +209,9 @@ def _as_rows(digests: Digests, edges: np.ndarray) -> pa.Table:
             "digest": pa.array([digests[instant, key] for _, key, instant in ordered], pa.int64()),
         }
     )
+
+
+def find_cut_over(publishers: Sequence[PublishStep], bucket: str, measurement: str) -> int:
+    """From when on the points under these names are this project's own."""
+    own = (each for each in publishers if (each.target.bucket, each.target.measurement) == (bucket, measurement))
+    return min((each.claimed().start for each in own), default=ALWAYS.end)
