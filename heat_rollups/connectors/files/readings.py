@@ -14,10 +14,10 @@ from heat_rollups.connectors.files.columns import find_column, holds_dates, join
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import refuse_other_headers
-from heat_rollups.connectors.files.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.margins import describe_left_out
 from heat_rollups.connectors.files.meters.intervals import Intervals, find_edges, read_ends
 from heat_rollups.connectors.files.meters.keys import drop_unused_names, find_missing_keys, read_keys, repeat_keys
+from heat_rollups.connectors.files.meters.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.meters.units import Conversion
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from heat_rollups.connectors.files import delimited
 from heat_rollups.connectors.files.cells import NeedsWholeFile
-from heat_rollups.connectors.files.layout import Layout
+from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND

@@ -1,1 +1,1 @@
-"""What a file says about its meters: their keys, their units, and the columns that they have to themselves."""
+"""What a file says about its meters: which columns hold their keys and fields, and their values and units."""

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Cells, filled_values, stack_columns
 from heat_rollups.connectors.files.columns import simplify
-from heat_rollups.connectors.files.layout import FileColumns, Layout
 from heat_rollups.connectors.files.meters import units
+from heat_rollups.connectors.files.meters.layout import FileColumns, Layout
 from heat_rollups.connectors.files.meters.units import Conversion, Statement, Target
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing import parse_numbers

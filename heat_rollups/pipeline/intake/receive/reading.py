@@ -13,8 +13,8 @@ from heat_rollups.config.flags import NeedsFlag, split_pairs
 from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
 from heat_rollups.config.measurements import Counter as CounterConfig
 from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
-from heat_rollups.connectors.files.layout import Layout
 from heat_rollups.connectors.files.meters.intervals import Intervals
+from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
 from heat_rollups.core.arrays.tables import concat, extent, values, with_columns
 from heat_rollups.core.parsing.unit_names import looks_like_unit
