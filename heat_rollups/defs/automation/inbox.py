@@ -21,7 +21,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.inbox import empty_inbox, seconds_until_quiet, whole_files
+from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox, seconds_until_quiet, whole_files
 from heat_rollups.pipeline.intake.ingest import Taken
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import load_devices
@@ -37,12 +37,10 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
 
     @dg.op(name=keys.name(_OP))
     def take_in_files(context: dg.OpExecutionContext) -> None:
-        taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
-        for each in taken:
-            context.log.info(str(each))
-        _build_tiers(project, taken)
-        if rejected:
-            raise dg.Failure("\n".join(f"Moved {name} to inbox/rejected: {why}" for name, why in rejected.items()))
+        emptied = empty_inbox(project.graph.of_kind(RawStep))
+        for line in _what_became_of(emptied):
+            context.log.info(line)
+        _build_tiers(project, emptied.taken)
 
     description = "Takes in the files in inbox/, and builds their hours and days unless that is long work."
     job = op_job("inbox_job", description, [take_in_files], keys)
@@ -76,7 +74,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
 
 
 class _Shortcut:
-    """Takes in files within a tick. One that is to be rejected is left for a run, whose failure people see."""
+    """Takes in files within a tick."""
 
     def __init__(self, project: Pipeline) -> None:
         self.busy = False
@@ -102,13 +100,19 @@ class _Shortcut:
 
     def _work(self, files: Sequence[Path], said: list[str]) -> None:
         try:
-            taken = empty_inbox(self._project.graph.of_kind(RawStep), files, rejects=False).taken
-            said += map(str, taken)
-            if taken and not set(files) & set(whole_files(self._project)):
+            emptied = empty_inbox(self._project.graph.of_kind(RawStep), files)
+            said += _what_became_of(emptied)
+            if said and not set(files) & set(whole_files(self._project)):
                 alerts.resolve(self._project, f"run/{_OP}")  # as a run that succeeds would
-            _build_tiers(self._project, taken)
+            _build_tiers(self._project, emptied.taken)
         finally:
             self.busy = False
+
+
+def _what_became_of(emptied: Emptied) -> list[str]:
+    """A rejected file is an incident of its own, so it fails no run."""
+    rejected = (f"Moved {name} to inbox/rejected: {why}" for name, why in emptied.rejected.items())
+    return [*map(str, emptied.taken), *rejected]
 
 
 def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:

@@ -18,18 +18,23 @@ def automation(tmp_path, instance, monkeypatch):
 
 
 def test_a_tick_takes_a_small_file_all_the_way_to_its_day(automation):
-    alerts.open_incident(automation.project, "run/take_in_files", "An earlier file was rejected", "")
+    alerts.open_incident(automation.project, "run/take_in_files", "An earlier run failed", "")
     tick = automation.sense("inbox")
     assert (tick.run_requests, daily_sums(automation.project)) == ([], [("a", 240)])
     assert "took 26 new readings" in tick.skip_message
     assert not alerts.open_incidents(automation.project)
 
 
-def test_a_file_that_is_to_be_rejected_is_left_for_a_run_that_fails(automation, tmp_path):
+@pytest.mark.parametrize(("in_a_tick", "runs"), [(10**6, []), (100, [True])])
+def test_a_rejected_file_is_one_incident(automation, tmp_path, monkeypatch, in_a_tick, runs):
+    monkeypatch.setattr(inbox, "_MOST_BYTES_IN_A_TICK", in_a_tick)
     (tmp_path / "inbox" / "broken.csv").write_text("no,readings\nin,here\n")
-    assert automation.repair("inbox") == [False]
+    assert automation.repair("inbox") == runs
     assert daily_sums(automation.project) == [("a", 240)]
     assert (tmp_path / "inbox" / "rejected" / "broken.csv").exists()
+    automation.sense("alerts")
+    automation.sense("problems")
+    assert list(alerts.open_incidents(automation.project)) == ["file/rejected/broken.csv"]
 
 
 def test_a_large_file_gets_a_run_which_builds_its_day_too(automation, monkeypatch):

@@ -38,12 +38,12 @@ class Emptied(NamedTuple):
     rejected: dict[str, str]  # the reason, by file name
 
 
-def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None, *, rejects: bool = True) -> Emptied:
-    """`raws` are all of the project's raw steps. Unless it `rejects`, a file that cannot be taken in stays put."""
+def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None) -> Emptied:
+    """`raws` are all of the project's raw steps."""
     inbox = _Inbox(raws)
     for path in whole_files(inbox.project) if only is None else only:
         with suppress(FileNotFoundError):
-            inbox.read(path, rejects)
+            inbox.read(path)
     inbox.land()
     return inbox.emptied
 
@@ -58,14 +58,14 @@ class _Inbox:
         self._waiting: list[tuple[Received, Moved]] = []
         self._waiting_rows = 0
 
-    def read(self, path: Path, rejects: bool) -> None:
+    def read(self, path: Path) -> None:
         known = self._watched.get(self._place(path))
         version, now = Version.of(path), self.project.clock()
         moved = known._replace(version=version, read_at=now) if known else Moved(self._place(path), version, now)
         try:
             file, moved = self._receive(path, moved, is_new=known is None)
         except UserError as error:
-            if rejects and not may_be_paused(path):
+            if not may_be_paused(path):
                 self._reject(path, moved, str(error))
             return
         self._waiting.append((file._replace(delivery=file.delivery._replace(continues=moved.taken_as)), moved))
