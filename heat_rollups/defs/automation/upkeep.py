@@ -20,6 +20,7 @@ from heat_rollups.defs.assets.pages import outdated_inputs
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import RUNS_KEPT, fail_dead_runs, failing_within, in_flight, work_of
 from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.engine.withdraw import Withdrawal
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.notes import Note
 
@@ -46,7 +47,8 @@ def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Keeps the partitions' colours true to what is stored: shows what `ingest` built, and what a "
-        "failed run or a wipe has hidden. Marks this project's runs as failed if their process has died.",
+        "failed run or a wipe has hidden, and clears what an undo has withdrawn. "
+        "Marks this project's runs as failed if their process has died.",
     )
     def partition_status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         instance = context.instance
@@ -55,6 +57,7 @@ def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
             return outgrown
         cursor = json.loads(context.cursor or "{}")
         _notice_failed_runs(instance, keys, cursor)
+        _notice_withdrawals(instance, keys, cursor)
         _notice_wipes(instance, keys, cursor.setdefault("wiped", {}))
         _notice_outdated(keys, cursor.setdefault("outdated", {}))
         context.update_cursor(json.dumps(cursor))
@@ -114,6 +117,24 @@ def _notice_failed_runs(instance: dg.DagsterInstance, keys: Partitions, cursor: 
             reported = keys.reported_by(instance, run.run_id)
             for step, span in work.items():
                 keys.project.store.mark_untold(step.name, subtract_spans([span], reported[step]))
+
+
+def _notice_withdrawals(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any]) -> None:
+    """Dagster cannot forget single partitions, so the asset is wiped, and those that stay are told again."""
+    latest = keys.project.store.get(Withdrawal)
+    if latest and latest.after_revision != cursor.get("withdrawal"):
+        steps = keys.project.graph.assets()
+        if untrue := [keys.asset(step) for step in steps if _shows_withdrawn(instance, keys, step)]:
+            instance.wipe_assets(untrue)
+        cursor["withdrawal"] = latest.after_revision
+
+
+def _shows_withdrawn(instance: dg.DagsterInstance, keys: Partitions, step: Step) -> bool:
+    green = instance.get_materialized_partitions(keys.asset(step))
+    # A publisher keeps its withdrawn partitions until it has cleared its target.
+    stored = keys.project.store.spans((step.inputs[0] if step.publishes else step).name, ALWAYS, IS_COMPLETE)
+    ranges = [(keys.key(step, span.start), keys.key(step, span.end - 1)) for span in stored]  # keys sort as time does
+    return not all(any(first <= key <= last for first, last in ranges) for key in green)
 
 
 def _notice_wipes(instance: dg.DagsterInstance, keys: Partitions, seen: dict[str, float]) -> None:

@@ -4,7 +4,15 @@ from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.step import Dependants, Step
 from heat_rollups.store.edit import Edit
+from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
+
+
+class Withdrawal(Note):
+    """The latest, for whoever keeps a picture of the partitions outside the store."""
+
+    kind = "withdrawal"
+    after_revision: int
 
 
 def kept_spans(view: View, step: Step) -> list[Span]:
@@ -18,6 +26,7 @@ def withdraw(edit: Edit, step: Step, span: Span, incomplete: Span | None = None)
     `incomplete` includes `span`, and the partitions that stay but are no longer complete.
     """
     incomplete = incomplete or span
+    edit.keep(Withdrawal(after_revision=edit.base))
     failures.record_in(edit, step, {span: None})
     if stored := edit.partitions(step.name, span):
         step.remove(edit, stored)

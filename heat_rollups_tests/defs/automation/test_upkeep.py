@@ -7,6 +7,7 @@ from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation, pulled
 from heat_rollups_tests.fleets import records, steady
+from heat_rollups_tests.ingesting import HEADER, rows, run_ingest
 from heat_rollups_tests.projects import HEAT, Clock, at, build_all, deliver, make_project
 
 DAY = "2026-01-05"
@@ -69,6 +70,19 @@ def test_wiped_materializations_come_back(tmp_path, instance, run_meanwhile):
         site.run(f"build_{HOURLY}", tags=hours(0, 0))
     ticks = [site.sense("partition_status").skip_message for _ in range(3)]
     assert (site.colours(HOURLY), ticks[-1]) == ({"MATERIALIZED": 4}, "Reported 0 partitions.")
+
+
+def test_partitions_that_an_undo_withdraws_do_not_stay_green(tmp_path, instance):
+    project = make_project(tmp_path, clock=Clock("2026-01-09"))
+    run_ingest(project, "first.csv", first=HEADER + rows(range(24)))
+    run_ingest(project, "second.csv", second=HEADER + rows(range(24, 48)))
+    site, assets = Automation(project, instance), ("substation_raw", HOURLY, "substation_daily")
+    site.sense("partition_status")
+    assert [len(site.green(asset)) for asset in assets] == [48, 48, 2]
+    run_ingest(project, "--undo", "second.csv")
+    ticks = [site.sense("partition_status").skip_message for _ in range(3)]
+    assert [site.colours(asset) for asset in assets] == [{"MATERIALIZED": count} for count in (24, 24, 1)]
+    assert ticks[-1] == "Reported 0 partitions."
 
 
 def test_a_day_says_that_its_hours_are_outdated_for_as_long_as_they_are(tmp_path, instance):
