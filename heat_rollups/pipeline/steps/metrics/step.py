@@ -1,6 +1,7 @@
 """A metric as a step."""
 
 import math
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from heat_rollups.config.measurements import CascadeMeasurement, Measurement, Validity
+from heat_rollups.config.measurements import Measurement, Validity
 from heat_rollups.core.arrays.tables import concat, values
+from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
@@ -149,13 +151,11 @@ def _is_empty(rows: pa.Table, name: str) -> bool:
 
 
 def _validity(measurement: Measurement) -> dict[str, Validity]:
-    """By field, which of its values count as missing."""
-    if not isinstance(measurement, CascadeMeasurement):
-        return {name: Validity(valid=field.valid, missing=field.missing) for name, field in measurement.fields.items()}
-    rules = {}
-    for counter in measurement.counters.values():
-        low, high = counter.valid or (0, math.inf)
-        rules[counter.field] = Validity(valid=(max(low, 0), max(high, 0)), missing=counter.missing)
-    return rules | {
-        gauge.field: Validity(valid=gauge.valid, missing=gauge.missing) for gauge in measurement.gauges.values()
-    }
+    """By field, the rule of the last counter or gauge that reads it."""
+    return {field: _as_in_recipes(rules[-1]) for field, rules in field_rules(measurement).items() if rules}
+
+
+def _as_in_recipes(rule: Validity) -> Validity:
+    """Stored recipes have infinity for the top of a range that has none, and their hashes must not change."""
+    valid = (rule.valid[0], math.inf) if rule.valid and rule.valid[1] == sys.float_info.max else rule.valid
+    return Validity(valid=valid, missing=rule.missing)
