@@ -98,7 +98,7 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             # No definitions can be made from this file, so those that are running have to report it.
             (tmp_path / "devices.csv").write_text("substation_id\na\na\n")
             wait_for(lambda: problems() == {"corrections/bad_line"}, "one problem to end, and another to begin")
-            assert "devices.csv has 2 rows for a" in open_incidents(project)["corrections/bad_line"]["text"]
+            assert "line 3 (a): the file has 2 rows" in open_incidents(project)["corrections/bad_line"]["text"]
             (tmp_path / "devices.csv").unlink()
             wait_for(lambda: not problems(), "the mended problem to end")
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import chain, pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +15,14 @@ import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.connectors.files.columns import match_column, simplify
-from heat_rollups.connectors.files.content import as_utf8, open_content
 from heat_rollups.core.parsing import Problem, parse_times
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.time.windows import Calendar
 from heat_rollups.core.units import convertible, factor, is_unit
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices, read_keyed_table
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
+from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table, text_lines
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
 _TEXT_COLUMNS = ("kind", "time", "until", "field", "value")
@@ -95,7 +94,7 @@ def read_layout(project: Project, key: str, *, with_field: bool) -> Layout:
     for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
         spellings = aliases.get(name, (name,))
         names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
-    lines = _text_lines(path) if present else []
+    lines = text_lines(path) if present else []
     header = next((line for line in lines if all(name in line for name in present)), ",")
     lacking = [column for column in names.values() if column not in present]
     return Layout([*present, *lacking], names, max(",;\t|", key=header.count), bool(present), not lacking)
@@ -120,7 +119,7 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
         except _BadLine as error:
             shown = [*key_columns.values(), columns["kind"], columns["time"]]
             cells = [[row[name] for name in dict.fromkeys(shown) if row[name]] for row in rows[: index + 1]]
-            raise UserError(f"{_name_line(path, cells)}: {error}") from None
+            raise UserError(f"{name_line(path, cells)}: {error}") from None
     return {name: _one_scale_at_a_time(list(chain(*by_key.values()))) for name, by_key in found.items()}
 
 
@@ -268,7 +267,7 @@ def _inactive(project: Project, firsts: dict[str, Any], lasts: dict[str, Any]) -
                 raise _BadLine("`active_to` is not after `active_from`; mend one of them")
         except _BadLine as error:
             cells = [key, *(cells[key] for cells in (firsts, lasts) if key in cells)]
-            raise UserError(f"{_name_line(project.root / DEVICES_FILE, [cells])}: {error}") from None
+            raise UserError(f"{name_line(project.root / DEVICES_FILE, [cells])}: {error}") from None
         found += [Correction(key, "inactive", ALWAYS.start, start), Correction(key, "inactive", end, ALWAYS.end)]
     return [correction for correction in found if not correction.span.empty]
 
@@ -302,19 +301,3 @@ def _moment(moments: Moments, name: str, cell: str | None) -> _Moment:
     if isinstance(moment := moments[cell], str):
         raise _BadLine(f"`{name}` is {cell}, {moment}")
     return moment
-
-
-def _name_line(path: Path, rows: Sequence[Sequence[str]]) -> str:
-    """The last of these rows, by some of its cells. The reader skips titles and blanks, so the line is searched for."""
-    lines, number = enumerate(_text_lines(path), 1), None
-    for cells in rows:
-        patterns = [rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells]
-        number = next((n for n, line in lines if all(re.search(pattern, line) for pattern in patterns)), None)
-    return f"{path.name}{f', line {number}' if number else ''} ({', '.join(rows[-1])})"
-
-
-def _text_lines(path: Path) -> list[str]:
-    try:
-        return as_utf8(open_content(path)).read().decode().splitlines()
-    except UserError:  # not text, but a workbook
-        return []

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
 
 DEVICES_FILE = "devices.csv"
 
@@ -19,6 +20,7 @@ class Devices:
 
     keys: list[str]
     table: pa.Table
+    path: Path
 
     def column(self, name: str) -> dict[str, object]:
         """By key, the cells of a column that are not empty. Its header may be in any case."""
@@ -48,41 +50,26 @@ class Devices:
             except ValueError:
                 limits[key] = 0
             if not limits[key] > 0:
-                raise UserError(f"{DEVICES_FILE}: `{name}` of {key} is {cell!r}; write a number above 0, or nothing")
+                line = self.line(self.keys.index(key))
+                raise UserError(f"{line}: `{name}` is {cell!r}; write a number above 0, or nothing")
         return dict(sorted(limits.items()))
+
+    def line(self, row: int) -> str:
+        """How a message names the line of one of `keys`."""
+        return name_line(self.path, [[key] for key in self.keys[: row + 1]])
 
 
 def load_devices(root: Path, key_columns: dict[str, str], text_columns: Sequence[str] = ()) -> dict[str, Devices]:
     """For each measurement, the rows that have a value in its key column."""
-    devices = dict.fromkeys(key_columns, Devices([], pa.table({})))
-    table, found = read_keyed_table(root / DEVICES_FILE, key_columns, ("active_from", "active_to", *text_columns))
+    path = root / DEVICES_FILE
+    devices = dict.fromkeys(key_columns, Devices([], pa.table({}), path))
+    table, found = read_keyed_table(path, key_columns, ("active_from", "active_to", *text_columns))
     for measurement, column in found.items():
         rows = table.filter(pc.is_valid(table[column]))
         keys = rows[column].to_pylist()
+        devices[measurement] = Devices(keys, rows, path)
         for key, uses in Counter(keys).most_common(1):
             if uses > 1:
-                raise UserError(f"{DEVICES_FILE} has {uses} rows for {key}; keep one")
-        devices[measurement] = Devices(keys, rows)
+                repeat = devices[measurement].line(keys.index(key, keys.index(key) + 1))
+                raise UserError(f"{repeat}: the file has {uses} rows for this meter; keep one")
     return devices
-
-
-def read_keyed_table(
-    path: Path, key_columns: dict[str, str], text_columns: Sequence[str]
-) -> tuple[pa.Table, dict[str, str]]:
-    """An optional file with rows about meters, and for each measurement that has one, its key column there."""
-    if not path.is_file() or not path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"):
-        return pa.table({}), {}
-    from heat_rollups.connectors.files.columns import match_column
-    from heat_rollups.connectors.files.options import ReadOptions
-    from heat_rollups.connectors.files.table import read_table
-
-    table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
-    found = {
-        measurement: column
-        for measurement, key in key_columns.items()
-        if (column := match_column(table.column_names, key) or match_column(table.column_names, "key"))
-    }
-    if not found:
-        wanted = " or ".join(dict.fromkeys(key_columns.values()))
-        raise UserError(f"{path.name} needs a column {wanted}; it has {', '.join(table.column_names)}")
-    return table, found

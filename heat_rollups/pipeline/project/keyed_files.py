@@ -1,0 +1,49 @@
+"""The files about meters that people keep in a project: reading one, and finding the line of a row in it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from heat_rollups.errors import UserError
+
+
+def read_keyed_table(
+    path: Path, key_columns: dict[str, str], text_columns: Sequence[str]
+) -> tuple[pa.Table, dict[str, str]]:
+    """An optional file with rows about meters, and for each measurement that has one, its key column there."""
+    if not path.is_file() or not path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"):
+        return pa.table({}), {}
+    from heat_rollups.connectors.files.columns import match_column
+    from heat_rollups.connectors.files.options import ReadOptions
+    from heat_rollups.connectors.files.table import read_table
+
+    table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
+    found = {
+        measurement: column
+        for measurement, key in key_columns.items()
+        if (column := match_column(table.column_names, key) or match_column(table.column_names, "key"))
+    }
+    if not found:
+        wanted = " or ".join(dict.fromkeys(key_columns.values()))
+        raise UserError(f"{path.name} needs a column {wanted}; it has {', '.join(table.column_names)}")
+    return table, found
+
+
+def name_line(path: Path, rows: Sequence[Sequence[str]]) -> str:
+    """The last of these rows, by some of its cells. The reader skips titles and blanks, so the line is searched for."""
+    lines, number = enumerate(text_lines(path), 1), None
+    for cells in rows:
+        patterns = [rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells]
+        number = next((n for n, line in lines if all(re.search(pattern, line) for pattern in patterns)), None)
+    return f"{path.name}{f', line {number}' if number else ''} ({', '.join(rows[-1])})"
+
+
+def text_lines(path: Path) -> list[str]:
+    from heat_rollups.connectors.files.content import as_utf8, open_content
+
+    try:
+        return as_utf8(open_content(path)).read().decode().splitlines()
+    except UserError:  # not text, but a workbook
+        return []
