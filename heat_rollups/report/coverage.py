@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heat_rollups.core.readings.corrections import retirements
+from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.report.columns import Column, Table, meter_column
 from heat_rollups.report.scope import Scope
 
@@ -64,7 +64,7 @@ class Coverage:
         """The built days from a meter's first row or its falling silent, up to its retirement."""
         scope, starts, ends = self.scope, self._edges[:-1], self._edges[1:]
         built = np.isin(starts, [day.start for day in scope.project.store.partitions(scope.daily.name, scope.span)])
-        retired = retirements(scope.daily.hourly.scan.corrections())
+        retired = retired_meters(scope.project.store, scope.daily)
         leaves = np.array([retired.get(key, ends[-1]) for key in scope.meters.to_pylist()], np.int64)
         known = np.logical_or.accumulate(has_row, axis=1) | (ends > silent_since[:, None])
         return known & (ends <= leaves[:, None]) & built

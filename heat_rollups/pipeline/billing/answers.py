@@ -17,7 +17,7 @@ from heat_rollups.pipeline.steps.events import LASTING
 
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
-_WITHOUT_VALUES = ("silent", "no_value", "never_reported", "unusable")
+_WITHOUT_VALUES = ("silent", "no_value", "never_reported", "not_begun", "unusable")
 _ACCEPTED = {"month_edge": "the gap is shared out well enough", "overlap": "it is right to count each instant once"}
 _AS_COUNTED = {  # what `real` means where no new level is in question
     "standstill": "nothing is being used, until the register moves again",
@@ -123,6 +123,8 @@ class Answers:
     def _about_the_meter(self, hold: Hold) -> Iterator[Answer]:
         if hold.cause == "never_reported":
             yield Answer("other", f"it is not in service yet: give it an `active_from` in {DEVICES_FILE}")
+        elif hold.cause == "not_begun":
+            yield Answer("other", f"it came into service later: mend its `active_from` in {DEVICES_FILE}")
         elif hold.cause in _WITHOUT_VALUES and hold.ongoing:
             last = exact_time(self._project, hold.since)
             yield Answer("other", f"it is out of service: set its `active_to` to {last} in {DEVICES_FILE}")

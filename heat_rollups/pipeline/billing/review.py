@@ -17,12 +17,14 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, sub
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
+from heat_rollups.pipeline.billing.late_starts import months_before_readings
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.events import DOUBTS, LASTING, meter_events
 from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import partitions
 
 EVERY_METER = ""
@@ -31,6 +33,7 @@ REASONS = DOUBTS | {
     "silent": "the meter has stopped sending readings",
     "no_value": "readings come, but without a value for the register",
     "never_reported": "the meter is in devices.csv, and has never sent a reading",
+    "not_begun": "the meter's readings begin later; take in the earlier ones, or mend its `active_from`",
     "earlier_rules": "earlier rules left these days open; run `heat-rollups backfill` over them",
     "not_in_force": "its corrections are saved, but not in force yet",
     "repair": "these days are not built or wait for a repair; run `heat-rollups repair`",
@@ -146,6 +149,7 @@ class _Review:
         for correction in daily.hourly.scan.corrections():
             self.corrections[correction.key].append(correction)
         self.heard = {counter: last_heard(daily, counter) for counter in daily.tier.counters}
+        self.retired = retired_meters(self.project.store, daily)
 
     def holds(self) -> list[Hold]:
         waiting = list(self._waiting_days())
@@ -154,7 +158,7 @@ class _Review:
             own += [Hold(key, "not_in_force", *self.span) for key in unsure(self.daily).keys]
         if self.daily.tier.counters:
             own += self._doubts()
-            own += [*self._silences(own), *self._never_reported()]
+            own += [*self._silences(own), *self._never_reported(), *self._not_begun()]
             own += self._other_open_days(waiting + own)
         chosen = set(self.keys)
         return waiting + [hold for hold in own if not chosen or hold.key in chosen]
@@ -214,6 +218,14 @@ class _Review:
                 hold = Hold(key, "never_reported", *days.clip(service), ongoing=True)
                 yield from self._unreleased(hold, ("estimate",))
 
+    def _not_begun(self) -> Iterator[Hold]:
+        heard = next(iter(self.heard.values()))
+        last_read = zip(heard.keys.filter(heard.has_value).to_pylist(), heard.at[heard.has_value].tolist(), strict=True)
+        spans = {key: Span(self._in_service(key).start, at) for key, at in last_read if key in self.corrections}
+        declared = {key: span for key, span in spans.items() if span.start > ALWAYS.start}
+        for key, months in months_before_readings(self.daily, self.span, declared).items():
+            yield from self._unreleased(Hold(key, "not_begun", *months), ("estimate",))
+
     def _other_open_days(self, found: Sequence[Hold]) -> list[Hold]:
         """The days that are not final for no reason in `found`, nor for want of the meter's next reading."""
         days, calendar = self._open_days, self.project.calendar
@@ -256,8 +268,10 @@ class _Review:
         ]
 
     def _in_service(self, key: str) -> Span:
-        inactive = [each.span for each in self.corrections.get(key, ()) if each.kind == "inactive"]
-        return subtract_spans([ALWAYS], inactive)[0] if inactive else ALWAYS
+        before = (
+            each for each in self.corrections.get(key, ()) if (each.kind, each.start) == ("inactive", ALWAYS.start)
+        )
+        return Span(next((each.end for each in before), ALWAYS.start), self.retired.get(key, ALWAYS.end))
 
     def _last_open_day_with_readings(self, keys: pa.Array) -> np.ndarray:
         days = self._open_days.filter(values(self._open_days, "reading_count") > 0)

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.arrays.tables import concat, texts, values
-from heat_rollups.core.readings.corrections import retirements
 from heat_rollups.core.tiers.charges import (
     NO_CHARGES,
     amendments,
@@ -27,7 +26,7 @@ from heat_rollups.core.tiers.charges import (
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.intake.corrections import adopted_corrections
+from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import IS_STALE
 from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
@@ -160,7 +159,7 @@ class Ledger:
     @cached_property
     def _retired(self) -> pa.Array:
         last = self.view.last(self.daily.name)
-        ends = retirements(adopted_corrections(self.view, self.daily.measurement))
+        ends = retired_meters(self.view, self.daily)
         return pa.array([key for key, end in ends.items() if last and end <= last.end + 1], pa.string())
 
     def _days(self, name: str, month: Span, counter: str, *more: str) -> pa.Table:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.tables import key_codes, shared_names, spread, texts, values
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import Carried
-from heat_rollups.core.readings.corrections import retirements
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import Partition
 
 NEVER_HEARD = -1
@@ -115,7 +115,7 @@ class FleetDays:
     def expected(self) -> np.ndarray:
         """Whether the meter has had a row by that day, however long before, and is in service for the whole day."""
         has_row = np.logical_or.accumulate(self._grid(np.ones(self._rows.num_rows)) == 1)
-        retired = retirements(self.daily.hourly.scan.corrections())
+        retired = retired_meters(self.daily.project.store, self.daily)
         ends = np.array([retired.get(key, self.edges[-1]) for key in self.keys], np.int64)
         return (has_row | (self._heard_at_first != NEVER_HEARD)) & (self.edges[1:, None] <= ends) & self.built[:, None]
 

@@ -76,3 +76,38 @@ def test_days_that_wait_for_a_repair_hold_every_meter(fleet):
     deliver(fleet, steady("healthy", np.array([at("2026-02-10 10:30")])), build=False)
     first = holds(Pipeline.open(fleet.root, fleet.clock).graph.only(DailyStep))[0]
     assert (first.key, first.cause, first.span) == ("", "repair", Span(at("2026-02-10"), at("2026-02-11")))
+
+
+def test_a_key_is_out_of_service_while_its_last_word_is_a_swap_with_only_the_old_register(tmp_path):
+    swaps = [f"{key},swap,2026-02-02 10:30,1261," for key in ("out", "resumes", "dies")]
+    swaps += ["midnight,swap,2026-02-03 00:00,1288,", "replaced,swap,2026-02-02 10:30,1261,0"]
+    (tmp_path / "corrections.csv").write_text("\n".join(["substation_id,kind,time,old_close,new_open", *swaps]))
+    project, before = make_project(tmp_path, start=START), hours(last="2026-02-02 06:00")
+    deliver(
+        project,
+        steady("healthy", hours(last=END)),
+        *(steady(key, before) for key in ("out", "resumes", "dies", "midnight", "replaced")),
+        steady("resumes", hours("2026-02-20", "2026-02-25"), opening=0),
+        steady("dies", hours("2026-02-02 12:00", "2026-02-02 15:00"), opening=0),
+    )
+    assert sorted(listed(project)) == [("dies", "silent"), ("replaced", "silent"), ("resumes", "silent")]
+    months = figures(project)
+    assert months.loc["out"][["energy_sum", "final"]].to_numpy().tolist() == [[192, True], [69, True]]
+    assert months.loc["midnight"]["final"].tolist() == [True, True]
+
+
+def test_whole_months_between_active_from_and_the_first_reading_are_held_as_in_the_statement(tmp_path):
+    starts = "late,2026-01-29\nsoon,2026-02-03\nbrief,2026-02-03\n"
+    (tmp_path / "devices.csv").write_text(f"substation_id,active_from\n{starts}")
+    project = make_project(tmp_path, start=START)
+    deliver(
+        project,
+        steady("healthy", hours(last=END)),
+        steady("late", hours("2026-03-10", END)),
+        steady("soon", hours("2026-02-20", END)),
+        steady("brief", hours("2026-02-20", "2026-02-22")),
+    )
+    [late] = [hold for hold in holds(project.graph.only(DailyStep)) if hold.cause != "silent"]
+    assert (late.key, late.cause, late.span) == ("late", "not_begun", Span(at("2026-01-29"), at("2026-03-01")))
+    assert listed(project, Span(at("2026-03-01"), at("2026-04-01"))) == [("brief", "silent")]
+    assert figures(project).loc["late"]["reason"].fillna("").tolist()[:3] == [late.reason, late.reason, ""]

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import concat, texts, values
-from heat_rollups.core.readings.corrections import retirements
 from heat_rollups.core.tiers.charges import places_in
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, SECOND, Span
 from heat_rollups.pipeline.billing.groups.sums import Groups
@@ -55,7 +54,7 @@ class Changeovers:
 
     def _successions(self) -> Iterator[tuple[str, str, tuple[int, int]]]:
         """Near the span: a retired meter, the one that follows it, the one's last day and the other's first."""
-        retired, labels = retirements(self._corrections), self._groups.labels
+        retired, labels = self._meters.retired, self._groups.labels
         changing = {labels[key] for key in retired if key in labels}
         keys = pa.array([key for key, label in labels.items() if label in changing], pa.string())
         alike = defaultdict(list)  # by group and role, the meters that have been read

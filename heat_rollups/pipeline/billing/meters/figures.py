@@ -15,17 +15,17 @@ from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.units import convert
 from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
 from heat_rollups.pipeline.billing.meters.unread import Unread
-from heat_rollups.pipeline.billing.review import EVERY_METER, Hold, holds
+from heat_rollups.pipeline.billing.review import EVERY_METER, REASONS, Hold, holds
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, other_columns, tier_pieces
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.pipeline.steps.retired import retired_meters
 
 NO_READINGS = "there are no readings for this time"
 _NOT_BUILT = "not all of these days are over and built yet"
 _OTHER_COLUMNS = "these days were built with other columns; run `heat-rollups backfill` over them"
-_NOT_BEGUN = "the meter's readings begin later; take in the earlier ones, or mend its `active_from`"
 _AWAITED = "the meter's next reading has not come yet"
 
 
@@ -92,10 +92,14 @@ class Meters:
         return self._unheard.take(np.flatnonzero(self._unheard.end > built_span(self.daily).end))
 
     @cached_property
+    def retired(self) -> dict[str, int]:
+        return retired_meters(self.project.store, self.daily)
+
+    @cached_property
     def _active(self) -> Lines:
         inactive = [each for each in self.daily.hourly.scan.corrections() if each.kind == "inactive"]
         starts = {each.key: each.end for each in inactive if each.start == ALWAYS.start}
-        ends = {each.key: each.start - 1 for each in inactive if each.end == ALWAYS.end}
+        ends = {key: instant - 1 for key, instant in self.retired.items()}
         return Lines.listed((key, starts.get(key, ALWAYS.start), ends.get(key, ALWAYS.end)) for key in starts | ends)
 
     def _chosen(self, keys: pa.Array) -> pa.Array:
@@ -124,7 +128,7 @@ class Meters:
         """Empty for a line that is final. A later reason here says more than an earlier one, and replaces it."""
         reason = np.full(lines.size, "", object)
         reason[(merged["days"] > 0) & ~merged["final"]] = _AWAITED
-        for expected, why in ((self._declared, _NOT_BEGUN), (self.awaited, _AWAITED)):
+        for expected, why in ((self._declared, REASONS["not_begun"]), (self.awaited, _AWAITED)):
             line = lines.meet(expected)[0]
             reason[line[merged["days"][line] == 0]] = why
         reason[lines.touch(self._unsettled)] = _NOT_BUILT
