@@ -33,6 +33,7 @@ class Kind(IntEnum):
     ESTIMATE = 14
     MISSING = 15  # between interval values
     OVERLAP = 16
+    EXCESS = 17
 
 
 class Doubt(IntEnum):
@@ -51,6 +52,7 @@ class Doubt(IntEnum):
     REGISTERS = 10
     MISSING = 11
     OVERLAP = 12
+    EXCESS = 13
 
 
 class Ruled(IntEnum):

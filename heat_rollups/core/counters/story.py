@@ -77,7 +77,8 @@ class _Story:
         if overturned:
             habit, known_at = overturned[0].habit, overturned[0].known_at
         if verdict.kind != Kind.CATCH_UP and not held and (stood := self._standstill(anchor, habit, to.repeats)):
-            self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
+            never_moved_again = verdict.kind in (Kind.SWAP, Kind.RESET)
+            self.closed.append(stood if never_moved_again else stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
         if verdict.kind in (Kind.SWAP, Kind.RESET):

@@ -67,6 +67,7 @@ SHAPE_CAP_QUANTILE = 0.9
 SHAPE_DIGITS = 2
 SHAPE_KNOWN_SHARE = 0.75  # of an outage's hours
 SHAPE_CHURN = 0.05  # of its meters may come or go without an allowance
+LEAST_LINK = 0.01  # a smaller allowance is none, so that late readings seldom change one
 
 # What a meter's carry holds at most
 QUEUED_BREAKS = 12

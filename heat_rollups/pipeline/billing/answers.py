@@ -18,7 +18,11 @@ from heat_rollups.pipeline.steps.events import LASTING
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
 _WITHOUT_VALUES = ("silent", "no_value", "never_reported", "not_begun", "unusable")
-_ACCEPTED = {"month_edge": "the gap is shared out well enough", "overlap": "it is right to count each instant once"}
+_ACCEPTED = {
+    "month_edge": "the gap is shared out well enough",
+    "overlap": "it is right to count each instant once",
+    "excess": "these values are right",
+}
 _AS_COUNTED = {  # what `real` means where no new level is in question
     "standstill": "nothing is being used, until the register moves again",
     "glitch": "the ignored readings were wrong, and no use is missing",
@@ -60,6 +64,8 @@ class Answers:
     def _about_the_event(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
         if hold.cause in (*REPEATING, "month_edge"):
             yield self._accept(hold)
+            if hold.cause == "excess":
+                yield self._estimate(hold)
             return
         if event["kind"] in _AS_COUNTED:
             yield self._answer(hold, "real", _AS_COUNTED[event["kind"]], event["until"])

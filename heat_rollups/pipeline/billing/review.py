@@ -28,7 +28,7 @@ from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import partitions
 
 EVERY_METER = ""
-REPEATING = ("recurring", "rollover", "overlap")  # doubts that come in numbers
+REPEATING = ("recurring", "rollover", "overlap", "excess")  # doubts that come in numbers
 REASONS = DOUBTS | {
     "silent": "the meter has stopped sending readings",
     "no_value": "readings come, but without a value for the register",

@@ -10,6 +10,7 @@ from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.records import Doubt, Ruled
 from heat_rollups.core.counters.rises import counted_rises
 from heat_rollups.core.counters.rules import RULES
+from heat_rollups.core.tiers.cut.shape import shape_of
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.core.counters.driving import START, Rolled, roll_one, ruled, series
 
@@ -356,3 +357,18 @@ def test_a_frozen_feed_is_found_on_a_substation_that_stops_every_night():
     rolled = roll_one(series(value))
     assert rolled.kinds() == ["catch_up"]
     assert max(rolled.column("sum")) == 500
+
+
+def test_a_stuck_register_stays_held_when_its_meter_is_changed():
+    time, value = house(30)
+    stuck = np.minimum(value, value[24 * 11])
+    stuck[24 * 22 :] = value[24 * 22 :] - 30_000
+    rolled = Rolled({"m": (time, stuck)} | dict.fromkeys("ab", (time, value)), [400, 721])
+    assert held_days(rolled) == list(range(11, 22))
+
+
+def test_one_house_that_falls_silent_does_not_bend_the_fleets_shape():
+    use = np.tile(np.array([2] * 19 + [100] * 2, np.float32), (4, 1))
+    use[2:, 0] = np.nan
+    shape = shape_of(use, START)
+    assert shape.load * np.cumprod(shape.link) == pytest.approx([2] * 3, rel=0.03)

@@ -128,3 +128,19 @@ def test_a_ratio_of_two_counters_is_flow_weighted_in_hours_days_and_months(tmp_p
 def test_a_ratio_that_cannot_be_computed_is_refused(tmp_path, gauge, cause):
     with pytest.raises(UserError, match=cause):
         make_project(tmp_path, f"{RATIOS}gauges.other = {{ {gauge} }}")
+
+
+def test_a_value_far_above_the_meters_highest_is_held_for_as_long_as_it_lasts(tmp_path):
+    project = make_project(tmp_path)
+    for number, used in enumerate([48, 50, 99_999, 47, 48_000, 49_000]):
+        deliver(project, intervals([number], DAY, used))
+    assert [final for (final,) in days(project, "final")] == [True, True, False, True, False, False]
+    assert verify(project, ALWAYS) == []
+
+
+def test_a_high_value_that_is_ruled_real_vouches_for_later_ones(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(5), DAY, np.array([4, 5, 400, 410, 390])))
+    (tmp_path / "corrections.csv").write_text("substation_id,kind,time\na,real,2026-01-07 12:00\n")
+    build_all(project)
+    assert days(project, "energy_sum", "final") == [(pytest.approx(used), True) for used in (4, 5, 400, 410, 390)]

@@ -35,11 +35,16 @@ def shape_of(use: np.ndarray, start: int) -> Shape:
     (load, meters), reporting = _capped_mean(use), ~np.isnan(use)
     both = reporting[1:] & reporting[:-1]
     most = np.maximum(meters[1:], meters[:-1])
-    changed = np.flatnonzero((most - both.sum(axis=1) > limit.SHAPE_CHURN * most) & (load[1:] > 0) & (load[:-1] > 0))
+    churn = most - both.sum(axis=1)
+    # Even one meter can move the cap from a small consumer to a large one.
+    load_moved = np.abs(np.diff(load)) > limit.SHAPE_CHURN * load[:-1]
+    may_matter = (churn > limit.SHAPE_CHURN * most) | ((churn > 0) & load_moved)
+    changed = np.flatnonzero(may_matter & (load[1:] > 0) & (load[:-1] > 0))
     before, now = (_capped_mean(np.where(both[changed], use[changed + hour], np.nan))[0] for hour in (0, 1))
     growth = np.where((before > 0) & (now > 0), now / np.where(before > 0, before, 1), 1.0)
     link = np.ones(len(both))
     link[changed] = growth * load[changed] / load[changed + 1]
+    link[np.abs(link - 1) < limit.LEAST_LINK] = 1
     return Shape(start, _rounded(load[1:]), _rounded(link, limit.SHAPE_DIGITS + 1), meters[1:])
 
 
