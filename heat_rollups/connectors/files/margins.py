@@ -19,10 +19,8 @@ _DATE = re.compile(rf"{DATE}|{_EPOCH}")
 _TIME = re.compile(rf"\d:\d\d|{_EPOCH}")
 _NUMBER = re.compile(r"[-+(]?\d[\d.,:' ]*\)?")
 _YEAR = re.compile(r"(19|20)\d\d")
-_SUMMARY = re.compile(
-    r"(grand )?(totals?|totaal|totalt|sum|summe|summa|gesamt|i alt|average|mean|mittelwert|min|max|count) ?:?",
-    re.IGNORECASE,
-)
+TOTAL = re.compile(r"(grand )?(totals?|totaal|totalt|sum|summe|summa|gesamt|i alt)", re.IGNORECASE)
+_SUMMARY = re.compile(rf"({TOTAL.pattern}|average|mean|mittelwert|min|max|count) ?:?", re.IGNORECASE)
 _MARK = "#+|//|```"
 
 

@@ -33,8 +33,8 @@ def meter(key, register, keep=slice(None)):
     return readings(TIME[keep], key, energy_kwh=register[keep], supply_temp_c=70)
 
 
-def intervals(key, ends):
-    return readings(ends - SECOND, key, **dict(zip(interval_fields("energy_kwh"), (2, 3600), strict=True)))
+def intervals(key, ends, used=2):
+    return readings(ends - SECOND, key, **dict(zip(interval_fields("energy_kwh"), (used, 3600), strict=True)))
 
 
 def faulty_fleet():
@@ -60,6 +60,7 @@ def faulty_fleet():
         intervals("healthy intervals", TIME[1:]),
         intervals("missing", np.delete(TIME[1:], 100)),
         intervals("overlap", np.sort(np.append(TIME[1:], FAULT + HOUR // 2))),
+        intervals("excess", TIME[1:], np.where(AFTER[1:], 2000, 2)),
         intervals("silent intervals", TIME[~AFTER][1:]),
     ]
 

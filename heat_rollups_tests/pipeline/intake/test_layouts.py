@@ -108,6 +108,15 @@ def test_a_look_alike_named_after_another_meter_does_not_get_the_remembered_key(
     assert site.sums() == {"L1": 3}
 
 
+def test_a_look_alike_that_contradicts_the_remembered_keys_readings_is_rejected(site):
+    days = "time,energy_kwh\n" + "".join(f"2026-01-13 {hour}:00,{{}}\n" for hour in range(10, 14))
+    site.ingest("jan.csv --key A --remember logger", jan=days.format(100, 110, 120, 130))
+    rejected = site.drop({"other.csv": days.format(700, 750, 800, 850), "mended.csv": days.format(100, 110, 120, 132)})
+    assert list(rejected) == ["other.csv"]
+    assert "may be another meter's file" in rejected["other.csv"]
+    assert site.sums() == {"A": 32}
+
+
 def test_a_file_that_has_gained_a_column_is_not_read_without_its_layout(site):
     site.ingest("a.csv --unit energy_kwh=MWh --remember big", a=PLAIN.format("a"))
     grown = PLAIN.replace("\n", ",note\n")

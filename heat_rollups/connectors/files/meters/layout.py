@@ -1,5 +1,6 @@
 """Which of a file's columns hold a measurement's time, key and fields."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -71,6 +72,7 @@ def locate_columns(head: pa.Table, layout: Layout, picked: Collection[str] = ())
     located = {ours: name for ours in all_fields if (name := _locate(names, ours, given))}
     wanted_time = given.get("time") or _locate(names, "time", given)
     _check_complete(names, layout, wanted_time, key, located)
+    _refuse_fahrenheit(located)
     time = find_time_columns(head, wanted_time, "--column time=NAME")
     end_name = layout.intervals and layout.intervals.end_column
     end = find_time_columns(head, end_name) if end_name else ()
@@ -134,6 +136,12 @@ def _check_complete(
             f"It names its meters in column {key!r}, and --key is for files that do not. "
             f"Leave it out, or pick one meter with --where '{key}={layout.key}'."
         )
+
+
+def _refuse_fahrenheit(located: Mapping[str, str]) -> None:
+    for ours, theirs in located.items():
+        if ours.lower().endswith("_c") and re.search(r"[°º] ?f\b|℉|fahrenheit|[\[(]f[\])]", theirs, re.IGNORECASE):
+            raise UserError(f"Column {theirs!r} is in °F, while {ours} is in °C. Gauges are not converted.")
 
 
 def _check_wide(layout: Layout, key: str | None, given: Mapping[str, str]) -> None:

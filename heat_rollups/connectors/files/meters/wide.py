@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from heat_rollups.config.layouts import KEY
 from heat_rollups.connectors.files.cells import filled_values
+from heat_rollups.connectors.files.margins import TOTAL
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.unit_names import without_unit
 from heat_rollups.core.words import list_names
@@ -25,6 +26,7 @@ def find_meter_columns(head: pa.Table, free: Sequence[str], patterns: Mapping[st
     found: dict[str, dict[str, str]] = {}
     for field, pattern in sorted(patterns.items(), key=lambda item: not item[1]):
         keys = _cut_keys(free, pattern) if pattern else {name: _own_key(name) for name in list_numeric(head, free)}
+        keys = {name: key for name, key in keys.items() if not TOTAL.fullmatch(key)}
         if not keys:
             wanted = f"is named like {pattern!r}" if pattern else "holds numbers"
             raise UserError(f"--wide {field}: no column {wanted}. The columns are {list_names(head.column_names)}.")

@@ -41,7 +41,7 @@ class Received(NamedTuple):
 def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_as: PurePath | None = None) -> Received:
     """`known_as` is the name that the file came under, with its folders, if it has been renamed since."""
     layouts = raws[0].project.config.layouts
-    options = with_layout(layouts, path, known_as or path.absolute(), options)
+    typed, options = options, with_layout(layouts, path, known_as or path.absolute(), options)
     raw, file, readings, survey = _read_as_fitting(options.choose(raws), path, options)
     if options.layout is None and not path.is_file():
         refuse_unrecognised_pipe(layouts, file.header)
@@ -49,6 +49,8 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
     if not options.trust_counters:
         refusals.refuse_two_series(raw, path, file.unused, options, conflicts)
         refusals.refuse_falling_counters(raw, path, survey.sample)
+    if options.layout and not (typed.key or layouts[options.layout].file_name):
+        refusals.refuse_another_meters_file(raw, path, options, survey.sample)
     refusals.refuse_early_readings(raw, path, survey)
 
     name = (known_as or path).name

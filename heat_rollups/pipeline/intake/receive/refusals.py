@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.flags import NeedsFlag
+from heat_rollups.config.measurements import interval_fields
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.arrays.tables import align, concat, extent, key_codes, values, with_keys
 from heat_rollups.core.readings.plausibility import Doubt, doubt_counter, doubt_daily_values
@@ -17,6 +18,7 @@ from heat_rollups.core.readings.strays import LONGEST_HISTORY_YEARS
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.conflicts import telling_column
@@ -25,6 +27,7 @@ from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition
 
 _DAYS_COMPARED = 7
+_FEWEST_DIFFERING = 3
 _MOST_ROWS_COMPARED = 500_000
 _TRUST = "If it really is one register, run `heat-rollups ingest --trust-counters`. Nothing was changed"
 
@@ -111,6 +114,25 @@ def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Doubt | N
 def _read_hours(raw: RawStep, hours: tuple[Partition, ...], field: str) -> pa.Table:
     """A fleet that sends a file for each meter asks for the same hours thousands of times."""
     return raw.project.store.read(hours, ["time", "key", field])
+
+
+def refuse_another_meters_file(raw: RawStep, path: Path, options: IngestOptions, sample: pa.Table) -> None:
+    """For a file whose key only its layout gives. A correction leaves most stored readings alone; a look-alike none."""
+    quantities = {name for field in counter_units(raw) for name in (field, interval_fields(field)[0])}
+    fields = [name for name in sample.column_names if name in quantities]
+    if not (options.key and fields and sample.num_rows):
+        return
+    known = stored(raw, extent(sample), [options.key], ["time", "key", *fields])
+    _, (places, known_places) = align(sample, known)
+    _, own, theirs = np.intersect1d(places, known_places, return_indices=True)
+    apart = np.concatenate([values(sample, name)[own] - values(known, name)[theirs] for name in fields])
+    compared, differing = np.count_nonzero(~np.isnan(apart)), np.count_nonzero(np.abs(apart) > 0)
+    if differing >= _FEWEST_DIFFERING and 2 * differing > compared:
+        raise NeedsFlag(
+            f"{path} contradicts most of the values that {options.key} has for its time, so it may be another meter's "
+            f"file. Its key is from layout {options.layout!r}. Name its meter with --key ID. Nothing was changed",
+            "key",
+        )
 
 
 def refuse_early_readings(raw: RawStep, path: Path, survey: Survey) -> None:

@@ -161,3 +161,9 @@ def test_two_counters_that_read_one_column_each_take_the_rows_in_their_unit(save
     assert rows_of(read(save(GAS), **layout).readings) == expected
     with pytest.raises(UserError, match=r"energy_kwh of G as both 3\.125 and 9"):
         read(save(GAS + "26/10/2025;03:00:00;;;9;kWh\n"), **layout)
+
+
+def test_a_temperature_in_fahrenheit_is_not_taken_for_celsius(save):
+    path = save("time,substation_id,Supply (°F)\n2026-01-13 12:00,a,160\n")
+    with pytest.raises(UserError, match="is in °F"):
+        read(path, columns={"supply_temp_c": "Supply (°F)"})

@@ -26,6 +26,8 @@ def wide(header="M2,M3", first="100,", second="101,500", captions=""):
         (wide("M2,M3,unit", "0.1,,MWh", "101,500,kWh"), ""),
         (wide("M2,unit,M3,unit", "100,kWh,,", "101,kWh,0.5,MWh"), ""),
         (wide("M2,M3,Total", "100,,100", "101,500,601"), "m*"),
+        (wide("M2,M3,Total (kWh)", "100,,100", "101,500,601"), ""),
+        (wide("Heat M2,Heat M3,Heat sum", "100,,100", "101,500,601"), "Heat {key}"),
         (wide("Heat M2 [kWh],Heat M3 [MWh],Flow M2", "100,,1", "101,0.5,1"), "heat {key} [*]"),
     ],
 )
