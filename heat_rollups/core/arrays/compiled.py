@@ -20,6 +20,7 @@ _IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 def compiled(loop: Loop, **options: Any) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
     loop.__qualname__ += f"_{_checksum(loop.__module__):08x}"
+    options |= {"no_cfunc_wrapper": True}  # no C code calls a loop, and the wrapper takes time to compile
     return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(loop))
 
 
@@ -29,7 +30,7 @@ def lean(loop: Loop) -> Loop:
 
 
 def part(function: Loop) -> Loop:
-    """A piece of a `lean` loop. Python can call it too, as the plain function that it is."""
+    """A piece of a loop, which makes no array. Python can call it too, as the plain function that it is."""
     return cast(Loop, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 

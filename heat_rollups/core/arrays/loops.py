@@ -6,7 +6,7 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from heat_rollups.core.arrays.aggregates import offsets_of
-from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled, part
 from heat_rollups.core.arrays.packing.columns import Times
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.time.spans import HOUR
@@ -132,7 +132,7 @@ def _scatter(values: np.ndarray, places: np.ndarray, moved: np.ndarray) -> None:
         moved[places[row]] = values[row]
 
 
-@compiled
+@part
 def _mixed(bits: np.uint64, factor: np.uint64) -> np.uint64:
     return (bits ^ (bits >> _HALF)) * factor
 

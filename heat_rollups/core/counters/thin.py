@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled, part
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values, unpacked
 from heat_rollups.core.arrays.tables import read_only
@@ -89,7 +89,7 @@ def _ends(readings: CounterReadings, starts: np.ndarray) -> HourEnds:
     )
 
 
-@compiled
+@part
 def _is_smooth(time: np.ndarray, value: np.ndarray, max_gap: int) -> bool:
     """Of readings that all have a value."""
     largest = SMOOTH_SHARE * (value[-1] - value[0])
@@ -100,7 +100,7 @@ def _is_smooth(time: np.ndarray, value: np.ndarray, max_gap: int) -> bool:
     return smooth
 
 
-@compiled
+@part
 def _drop_missing(time: np.ndarray, value: np.ndarray, source: np.ndarray) -> int:
     """Move the readings that have a value to the front, and note their rows. Without any, the first stays."""
     size = source[0] = 0
@@ -111,7 +111,7 @@ def _drop_missing(time: np.ndarray, value: np.ndarray, source: np.ndarray) -> in
     return max(size, 1)
 
 
-@compiled
+@part
 def _next_in_smooth_hour(value: np.ndarray, i: int) -> int:
     """The reading to keep after i: the last of the first value, the first of the last value, and the last."""
     last = len(value) - 1
@@ -126,7 +126,7 @@ def _next_in_smooth_hour(value: np.ndarray, i: int) -> int:
     return last
 
 
-@compiled
+@part
 def _next_in_rough_hour(time: np.ndarray, value: np.ndarray, i: int, max_gap: int) -> int:
     """The reading to keep after i: any but those between equal values."""
     j = i + 1

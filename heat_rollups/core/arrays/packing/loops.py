@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled, part
 from heat_rollups.core.arrays.packing.columns import Times, Values
 
 _LARGEST = 2**52
@@ -60,13 +60,13 @@ def unpack_times(times: Times, first: int, into: np.ndarray) -> np.ndarray:
     return into
 
 
-@compiled
+@part
 def _divide(numbers: np.ndarray, divisor: int, missing: int, into: np.ndarray) -> None:
     for i in range(len(into)):
         into[i] = np.nan if numbers[i] == missing else numbers[i] / divisor
 
 
-@compiled
+@part
 def _multiply(numbers: np.ndarray, factor: int, into: np.ndarray) -> None:
     for i in range(len(into)):
         into[i] = numbers[i] * factor

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from heat_rollups.core.arrays.compiled import compiled
+from heat_rollups.core.arrays.compiled import compiled, part
 from heat_rollups.core.arrays.packing.columns import Values
 from heat_rollups.core.arrays.packing.loops import unpack_values
 
@@ -19,7 +19,7 @@ def summarise(values: Values, starts: np.ndarray, lowest: float, highest: float)
         return {"mean": np.add.reduceat(terms, starts[:-1]) / count, "min": low, "max": high, "count": count}
 
 
-@compiled
+@part
 def _rank(bits: Any) -> int:
     """A float's bits as an integer in the same order, and back. Extremes of integers are found several at a time."""
     return bits ^ ((bits >> 63) & _HIGHEST)
@@ -31,7 +31,7 @@ def _sift(values: Values, starts: np.ndarray, lowest: float, highest: float) -> 
     groups = len(starts) - 1
     terms, counts = np.empty(starts[-1]), np.empty(groups, np.int64)
     lows, highs = np.full(groups, np.nan), np.full(groups, np.nan)
-    unpacked = 0
+    unpacked = starts[0]  # for a plain 0, numba would compile `unpack_values` once more
     for group in range(groups):
         if starts[group + 1] > unpacked:
             end = min(max(starts[group + 1], unpacked + _BLOCK_VALUES), len(terms))
