@@ -27,6 +27,7 @@ HOUR_CUT = np.dtype(
     ],
     align=True,
 )
+READING = np.dtype([("at", "<i8"), ("value", "<f8")], align=True)
 
 
 class Ends(NamedTuple):
@@ -70,6 +71,7 @@ class Wanted(NamedTuple):
     """What to fill in. An array without elements is not wanted."""
 
     hours: np.ndarray  # room for one meter's
+    readings: np.ndarray  # for its readings
     shares: np.ndarray  # and for the edges of its longest outage
     window_of_hour: np.ndarray
     figures: np.ndarray  # [figure, meter, window]; NaN to begin with
@@ -97,7 +99,8 @@ def cut(
     for m in range(first_meter, end_meter):
         for h in range(len(hours)):
             _clear(hours[h])
-        _trace(hours, start, ends, steps, ruled, wanted.shares, m)
+        readings = wanted.readings[: _line_up(ends, m, wanted.readings)]
+        _trace(hours, start, readings, steps, ruled, wanted.shares, m)
         for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:
             _add_interval(
                 hours, start, intervals.start[row], intervals.end[row], intervals.counted[row], intervals.form[row]
@@ -131,44 +134,52 @@ def _clear(hour: Record) -> None:
 
 
 @part
-def _trace(hours: np.ndarray, start: int, ends: Ends, steps: Steps, ruled: Ruled, room: np.ndarray, m: int) -> None:
+def _line_up(ends: Ends, m: int, readings: np.ndarray) -> int:
+    """Copy and count the meter's usable readings. They lie far apart, and a short loop fetches many at once."""
+    count = 0
+    for i in range(ends.of[m], ends.of[m + 1]):
+        row = ends.order[i]
+        if ends.first[row] >= 0:
+            readings[count].at, readings[count].value = ends.hour[row] + ends.first_at[row], ends.first[row]
+            count += 1
+        if ends.last[row] >= 0:
+            readings[count].at, readings[count].value = ends.hour[row] + int(ends.last_at[row]), ends.last[row]
+            count += 1
+    return count
+
+
+@part
+def _trace(
+    hours: np.ndarray, start: int, readings: np.ndarray, steps: Steps, ruled: Ruled, room: np.ndarray, m: int
+) -> None:
     """Walk along the meter's track. Of what begins at one instant, a verdict comes before a step before a reading."""
-    k, s, v = 2 * ends.of[m], steps.of[m], ruled.of[m]
+    k, s, v = 0, steps.of[m], ruled.of[m]
     at, register = LONG_AGO, -1.0
     while True:
-        reading_at, value = NEVER, np.nan
-        while k < 2 * ends.of[m + 1]:
-            row = ends.order[k >> 1]
-            value = ends.last[row] if k & 1 else ends.first[row]
-            if not value >= 0:
-                k += 1
-                continue
-            reading_at = ends.hour[row] + (int(ends.last_at[row]) if k & 1 else ends.first_at[row])
-            if reading_at > at:
-                break
-            k, reading_at = k + 1, NEVER
+        while k < len(readings) and readings[k].at <= at:
+            k += 1
         while s < steps.of[m + 1] and steps.start[steps.order[s]] < at:
             s += 1
         while v < ruled.of[m + 1] and (ruled.spans[v].form == _MARK or ruled.spans[v].start < at):
             v += 1
+        reading_at = readings[k].at if k < len(readings) else NEVER
         step_at = steps.start[steps.order[s]] if s < steps.of[m + 1] else NEVER
         verdict_at = ruled.spans[v].start if v < ruled.of[m + 1] else NEVER
-        if verdict_at <= min(step_at, reading_at) and verdict_at != NEVER:
+        since = min(verdict_at, min(step_at, reading_at))
+        if since == NEVER:
+            break
+        is_verdict, is_step = verdict_at == since, step_at == since
+        opening = ruled.spans[v].open if is_verdict else steps.open[steps.order[s]] if is_step else readings[k].value
+        _join(hours, start, at, register, since, opening, room[:0])
+        at, register = since, opening
+        if is_verdict:
             span = ruled.spans[v]
-            _join(hours, start, at, register, span.start, span.open, room[:0])
             _fill_verdict(hours, start, span, ruled, room if ruled.shaped[v] else room[:0])
             at, register, v = span.end, span.close, v + 1
-        elif step_at <= reading_at and step_at != NEVER:
+        elif is_step:
             row = steps.order[s]
-            opening, closing = steps.open[row], steps.close[row]
-            _join(hours, start, at, register, step_at, opening, room[:0])
-            _fill(hours, start, step_at, steps.end[row], opening, closing, closing - opening, steps.form[row], room[:0])
-            at, register, s = steps.end[row], closing, s + 1
-        elif reading_at != NEVER:
-            _join(hours, start, at, register, reading_at, value, room[:0])
-            at, register = reading_at, value
-        else:
-            break
+            at, register, s = steps.end[row], steps.close[row], s + 1
+            _fill(hours, start, since, at, opening, register, register - opening, steps.form[row], room[:0])
         _touch(hours, start, at, register)
 
 
