@@ -32,15 +32,19 @@ class RowHasher:
 
     def stretches(self, table: pa.Table, row_edges: np.ndarray) -> list[str]:
         """One hash for the rows between each two edges."""
-        totals, first = np.zeros(len(row_edges), np.uint64), 0
-        for piece in table.to_batches(_PIECE_ROWS):
-            totals += self._totals(piece, np.clip(row_edges - first, 0, piece.num_rows))
-            first += piece.num_rows
-        return [f"{total:016x}" for total in np.diff(totals).tolist()]
+
+        def totals_of(first: int) -> np.ndarray:
+            totals = np.zeros(len(row_edges), np.uint64)
+            for piece in table.slice(first, _PIECE_ROWS).to_batches():
+                totals += self._totals(piece, np.clip(row_edges - first, 0, piece.num_rows))
+                first += piece.num_rows
+            return totals
+
+        parts = map_threaded(totals_of, range(0, table.num_rows, _PIECE_ROWS))
+        return [f"{total:016x}" for total in np.diff(sum(parts, np.zeros(len(row_edges), np.uint64))).tolist()]
 
     def whole(self, table: pa.Table) -> str:
-        pieces = table.to_batches(_PIECE_ROWS)
-        return add_hashes(map_threaded(lambda piece: f"{self._totals(piece, np.array([len(piece)]))[0]:x}", pieces))
+        return self.stretches(table, np.array([0, table.num_rows]))[0]
 
     def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
         """For each of the rising `ends`, the sum of the hashes of the rows before it."""

@@ -110,6 +110,11 @@ def concat(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="permissive") if tables else NO_ROWS
 
 
+def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """As `Table.take`, on every core."""
+    return pa.table(map_threaded(lambda column: column.take(rows), table.columns), schema=table.schema)
+
+
 def row_edges(table: pa.Table | pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
     """For each partition edge, how many rows lie before it."""
     # Times are not sorted within a partition, but a binary search only needs them to be on the right side of an edge.

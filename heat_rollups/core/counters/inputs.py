@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import joined, shared_names
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import MINUTE
 
@@ -29,7 +30,8 @@ class CounterReadings(NamedTuple):
         keys, places = shared_names(piece.keys for piece in pieces)
         meter = joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32)
         kinds = {"time": np.int64, "value": float, "stands_for": np.int32, "smooth": bool, "serial": float}
-        return cls(keys, meter, *(joined((getattr(each, name) for each in pieces), kinds[name]) for name in kinds))
+        columns = map_threaded(lambda name: joined((getattr(each, name) for each in pieces), kinds[name]), kinds)
+        return cls(keys, meter, *columns)
 
 
 @dataclass(frozen=True)

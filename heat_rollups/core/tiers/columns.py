@@ -12,7 +12,7 @@ from pydantic import Field
 from heat_rollups.config.fields import Model
 from heat_rollups.config.measurements import CascadeMeasurement, Ratio
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.tables import key_codes, keyed_table, narrowed, pick, values
+from heat_rollups.core.arrays.tables import key_codes, keyed_table, narrowed, values
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import SECOND
 
@@ -83,15 +83,18 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
     order = np.argsort(group, kind="stable")
     starts = aggregates.group_starts(group[order])
     leading = order[starts[:-1]]
-    seconds = np.repeat(np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND, lengths).take(order)
+    inner_seconds = np.diff(inner_edges)[np.searchsorted(inner_edges, inner)] // SECOND
 
     def column(name: str) -> np.ndarray:
-        return pick(rows, name, order)
+        return values(rows, name).take(order).astype(float, copy=False)
 
     def merged(name: str, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Columns:
+        if name not in rows.column_names:  # one missing value stands for all of a group's
+            return {name: merge(np.full(len(leading), np.nan), np.arange(len(starts)))}
         return {name: merge(column(name), starts)}
 
     def coverage(name: str) -> Columns:
+        seconds = np.repeat(inner_seconds, lengths).take(order)
         # Time for which the meter has no row is not covered either, so the divisor is the whole window.
         return {name: aggregates.total(column(name) * seconds, starts) / (np.diff(edges) // SECOND)[window[leading]]}
 

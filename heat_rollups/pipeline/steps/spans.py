@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import concat, narrowed, values
+from heat_rollups.core.arrays.tables import concat, narrowed, take_rows, values
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.engine.batch import Batch
@@ -31,7 +31,7 @@ class SpanTable:
         stored = {old.start: old for old in batch.edit.partitions(self.name, batch.span)}
         hour = np.clip((values(spans, "end") - start) // HOUR, 0, hours - 1)
         order = np.argsort(narrowed(hour), kind="stable")
-        spans = spans.take(order)
+        spans = take_rows(spans, order)
         used = np.union1d(hour, (np.array(list(stored), np.int64) - start) // HOUR)
         edges = np.append(np.searchsorted(hour[order], used), len(order))
         time, judged, drafts = values(spans, "time"), _is_judged(spans), []

@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.time.spans import HOUR, Span
+
+_BLOCK_CELLS = 500_000  # of hours and meters, for one thread at a time
+_FEWEST_BLOCK_HOURS = 16  # since each block also takes the hour before it
 
 
 class Shape(NamedTuple):
@@ -29,6 +33,14 @@ def shape_of(use: np.ndarray, start: int) -> Shape:
     Meters that cannot tell hours apart count only where too few others report. Loads are rounded, so that one meter's
     late reading seldom changes them.
     """
+    hours = max(_BLOCK_CELLS // max(use.shape[1], 1), _FEWEST_BLOCK_HOURS)
+    blocks = (use[first : first + hours + 1] for first in range(0, max(len(use) - 1, 1), hours))
+    return Shape(start, *map(np.concatenate, zip(*map_threaded(_figures_of, blocks), strict=True)))
+
+
+def _figures_of(use: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The load, the link and the meters of all its hours but the first."""
+    use = np.ascontiguousarray(use)
     is_slow = np.signbit(use)
     enough = (~is_slow & ~np.isnan(use)).sum(axis=1, keepdims=True) >= limit.SHAPE_METERS
     use = np.where(is_slow & enough, np.float32(np.nan), np.abs(use))
@@ -45,7 +57,7 @@ def shape_of(use: np.ndarray, start: int) -> Shape:
     link = np.ones(len(both))
     link[changed] = growth * load[changed] / load[changed + 1]
     link[np.abs(link - 1) < limit.LEAST_LINK] = 1
-    return Shape(start, _rounded(load[1:]), _rounded(link, limit.SHAPE_DIGITS + 1), meters[1:])
+    return _rounded(load[1:]), _rounded(link, limit.SHAPE_DIGITS + 1), meters[1:]
 
 
 def _capped_mean(use: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.counters.spans import Verdicts
 from heat_rollups.core.counters.thresholds import LONGEST_SHAPED
-from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, TOTALS, Ends, Ruled, Steps, Wanted, cut
+from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, READING, TOTALS, Ends, Ruled, Steps, Wanted, cut
 from heat_rollups.core.tiers.cut.weigh import Weighed
 from heat_rollups.core.time.spans import HOUR, Span
 
@@ -96,11 +96,12 @@ class Track:
         """What `shape_of` takes."""
         use = np.empty((len(self._keys), self._hours), np.float32)
         self._cut(lambda: {"use": use})
-        return np.ascontiguousarray(use.T)
+        return use.T
 
     def _cut(self, outputs: Callable[[], dict]) -> list[Wanted]:
         nothing = Wanted(
             hours=np.empty(0, HOUR_CUT),
+            readings=np.empty(0, READING),
             shares=np.empty(0),
             window_of_hour=np.zeros(self._hours, np.int64),
             figures=np.empty((0, 0, 0)),
@@ -112,10 +113,12 @@ class Track:
             use=np.empty((0, 0), np.float32),
         )
         size = max(_BLOCK_HOURS // max(self._hours, 1), 1)
+        most_rows = int(np.diff(self._ends.of).max(initial=0))
 
         def cut_block(first: int) -> Wanted:
             room: dict[str, Any] = {
                 "hours": np.empty(self._hours, HOUR_CUT),
+                "readings": np.empty(2 * most_rows, READING),
                 "shares": np.empty(LONGEST_SHAPED // HOUR + 3),
             }
             wanted, end = nothing._replace(**room, **outputs()), min(first + size, len(self._keys))

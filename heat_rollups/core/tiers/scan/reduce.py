@@ -13,6 +13,7 @@ from heat_rollups.core.arrays.loops import meter_hours
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpacked
 from heat_rollups.core.arrays.tables import as_numpy, concat, joined, shared_names
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.records import NO_REGISTER
 from heat_rollups.core.counters.thin import HourEnds, MeterHours, thin
@@ -91,11 +92,13 @@ def reduce_piece(
 def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
     """They come in time order."""
     keys, places = shared_names(piece.keys for piece in pieces)
+    names = list(pieces[0].columns) if pieces else []
+    columns = map_threaded(lambda name: np.concatenate([piece.columns[name] for piece in pieces]), names)
     return Reduced(
         keys,
         joined((piece.hours for piece in pieces), np.int64),
         joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32),
-        {name: np.concatenate([each.columns[name] for each in pieces]) for some in pieces[:1] for name in some.columns},
+        dict(zip(names, columns, strict=True)),
         {name: CounterReadings.join([piece.counters[name] for piece in pieces]) for name in settings.counters},
         {name: concat([piece.intervals[name] for piece in pieces]) for name in settings.counters},
     )
