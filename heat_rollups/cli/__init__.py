@@ -62,7 +62,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     # Imports and manifest rows are many small objects that stay alive, so frequent collections only cost time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     # Ending by an exception removes the files that are half written.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -106,10 +106,10 @@ HAS_CARRY = partitions.c.carry_file.is_not(None)
 sql.Index("heat_rollups_by_revision", partitions.c.revision)
 sql.Index("ix_heat_rollups_notes_revision", notes.c.revision)
 # Few partitions meet these conditions, so finding them costs the same however long the history is.
-for _name, _rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY, "untold": IS_UNTOLD}.items():
-    sql.Index(
-        f"heat_rollups_{_name}", partitions.c.step, partitions.c.start, sqlite_where=_rare, postgresql_where=_rare
-    )
+_PARTIAL_INDEXES = {
+    sql.Index(f"heat_rollups_{name}", partitions.c.step, partitions.c.start): rare
+    for name, rare in {"stale": IS_STALE, "open": IS_OPEN, "carry": HAS_CARRY, "untold": IS_UNTOLD}.items()
+}
 
 
 class Manifest:
@@ -162,6 +162,8 @@ class Manifest:
 
 def _create(connection: sql.Connection, embedded: bool) -> None:
     _lock_schema(connection, embedded)
+    for index, rare in _PARTIAL_INDEXES.items():  # only now, since naming a dialect imports it
+        index.dialect_kwargs[f"{connection.dialect.name}_where"] = rare
     _schema.create_all(connection)
     if connection.scalar(sql.select(state.c.format)) is None:
         connection.execute(state.insert().values(format=FORMAT, revision=0))
