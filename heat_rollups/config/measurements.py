@@ -237,6 +237,10 @@ class WindowedMeasurement(_Measurement):
         return tuple(self.fields)
 
     @property
+    def counters(self) -> dict[str, Counter]:
+        return {}
+
+    @property
     def targets(self) -> list[Targets]:
         return [self.publish] if self.publish else []
 

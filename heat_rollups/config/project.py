@@ -35,6 +35,11 @@ class Config(Model):
     alerts: AlertsConfig = AlertsConfig()
     lateness: LatenessConfig = LatenessConfig()
 
+    @property
+    def key_columns(self) -> dict[str, str]:
+        """By measurement."""
+        return {name: measurement.key for name, measurement in self.measurements.items()}
+
     @field_validator("timezone")
     @classmethod
     def _check_zone(cls, name: str) -> str:

@@ -22,11 +22,10 @@ Kind = TypeVar("Kind", bound=Step)
 class Graph:
     def __init__(self, project: Project) -> None:
         self._project = project
-        measurements = project.config.measurements
-        self.devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
+        self.devices = load_devices(project.root, project.config.key_columns)
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
         self._tiers: dict[str, list[Step]] = {}
-        for name, config in measurements.items():
+        for name, config in project.config.measurements.items():
             raw = self._add((PulledRaw if config.source else PushedRaw)(project, name))
             if isinstance(config, CascadeMeasurement):
                 scan = self._add(ScanStep(raw, config, self.devices[name]))

@@ -5,7 +5,6 @@ from typing import Any
 
 import orjson
 
-from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.engine.gate import outdated
@@ -27,9 +26,8 @@ def describe_asset(step: Step) -> str:
 def total(step: Step, partition: Partition) -> dict[str, str]:
     """What the fleet's counters advanced, for a partition whose figures include that."""
     config, summary = step.project.config.measurements[step.measurement], orjson.loads(partition.summary)
-    counters = config.counters if isinstance(config, CascadeMeasurement) else {}
     amounts = []
-    for name, counter in counters.items():
+    for name, counter in config.counters.items():
         amount = summary.get(f"{name}_{counter.unit}" if counter.unit else name)
         if amount is not None:
             amounts.append(" ".join(filter(None, [_rounded(amount), counter.unit, f"of {name}"])))

@@ -94,9 +94,8 @@ class _Shortcut:
         project = self._project
         if project.config.workers or sum(path.stat().st_size for path in files) > _MOST_BYTES_IN_A_TICK:
             return False
-        key_columns = {name: config.key for name, config in project.config.measurements.items()}
         same_config = load_config(project.root) == project.config
-        return same_config and load_devices(project.root, key_columns) == project.graph.devices
+        return same_config and load_devices(project.root, project.config.key_columns) == project.graph.devices
 
     def _work(self, files: Sequence[Path], said: list[str]) -> None:
         try:

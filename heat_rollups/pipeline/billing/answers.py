@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.time.spans import MINUTE, SECOND
 from heat_rollups.core.units import UNITS, convertible, factor
+from heat_rollups.pipeline.billing.line_form import read_line_form
 from heat_rollups.pipeline.billing.review import REPEATING, Hold
 from heat_rollups.pipeline.billing.wording import amount, exact_time
-from heat_rollups.pipeline.intake.correction_files import read_layout
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -42,16 +42,16 @@ class Answers:
 
     def __init__(self, daily: DailyStep) -> None:
         self._project, self._counters = daily.project, daily.config.counters
-        self._layout = read_layout(daily.project, daily.key_column, with_field=len(self._counters) > 1)
+        self._form = read_line_form(daily.project, daily.key_column, with_field=len(self._counters) > 1)
         self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
 
     def preparation(self) -> tuple[str, str] | None:
         """What must be done to corrections.csv before the lines fit it, and the header to do it with."""
-        if self._layout.is_complete:
+        if self._form.is_complete:
             return None
-        if self._layout.exists:
-            return f"Replace the header of {CORRECTIONS_FILE} with this line", self._layout.header()
-        return f"Make a file {CORRECTIONS_FILE} that starts with this line", self._layout.header()
+        if self._form.exists:
+            return f"Replace the header of {CORRECTIONS_FILE} with this line", self._form.header()
+        return f"Make a file {CORRECTIONS_FILE} that starts with this line", self._form.header()
 
     def to(self, hold: Hold) -> list[Answer]:
         """Empty where the reason itself says what to run."""
@@ -149,7 +149,7 @@ class Answers:
         # A new meter changes all its registers, so a swap names no counter.
         if len(self._counters) > 1 and kind != "swap":
             cells["field"] = hold.counter
-        return Answer(kind, meaning, self._layout.line(cells))
+        return Answer(kind, meaning, self._form.line(cells))
 
     def _unit(self, hold: Hold) -> str:
         return self._counters[hold.counter or next(iter(self._counters))].unit

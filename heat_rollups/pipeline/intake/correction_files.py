@@ -1,11 +1,9 @@
 """Reading corrections.csv, and `active_from` and `active_to` in devices.csv."""
 
-import csv
-import io
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -22,10 +20,10 @@ from heat_rollups.core.time.windows import Calendar
 from heat_rollups.core.units import convertible, factor, is_unit
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
-from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table, text_lines
+from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
-_TEXT_COLUMNS = ("kind", "time", "until", "field", "value")
+TEXT_COLUMNS = ("kind", "time", "until", "field", "value")
 _REGISTERS = ("old_close", "new_open")
 _KINDS = {
     "swap": "swap",
@@ -57,52 +55,15 @@ def read_corrections(project: Project) -> dict[str, list[Correction]]:
     measurements = project.config.measurements
     cascades = {name: config for name, config in measurements.items() if isinstance(config, CascadeMeasurement)}
     found = _read_lines(project, cascades)
-    devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
+    devices = load_devices(project.root, project.config.key_columns)
     for name in cascades:
         found[name] += _inactive(project, devices[name].column("active_from"), devices[name].column("active_to"))
     return found
 
 
-class Layout(NamedTuple):
-    """How a new line must be written to fit corrections.csv."""
-
-    columns: list[str]  # the file's own, and after them any that it lacks
-    names: dict[str, str]  # of the columns that a ruling fills, by "key", "kind", "time" and so on
-    delimiter: str
-    exists: bool
-    is_complete: bool
-
-    def header(self) -> str:
-        return self._joined(self.columns)
-
-    def line(self, cells: Mapping[str, str]) -> str:
-        by_column = {self.names[name]: cell for name, cell in cells.items()}
-        return self._joined([by_column.get(column, "") for column in self.columns])
-
-    def _joined(self, cells: Sequence[str]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(cells)
-        return text.getvalue().removesuffix("\r\n")
-
-
-def read_layout(project: Project, key: str, *, with_field: bool) -> Layout:
-    """`key` is the measurement's key column."""
-    path = project.root / CORRECTIONS_FILE
-    keys = {name: config.key for name, config in project.config.measurements.items()}
-    present = read_keyed_table(path, keys, _TEXT_COLUMNS)[0].column_names
-    aliases = {"key": (key, "key"), "field": ("field", "counter")}
-    names = {}
-    for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
-        spellings = aliases.get(name, (name,))
-        names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
-    lines = text_lines(path) if present else []
-    header = next((line for line in lines if all(name in line for name in present)), ",")
-    lacking = [column for column in names.values() if column not in present]
-    return Layout([*present, *lacking], names, max(",;\t|", key=header.count), bool(present), not lacking)
-
-
 def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> dict[str, list[Correction]]:
     path = project.root / CORRECTIONS_FILE
-    table, key_columns = read_keyed_table(path, {name: config.key for name, config in cascades.items()}, _TEXT_COLUMNS)
+    table, key_columns = read_keyed_table(path, {name: config.key for name, config in cascades.items()}, TEXT_COLUMNS)
     found: dict[str, dict[str, list[Correction]]] = {name: defaultdict(list) for name in cascades}
     columns = _find_columns(table.column_names, list(key_columns.values())) if table.num_rows else {}
     rows = table.to_pylist()
@@ -138,7 +99,7 @@ def _add(earlier: list[Correction], new: Correction) -> None:
 
 def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
     """Other columns are the operator's notes, unless they look like a slip for one of ours."""
-    columns = {name: match_column(names, name) for name in (*_TEXT_COLUMNS, *_REGISTERS)}
+    columns = {name: match_column(names, name) for name in (*TEXT_COLUMNS, *_REGISTERS)}
     columns["field"] = columns["field"] or match_column(names, "counter")  # as `export events` calls it
     absent = [name for name, column in columns.items() if not column]
     for name in (name for name in names if name not in (*columns.values(), *keys)):

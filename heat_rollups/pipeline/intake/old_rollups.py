@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from heat_rollups.config.flags import split_pairs
-from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.influxdb.source import InfluxSource
 from heat_rollups.core.arrays.tables import concat
@@ -29,7 +28,7 @@ def with_their_fields(raw: RawStep, options: IngestOptions) -> IngestOptions:
     """A counter's interval values are in the field that our own hours have them in, unless --column names another."""
     if not options.interval:
         raise UserError("--bucket takes in interval values; say of which counter, with --interval FIELD")
-    counters = raw.config.counters if isinstance(raw.config, CascadeMeasurement) else {}
+    counters = raw.config.counters
     usual = [
         f"{each.field}={name}_sum" for name, each in counters.items() if match_column(options.interval, each.field)
     ]

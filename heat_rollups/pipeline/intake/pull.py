@@ -59,7 +59,7 @@ def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], keep: Keep |
             _land_answer(raw, answer, keep)
         advance(answer.span)
     # A counter's hour is read at both edges, so it needs the readings just outside it too.
-    if isinstance(raw.config, CascadeMeasurement) and raw.config.counters and not span.empty:
+    if raw.config.counters and not span.empty:
         _peek_outside(raw, span)
 
 

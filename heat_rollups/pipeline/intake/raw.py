@@ -61,8 +61,7 @@ class RawStep(Step):
 
     @cached_property
     def devices(self) -> Devices:
-        keys = {name: config.key for name, config in self.project.config.measurements.items()}
-        return load_devices(self.project.root, keys)[self.measurement]
+        return load_devices(self.project.root, self.project.config.key_columns)[self.measurement]
 
     def horizon(self, now: int) -> int:
         """The last multiple of `every` that is at least the offset ago."""

@@ -1,1 +1,1 @@
-"""Looking after a project: its status, backups, housekeeping, verification, lateness and the demo."""
+"""Looking after a project: its status and problems, backups, erasure, verification, lateness and the demo."""

@@ -136,9 +136,8 @@ class Survey:
 
 def check_devices(project: Project) -> None:
     """Raises if the steps could not be made from devices.csv as it is now."""
-    measurements = project.config.measurements
-    devices = load_devices(project.root, {name: config.key for name, config in measurements.items()})
-    for name, config in measurements.items():
+    devices = load_devices(project.root, project.config.key_columns)
+    for name, config in project.config.measurements.items():
         if isinstance(config, CascadeMeasurement):
             scan_settings(config, devices[name])
 

@@ -1,1 +1,1 @@
-"""An opened project folder: its configuration, calendar, devices and store. Nothing here knows of steps."""
+"""An opened project folder: its configuration, calendar, files about meters and store. Nothing here knows of steps."""

@@ -1,1 +1,1 @@
-"""The kinds of step: raw, the scan, the tiers, windows, metrics and publishing, and the checks on their rows."""
+"""The kinds of step, from raw to publishing, and what is read from their rows: checks, events and closed months."""

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.flags import NeedsFlag, split_pairs
-from heat_rollups.config.measurements import ARRIVAL_FIELD, CascadeMeasurement
-from heat_rollups.config.measurements import Counter as CounterConfig
+from heat_rollups.config.measurements import ARRIVAL_FIELD
 from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
 from heat_rollups.connectors.files.meters.intervals import Intervals
 from heat_rollups.connectors.files.meters.layout import Layout
@@ -61,11 +60,7 @@ class Survey(NamedTuple):
 
 def counter_units(raw: RawStep) -> dict[str, str]:
     """By field."""
-    return {counter.field: counter.unit for counter in _counters(raw).values()}
-
-
-def _counters(raw: RawStep) -> dict[str, CounterConfig]:
-    return raw.config.counters if isinstance(raw.config, CascadeMeasurement) else {}
+    return {counter.field: counter.unit for counter in raw.config.counters.values()}
 
 
 def layout_for(raw: RawStep, options: IngestOptions) -> Layout:
@@ -102,7 +97,7 @@ def _intervals(raw: RawStep, options: IngestOptions) -> Intervals | None:
             "stamped",
             ("start", "end"),
         )
-    serials = (counter.serial for counter in _counters(raw).values())
+    serials = (counter.serial for counter in raw.config.counters.values())
     return Intervals(options.interval, options.stamped or "start", length, end, (*counter_units(raw), *serials))
 
 
@@ -123,7 +118,7 @@ def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
             )
         return cells
 
-    counters = {name: counter for name, counter in _counters(raw).items() if counter.unit}
+    counters = {name: counter for name, counter in raw.config.counters.items() if counter.unit}
     configured = sorted({counter.unit for counter in counters.values()})
     shared = stated("unit") if counters else {}
     by_field = {

@@ -1,0 +1,47 @@
+"""Writing lines that fit a project's corrections.csv, with its columns and its separator."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from heat_rollups.connectors.files.columns import match_column
+from heat_rollups.pipeline.intake.correction_files import TEXT_COLUMNS
+from heat_rollups.pipeline.project.keyed_files import read_keyed_table, text_lines
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
+
+
+class LineForm(NamedTuple):
+    """How a new line must be written to fit corrections.csv."""
+
+    columns: list[str]  # the file's own, and after them any that it lacks
+    names: dict[str, str]  # of the columns that a ruling fills, by "key", "kind", "time" and so on
+    delimiter: str
+    exists: bool
+    is_complete: bool
+
+    def header(self) -> str:
+        return self._joined(self.columns)
+
+    def line(self, cells: Mapping[str, str]) -> str:
+        by_column = {self.names[name]: cell for name, cell in cells.items()}
+        return self._joined([by_column.get(column, "") for column in self.columns])
+
+    def _joined(self, cells: Sequence[str]) -> str:
+        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(cells)
+        return text.getvalue().removesuffix("\r\n")
+
+
+def read_line_form(project: Project, key: str, *, with_field: bool) -> LineForm:
+    """`key` is the measurement's key column."""
+    path = project.root / CORRECTIONS_FILE
+    present = read_keyed_table(path, project.config.key_columns, TEXT_COLUMNS)[0].column_names
+    aliases = {"key": (key, "key"), "field": ("field", "counter")}
+    names = {}
+    for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
+        spellings = aliases.get(name, (name,))
+        names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
+    lines = text_lines(path) if present else []
+    header = next((line for line in lines if all(name in line for name in present)), ",")
+    lacking = [column for column in names.values() if column not in present]
+    return LineForm([*present, *lacking], names, max(",;\t|", key=header.count), bool(present), not lacking)
