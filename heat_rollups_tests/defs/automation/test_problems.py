@@ -66,7 +66,7 @@ def site(tmp_path, instance, webhook):
     [
         ("corrections.csv", "substation_id,kind,time\n\na,swop,2026-01-29 10:00\n", "corrections.csv, line 3 (a, swop"),
         ("devices.csv", "substation_id,active_to\na,2026-13-45\n", "devices.csv, line 2 (a, 2026-13-45)"),
-        ("devices.csv", "substation_id,max_rate\na,l00\n", "devices.csv: `max_rate` of a is 'l00'"),
+        ("devices.csv", "substation_id,max_rate\na,l00\n", "devices.csv, line 2 (a): `max_rate` is 'l00'"),
     ],
 )
 def test_a_typing_error_is_a_problem_until_it_is_mended(site, webhook, name, text, named):
