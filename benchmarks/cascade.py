@@ -27,6 +27,7 @@ from heat_rollups.pipeline.intake.push import Delivery, push
 from heat_rollups.pipeline.intake.raw import RawStep
 
 PEERS = ("polars", "duckdb", "pandas")
+_INGESTING = ("polars", "duckdb")  # the peers that also start from a file
 
 
 def tiers(folder: Path, days: int) -> None:
@@ -87,13 +88,11 @@ def ingest(folder: Path, days: int) -> None:
 
     print(f"Ingest of {write_arrivals(fleet(), min(days, 7), folder):,} readings in one file, whole process.")
     for file in (folder / "readings.parquet", folder / "readings.csv"):
-        ours, theirs = in_turns(
-            {
-                "ours": partial(timed, [*COMMAND, "ingest", file], clean.root, before=lambda: new_project(clean.root)),
-                "Polars": partial(timed, job("peers", "polars_ingest", file, folder), folder),
-            }
-        ).values()
-        print(f"  {file.suffix:9} heat-rollups {ours}   Polars {theirs}   {theirs.seconds / ours.seconds:.2f}x")
+        ours = partial(timed, [*COMMAND, "ingest", file], clean.root, before=lambda: new_project(clean.root))
+        peers = {peer: partial(timed, job("peers", f"{peer}_ingest", file, folder), folder) for peer in _INGESTING}
+        runs = in_turns({"heat-rollups": ours} | peers)
+        for name, run in runs.items():
+            print(f"  {file.suffix:9} {name:14}{run}   ours is {run.seconds / runs['heat-rollups'].seconds:.2f}x")
 
 
 def backfill(folder: Path, days: int) -> None:
@@ -137,8 +136,10 @@ def scale(folder: Path, days: int) -> None:
 
 
 def commands(folder: Path, days: int) -> None:
-    small = landed(folder / "small", fleet(1, HOUR), 3)
+    """In an order in which each has work to do. The small project is the shortest that has a month to close."""
+    small = landed(folder / "small", fleet(1, HOUR), 32, piece=60 * DAY)
     large = landed(folder / "large", fleet(640, HOUR), 365, piece=60 * DAY)
+    month = f"{day(0):%Y-%m}"
     late = folder / "late.csv"
     late.write_text(f"time,substation_id,supply_temp_c\n{day(1)}T12:34Z,sub-0001,70\n")
     lines = [
@@ -151,12 +152,18 @@ def commands(folder: Path, days: int) -> None:
         ["export", "daily", "-o", folder / "days.xlsx"],
         ["export", "hourly", "--key", "sub-0001"],
         ["export", "events"],
+        ["review"],
+        ["explain", "sub-0001", day(1)],
+        ["export", "statement"],
+        ["close", month],
+        ["reopen", month],
         ["report", "-o", folder / "report.html"],
         ["verify"],
         ["backup", folder / "backup"],
         ["backfill", "--from", day(1), "--to", day(1)],
+        ["forget", "sub-0001", "--yes"],
     ]
-    print(f"Commands, whole process.{'1 meter, 3 days':>29}{'640 meters, 365 days':>24}")
+    print(f"Commands, whole process.{'1 meter, 32 days':>29}{'640 meters, 365 days':>24}")
     for line in lines:
         times = [
             timed([*COMMAND, *line], project.root, before=lambda: shutil.rmtree(folder / "backup", ignore_errors=True))

@@ -44,11 +44,11 @@ JOBS = {
     "drain": "only draining the same responses",
 }
 RATIOS = (
-    ("inside", "rebuild", " (goal: 10 or more)"),
-    ("inside", "command", ""),
-    ("inside", "re-read", ""),
-    ("inside", "first backfill", ""),
-    ("first backfill", "drain", " (goal: at most 1.25)"),
+    ("inside", "rebuild"),
+    ("inside", "command"),
+    ("inside", "re-read"),
+    ("inside", "first backfill"),
+    ("first backfill", "drain"),
 )
 
 
@@ -172,9 +172,9 @@ def main() -> None:
     print(f"{'seconds':<58}{'clock':>8}{'our CPU':>10}{'its CPU':>10}")
     for job, label in JOBS.items():
         print(f"{label:<58}{best[job].clock:8.2f}{best[job].our_cpu:10.2f}{best[job].its_cpu:10.2f}")
-    for over, under, goal in RATIOS:
+    for over, under in RATIOS:
         by_clock, by_cpu = best[over].clock / best[under].clock, sum(best[over][1:]) / sum(best[under][1:])
-        print(f"{over} / {under}: {by_clock:.2f} by the clock, {by_cpu:.2f} by CPU{goal}")
+        print(f"{over} / {under}: {by_clock:.2f} by the clock, {by_cpu:.2f} by CPU")
 
 
 if __name__ == "__main__":
