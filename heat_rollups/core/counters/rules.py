@@ -133,13 +133,13 @@ def reset(step: Step) -> Verdict | None:
     """The register falls to a value that it would, at about its usual pace, have counted since its last reading."""
     value = step.to.close
     if 2 * value < step.anchor.value and value <= step.most(step.took):
-        return Verdict(Kind.RESET, value, stake=max(value, step.missed() - value))
+        return Verdict(Kind.RESET, value, stake=max(value, step.missed() - value) + step.missed_while_idle())
     return None
 
 
 def swap(step: Step) -> Verdict:
     """The register counts on from a level that it cannot have reached."""
-    return Verdict(Kind.SWAP, stake=max(step.rise, step.missed()))
+    return Verdict(Kind.SWAP, stake=max(step.rise, step.missed() + step.missed_while_idle()))
 
 
 RULES = (

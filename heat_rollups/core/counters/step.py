@@ -7,7 +7,7 @@ from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.records import NEVER, NO_REGISTER, RIPE, Break, Doubt, Habit, Joint, Kind, Ruled
-from heat_rollups.core.time.spans import DAY
+from heat_rollups.core.time.spans import DAY, HOUR
 
 
 class Anchor(NamedTuple):
@@ -49,6 +49,12 @@ class Step:
     def missed(self) -> float:
         """What the meter would have used in this step, had it been busy."""
         return self.most(self.took) / limit.HEADROOM if self.is_anything_known() else abs(self.rise)
+
+    def missed_while_idle(self) -> float:
+        """What a steady meter would have used while its new level stood still for longer than it ever pauses."""
+        stood = 0 if self.is_last() else self.to.next_at - self.to.end
+        is_unusual = stood > max(DAY, limit.STANDSTILL_PAUSES * max(self.habit.pause_h, self.habit.interval_h) * HOUR)
+        return self.habit.day * stood / DAY if is_unusual and habits.is_steady(self.habit) else 0.0
 
     def is_credible(self, rise: float, took: int, habit: Habit | None = None) -> bool:
         """By the meter's use on either side."""

@@ -25,6 +25,8 @@ from heat_rollups.core.counters.sorting import form_of
 from heat_rollups.core.counters.step import Anchor, Step, Verdict
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 
+_NEW_LEVELS = (Kind.SWAP, Kind.RESET)
+
 
 class Latest(NamedTuple):
     """Where a meter's readings end, as its STATE has it."""
@@ -77,11 +79,11 @@ class _Story:
         if overturned:
             habit, known_at = overturned[0].habit, overturned[0].known_at
         if verdict.kind != Kind.CATCH_UP and not held and (stood := self._standstill(anchor, habit, to.repeats)):
-            never_moved_again = verdict.kind in (Kind.SWAP, Kind.RESET)
-            self.closed.append(stood if never_moved_again else stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
+            is_pause = verdict.kind not in _NEW_LEVELS and not self._began_at_new_level(anchor)
+            self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO) if is_pause else stood)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
-        if verdict.kind in (Kind.SWAP, Kind.RESET):
+        if verdict.kind in _NEW_LEVELS:
             self._end_drift(start.time)
         if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
             # It broke only with a habit learnt since a fall, so there is nothing to remember.
@@ -140,6 +142,9 @@ class _Story:
                 ends_at = min(ends_at, time + (latest.batch.start - time) % HOUR)
         if time < ends_at < NEVER:
             yield CounterSpan(time, ends_at, Kind.RETIRED, Form.BLANK, level)
+
+    def _began_at_new_level(self, anchor: Anchor) -> bool:
+        return any(joint.span.kind in _NEW_LEVELS and joint.span.end == anchor.changed_at for joint in self.joints)
 
     def _held(self) -> Joint | None:
         return self.joints[-1] if self.joints and self.joints[-1].span.kind == Kind.HELD else None

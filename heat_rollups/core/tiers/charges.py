@@ -34,8 +34,8 @@ def columns_charged(counter: str) -> list[str]:
 
 
 def charges_of(days: pa.Table, counter: str) -> pa.Table:
-    """A charge for each day's energy that is not in doubt."""
-    start, end, _ = register_marks(days, counter)
+    """A charge for each day's energy that is not in doubt. The days are one month's."""
+    start, end, _ = register_marks(days, counter, np.zeros(days.num_rows, np.int64))
     amount = np.fmax(values(days, f"{counter}_sum") - np.fmax(values(days, f"{counter}_doubted"), 0), 0)
     figures = {"amount": amount, "start": np.where(amount > 0, start, 0), "end": np.where(amount > 0, end, 0)}
     return pa.table({"time": days["time"], "key": days["key"], **figures})

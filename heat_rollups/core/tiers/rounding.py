@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import values, with_columns
+from heat_rollups.core.arrays.aggregates import group_starts
+from heat_rollups.core.arrays.tables import key_codes, values, with_columns
 from heat_rollups.core.tiers.columns import COUNTER_PARTS
 from heat_rollups.core.units import convert
 
@@ -13,17 +14,17 @@ def convert_counter(rows: pa.Table, counter: str, source: str, target: str) -> p
     return with_columns(rows, {name: convert(values(rows, name), source, target) for name in names})
 
 
-def round_counter(rows: pa.Table, counter: str, decimals: int) -> pa.Table:
+def round_counter(rows: pa.Table, counter: str, decimals: int, period: np.ndarray) -> pa.Table:
     """Round the registers, and take the sum as their difference, as a bill does.
 
-    A window opens where the one before closed, so what one loses the next gains, and each row is rounded without
-    knowing any other. Across a reset or swap the sum itself is rounded, and the step reconciles it.
+    A window opens where the one before closed, so what one loses the next gains. Across a reset or swap, the step
+    reconciles the rounded sum. `period` is as for `register_marks`.
     """
     scale = 10.0**decimals
     total, estimated, opening, closing = (
         values(rows, f"{counter}_{part}") * scale for part in ("sum", "estimated", "open", "close")
     )
-    start, sure, end = (mark * scale for mark in register_marks(rows, counter))
+    start, sure, end = (mark * scale for mark in register_marks(rows, counter, period))
     used = _nearest(end) - _nearest(start)
     advance = _nearest(closing) - _nearest(opening)
     # Measured along the register too: rounded alone, small estimates would always vanish, or outgrow the sum.
@@ -39,14 +40,32 @@ def round_counter(rows: pa.Table, counter: str, decimals: int) -> pa.Table:
     return with_columns(rows, {f"{counter}_{part}": figure / scale for part, figure in rounded.items()})
 
 
-def register_marks(rows: pa.Table, counter: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Along the register: where each row's energy starts, where the part that is not in doubt ends, and its end."""
+def register_marks(rows: pa.Table, counter: str, period: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along the register: where each row's energy starts, where the part that is not in doubt ends, and its end.
+
+    Energy that no register shows, such as interval values, is counted up from zero in each `period`. That numbers
+    the rows, which are in order of time and hold each period from its start.
+    """
     total, doubted, opening, closing, step = (
         values(rows, f"{counter}_{part}") for part in ("sum", "doubted", "open", "close", "step")
     )
-    stepped = (step != 0) | np.isnan(opening)
-    start, end = np.where(stepped, 0.0, opening), np.where(stepped, total, closing)
+    start, end, off_register = opening.copy(), closing.copy(), np.flatnonzero((step != 0) | np.isnan(opening))
+    series = period[off_register] << 32 | key_codes(rows)[0][off_register]
+    start[off_register] = _sum_before(np.nan_to_num(total[off_register]), series)
+    end[off_register] = start[off_register] + total[off_register]
     return start, np.where(doubted >= total, start, end - np.fmax(doubted, 0)), end
+
+
+def _sum_before(numbers: np.ndarray, series: np.ndarray) -> np.ndarray:
+    """For each number, that of the earlier ones in its series. No other series can change a bit of it."""
+    order = np.argsort(series, kind="stable")
+    starts = group_starts(series[order])
+    sizes = np.diff(starts)
+    row, place = np.repeat(np.arange(len(sizes)), sizes), np.arange(len(order)) - np.repeat(starts[:-1], sizes)
+    grid, before = np.zeros((len(sizes), sizes.max(initial=0) + 1)), np.empty(len(order))
+    grid[row, place + 1] = numbers[order]
+    before[order] = grid.cumsum(axis=1)[row, place]
+    return before
 
 
 def rounded_advance(start: np.ndarray, end: np.ndarray, decimals: int) -> np.ndarray:

@@ -111,6 +111,7 @@ class Answers:
         is_usual_use = not isnan(hold.stake) and hold.stake > 0 and (not hold.event or hold.event["kind"] in LASTING)
         if is_usual_use:
             value = amount(hold.stake * (end - start) / (hold.until - hold.since), digits=4).replace(",", "")
+            value += "0" * (value[-4:-3] == ".")  # or the point could pass for a mark of thousands
             meaning = f"its usual use, {value} {self._unit(hold)}".strip() + ", is agreed for these hours"
         else:
             value, meaning = PLACEHOLDER, f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"

@@ -93,6 +93,13 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> pa.
     return statement(daily, month)
 
 
+def skipped_months(daily: DailyStep, month: Span) -> list[str]:
+    """The open months between the first close and this month."""
+    calendar, closed = daily.project.calendar, Ledger(daily.project.store, daily).closed
+    starts = calendar.edges("month", Span(min(closed, default=month).start, month.end)).tolist()
+    return [f"{calendar.local(each.start):%Y-%m}" for each in map(Span, starts, starts[1:]) if each not in closed]
+
+
 def reopen_month(daily: DailyStep, month: Span) -> Reopened:
     """Take back the latest close. What it took up from earlier months is a difference again."""
     name = month_name(daily, month)

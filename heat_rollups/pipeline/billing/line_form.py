@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.pipeline.intake.correction_files import TEXT_COLUMNS
-from heat_rollups.pipeline.project.keyed_files import read_keyed_table, text_lines
+from heat_rollups.pipeline.project.keyed_files import delimiter_of, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
 
@@ -41,7 +41,5 @@ def read_line_form(project: Project, key: str, *, with_field: bool) -> LineForm:
     for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
         spellings = aliases.get(name, (name,))
         names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
-    lines = text_lines(path) if present else []
-    header = next((line for line in lines if all(name in line for name in present)), ",")
     lacking = [column for column in names.values() if column not in present]
-    return LineForm([*present, *lacking], names, max(",;\t|", key=header.count), bool(present), not lacking)
+    return LineForm([*present, *lacking], names, delimiter_of(path, present), bool(present), not lacking)

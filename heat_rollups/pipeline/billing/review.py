@@ -17,7 +17,7 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, sub
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
-from heat_rollups.pipeline.billing.late_starts import months_before_readings
+from heat_rollups.pipeline.billing.late_starts import days_before_readings
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -223,8 +223,8 @@ class _Review:
         last_read = zip(heard.keys.filter(heard.has_value).to_pylist(), heard.at[heard.has_value].tolist(), strict=True)
         spans = {key: Span(self._in_service(key).start, at) for key, at in last_read if key in self.corrections}
         declared = {key: span for key, span in spans.items() if span.start > ALWAYS.start}
-        for key, months in months_before_readings(self.daily, self.span, declared).items():
-            yield from self._unreleased(Hold(key, "not_begun", *months), ("estimate",))
+        for key, days in days_before_readings(self.daily, self.span, declared).items():
+            yield from self._unreleased(Hold(key, "not_begun", *days), ("estimate",))
 
     def _other_open_days(self, found: Sequence[Hold]) -> list[Hold]:
         """The days that are not final for no reason in `found`, nor for want of the meter's next reading."""

@@ -1,11 +1,13 @@
 """The hourly and daily rows in the unit and the precision that a user asks for."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.arrays.tables import concat, values
 from heat_rollups.core.tiers.charges import as_billed
 from heat_rollups.core.tiers.rounding import convert_counter, round_counter
 from heat_rollups.core.time.spans import Span, join_spans
@@ -33,12 +35,10 @@ class Precision(NamedTuple):
             factor(known[0], unit)  # raises, and says why
         return cls({name: (own, converted.get(name, own)) for name, own in stored.items()}, decimals)
 
-    def rows(self, rows: pa.Table) -> pa.Table:
+    def converted(self, rows: pa.Table) -> pa.Table:
         for counter, (source, target) in self.units.items():
             if source != target:
                 rows = convert_counter(rows, counter, source, target)
-            if self.decimals is not None:
-                rows = round_counter(rows, counter, self.decimals)
         return rows
 
     def charges(self, charges: pa.Table, counter: str) -> pa.Table:
@@ -48,7 +48,30 @@ class Precision(NamedTuple):
 def tier_pieces(
     tier: HourlyStep | DailyStep, span: Span, keys: Sequence[str], precision: Precision
 ) -> Iterator[pa.Table]:
-    return map(precision.rows, stored_pieces(tier, span, keys, tier.tier.stored()))
+    if precision.decimals is None:
+        yield from map(precision.converted, stored_pieces(tier, span, keys, tier.tier.stored()))
+        return
+    # Hours are rounded along their day and days along their month, so each is read from its start.
+    calendar, known = tier.project.calendar, built_span(tier).clip(span)
+    grain: Literal["day", "month"] = "day" if tier.grain == "hour" else "month"
+    periods = [span.start] if known.empty else calendar.edges(grain, known).tolist()
+    pieces = stored_pieces(tier, Span(periods[0], span.end), keys, tier.tier.stored())
+    for rows in map(precision.converted, _in_whole_periods(pieces, periods)):
+        period = np.searchsorted(periods, values(rows, "time"), "right")
+        for counter in precision.units:
+            rows = round_counter(rows, counter, precision.decimals, period)
+        yield rows.filter(values(rows, "time") >= span.start)
+
+
+def _in_whole_periods(pieces: Iterator[pa.Table], edges: Sequence[int]) -> Iterator[pa.Table]:
+    """The same rows, in pieces that end only at these edges."""
+    rows = next(pieces)
+    for piece in (piece for piece in pieces if piece.num_rows):
+        begun = edges[np.searchsorted(edges, piece["time"][0].as_py(), "right") - 1]
+        if whole := int(np.searchsorted(values(rows, "time"), begun)):
+            yield rows[:whole]
+        rows = concat([rows[whole:], piece])
+    yield rows
 
 
 def built_span(tier: Step) -> Span:

@@ -20,7 +20,7 @@ from heat_rollups.core.time.windows import Calendar
 from heat_rollups.core.units import convertible, factor, is_unit
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
-from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
+from heat_rollups.pipeline.project.keyed_files import delimiter_of, name_line, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
 TEXT_COLUMNS = ("kind", "time", "until", "field", "value")
@@ -67,7 +67,9 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
     found: dict[str, dict[str, list[Correction]]] = {name: defaultdict(list) for name in cascades}
     columns = _find_columns(table.column_names, list(key_columns.values())) if table.num_rows else {}
     rows = table.to_pylist()
-    lines = [{name: row.get(column or "") for name, column in columns.items()} for row in rows]
+    # Whoever saves with semicolons probably has a decimal comma.
+    marks = {"thousands": ",." if rows and delimiter_of(path, table.column_names) == ";" else ","}
+    lines = [{name: row.get(column or "") for name, column in columns.items()} | marks for row in rows]
     moments = _parse_moments(project.calendar, [line[name] for line in lines for name in ("time", "until")])
     for index, (row, line) in enumerate(zip(rows, lines, strict=True)):
         keys = {name: row[column] for name, column in key_columns.items() if row[column]}
@@ -147,7 +149,7 @@ def _corrections(
     if not counters or (field and field not in counters):
         raise _BadLine(f"`{kind}` rules on a counter's step; name a counter in `field`, or use void")
     counter = counters[field or next(iter(counters))]
-    value = _value_of(kind, line["value"], counter.unit) if kind in ("scale", "estimate") else None
+    value = _value_of(kind, line["value"], counter.unit, line["thousands"]) if kind in ("scale", "estimate") else None
     ruling = Correction(key, kind, *span, counter.field, old_close, new_open, value)
     # A new meter changes all its registers at once.
     return [ruling, Correction(key, kind, *span)] if kind == "swap" and not field else [ruling]
@@ -173,8 +175,8 @@ def _time_of(kind: str, line: dict[str, Any], moments: Moments, calendar: Calend
     return span
 
 
-def _value_of(kind: str, cell: str | None, unit: str) -> float:
-    """A scale may be given as the unit that the register now counts in."""
+def _value_of(kind: str, cell: str | None, unit: str, thousands: str) -> float:
+    """A scale may be given as the unit that the register now counts in. `thousands` are the possible marks."""
     if kind == "scale" and cell and is_unit(cell) and convertible(cell, unit):
         return float(factor(cell, unit))
     wanted = (
@@ -182,8 +184,8 @@ def _value_of(kind: str, cell: str | None, unit: str) -> float:
         if kind == "scale"
         else f"the agreed {unit or 'quantity'}"
     )
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell or ""):
-        raise _BadLine(f"`value` is {cell}, where the comma could mark decimals or thousands; write it without one")
+    if mark := re.fullmatch(rf"[1-9]\d{{0,2}}([{thousands}])\d{{3}}", cell or ""):
+        raise _BadLine(f"`value` is {cell}, where {mark[1]!r} could mark decimals or thousands; omit it, or add a 0")
     try:
         number = float((cell or "").replace(",", "."))
     except ValueError:

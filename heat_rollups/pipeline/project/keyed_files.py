@@ -19,7 +19,14 @@ def read_keyed_table(
     from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_table
 
-    table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
+    try:
+        table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
+    except UserError as error:
+        problem, flag, _ = str(error).partition("Pass --decimal")
+        if not flag:
+            raise
+        # No command takes flags for these files.
+        raise UserError(f"{problem}Omit a thousands mark, or add a 0 to the decimals.") from None
     found = {
         measurement: column
         for measurement, key in key_columns.items()
@@ -47,3 +54,9 @@ def text_lines(path: Path) -> list[str]:
         return as_utf8(open_content(path)).read().decode().splitlines()
     except UserError:  # not text, but a workbook
         return []
+
+
+def delimiter_of(path: Path, columns: Sequence[str]) -> str:
+    lines = text_lines(path) if columns else []
+    header = next((line for line in lines if all(name in line for name in columns)), ",")
+    return max(",;\t|", key=header.count)

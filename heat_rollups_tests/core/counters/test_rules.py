@@ -372,3 +372,11 @@ def test_one_house_that_falls_silent_does_not_bend_the_fleets_shape():
     use[2:, 0] = np.nan
     shape = shape_of(use, START)
     assert shape.load * np.cumprod(shape.link) == pytest.approx([2] * 3, rel=0.03)
+
+
+def test_a_register_that_shows_zero_for_weeks_and_then_counts_from_there_stays_held():
+    time, value = house(40)
+    value[24 * 11 :] = np.maximum(value[24 * 11 :] - value[24 * 29], 0)
+    [reset, *_] = (alone := roll_one((time, value), [400, 961])).events()
+    assert (reset.stake, held_days(alone)) == (pytest.approx(18 * 48, rel=0.01), [10])
+    assert held_days(Rolled({"m": (time, value), "a": house(40)}, [400, 961])) == list(range(10, 29))

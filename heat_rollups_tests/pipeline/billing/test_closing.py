@@ -9,7 +9,8 @@ from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.housekeeping import collect_garbage
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.billing import START, close, figures, hours, steady
-from heat_rollups_tests.projects import HEAT, at, build_all, command, deliver, make_project, readings
+from heat_rollups_tests.commands import run
+from heat_rollups_tests.projects import HEAT, Clock, at, build_all, command, deliver, make_project, readings
 from heat_rollups_tests.webhook import ALERTS
 
 INVOICE = ["energy_invoiced", "energy_sum", "energy_difference"]
@@ -159,3 +160,10 @@ def test_an_alert_is_sent_only_for_what_was_committed_and_outlasts_a_crash(proje
     assert alerts == []
     build_all(Pipeline.open(project.root, project.clock))
     assert ["has moved" in sent["text"] for sent in alerts] == [True]
+
+
+def test_a_month_that_was_passed_over_is_named(tmp_path):
+    project = make_project(tmp_path, start=START, clock=Clock("2026-04-05"))
+    deliver(project, steady("a", hours(START, "2026-04-02")))
+    assert "Not closed" not in run(project, "close", "2026-01")
+    assert "Not closed, and so not invoiced: 2026-02." in run(project, "close", "2026-03")

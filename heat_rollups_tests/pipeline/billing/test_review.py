@@ -96,7 +96,7 @@ def test_a_key_is_out_of_service_while_its_last_word_is_a_swap_with_only_the_old
     assert months.loc["midnight"]["final"].tolist() == [True, True]
 
 
-def test_whole_months_between_active_from_and_the_first_reading_are_held_as_in_the_statement(tmp_path):
+def test_the_days_between_active_from_and_the_first_reading_are_held_as_in_the_statement(tmp_path):
     starts = "late,2026-01-29\nsoon,2026-02-03\nbrief,2026-02-03\n"
     (tmp_path / "devices.csv").write_text(f"substation_id,active_from\n{starts}")
     project = make_project(tmp_path, start=START)
@@ -107,7 +107,12 @@ def test_whole_months_between_active_from_and_the_first_reading_are_held_as_in_t
         steady("soon", hours("2026-02-20", END)),
         steady("brief", hours("2026-02-20", "2026-02-22")),
     )
-    [late] = [hold for hold in holds(project.graph.only(DailyStep)) if hold.cause != "silent"]
-    assert (late.key, late.cause, late.span) == ("late", "not_begun", Span(at("2026-01-29"), at("2026-03-01")))
-    assert listed(project, Span(at("2026-03-01"), at("2026-04-01"))) == [("brief", "silent")]
-    assert figures(project).loc["late"]["reason"].fillna("").tolist()[:3] == [late.reason, late.reason, ""]
+    found = {hold.key: hold for hold in holds(project.graph.only(DailyStep)) if hold.cause == "not_begun"}
+    february = Span(at("2026-02-03"), at("2026-02-20"))
+    spans = {"late": Span(at("2026-01-29"), at("2026-03-10")), "soon": february, "brief": february}
+    assert {key: hold.span for key, hold in found.items()} == spans
+    assert sorted(listed(project, Span(at("2026-03-01"), at("2026-04-01")))) == [
+        ("brief", "silent"),
+        ("late", "not_begun"),
+    ]
+    assert figures(project).loc["late"]["reason"].fillna("").tolist()[:3] == [found["late"].reason] * 3

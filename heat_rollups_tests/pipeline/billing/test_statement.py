@@ -9,7 +9,7 @@ import pytest
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.export import export
-from heat_rollups_tests.billing import START, figures, hours, steady
+from heat_rollups_tests.billing import START, figures, hours, saved, steady
 from heat_rollups_tests.projects import (
     HEAT,
     Clock,
@@ -155,3 +155,18 @@ def test_a_workbook_has_real_dates_and_numbers_under_a_frozen_header(project):
     sheet = openpyxl.load_workbook(project.root / "statement.xlsx").active
     assert sheet.freeze_panes == "A2"
     assert [cell.value for cell in sheet[2][:3]] == [datetime(2026, 1, 1), "007", 192]
+
+
+@pytest.mark.parametrize(("first", "final"), [("2026-01-29 03:00", True), ("2026-01-31", False)])
+def test_days_in_service_before_the_first_reading_hold_their_month(tmp_path, first, final):
+    (tmp_path / "devices.csv").write_text(f"substation_id,active_from\nlate,{START}\n")
+    project = make_project(tmp_path, start=START)
+    deliver(project, steady("other"), steady("late", hours(first)))
+    assert figures(project).loc[("late", "2026-01"), "final"] == final
+
+
+def test_a_point_that_may_mark_thousands_is_refused_in_a_file_with_semicolons(tmp_path):
+    deliver(project := make_project(tmp_path, start=START), steady("a"))
+    lines = "substation_id;kind;time;until;value\na;estimate;28.01.2026;31.01.2026;1.680\n"
+    with pytest.raises(UserError, match="could mark decimals or thousands"):
+        figures(saved(project, "corrections.csv", lines))

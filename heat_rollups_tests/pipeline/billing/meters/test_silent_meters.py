@@ -31,7 +31,7 @@ def test_a_meter_has_a_row_from_its_active_from_though_its_readings_begin_later(
     project = saved(make_project(tmp_path, start=START), "devices.csv", "substation_id,active_from\nb,2026-02-10\n")
     deliver(project, steady("a", SPRING), steady("b", hours("2026-03-05", "2026-04-02")))
     found = figures(project).loc["b"]
-    assert found.status[:2].to_dict() == {"2026-02": "provisional", "2026-03": "final"}
+    assert found.status[:2].to_dict() == {"2026-02": "provisional", "2026-03": "provisional"}
     assert "active_from" in found.reason["2026-02"]
 
 
