@@ -34,7 +34,7 @@ def run(
 
     project = Pipeline.open()
     span = day_span(project, first, last) if first or last else last_day(project)
-    findings = [measure(RawStep(project, name), span) for name in project.config.measurements]
+    findings = [measure(project.graph.only(RawStep, name), span) for name in project.config.measurements]
     rows = [list(findings[0].row()), *([_cell(value) for value in finding.row().values()] for finding in findings)]
     if form == Format.CSV:
         notes = ["notes", *(". ".join(finding.notes) for finding in findings)]

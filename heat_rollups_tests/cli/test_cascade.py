@@ -49,6 +49,8 @@ def test_the_counter_cases_hold_through_the_command_line(tmp_path):
         if value != ""
     ]
     command(tmp_path, "init", ".")
+    settings = tmp_path / "heat_rollups.toml"  # the cases are no fleet, so none may shape another's gap
+    settings.write_text(settings.read_text().replace('# gaps = "fleet"', 'gaps = "line"'))
     ingest(tmp_path, HEADER + "".join(lines))
     hours = defaultdict(list)
     for row in exported(tmp_path, "hourly"):

@@ -165,11 +165,6 @@ def spread(column: np.ndarray | np.generic, places: np.ndarray, size: int, empty
     return result
 
 
-def pick_columns(wanted: Mapping[str, tuple[pa.Table, str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Under each name, what `pick` gives for these arguments."""
-    return dict(zip(wanted, map_threaded(lambda arguments: pick(*arguments), wanted.values()), strict=True))
-
-
 def pick(table: pa.Table, name: str, rows: np.ndarray) -> np.ndarray:
     """A column's values in these rows, as floats; NaN for the row -1."""
     padded = np.empty(table.num_rows + 1)

@@ -20,6 +20,7 @@ from heat_rollups.pipeline.billing.current import unsure
 from heat_rollups.pipeline.billing.late_starts import days_before_readings
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.events import DOUBTS, LASTING, meter_events
@@ -222,7 +223,10 @@ class _Review:
         heard = next(iter(self.heard.values()))
         last_read = zip(heard.keys.filter(heard.has_value).to_pylist(), heard.at[heard.has_value].tolist(), strict=True)
         spans = {key: Span(self._in_service(key).start, at) for key, at in last_read if key in self.corrections}
-        declared = {key: span for key, span in spans.items() if span.start > ALWAYS.start}
+        erased = forgotten(self.project.store)
+        declared = {
+            key: span for key, span in spans.items() if span.start > ALWAYS.start and not erased.covers(key, span.start)
+        }
         for key, days in days_before_readings(self.daily, self.span, declared).items():
             yield from self._unreleased(Hold(key, "not_begun", *days), ("estimate",))
 

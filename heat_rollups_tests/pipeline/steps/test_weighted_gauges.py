@@ -112,7 +112,7 @@ def test_the_heat_templates_options_give_flow_weighted_cooling(tmp_path):
     [
         ('field = "x", weight = "flow"', "choose among count, time, energy"),
         ('difference = ["temp", "other"]', "two of the gauges temp"),
-        ('weight = "time"', "either a `field`"),
+        ('weight = "time"', "give it a `field`"),
     ],
 )
 def test_a_gauge_that_cannot_be_computed_is_refused(tmp_path, gauge, cause):
