@@ -1,6 +1,6 @@
 """A seeded fleet whose true use is known: consumers of many kinds under one weather, read through faulty registers.
 
-`python -m heat_rollups_tests.core.counters.known_truth SEEDS` prints how often the rules err or hold.
+`python -m heat_rollups_tests.core.counters.known_truth FIRST END` prints how often the rules err or hold on those seeds.
 """
 
 import sys
@@ -281,7 +281,7 @@ def months(fleet, rolled):
 
 def main(seeds):
     tally = Counter()
-    for seed in range(seeds):
+    for seed in seeds:
         fleet = make_fleet(seed)
         for month in months(fleet, roll(fleet)):
             tally.update([(month.sort, "months"), (month.sort, "held") * (not month.final)])
@@ -291,4 +291,4 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(range(*map(int, sys.argv[1:])))
