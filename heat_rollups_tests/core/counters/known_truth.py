@@ -1,6 +1,6 @@
 """A seeded fleet whose true use is known: consumers of many kinds under one weather, read through faulty registers.
 
-`python -m heat_rollups_tests.core.counters.known_truth FIRST END` prints how often the rules err or hold on those seeds.
+`python -m heat_rollups_tests.core.counters.known_truth FIRST END` prints how often the rules err or hold.
 """
 
 import sys
