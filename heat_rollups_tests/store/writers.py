@@ -27,12 +27,14 @@ def kill(folder, pieces, pace):
     rng, done, kills = random.Random(1), FORK.Value("i", 0, lock=False), 0
     while kills < 200 and done.value < len(pieces):
         writer = FORK.Process(target=write, args=(folder, pieces[done.value :], done))
+        before = done.value
         writer.start()
         time.sleep(rng.uniform(0, 2 * pace))
         writer.kill()
         writer.join()
         assert writer.exitcode in (0, -9)
         kills += writer.exitcode == -9
+        pace *= 0.8 if done.value > before else 1.1  # so that a third get a delivery through, however busy the machine
     write(folder, pieces[done.value :][:1], done)
     return {"kills": kills, "delivered": done.value}
 
