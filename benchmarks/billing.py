@@ -54,6 +54,7 @@ def statement(folder: Path, meters: int = 20_000) -> None:
         close_month(daily, parse_month(project, f"2023-{month}"), estimate=True)
     december("after eleven closes")
     december("by customer", "--by", "customer")
+    print(f"  {'review of the year':48} {timed([*COMMAND, 'review'], folder, times=3)}")
     print(f"  {'close --estimate':48} {timed([*COMMAND, 'close', '2023-12', '--estimate'], folder)}")
     reopen_month(daily, parse_month(project, "2023-12"))
     december("with all eleven months to compare again")

@@ -223,7 +223,7 @@ def test_retiring_makes_every_row_final_but_doubted_ones_and_moves_no_energy(see
 
 @pytest.mark.parametrize("seed", [0, 1, 5, 7])
 def test_a_final_month_is_right_and_a_healthy_meter_is_not_held(seed):
-    """Invariant 8, on one fleet for each season. docs/performance.md has the rates over many more."""
+    """On one fleet for each season. docs/performance.md has the rates over many more."""
     fleet = known_truth.make_fleet(seed)
     months = list(known_truth.months(fleet, known_truth.roll(fleet)))
     assert [(month.key, month.meter.faults) for month in months if month.final and month.is_wrong] == []

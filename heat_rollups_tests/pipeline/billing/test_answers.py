@@ -21,7 +21,7 @@ from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import add_dagster_files, reopened, run
 from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 TIME = hours("2026-01-20", "2026-02-12")
 TRUE = 5000 + 2 * (TIME - TIME[0]) / HOUR
 FAULT = at("2026-02-03 10:00")

@@ -14,7 +14,7 @@ from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import daily_sums, run_ingest
 from heat_rollups_tests.projects import HEAT, build_all, make_project
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 
 
 def ingested(folder, name, *flags, body=HEAT):

@@ -11,7 +11,7 @@ from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows, run_ingest, whole_state
 from heat_rollups_tests.projects import HEAT, at, make_project
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 DAY = HEADER + rows(range(24))
 
 
