@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/base
 	$(BIN)/heat-rollups demo $(ARGS)
 
+# More workers than two cores, since many tests wait for a server.
 test: $(VENV)/dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .
