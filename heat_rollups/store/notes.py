@@ -6,10 +6,6 @@ A kind of note is declared once, as a class, beside the code that uses it:
         kind = "swept"
         at: int
 
-        @classmethod
-        def from_format_2(cls, stored: int) -> dict[str, Any]:
-            return {"at": stored}
-
 A note is kept under its kind and an *address*, such as a step's name: `edit.keep(Swept(at=now), raw.name)`, then
 `view.get(Swept, raw.name)`. An address only finds a note, so whatever a reader needs belongs in a field.
 """
@@ -32,8 +28,9 @@ class Note(BaseModel):
 
     @classmethod
     def from_format_2(cls, stored: Any) -> dict[str, Any]:
-        """The fields, given the JSON value that formats 1 and 2 kept. By default that had them by name already."""
-        return stored
+        """The fields, given the JSON value that formats 1 and 2 kept: several by name, or else the first one bare."""
+        is_by_name = isinstance(stored, dict) and len(cls.model_fields) > 1
+        return stored if is_by_name else {next(iter(cls.model_fields)): stored}
 
     @classmethod
     def name_at(cls, address: Sequence[str]) -> str:

@@ -35,10 +35,6 @@ class Troubles(Note):
     kind = "checks"
     by_day: dict[str, str]
 
-    @classmethod
-    def from_format_2(cls, stored: dict[str, str]) -> dict[str, Any]:
-        return {"by_day": stored}
-
 
 def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
     return [

@@ -36,10 +36,6 @@ class ToldInstance(Note):
     kind = "dagster_instance"
     name: str
 
-    @classmethod
-    def from_format_2(cls, stored: str) -> dict[str, Any]:
-        return {"name": stored}
-
 
 def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
     @dg.sensor(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -31,10 +31,6 @@ class Dependants(Note):
 
     kind = "dependants"
     names: tuple[str, ...] = ()
-
-    @classmethod
-    def from_format_2(cls, stored: list[str]) -> dict[str, Any]:
-        return {"names": stored}
 
 
 class Wait(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -34,10 +34,6 @@ class Earliest(Note):
 
     kind = "earliest"
     time: int
-
-    @classmethod
-    def from_format_2(cls, stored: int) -> dict[str, Any]:
-        return {"time": stored}
 
 
 class Answer(NamedTuple):

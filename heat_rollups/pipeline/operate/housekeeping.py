@@ -1,7 +1,5 @@
 """The daily chores: searching the sources for old changes, and removing files that nothing uses."""
 
-from typing import Any
-
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.pull import sweep
@@ -19,10 +17,6 @@ class Swept(Note):
 
     kind = "swept"
     at: int
-
-    @classmethod
-    def from_format_2(cls, stored: int) -> dict[str, Any]:
-        return {"at": stored}
 
 
 class Garbage(Note):

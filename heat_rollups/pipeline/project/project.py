@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from zoneinfo import ZoneInfo
 
 from heat_rollups.config.cluster import WorkersConfig, require_extra
@@ -30,10 +30,6 @@ class Zone(Note):
     kind = "timezone"
     name: str
 
-    @classmethod
-    def from_format_2(cls, stored: str) -> dict[str, Any]:
-        return {"name": stored}
-
 
 class Units(Note):
     """The units that the stored readings are in, by measurement and field."""
@@ -41,20 +37,12 @@ class Units(Note):
     kind = "units"
     by_field: dict[str, str]
 
-    @classmethod
-    def from_format_2(cls, stored: dict[str, str]) -> dict[str, Any]:
-        return {"by_field": stored}
-
 
 class Start(Note):
     """The first day, in a project that does not configure one."""
 
     kind = "start"
     midnight: int
-
-    @classmethod
-    def from_format_2(cls, stored: int) -> dict[str, Any]:
-        return {"midnight": stored}
 
 
 @dataclass

@@ -5,7 +5,6 @@ silent meters, and a credit and a new charge for each day of an earlier closed m
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,10 +38,6 @@ class Closed(Note):
     at: int
     number: int = 0  # in the order of closing; 0 for the closes of formats 1 and 2, which carried nothing
     level_with: str = ""  # the month's fingerprint when a close last left it without a difference
-
-    @classmethod
-    def from_format_2(cls, stored: int) -> dict[str, Any]:
-        return {"at": stored}
 
 
 def invoiced_name(daily: Step) -> str:

@@ -7,7 +7,6 @@ invoice only once its repair is whole, since energy that moves between two days 
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -40,10 +39,6 @@ class Moved(Note):
 
     kind = "moved"
     text_hash: str
-
-    @classmethod
-    def from_format_2(cls, stored: str) -> dict[str, Any]:
-        return {"text_hash": stored}
 
 
 def post_changed_months(edit: Edit, daily: Step, changed: Sequence[Partition]) -> None:

@@ -1,7 +1,6 @@
 """A metric's settings, and which of its earlier ones it can repeat or takes over."""
 
 from functools import cached_property
-from typing import Any
 
 from pydantic import Field, JsonValue
 
@@ -32,10 +31,6 @@ class Picks(Note):
 
     kind = "picks"
     recipes: tuple[str, ...] = ()
-
-    @classmethod
-    def from_format_2(cls, stored: list[str]) -> dict[str, Any]:
-        return {"recipes": stored}
 
 
 class FirstCode(Note):

@@ -44,10 +44,6 @@ class Claim(Note):
     kind = "claimed"
     start: int
 
-    @classmethod
-    def from_format_2(cls, stored: int) -> dict[str, Any]:
-        return {"start": stored}
-
 
 class Intent(Note):
     """Points that are about to be written, kept under the step's name and a hash of them."""
