@@ -14,6 +14,7 @@ from heat_rollups.core.arrays.aggregates import Integers, group_starts
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
+from heat_rollups.core.rollup.edges import edges_around
 from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
 from heat_rollups.core.rollup.pieces import cut_groups, take_in_pieces
 from heat_rollups.core.time.spans import DAY, HOUR, Span
@@ -171,7 +172,7 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
     if grid.interval.months or (last - first) // grid.interval.length < len(rows):
         edges = windows.edges(Span(first - grid.stamped_end, last + 1))
     elif is_sorted(rows.ticks):
-        edges = windows.edges_around(rows.ticks * dates.tick - grid.stamped_end)
+        edges = edges_around(windows, rows.ticks * dates.tick - grid.stamped_end)
     else:
         raise _Unsorted
     if not grid.rounded:
@@ -196,7 +197,7 @@ def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid
     walls = instants + clock
     windows = Windows(grid.interval, UTC, grid.round_origin if grid.rounded else int(walls[0]))
     walls -= grid.stamped_end
-    edges = windows.edges_around(np.sort(walls))
+    edges = edges_around(windows, np.sort(walls))
     position = np.searchsorted(edges, walls, side="right")
     opens, closes = edges[position - 1] - clock, edges[position] - clock
     # As on one clock, the two showings of an autumn hour are apart only in intervals of up to an hour.

@@ -49,26 +49,12 @@ class Windows:
     def edges(self, span: Span) -> Instants:
         """The edges of every window that overlaps `span`, both ends included. An empty span has one edge."""
         # A clock is less than a day from UTC, so this reaches past both ends whatever the offset.
-        first, last = self._number(np.array([span.start - DAY, max(span) + DAY]))
-        edges = self._place(np.arange(first, last + 2))
+        first, last = self.number(np.array([span.start - DAY, max(span) + DAY]))
+        edges = self.place(np.arange(first, last + 2))
         start = np.searchsorted(edges, span.start, side="right") - 1
         return edges[start : (start if span.empty else np.searchsorted(edges, span.end)) + 1]
 
-    def edges_around(self, instants: Instants) -> Instants:
-        """Edges that include both ends of each instant's window, at a cost that ignores the gaps between them.
-
-        `instants` are sorted, and there is at least one.
-        """
-        span = Span(int(instants[0]), int(instants[-1]) + 1)
-        if self.interval.months or (span.end - span.start) // self.interval.length < len(instants):
-            return self.edges(span)
-        numbers = self._number(wall_times(instants, self.zone))
-        # Where the clock goes back, the window ends at an edge that it has shown before.
-        later = self._number(wall_times(instants + self.interval.length, self.zone))
-        needed = np.sort(np.concatenate([numbers, numbers + 1, later]), kind="stable")  # quick on sorted runs
-        return self._place(needed[np.diff(needed, append=needed[-1] + 1) > 0])
-
-    def _number(self, walls: Instants) -> Instants:
+    def number(self, walls: Instants) -> Instants:
         """How many intervals after the origin the last edge at or before each wall time lies."""
         if not self.interval.months:
             return (walls - self.origin % self.interval.length) // self.interval.length
@@ -83,7 +69,7 @@ class Windows:
         months = first_month + numbers * self.interval.months
         return np.minimum(_start_of(months) + day * DAY, _start_of(months + 1) - DAY) + time_of_day
 
-    def _place(self, numbers: Instants) -> Instants:
+    def place(self, numbers: Instants) -> Instants:
         """The instants of the edges with these rising numbers."""
         walls = self._wall(numbers)
         starts, offsets = clock_offsets(self.zone, Span(int(walls[0]) - DAY, int(walls[-1]) + DAY))

@@ -64,17 +64,6 @@ def test_edges_lie_where_a_walk_along_the_clock_finds_them(zone):
         assert [calendar.ceil(grain, edge + 1) for edge in first_seen[:-1]] == first_seen[1:]
 
 
-@pytest.mark.parametrize("zone", ZONES)
-@pytest.mark.parametrize("length", [20 * MINUTE, HOUR, 2 * HOUR, DAY])
-def test_sparse_instants_get_the_same_windows_as_dense_ones(zone, length):
-    windows = Windows(Interval(length), ZoneInfo(zone))
-    instants = np.arange(at("2026-01-01T00:00Z"), at("2027-01-01T00:00Z"), 7 * MINUTE)
-    instants = np.append(at("1900-01-01T00:00Z"), instants[:: length // (5 * MINUTE)])
-    sparse, dense = windows.edges_around(instants), windows.edges(Span(int(instants[1]), int(instants[-1]) + 1))
-    starts = [edges[np.searchsorted(edges, instants[1:], side="right") - 1] for edges in (sparse, dense)]
-    assert starts[0].tolist() == starts[1].tolist()
-
-
 def test_months_from_the_31st_fall_on_the_last_day_of_shorter_months():
     origin = at("2024-01-31T08:00Z")
     edges = Windows(Interval(months=1), origin=origin).edges(Span(origin, origin + 40 * DAY))
