@@ -16,6 +16,21 @@ _SPACES = r" '’\x{a0}\x{202f}\x{2009}"
 _OTHER = {".": ",", ",": "."}
 
 
+class AmbiguousNumber(NeedsFlag):
+    """A value such as 1,234. A caller that takes no flags puts its own mend after `problem`."""
+
+    def __init__(self, value: str, column: str) -> None:
+        where = f" in column {column!r}" if column else ""
+        self.problem = f"{value}{where} may have a decimal mark or a thousands mark."
+        mark = "," if "," in value else "."
+        super().__init__(
+            f"{self.problem} Pass --decimal '{mark}' to read it as {float(value.replace(',', '.')):g}, "
+            f"or --decimal '{_OTHER[mark]}' to read it as {value.replace(mark, '')}.",
+            "decimal",
+            ".,",
+        )
+
+
 class DecimalClues(NamedTuple):
     """What a file says of its decimal mark, for a column whose own values do not show it."""
 
@@ -36,7 +51,7 @@ def parse_numbers(
     """float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
 
     `decimal` says how to read values like 1,234. Without it the column's other values decide, then `clues`;
-    if nothing does, `UserError` is raised, citing the column's `name`. Where other values would decide and
+    if nothing does, `AmbiguousNumber` is raised, citing the column's `name`. Where other values would decide and
     the column `is_part` of a longer one, `NeedsOtherRows` is raised.
     """
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
@@ -148,12 +163,4 @@ def _settle_mark(doubtful: pa.Array, shown: set[str], clues: DecimalClues, name:
             return clues.usual
         if written != {clues.usual} and clues.seen:
             return clues.seen
-    value = doubtful[0].as_py()
-    mark = "," if "," in value else "."
-    raise NeedsFlag(
-        f"{value}{f' in column {name!r}' if name else ''} may have a decimal mark or a thousands mark. "
-        f"Pass --decimal '{mark}' to read it as {float(value.replace(',', '.')):g}, "
-        f"or --decimal '{_OTHER[mark]}' to read it as {value.replace(mark, '')}.",
-        "decimal",
-        ".,",
-    )
+    raise AmbiguousNumber(doubtful[0].as_py(), name)

@@ -18,15 +18,15 @@ def read_keyed_table(
     from heat_rollups.connectors.files.columns import match_column
     from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_table
+    from heat_rollups.core.parsing.numbers import AmbiguousNumber
 
     try:
         table = read_table(path, ReadOptions(dated=False), text_columns=[*key_columns.values(), "key", *text_columns])
     except UserError as error:
-        problem, flag, _ = str(error).partition("Pass --decimal")
-        if not flag:
+        if not isinstance(cause := error.__cause__, AmbiguousNumber):
             raise
         # No command takes flags for these files.
-        raise UserError(f"{problem}Omit a thousands mark, or add a 0 to the decimals.") from None
+        raise UserError(f"{path}: {cause.problem} Omit a thousands mark, or add a 0 to the decimals.") from None
     found = {
         measurement: column
         for measurement, key in key_columns.items()
