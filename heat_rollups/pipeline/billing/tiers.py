@@ -1,7 +1,7 @@
 """The hourly and daily rows in the unit and the precision that a user asks for."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from heat_rollups.core.arrays.tables import concat, values
 from heat_rollups.core.tiers.charges import as_billed
 from heat_rollups.core.tiers.rounding import convert_counter, round_counter
 from heat_rollups.core.time.spans import Span, join_spans
+from heat_rollups.core.time.windows import Grain
 from heat_rollups.core.units import convertible, factor
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
@@ -53,7 +54,7 @@ def tier_pieces(
         return
     # Hours are rounded along their day and days along their month, so each is read from its start.
     calendar, known = tier.project.calendar, built_span(tier).clip(span)
-    grain: Literal["day", "month"] = "day" if tier.grain == "hour" else "month"
+    grain: Grain = "day" if tier.grain == "hour" else "month"
     periods = [span.start] if known.empty else calendar.edges(grain, known).tolist()
     pieces = stored_pieces(tier, Span(periods[0], span.end), keys, tier.tier.stored())
     for rows in map(precision.converted, _in_whole_periods(pieces, periods)):
