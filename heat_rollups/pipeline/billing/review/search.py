@@ -1,11 +1,10 @@
-"""The meters that cannot be invoiced, and why. Whatever says that a meter is held asks `holds`."""
+"""Finding the holds of a daily tier."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import isnan, nan
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,53 +13,20 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.tables import concat, key_codes, shared_names, texts, values, with_keys
 from heat_rollups.core.counters.thresholds import RETURN_WITHIN
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, subtract_spans
-from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
-from heat_rollups.pipeline.billing.late_starts import days_before_readings
+from heat_rollups.pipeline.billing.review.hold import EVERY_METER, REPEATING, Hold
+from heat_rollups.pipeline.billing.review.late_starts import days_before_readings
+from heat_rollups.pipeline.billing.review.tally import days_touched
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.events import DOUBTS, LASTING, meter_events
+from heat_rollups.pipeline.steps.events import LASTING, meter_events
 from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
 from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import partitions
-
-EVERY_METER = ""
-REPEATING = ("recurring", "rollover", "overlap", "excess")  # doubts that come in numbers
-REASONS = DOUBTS | {
-    "silent": "the meter has stopped sending readings",
-    "no_value": "readings come, but without a value for the register",
-    "never_reported": "the meter is in devices.csv, and has never sent a reading",
-    "not_begun": "the meter's readings begin later; take in the earlier ones, or mend its `active_from`",
-    "earlier_rules": "earlier rules left these days open; run `heat-rollups backfill` over them",
-    "not_in_force": "its corrections are saved, but not in force yet",
-    "repair": "these days are not built or wait for a repair; run `heat-rollups repair`",
-    "backfill": "these days have changed since earlier rules built them; run `heat-rollups backfill` over them",
-}
-
-
-class Hold(NamedTuple):
-    """One reason why a meter's time from `since` to `until` is not final."""
-
-    key: str  # or EVERY_METER
-    cause: str  # a key of REASONS
-    since: int
-    until: int  # for one that goes on, as far as the readings or the days do
-    counter: str = ""  # empty for all of them
-    stake: float = nan  # in the counter's unit
-    ongoing: bool = False
-    event: dict[str, Any] | None = None  # a doubt's row of `meter_events`
-
-    @property
-    def reason(self) -> str:
-        return REASONS[self.cause]
-
-    @property
-    def span(self) -> Span:
-        return Span(self.since, self.until)
 
 
 def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> list[Hold]:
@@ -85,41 +51,6 @@ def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> li
             hold.since,
         ),
     )
-
-
-def held_sentence(found: Sequence[Hold]) -> str:
-    """How many meters are held, and where to look. Empty if none is."""
-    return say_held(len({hold.key for hold in found} - {EVERY_METER}))
-
-
-def say_held(meters: int) -> str:
-    if not meters:
-        return ""
-    are, them = ("is", "it") if meters == 1 else ("are", "them")
-    return (
-        f"{counted(meters, 'meter')} {are} held, and cannot be invoiced yet; "
-        f"`heat-rollups review` says why, and how to release {them}."
-    )
-
-
-def held_by_day(found: Sequence[Hold], edges: np.ndarray) -> np.ndarray:
-    """How many meters have a hold of their own between each two of these edges."""
-    own = [hold for hold in found if hold.key != EVERY_METER]
-    return _days_touched(own, pa.array(list({hold.key for hold in own}), pa.string()), edges).sum(axis=0)
-
-
-def _days_touched(found: Sequence[Hold], keys: pa.Array, edges: np.ndarray) -> np.ndarray:
-    """A grid of these meters and the days between these edges."""
-    touched = np.zeros((len(keys), len(edges) - 1), bool)
-    meters = pc.index_in(pa.array([hold.key for hold in found], pa.string()), keys).to_pylist()
-    firsts = np.maximum(np.searchsorted(edges, [hold.since for hold in found], "right") - 1, 0)
-    ends = np.searchsorted(edges, [hold.until for hold in found])
-    for hold, meter, first, end in zip(found, meters, firsts, ends, strict=True):
-        if hold.key == EVERY_METER:
-            touched[:, first:end] = True
-        elif meter is not None:
-            touched[meter, first:end] = True
-    return touched
 
 
 def _joined(found: Sequence[Hold]) -> list[Hold]:
@@ -236,7 +167,7 @@ class _Review:
         edges = calendar.edges("day", self.span)
         codes, names = key_codes(days)
         day = np.searchsorted(edges, values(days, "time"))
-        explained = _days_touched(found, names, edges)
+        explained = days_touched(found, names, edges)
         for heard in self.heard.values():
             explained |= edges[1:] > _last_value_at(heard, names)[:, None]
         left = ~explained[codes, day]
