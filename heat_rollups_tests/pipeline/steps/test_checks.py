@@ -142,7 +142,7 @@ def test_a_meter_in_service_is_not_forgotten(project):
 def test_a_large_fleets_days_are_checked_a_few_at_a_time_with_the_same_result(project, monkeypatch):
     deliver(project, steady("a", jumps=[("2026-01-29T10:00", 9000)]), steady("dead", hours(last="2026-01-30T12:00")))
     at_once, read, sizes = checked(project), HourlyStep.read, []
-    monkeypatch.setattr(checks, "_HOURS_AT_A_TIME", 100)
+    monkeypatch.setattr(checks.days, "_HOURS_AT_A_TIME", 100)
     monkeypatch.setattr(HourlyStep, "read", lambda *given: sizes.append(len(given[2])) or read(*given))
     assert [day[1:4] for day in checked(project).values()] == [day[1:4] for day in at_once.values()]
     assert max(sizes) == 2 * 24 + 1

@@ -1,149 +1,42 @@
-"""Checking stored days: against their hours and the registers, and for meters that do not report as they should."""
+"""Judging some days of the whole fleet at once, as grids of days and meters."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import key_codes, shared_names, values
-from heat_rollups.core.time.spans import HOUR, Span, join_spans
+from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.core.words import counted
-from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.events import DOUBTS, NO_EVENTS, meter_events
+from heat_rollups.pipeline.steps.checks.kinds import (
+    COVERAGE,
+    LEAST_COVERAGE,
+    MOST_SILENT,
+    NOT_NEGATIVE,
+    RECONCILES,
+    SILENCE,
+    CheckedDay,
+    Concern,
+    Verdict,
+    checks_of,
+)
+from heat_rollups.pipeline.steps.events import DOUBTS
 from heat_rollups.pipeline.steps.fleet_days import NEVER_HEARD, FleetDays, sum_by_window
-from heat_rollups.store.files import CorruptFile
-from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Partition, Stale, partitions
+from heat_rollups.store.manifest import Partition
 
-LEAST_COVERAGE = 0.95
-MOST_SILENT = 0.02  # of the fleet: in a large one, some meter is always silent
 _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floating point, with room to spare
-_DAYS_AT_A_TIME = 48
-_HOURS_AT_A_TIME = 1_500_000  # of meters
 _CONCERNS_KEPT = 100
 _METERS_NAMED = 5
-_TRIES = 20
-_IS_CORRUPT = partitions.c.stale == Stale.CORRUPT.value
-_GUESSES = {"swap": "taken for a meter swap", "reset": "register reset"}
-
-
-class Check(NamedTuple):
-    name: str
-    description: str
-    withholds: bool  # a day that fails it is not published
-
-
-RECONCILES = Check(
-    "reconciles",
-    "Each meter's day equals its hours, equals close minus open plus recorded steps, and opens at the last close.",
-    withholds=True,
-)
-NOT_NEGATIVE = Check("not_negative", "No meter's day or hour has a counter's sum below zero.", withholds=True)
-COVERAGE = Check(
-    "fleet_coverage", f"Readings cover at least {LEAST_COVERAGE:.0%} of the fleet's time.", withholds=False
-)
-SILENCE = Check(
-    "silent_meters",
-    f"At most {MOST_SILENT:.0%} of the meters in service sent nothing all day, though a reading was due.",
-    withholds=False,
-)
-
-
-class Verdict(NamedTuple):
-    passed: bool
-    text: str
-    figures: dict[str, float]
-
-
-class Concern(NamedTuple):
-    key: str
-    coverage: float
-    why: str
-
-
-class CheckedDay(NamedTuple):
-    day: Partition
-    verdicts: dict[Check, Verdict]
-    concerns: list[Concern]  # the gravest ones, in that order
-    meters_of_concern: int
-    load: np.ndarray  # by hour, the fleet's sum of the first counter
-    estimated_load: np.ndarray
+GUESSES = {"swap": "taken for a meter swap", "reset": "register reset"}
 
 
 Faults = dict[int, dict[int, str]]  # by the places of the day and the meter in the grids
 
 
-def checks_of(step: Step) -> tuple[Check, ...]:
-    if not isinstance(step, DailyStep):
-        return ()
-    return (RECONCILES, NOT_NEGATIVE, COVERAGE, SILENCE) if step.tier.counters else (RECONCILES, SILENCE)
-
-
-def unfit_days(step: Step, span: Span) -> list[tuple[Span, str]]:
-    """The days in `span` that must not be published, and why. Stale days are left to the gate."""
-    return [
-        (checked.day.span, "; ".join(reasons))
-        for checked in check_days(step, [span])
-        if (reasons := [each.text for check, each in checked.verdicts.items() if check.withholds and not each.passed])
-    ]
-
-
-def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
-    """The current days in `spans`, in order. A step that is no daily tier has none."""
-    if not isinstance(step, DailyStep):
-        return
-    for span in join_spans(spans):
-        days = step.project.store.partitions(step.name, span)
-        if not days:
-            continue
-        events = _events_of_concern(step, span)
-        size = int(np.clip(_HOURS_AT_A_TIME // (24 * max(day.rows for day in days) + 1), 1, _DAYS_AT_A_TIME))
-        edges = step.project.calendar.edges("day", Span(days[0].start, days[-1].end)).tolist()
-        for first in range(0, len(edges) - 1, size):
-            yield from _check_piece(step, Span(edges[first], edges[min(first + size, len(edges) - 1)]), events)
-
-
-def _events_of_concern(daily: DailyStep, span: Span) -> pa.Table:
-    """Those with a doubt first. None while their files are corrupt; the days are checked again once repaired."""
-    try:
-        events = meter_events(daily.hourly, span, overlapping=True)
-    except CorruptFile:
-        return NO_EVENTS
-    guesses = pc.and_(events["doubt"].is_null(), pc.is_in(events["kind"], pa.array(list(_GUESSES))))
-    return pa.concat_tables([events.filter(events["doubt"].is_valid()), events.filter(guesses)])
-
-
-def _check_piece(daily: DailyStep, span: Span, events: pa.Table, tries: int = _TRIES) -> list[CheckedDay]:
-    store, calendar, hourly = daily.project.store, daily.project.calendar, daily.hourly
-    reach = Span(span.start - HOUR, span.end)
-    before = store.partitions(daily.name, span, IS_COMPLETE, ~IS_STALE)
-    hours = store.partitions(hourly.name, reach)
-    unsettled = [hour.span for hour in hours if hour.stale] + store.spans(hourly.scan.name, reach, IS_STALE)
-    # A day that is the same before and after the look at its hours was made from exactly those.
-    after = {(day.start, day.hash) for day in store.partitions(daily.name, span, ~IS_STALE)}
-    around = Span(reach.start - HOUR, span.end + HOUR)
-    corrupt = [found for name in (hourly.name, hourly.scan.name) for found in store.spans(name, around, _IS_CORRUPT)]
-    # Hours are cut from the scan's files of the hours beside them too.
-    lost = {day for each in corrupt for day in calendar.edges("day", Span(each.start - HOUR, each.end + 2 * HOUR))[:-1]}
-    days = [day for day in before if (day.start, day.hash) in after and day.start not in lost]
-    if not days:
-        return []
-    firsts = {day.start for day in days}
-    hours = [hour for hour in hours if hour.end in firsts or calendar.floor("day", hour.start) in firsts]
-    try:
-        return list(_Inspection(daily, days, hours, unsettled).days(events))
-    except CorruptFile:
-        # Reading the file has marked its partitions for repair, so the next try leaves them out.
-        if not tries:
-            raise
-        return _check_piece(daily, span, events, tries - 1)
-
-
-class _Inspection:
+class Inspection:
     def __init__(self, daily: DailyStep, days: list[Partition], hours: list[Partition], unsettled: list[Span]) -> None:
         self.daily, self.partitions, self.counters = daily, days, daily.tier.counters
         own = [f"{counter}_{part}" for counter in self.counters for part in ("sum", "estimated", "open", "close")]
@@ -244,7 +137,7 @@ class _Inspection:
         is_final = self._grid("final") == 1  # in spite of a doubt, where a person has released its hours
         nearby = (values(events, "since") < span.end) & (values(events, "until") >= span.start)
         for event in events.filter(nearby).to_pylist():
-            why, meter = DOUBTS.get(event["doubt"]) or _GUESSES[event["kind"]], places.get(event["key"])
+            why, meter = DOUBTS.get(event["doubt"]) or GUESSES[event["kind"]], places.get(event["key"])
             during = (event["since"], event["until"] - 1) if event["doubt"] else (event["time"],) * 2
             first, last = np.searchsorted(self.fleet.edges, during, "right") - 1
             for day in range(max(first, 0), min(last + 1, self.shape[0])):
