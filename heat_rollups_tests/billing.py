@@ -34,7 +34,7 @@ def figures(project, what="monthly", **options):
 
 
 def close(project, month="2026-01", **options):
-    return close_month(project.graph.only(DailyStep), parse_month(project, month), **options)
+    return close_month(project.graph.only(DailyStep), parse_month(project, month), **options).statement
 
 
 def reopen(project, month):

@@ -28,13 +28,13 @@ def run(
 
     from heat_rollups.core.arrays.tables import values
     from heat_rollups.pipeline.billing.closing import close_month, parse_month, skipped_months
-    from heat_rollups.pipeline.billing.review import held_sentence, holds
+    from heat_rollups.pipeline.billing.review import held_sentence
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
     project = Pipeline.open()
     daily, span = project.graph.only(DailyStep, measurement), parse_month(project, month)
-    rows = close_month(daily, span, estimate=estimate)
+    rows, holds = close_month(daily, span, estimate=estimate)
     units = {name: counter.unit or name for name, counter in daily.config.counters.items()}
     totals = [f"{values(rows, f'{name}_to_invoice').sum():,.10g} {unit}" for name, unit in units.items()]
     say(f"Closed {month}: {', '.join([counted(rows.num_rows, 'meter'), *totals])}.")
@@ -48,5 +48,5 @@ def run(
         say(f"Provisional: {named}. The statement's `reason` says why, and the next close takes up what changes.")
     if skipped := skipped_months(daily, span):
         say(f"Not closed, and so not invoiced: {', '.join(skipped)}.")
-    if held := held_sentence(holds(daily, span)):
+    if held := held_sentence(holds):
         say(held)

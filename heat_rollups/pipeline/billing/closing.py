@@ -15,7 +15,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.meters.figures import Meters
 from heat_rollups.pipeline.billing.meters.lines import Lines
-from heat_rollups.pipeline.billing.statement import statement
+from heat_rollups.pipeline.billing.statement import Month, whole_month
 from heat_rollups.pipeline.billing.tiers import Precision, other_columns
 from heat_rollups.pipeline.engine.gate import expected, frozen
 from heat_rollups.pipeline.engine.prepare import prepare
@@ -58,8 +58,8 @@ def parse_month(project: Pipeline, text: str) -> Span:
     return project.calendar.cover("month", Span(start, start + 1))
 
 
-def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> pa.Table:
-    """With `estimate`, silent meters are invoiced what they have probably used. Returns the month's statement."""
+def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Month:
+    """With `estimate`, silent meters are invoiced what they have probably used."""
     project = daily.project
     make_current(daily)
     prepare([daily])
@@ -90,7 +90,7 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> pa.
         edit.keep(closed, daily.name, month_name(daily, month))
 
     project.store.change(work)
-    return statement(daily, month)
+    return whole_month(daily, month)
 
 
 def skipped_months(daily: DailyStep, month: Span) -> list[str]:

@@ -1,6 +1,7 @@
 """Statements: a row for each meter or group and each month or period, merged from the days when it is asked for."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, 
 from heat_rollups.pipeline.billing.meters.figures import NO_READINGS, Meters
 from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, spread_rows
 from heat_rollups.pipeline.billing.meters.periods import Periods
+from heat_rollups.pipeline.billing.review import Hold
 from heat_rollups.pipeline.billing.tiers import Precision, built_span
 from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -36,6 +38,17 @@ def statement(
     sheet = _Sheet(daily, span, keys, Precision.of(daily, unit, decimals), by)
     ledger, edges = Ledger(daily.project.store, daily), calendar.edges("month", span).tolist()
     return concat([sheet.month(ledger, month) for month in list(map(Span, edges, edges[1:])) or [span]])
+
+
+class Month(NamedTuple):
+    statement: pa.Table
+    holds: list[Hold]
+
+
+def whole_month(daily: DailyStep, month: Span) -> Month:
+    """Every meter's row for one month, and the holds that those rows were judged by."""
+    sheet = _Sheet(daily, month, (), Precision.of(daily), None)
+    return Month(sheet.month(Ledger(daily.project.store, daily), month), sheet.meters.holds)
 
 
 def period_statement(

@@ -39,6 +39,10 @@ def last_heard(daily: DailyStep, counter: str) -> Heard:
     return Heard(keys, at, at + int(_INTERVALS_MISSED * DAY), np.full(len(at), np.nan), np.ones(len(at), bool))
 
 
+def heard_by_counter(daily: DailyStep) -> dict[str, Heard]:
+    return {counter: last_heard(daily, counter) for counter in daily.tier.counters}
+
+
 def _checkpoint(daily: DailyStep, instant: int) -> Partition | None:
     scan = daily.hourly.scan
     found = daily.project.store.checkpoint(scan.name, instant)

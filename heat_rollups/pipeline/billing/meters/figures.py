@@ -20,7 +20,7 @@ from heat_rollups.pipeline.billing.tiers import Precision, built_span, other_col
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter, last_heard
 from heat_rollups.pipeline.steps.retired import retired_meters
 
 NO_READINGS = "there are no readings for this time"
@@ -37,7 +37,8 @@ class Meters:
         self.project = daily.project
         # Asked before any day is read, so that a repair that lands in between cannot make old figures look final.
         self._unsettled = unsettled_days(self.project.store, daily, span)
-        self.holds = holds(daily, span, keys)
+        self._heard_by_counter = heard_by_counter(daily)
+        self.holds = holds(daily, span, keys, self._heard_by_counter)
         self._own_holds = [hold for hold in self.holds if hold.key != EVERY_METER]
         self.held = Lines.listed((hold.key, hold.since, hold.until) for hold in self._own_holds)
 
@@ -69,7 +70,7 @@ class Meters:
 
     @cached_property
     def _heard(self) -> Heard:
-        return last_heard(self.daily, next(iter(self.daily.tier.counters), ""))
+        return next(iter(self._heard_by_counter.values()), None) or last_heard(self.daily, "")
 
     @cached_property
     def _declared(self) -> Lines:
@@ -149,10 +150,8 @@ class Meters:
     @cached_property
     def _unread(self) -> dict[str, Unread]:
         return {
-            counter: Unread(
-                self.daily, counter, last_heard(self.daily, counter) if place else self._heard, self._own_holds
-            )
-            for place, counter in enumerate(self.daily.tier.counters)
+            counter: Unread(self.daily, counter, heard, self._own_holds)
+            for counter, heard in self._heard_by_counter.items()
         }
 
     def unread(self, lines: Lines, counter: str) -> np.ndarray:

@@ -24,15 +24,18 @@ from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.events import LASTING, meter_events
-from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter
 from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import partitions
 
 
-def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> list[Hold]:
+def holds(
+    daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = (), heard: dict[str, Heard] | None = None
+) -> list[Hold]:
     """All that bear on the days of `span` that could be built by now.
 
     Those on every meter come first, and then the largest stake, counter by counter. A hold is not cut to `span`.
+    `heard` is `heard_by_counter(daily)`, for a caller that has it already.
     """
     project = daily.project
     days = expected(daily, project.clock())
@@ -40,7 +43,7 @@ def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> li
     if (span := project.calendar.cover("day", days.clip(span))).empty:
         return []
     places = {counter: place for place, counter in enumerate(daily.tier.counters)}
-    found = _joined(_Review(daily, span, days.end, keys).holds())
+    found = _joined(_Review(daily, span, days.end, keys, heard or heard_by_counter(daily)).holds())
     return sorted(
         found,
         key=lambda hold: (
@@ -75,12 +78,14 @@ def _built_until(daily: DailyStep) -> int:
 
 
 class _Review:
-    def __init__(self, daily: DailyStep, span: Span, days_end: int, keys: Sequence[str]) -> None:
+    def __init__(
+        self, daily: DailyStep, span: Span, days_end: int, keys: Sequence[str], heard: dict[str, Heard]
+    ) -> None:
         self.daily, self.project, self.span, self.days_end, self.keys = daily, daily.project, span, days_end, keys
         self.corrections = defaultdict(list)
         for correction in daily.hourly.scan.corrections():
             self.corrections[correction.key].append(correction)
-        self.heard = {counter: last_heard(daily, counter) for counter in daily.tier.counters}
+        self.heard = heard
         self.retired = retired_meters(self.project.store, daily)
 
     def holds(self) -> list[Hold]:
