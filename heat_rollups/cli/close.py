@@ -27,7 +27,7 @@ def run(
     import pyarrow.compute as pc
 
     from heat_rollups.core.arrays.tables import values
-    from heat_rollups.pipeline.billing.closing import close_month, parse_month, skipped_months
+    from heat_rollups.pipeline.billing.closing import close_month, dropped_counters, parse_month, skipped_months
     from heat_rollups.pipeline.billing.review import held_sentence
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -46,6 +46,8 @@ def run(
     if keys := rows.filter(pc.invert(rows["final"]))[daily.key_column].to_pylist():
         named = ", ".join(keys[:_METERS_NAMED]) + and_more(keys, _METERS_NAMED)
         say(f"Provisional: {named}. The statement's `reason` says why, and the next close takes up what changes.")
+    for name in dropped_counters(daily, span):
+        say(f"`{name}` was invoiced earlier, but no counter has its name or field now, so nothing is carried for it.")
     if skipped := skipped_months(daily, span):
         say(f"Not closed, and so not invoiced: {', '.join(skipped)}.")
     if held := held_sentence(holds):

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,7 @@ from heat_rollups.pipeline.steps.closed_months import (
     month_name,
     unsettled_days,
 )
+from heat_rollups.pipeline.steps.counter_names import days_under_former_names
 from heat_rollups.pipeline.steps.moved_months import forget_moves
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition
@@ -100,6 +102,13 @@ def skipped_months(daily: DailyStep, month: Span) -> list[str]:
     return [f"{calendar.local(each.start):%Y-%m}" for each in map(Span, starts, starts[1:]) if each not in closed]
 
 
+def dropped_counters(daily: DailyStep, month: Span) -> list[str]:
+    """The counters of the closed month before this one for which nothing can be carried any more."""
+    ledger = Ledger(daily.project.store, daily)
+    earlier = [each for each in ledger.closed if each < month]
+    return ledger.dropped_counters(max(earlier)) if earlier else []
+
+
 def reopen_month(daily: DailyStep, month: Span) -> Reopened:
     """Take back the latest close. What it took up from earlier months is a difference again."""
     name = month_name(daily, month)
@@ -147,8 +156,10 @@ def closes(daily: DailyStep, span: Span = ALWAYS) -> pa.Table:
         "reopened_at": [each[2] for each in found],
     }
     columns = {name: local_times(daily, pa.chunked_array([own], pa.int64())) for name, own in instants.items()}
-    for name in (f"{counter}_{part}" for counter in daily.tier.counters for part in _TOTALS):
-        columns[name] = pa.array([each[3].get(name) for each in found], pa.float64())
+    for (counter, names), part in product(ledger.names.items(), _TOTALS):
+        kept = [f"{name}_{part}" for name in names]
+        totals = [next((each[3][name] for name in kept if name in each[3]), None) for each in found]
+        columns[f"{counter}_{part}"] = pa.array(totals, pa.float64())
     return pa.table(columns)
 
 
@@ -191,6 +202,12 @@ def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
         raise UserError(f"the readings end on {project.show_day(known.end - 1)}; take in the rest of {name} first")
     if not edit.first(daily.name, month) and not unsettled_days(edit, daily, month):
         raise UserError(f"{name} has no readings, so there is nothing to close")
+    if renamed := days_under_former_names(edit, daily, ALWAYS):
+        first, last = project.show_day(renamed[0].start), project.show_day(renamed[-1].end - 1)
+        raise UserError(
+            f"a counter has been renamed, and some days still have its old name, so that energy may be missing; "
+            f"put the old name back, or run `heat-rollups backfill --from {first} --to {last}` first"
+        )
     if older := other_columns(edit, daily, month):
         raise UserError(
             f"{project.show_span(older[0])} has other columns than the configuration has now; put the old names back, "

@@ -25,6 +25,7 @@ from heat_rollups.core.tiers.charges import (
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.steps.counter_names import counter_names, under_first_name
 from heat_rollups.pipeline.steps.retired import retired_meters
 from heat_rollups.store.manifest import IS_STALE
 from heat_rollups.store.notes import Note
@@ -73,13 +74,24 @@ def unsettled_days(view: View, daily: Step, span: Span) -> list[Span]:
 
 
 class Ledger:
-    """The closes of a daily tier. Its methods give one counter's charges."""
+    """The closes of a daily tier. Its methods give one counter's charges, under whatever name they were made."""
 
     def __init__(self, view: View, daily: Step) -> None:
         self.view, self.daily = view, daily
         kept = view.spans(invoiced_name(daily))
         self.closed = closed_months(view, daily, Span(kept[0].start, kept[-1].end)) if kept else {}
         self._outstanding: dict[tuple[Span, str], pa.Table] = {}
+
+    @cached_property
+    def names(self) -> dict[str, list[str]]:
+        return counter_names(self.daily)
+
+    def dropped_counters(self, month: Span) -> list[str]:
+        """Those that a closed month invoiced, and that the configuration no longer has under any name."""
+        columns = self.view.read(self.view.partitions(invoiced_name(self.daily), month)[-1:]).column_names
+        known = {name for names in self.names.values() for name in names}
+        invoiced = (column.removesuffix("_close") for column in columns if column.endswith("_close"))
+        return [name for name in invoiced if name not in known]
 
     def invoiced(self, month: Span, counter: str) -> pa.Table:
         """What the month's close invoiced for the month itself."""
@@ -117,13 +129,14 @@ class Ledger:
         days = [day.hash for day in self.view.partitions(self.daily.name, month)]
         estimates = self._rows.filter(values(self._rows, "time") == estimate_time(month))
         estimated = meters_of(estimates)
-        return xxh3_64_hexdigest(repr((days, estimated.filter(self._is_retired(estimated)).to_pylist())).encode())
+        retired = estimated.filter(self._is_retired(estimated)).to_pylist()
+        return xxh3_64_hexdigest(repr((days, retired, sorted(self.names))).encode())
 
     def _compare(self, month: Span, counter: str) -> pa.Table:
         estimates = self.estimated(month, counter)
         then = self._days(invoiced_name(self.daily), month, counter)
         now = self._days(self.daily.name, month, counter, *(["final"] if estimates.num_rows else []))
-        # A counter that was added or renamed since has not been used all at once.
+        # A counter that was added since has not been used all at once.
         if not all(_has_counter(days, counter) for days in (then, now)):
             return NO_CHARGES
         entries = self._entries(counter, month)
@@ -158,7 +171,9 @@ class Ledger:
         return pa.array([key for key, end in ends.items() if last and end <= last.end + 1], pa.string())
 
     def _days(self, name: str, month: Span, counter: str, *more: str) -> pa.Table:
-        return self.view.read(self.view.partitions(name, month), [*columns_charged(counter), *more])
+        columns = dict.fromkeys(column for each in self.names[counter] for column in columns_charged(each))
+        days = self.view.read(self.view.partitions(name, month), [*columns, *more])
+        return under_first_name(days, self.names[counter])
 
     @cached_property
     def _rows(self) -> pa.Table:
@@ -171,7 +186,8 @@ class Ledger:
         if closed_in:
             chosen &= values(self._rows, "closed_in") == closed_in.start
         rows = self._rows.filter(chosen)
-        return rows.filter(pc.equal(texts(rows, "counter"), counter)).select(NO_CHARGES.column_names)
+        is_its_own = pc.is_in(texts(rows, "counter"), pa.array(self.names[counter]))
+        return rows.filter(is_its_own).select(NO_CHARGES.column_names)
 
 
 def as_entries(charges: pa.Table, counter: str, month: Span) -> pa.Table:

@@ -76,7 +76,8 @@ def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str
     text = "".join(_describe_differences(ledger, month, counter, unit) for counter, unit in units.items())
     edit.drop(ChangedMonth, daily.name, name)
     moved = Moved(text_hash=xxh3_64_hexdigest(text.encode())) if text else None
-    if moved == edit.get(Moved, daily.name, name):
+    # A difference that has gone with its counter is not back at what was invoiced.
+    if moved == edit.get(Moved, daily.name, name) or (not moved and ledger.dropped_counters(month)):
         return None
     if moved:
         edit.keep(moved, daily.name, name)

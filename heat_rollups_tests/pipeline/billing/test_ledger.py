@@ -12,6 +12,7 @@ from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.billing import START, close, figures, hours, reopen, saved, steady
+from heat_rollups_tests.commands import run
 from heat_rollups_tests.projects import HEAT, Clock, at, build_all, deliver, make_project
 from heat_rollups_tests.store.old_stores import old_project
 from heat_rollups_tests.webhook import ALERTS
@@ -19,6 +20,7 @@ from heat_rollups_tests.webhook import ALERTS
 BILL = ["energy_invoiced", "energy_difference", "energy_carried", "energy_to_invoice"]
 SPRING = hours(last="2026-04-02")
 FEBRUARY = 28 * 48
+RENAMED = HEAT.replace("counters.energy", "counters.heat")
 
 
 @pytest.fixture
@@ -117,13 +119,44 @@ def test_a_month_that_is_closed_out_of_turn_carries_nothing(project):
     assert bill(project, "2026-04")[2] == 20 + 31 * 48
 
 
-def test_a_renamed_counter_is_not_invoiced_again(project):
+def reconfigured(project, body, backfill_from):
+    changed = make_project(project.root, body + ALERTS, start=START)
+    for step in changed.graph.assets()[1:]:
+        build(step, Span(at(backfill_from), at("2026-04-03")), force=True)
+    build_all(changed)
+    return changed
+
+
+def test_a_renamed_counter_carries_its_difference_once(project, webhook):
     close(project)
-    renamed = make_project(project.root, HEAT.replace("counters.energy", "counters.heat") + ALERTS, start=START)
-    for step in renamed.graph.assets()[1:]:
-        build(step, Span(at(START), at("2026-04-02")), force=True)
-    found = figures(renamed).loc["a", "2026-02"]
-    assert (found.heat_carried, found.heat_to_invoice) == (0, FEBRUARY)
+    deliver(project, steady("late", SPRING))
+    in_part = reconfigured(project, RENAMED, "2026-01-31")
+    assert "backfill --from 2026-01-28 --to 2026-01-30` first" in run(in_part, "close", "2026-02")
+    renamed = reconfigured(project, RENAMED, START)
+    assert "nothing is carried" not in run(renamed, "close", "2026-02")
+    found = figures(renamed)
+    assert list(found.heat_to_invoice["late"][:3]) == [172, FEBRUARY + 20, 31 * 48]
+    assert list(found.heat_to_invoice["a"][:3]) == [192, FEBRUARY, 31 * 48]
+    assert not any("is back at" in sent["text"] for sent in webhook.received)
+
+
+def test_a_renamed_counter_keeps_what_was_estimated_carried_and_reopened(project):
+    close(project, estimate=True)
+    deliver(project, steady("late", SPRING, jumps=[("2026-01-31T20:00", 1)]))
+    close(project, "2026-02")
+    reopen(project, "2026-02")
+    close(project, "2026-02")
+    renamed = reconfigured(project, RENAMED, START)
+    assert list(figures(renamed).heat_to_invoice["late"][:3]) == pytest.approx([192, FEBRUARY + 1, 31 * 48])
+    assert export(renamed, "closes")["heat_carried"].to_pylist() == pytest.approx([0, 1, 1])
+
+
+def test_a_close_names_a_counter_that_has_gone_and_its_difference_waits(project):
+    close(project)
+    deliver(project, steady("late", SPRING))
+    other = reconfigured(project, HEAT.replace("energy", "heat"), "2026-03-01")
+    assert "`energy` was invoiced earlier" in run(other, "close", "2026-03")
+    assert bill(make_project(project.root, HEAT + ALERTS, start=START), "2026-04")[2] == 20
 
 
 def test_noise_on_a_large_register_is_no_difference(tmp_path, caplog):
