@@ -9,7 +9,7 @@ from heat_rollups.pipeline.billing.review import held_sentence, holds
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.billing import START, figures, hours, steady
-from heat_rollups_tests.projects import at, deliver, make_project, readings
+from heat_rollups_tests.projects import HEAT, at, deliver, make_project, readings
 
 END = "2026-04-10"
 
@@ -76,6 +76,14 @@ def test_days_that_wait_for_a_repair_hold_every_meter(fleet):
     deliver(fleet, steady("healthy", np.array([at("2026-02-10 10:30")])), build=False)
     first = holds(Pipeline.open(fleet.root, fleet.clock).graph.only(DailyStep))[0]
     assert (first.key, first.cause, first.span) == ("", "repair", Span(at("2026-02-10"), at("2026-02-11")))
+
+
+def test_days_with_other_columns_hold_every_meter_as_in_the_statement(tmp_path):
+    deliver(make_project(tmp_path, start=START), steady("a"))
+    renamed = make_project(tmp_path, HEAT.replace("counters.energy", "counters.heat"), start=START)
+    [hold] = holds(renamed.graph.only(DailyStep))
+    assert (hold.key, hold.cause, hold.since) == ("", "other_columns", at(START))
+    assert figures(renamed).loc["a", "2026-01"].reason == hold.reason
 
 
 def test_a_key_is_out_of_service_while_its_last_word_is_a_swap_with_only_the_old_register(tmp_path):

@@ -16,7 +16,7 @@ from heat_rollups.core.units import convert
 from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
 from heat_rollups.pipeline.billing.meters.unread import Unread
 from heat_rollups.pipeline.billing.review import EVERY_METER, REASONS, Hold, holds
-from heat_rollups.pipeline.billing.tiers import Precision, built_span, other_columns, tier_pieces
+from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
@@ -25,7 +25,6 @@ from heat_rollups.pipeline.steps.retired import retired_meters
 
 NO_READINGS = "there are no readings for this time"
 _NOT_BUILT = "not all of these days are over and built yet"
-_OTHER_COLUMNS = "these days were built with other columns; run `heat-rollups backfill` over them"
 _AWAITED = "the meter's next reading has not come yet"
 
 
@@ -133,7 +132,6 @@ class Meters:
             line = lines.meet(expected)[0]
             reason[line[merged["days"][line] == 0]] = why
         reason[lines.touch(self._unsettled)] = _NOT_BUILT
-        reason[lines.touch(other_columns(self.project.store, self.daily, lines.extent))] = _OTHER_COLUMNS
         line, place = lines.meet(self.held)
         reason[line[::-1]] = self._hold_texts[place[::-1]]
         for hold in (hold for hold in self.holds if hold.key == EVERY_METER):

@@ -15,6 +15,7 @@ REASONS = DOUBTS | {
     "not_begun": "the meter's readings begin later; take in the earlier ones, or mend its `active_from`",
     "earlier_rules": "earlier rules left these days open; run `heat-rollups backfill` over them",
     "not_in_force": "its corrections are saved, but not in force yet",
+    "other_columns": "these days were built with other columns; run `heat-rollups backfill` over them",
     "repair": "these days are not built or wait for a repair; run `heat-rollups repair`",
     "backfill": "these days have changed since earlier rules built them; run `heat-rollups backfill` over them",
 }

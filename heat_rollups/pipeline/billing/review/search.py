@@ -18,6 +18,7 @@ from heat_rollups.pipeline.billing.current import unsure
 from heat_rollups.pipeline.billing.review.hold import EVERY_METER, REPEATING, Hold
 from heat_rollups.pipeline.billing.review.late_starts import days_before_readings
 from heat_rollups.pipeline.billing.review.tally import days_touched
+from heat_rollups.pipeline.billing.tiers import other_columns
 from heat_rollups.pipeline.engine.gate import expected, frozen, unrepeatable
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.forgotten import forgotten
@@ -110,6 +111,8 @@ class _Review:
         ]
         yield from (Hold(EVERY_METER, "backfill", *span) for span in intersect_spans(days, stuck))
         yield from (Hold(EVERY_METER, "repair", *span) for span in subtract_spans(days, stuck))
+        outdated = subtract_spans(other_columns(store, daily, self.span), days)
+        yield from (Hold(EVERY_METER, "other_columns", *span) for span in outdated)
 
     def _doubts(self) -> Iterator[Hold]:
         """Earlier rules recorded no stake, nor how long a doubt lasts, so their days are found as open days."""
