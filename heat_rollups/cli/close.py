@@ -4,15 +4,15 @@ import typer
 
 from heat_rollups.cli.options import MeasurementOption, MonthArgument
 from heat_rollups.cli.progress import say
-from heat_rollups.core.words import and_more, counted
+from heat_rollups.core.words import and_more, counted, quantity
 
 _METERS_NAMED = 20
 _PARTS = {
-    "carried": "Carried from earlier months: {:+,.10g} {}, for {}.",
-    "invoiced_unread": "Estimated: {:,.10g} {}, for {} that later readings will true up.",
-    "doubted": "In doubt, and not invoiced until you rule on it: {:,.10g} {}, for {}.",
+    "carried": "Carried from earlier months: {}, for {}.",
+    "invoiced_unread": "Estimated: {}, for {} that later readings will true up.",
+    "doubted": "In doubt, and not invoiced until you rule on it: {}, for {}.",
 }
-_NOT_ESTIMATED = {"unread": "Probably used in silence, and not invoiced without --estimate: {:,.10g} {}, for {}."}
+_NOT_ESTIMATED = {"unread": "Probably used in silence, and not invoiced without --estimate: {}, for {}."}
 
 
 def run(
@@ -36,13 +36,14 @@ def run(
     daily, span = project.graph.only(DailyStep, measurement), parse_month(project, month)
     rows, holds = close_month(daily, span, estimate=estimate)
     units = {name: counter.unit or name for name, counter in daily.config.counters.items()}
-    totals = [f"{values(rows, f'{name}_to_invoice').sum():,.10g} {unit}" for name, unit in units.items()]
+    totals = [quantity(values(rows, f"{name}_to_invoice").sum(), unit) for name, unit in units.items()]
     say(f"Closed {month}: {', '.join([counted(rows.num_rows, 'meter'), *totals])}.")
     for part, sentence in (_PARTS if estimate else _PARTS | _NOT_ESTIMATED).items():
         for name, unit in units.items():
             figure = np.nan_to_num(values(rows, f"{name}_{part}"))
             if meters := int(np.count_nonzero(figure)):
-                say(sentence.format(round(figure.sum(), 3), unit, counted(meters, "meter")))
+                total = quantity(figure.sum(), unit, sign="+" if part == "carried" else "")
+                say(sentence.format(total, counted(meters, "meter")))
     if keys := rows.filter(pc.invert(rows["final"]))[daily.key_column].to_pylist():
         named = ", ".join(keys[:_METERS_NAMED]) + and_more(keys, _METERS_NAMED)
         say(f"Provisional: {named}. The statement's `reason` says why, and the next close takes up what changes.")

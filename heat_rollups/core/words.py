@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sized
 from itertools import islice
+from math import isnan
 
 
 def counted(number: int, thing: str) -> str:
@@ -17,3 +18,17 @@ def list_names(names: Collection[Hashable], most: int = 30) -> str:
 def and_more(things: Sized, shown: int) -> str:
     """What follows a list that has been cut short."""
     return f" and {len(things) - shown:,} more" if len(things) > shown else ""
+
+
+def quantity(number: float, unit: str = "", *, decimals: int | None = None, sign: str = "") -> str:
+    """A figure that has been worked out, as opposed to read. `sign` is "+" for a change."""
+    if isnan(number):
+        return "unknown"
+    decimals = decimals_for(number) if decimals is None else decimals
+    text = f"{round(number, decimals) + 0.0:{sign},.{decimals}f}"
+    return f"{text.rstrip('0').rstrip('.') if decimals else text} {unit}".strip()
+
+
+def decimals_for(number: float) -> int:
+    """Three, and up to six to give a small number three digits. Beyond those lies the noise of floating point."""
+    return 3 + sum(abs(number) < size for size in (0.1, 0.01, 0.001))

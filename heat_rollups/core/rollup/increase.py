@@ -18,7 +18,7 @@ from heat_rollups.core.readings.plausibility import doubt_counter
 from heat_rollups.core.rollup.grouping import Groups, Rows
 from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.rollup.numbers import Numbers
-from heat_rollups.core.words import counted
+from heat_rollups.core.words import counted, quantity
 from heat_rollups.errors import UserError
 
 # As in `ingest`, a column is judged by some stretches of its rows.
@@ -108,7 +108,7 @@ def _note_uncounted_steps(name: Hashable, readings: _Readings, rises: Floats, ro
         before, after = readings.value[steps[0] - 1 : steps[0] + 1]
         note(
             f"increase did not count {counted(len(steps), 'step')} of {name!r} as written: a fall, a reset or a leap. "
-            f"The first, from {before:.12g} to {after:.12g}, counts as {rises[steps[0]]:.12g}."
+            f"The first, from {before:.12g} to {after:.12g}, counts as {quantity(rises[steps[0]]).replace(',', '')}."
         )
 
 

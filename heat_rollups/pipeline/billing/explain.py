@@ -1,6 +1,7 @@
 """How one meter's day came to its figure, for a customer who disputes it."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import isnan
 from typing import Any
 
@@ -11,7 +12,7 @@ from heat_rollups.core.arrays.tables import values, with_keys
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.readings.validity import valid_only
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
-from heat_rollups.core.words import counted
+from heat_rollups.core.words import counted, decimals_for, quantity
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.review import holds
@@ -145,7 +146,7 @@ class _CounterDay:
             details.append(counted(event["readings"], "reading") + shown)
         if event["kind"] not in LASTING and event["close"] is not None:
             details.append(f"the register went from {amount(event['before'])} to {amount(event['close'])}")
-            details.append(f"{amount(event['counted'], self.counter.unit)} is counted")
+            details.append(f"{quantity(event['counted'], self.counter.unit)} is counted")
         details += [f"ruled `{event['ruled']}`"] if event["ruled"] else []
         return "; ".join([f"{when}: {KINDS.get(event['kind'], event['kind'])}", *details])
 
@@ -171,22 +172,23 @@ class _CounterDay:
         log = stored(self.daily, self.day, [self.key], restatements.COLUMNS, restatements.log_name(self.daily))
         for entry in sorted(log.to_pylist(), key=lambda entry: entry["restated_at"]):
             if entry["column"] == f"{self.name}_sum":
-                old, new = (amount(entry[which], self.counter.unit) for which in ("old", "new"))
+                decimals = decimals_for(entry["new"] - entry["old"])
+                old, new = (quantity(entry[which], self.counter.unit, decimals=decimals) for which in ("old", "new"))
                 was = "final" if entry["was_final"] else "not final"
                 cause = entry.get("cause") or restatements.CAUSE_UNKNOWN
                 yield f"{self.project.show(entry['restated_at'])}: from {old} ({was}) to {new}; cause: {cause}"
 
     def _sum(self) -> Iterator[str]:
         total, opening, closing, step, estimated = self.figures.values()
-        unit = self.counter.unit
+        unit, show = self.counter.unit, partial(quantity, decimals=decimals_for(total or 1))
         if isnan(total):
             yield "Nothing is counted, since no step between two accepted readings reaches into the day"
             return
         if not isnan(opening):
-            yield f"  {amount(closing)}, the register at the close"
-            yield f"- {amount(opening)}, the register at the opening"
-        if amount(step, digits=7) != "0" and not isnan(step):
-            yield f"{'+' if step > 0 else '-'} {amount(abs(step))} for the steps and corrections above"
-        yield f"= {amount(total, unit)}" + (
-            f", of which {amount(estimated, unit)} is estimated" if estimated > 0 else ""
+            yield f"  {show(closing)}, the register at the close"
+            yield f"- {show(opening)}, the register at the opening"
+        if show(step) != "0" and not isnan(step):
+            yield f"{'+' if step > 0 else '-'} {show(abs(step))} for the steps and corrections above"
+        yield f"= {show(total, unit)}" + (
+            f", of which {quantity(estimated, unit)} is estimated" if estimated > 0 else ""
         )

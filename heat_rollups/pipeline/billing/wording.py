@@ -1,7 +1,6 @@
 """Times and amounts as `review` and `explain` write them, and as corrections.csv reads them back."""
 
-from math import isnan
-
+from heat_rollups.core.words import quantity
 from heat_rollups.pipeline.project.project import Project
 
 
@@ -14,9 +13,5 @@ def exact_time(project: Project, instant: int) -> str:
 
 
 def amount(number: float, unit: str = "", digits: int = 12) -> str:
-    """With at most so many significant digits after the whole part."""
-    if isnan(number):
-        return "unknown"
-    decimals = max(digits - len(str(int(abs(number)))), 0)
-    text = f"{round(number, decimals) + 0.0:,.{decimals}f}"
-    return f"{text.rstrip('0').rstrip('.') if decimals else text} {unit}".strip()
+    """With as many decimals as the whole part leaves of `digits`. The default shows a reading as it came."""
+    return quantity(number, unit, decimals=max(digits - len(f"{abs(number):f}".partition(".")[0]), 0))

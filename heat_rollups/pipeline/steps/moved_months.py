@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.tiers.charges import meters_of, net_by_meter
 from heat_rollups.core.time.spans import Span, join_spans
-from heat_rollups.core.words import and_more
+from heat_rollups.core.words import and_more, quantity
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.closed_months import Ledger, closed_months, month_name, unsettled_days
@@ -97,6 +97,6 @@ def _describe_differences(ledger: Ledger, month: Span, counter: str, unit: str) 
     keys = meters_of(charges)
     moved = net_by_meter(charges, keys)
     largest = np.argsort(-np.abs(moved), kind="stable")
-    named = ", ".join(f"{keys[meter].as_py()} {moved[meter]:+,.8g}" for meter in largest[:_METERS_NAMED])
-    total = f"{round(moved.sum(), 9) + 0:+,.8g} {unit}".strip()
+    named = ", ".join(f"{keys[meter].as_py()} {quantity(moved[meter], sign='+')}" for meter in largest[:_METERS_NAMED])
+    total = quantity(moved.sum(), unit, sign="+")
     return f"{counter}: {total} to carry forward ({named}{and_more(largest, _METERS_NAMED)}).\n"

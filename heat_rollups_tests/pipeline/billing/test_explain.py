@@ -1,18 +1,21 @@
+import re
+
 import numpy as np
 import pytest
 
+from heat_rollups_tests.billing import START, hours, steady
 from heat_rollups_tests.commands import run
 from heat_rollups_tests.ingesting import HEADER, rows
-from heat_rollups_tests.projects import make_project
+from heat_rollups_tests.projects import deliver, make_project
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """10 kWh an hour, read at half past. The 6th has two zeros, a correction and a new meter; the 8th is a gap."""
     project = make_project(tmp_path_factory.mktemp("dispute"))
-    hours = np.arange(0.5, 140)
-    register = np.where(hours < 40, 1000 + 10 * hours, 10 * hours - 300) * ~np.isin(hours, [30.5, 31.5])
-    lines = [f"{rows([hour])[:16]},a,{value:g},70\n" for hour, value in zip(hours, register, strict=True)]
+    time = np.arange(0.5, 140)
+    register = np.where(time < 40, 1000 + 10 * time, 10 * time - 300) * ~np.isin(time, [30.5, 31.5])
+    lines = [f"{rows([hour])[:16]},a,{value:g},70\n" for hour, value in zip(time, register, strict=True)]
     (project.root / "month.csv").write_text(HEADER + "".join(lines[:70] + lines[100:]))
     (project.root / "fix.csv").write_text(HEADER + "2026-01-05 23:30,a,1237,70\n")
     for name in ("month.csv", "fix.csv"):
@@ -68,3 +71,15 @@ def test_a_day_that_is_not_final_says_why_and_an_unknown_meter_is_refused(projec
     assert "not final\n  The day waits for the meter's next reading" in printed
     assert "There is none after" in printed
     assert run(project, "explain", "A", "2026-01-06").startswith("error: A has no figure for 2026-01-06. Check the key")
+
+
+def test_no_message_shows_the_endless_decimals_of_a_shared_out_step(tmp_path, caplog):
+    project, time = make_project(tmp_path, start=START), hours()[::7]
+    meter = steady("a", time, opening=987_654.25, rate=1, jumps=[("2026-01-30T23:00", 1), ("2026-01-31T23:00", 1)])
+    deliver(project, meter[:14], steady("b"))
+    printed = run(project, "close", "2026-01", "--estimate") + run(project, "review")
+    deliver(project, meter)
+    printed += run(project, "explain", "a", "2026-01-31") + run(project, "reopen", "2026-01") + caplog.text
+    assert all(text in printed for text in ("Estimated: ", "to carry forward", "Restatements", "Reopened"))
+    assert "= 25.429 kWh" in printed  # 24, and 5/7 of each extra kWh
+    assert re.findall(r"\d+\.\d{4,}", printed) == []
