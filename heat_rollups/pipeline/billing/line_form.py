@@ -20,6 +20,13 @@ class LineForm(NamedTuple):
     exists: bool
     is_complete: bool
 
+    def with_columns(self, names: Sequence[str]) -> "LineForm":
+        """A form whose lines can fill these columns too."""
+        found = {name: match_column(self.columns, name) or name for name in names}
+        lacking = [column for column in found.values() if column not in self.columns]
+        is_complete = self.is_complete and not lacking
+        return self._replace(columns=[*self.columns, *lacking], names=self.names | found, is_complete=is_complete)
+
     def header(self) -> str:
         return self._joined(self.columns)
 

@@ -12,6 +12,7 @@ from heat_rollups.core.arrays.tables import concat, key_codes, spread, values
 from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
 from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
 from heat_rollups.pipeline.billing.groups.changeovers import Changeovers
+from heat_rollups.pipeline.billing.groups.ends import Ends
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, shown_names
 from heat_rollups.pipeline.billing.meters.figures import NO_READINGS, Meters
 from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, spread_rows
@@ -87,7 +88,7 @@ class _Sheet:
         self.groups = Groups(daily, by, keys) if by else None
         self.key_column = self.groups.column if self.groups else daily.key_column
         self.meters = Meters(daily, span, self.groups.chosen_keys if self.groups else keys, precision)
-        self.changeovers = Changeovers(self.groups, self.meters) if self.groups else None
+        self.changeovers = Changeovers(self.groups, span, self.meters.service, Ends(daily)) if self.groups else None
 
     def month(self, ledger: Ledger, month: Span) -> pa.Table:
         is_closed = month in ledger.closed
@@ -163,7 +164,7 @@ class _Sheet:
         roles = {
             "is_supply": self.groups.is_supply(members.keys),
             "is_missing": (figures["days"] == 0) & ~figures["final"],
-            "in_service": share_in_service(members, self.meters.service(members.keys)),
+            "in_service": share_in_service(members, self.meters.service.of(members.keys)),
         }
         cells = pa.table({"time": np.zeros(members.size, np.int64), "key": numbered_keys(parent, lines.size)})
         also = [*billed, *(f"{counter}_unread" for counter in self.counters)]

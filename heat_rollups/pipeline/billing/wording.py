@@ -12,6 +12,12 @@ def exact_time(project: Project, instant: int) -> str:
     return (local if is_repeated else local.replace(tzinfo=None)).isoformat(" ", precision)
 
 
+def plain_number(number: float) -> str:
+    """For a cell. A last 0 keeps the point before three decimals from passing for a mark of thousands."""
+    text = amount(number).replace(",", "")
+    return text + "0" * (text[-4:-3] == ".")
+
+
 def amount(number: float, unit: str = "", digits: int = 12) -> str:
     """With as many decimals as the whole part leaves of `digits`. The default shows a reading as it came."""
     return quantity(number, unit, decimals=max(digits - len(f"{abs(number):f}".partition(".")[0]), 0))

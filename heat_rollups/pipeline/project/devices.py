@@ -1,5 +1,6 @@
 """The optional devices.csv: a row for each meter, with any attributes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
 
 DEVICES_FILE = "devices.csv"
+_SETTINGS = re.compile(r"activefrom|activeto|role|.*(maxrate|rollover)|.+unit")  # columns, as `simplify` spells them
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Devices:
         found = match_column(self.table.column_names, name)
         cells = zip(self.keys, self.table[found].to_pylist(), strict=True) if found else ()
         return {key: cell for key, cell in cells if cell is not None}
+
+    def attributes(self) -> list[str]:
+        """The columns that are the user's own, and so may name a group."""
+        from heat_rollups.connectors.files.columns import simplify
+
+        return [name for name in self.table.column_names if self.keys and not _SETTINGS.fullmatch(simplify(name))]
 
     def named(self, name: str) -> str:
         """The header of a column that a user asks for."""

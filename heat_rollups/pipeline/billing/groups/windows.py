@@ -11,6 +11,7 @@ from heat_rollups.core.arrays.tables import align, concat, key_codes, keyed_tabl
 from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.billing.current import Unsure
 from heat_rollups.pipeline.billing.groups.changeovers import Changeovers
+from heat_rollups.pipeline.billing.groups.ends import Ends
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service
 from heat_rollups.pipeline.billing.meters.figures import Meters
 from heat_rollups.pipeline.billing.meters.lines import Lines, spread_rows
@@ -24,7 +25,7 @@ def group_pieces(
     """One or more pieces, with the group as the key."""
     span = built_span(tier).clip(span)
     meters = Meters(groups.daily, span, groups.chosen_keys, precision)
-    changeovers = Changeovers(groups, meters).lines
+    changeovers = Changeovers(groups, span, meters.service, Ends(groups.daily)).lines
     built = [days for part in tier.project.store.spans(tier.name, span) for days in groups.stretches(part)]
     for stretch in built or [Span(0, 0)]:
         edges = tier.project.calendar.edges(tier.grain, stretch)
@@ -46,7 +47,7 @@ def _add_up(groups: Groups, meters: Meters, rows: pa.Table, edges: np.ndarray, *
     columns = {name: pick(rows, name, source) for name in groups.tier.stored()} | {
         "is_supply": groups.is_supply(keys)[codes],
         "is_missing": source < 0,
-        "in_service": share_in_service(_windows(cells, edges), meters.service(keys).take(codes)),
+        "in_service": share_in_service(_windows(cells, edges), meters.service.of(keys).take(codes)),
     }
     peaks = [f"{counter}_peak" for counter in groups.tier.counters]
     return groups.add_up(groups.cells(cells), columns, edges, peaks if by_hour else ())

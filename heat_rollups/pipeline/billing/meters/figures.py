@@ -14,6 +14,7 @@ from heat_rollups.core.tiers.rounding import rounded_advance
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.units import convert
 from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
+from heat_rollups.pipeline.billing.meters.service import Service
 from heat_rollups.pipeline.billing.meters.unread import Unread
 from heat_rollups.pipeline.billing.review import EVERY_METER, REASONS, Hold, holds
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
@@ -21,7 +22,6 @@ from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
 from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter, last_heard
-from heat_rollups.pipeline.steps.retired import retired_meters
 
 NO_READINGS = "there are no readings for this time"
 _NOT_BUILT = "not all of these days are over and built yet"
@@ -33,7 +33,7 @@ class Meters:
 
     def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision) -> None:
         self.daily, self.span, self.keys, self.precision = daily, span, keys, precision
-        self.project = daily.project
+        self.project, self.service = daily.project, Service(daily)
         # Asked before any day is read, so that a repair that lands in between cannot make old figures look final.
         self._unsettled = unsettled_days(self.project.store, daily, span)
         self._heard_by_counter = heard_by_counter(daily)
@@ -56,12 +56,6 @@ class Meters:
             columns[f"{counter}_unread"] = self.unread(lines, counter)
         return columns | {"reason": reason, "final": reason == ""}
 
-    def service(self, keys: pa.Array) -> Lines:
-        """The meters' active periods."""
-        listed, (start, end) = self._active.keys, self._active[1:]
-        place = pc.index_in(keys, listed).fill_null(-1).to_numpy()
-        return Lines(keys, np.append(start, ALWAYS.start)[place], np.append(end, ALWAYS.end)[place])
-
     @property
     def expected(self) -> tuple[Lines, ...]:
         """Where meters are in service, whether or not they have days."""
@@ -74,7 +68,7 @@ class Meters:
     @cached_property
     def _declared(self) -> Lines:
         """From each `active_from` to the meter's last reading."""
-        heard, start = self._heard, self.service(self._heard.keys).start
+        heard, start = self._heard, self.service.of(self._heard.keys).start
         lines = Lines(heard.keys, np.maximum(start, self.project.lifetime().start), heard.at)
         return lines.take(np.flatnonzero(start > ALWAYS.start))
 
@@ -82,7 +76,7 @@ class Meters:
     def _unheard(self) -> Lines:
         """From each meter's last reading until it is retired."""
         heard = self._heard
-        end = self.service(heard.keys).end
+        end = self.service.of(heard.keys).end
         chosen = pc.is_in(heard.keys, self._chosen(heard.keys)).to_numpy(zero_copy_only=False)
         return Lines(heard.keys, heard.at, end).take(np.flatnonzero(chosen & (heard.at < end)))
 
@@ -90,17 +84,6 @@ class Meters:
     def awaited(self) -> Lines:
         """The part of `_unheard` for which a reading can still come."""
         return self._unheard.take(np.flatnonzero(self._unheard.end > built_span(self.daily).end))
-
-    @cached_property
-    def retired(self) -> dict[str, int]:
-        return retired_meters(self.project.store, self.daily)
-
-    @cached_property
-    def _active(self) -> Lines:
-        inactive = [each for each in self.daily.hourly.scan.corrections() if each.kind == "inactive"]
-        starts = {each.key: each.end for each in inactive if each.start == ALWAYS.start}
-        ends = {key: instant - 1 for key, instant in self.retired.items()}
-        return Lines.listed((key, starts.get(key, ALWAYS.start), ends.get(key, ALWAYS.end)) for key in starts | ends)
 
     def _chosen(self, keys: pa.Array) -> pa.Array:
         return keys.filter(pc.is_in(keys, pa.array(self.keys, pa.string()))) if self.keys else keys

@@ -13,6 +13,8 @@ REASONS = DOUBTS | {
     "no_value": "readings come, but without a value for the register",
     "never_reported": "the meter is in devices.csv, and has never sent a reading",
     "not_begun": "the meter's readings begin later; take in the earlier ones, or mend its `active_from`",
+    "taken_out": "its group is unmeasured from this key's last reading to the next key's first",
+    "fitted": "its group is unmeasured from the earlier key's last reading to this key's first",
     "earlier_rules": "earlier rules left these days open; run `heat-rollups backfill` over them",
     "not_in_force": "its corrections are saved, but not in force yet",
     "other_columns": "these days were built with other columns; run `heat-rollups backfill` over them",
@@ -32,10 +34,12 @@ class Hold(NamedTuple):
     stake: float = nan  # in the counter's unit
     ongoing: bool = False
     event: dict[str, Any] | None = None  # a doubt's row of `meter_events`
+    detail: str = ""  # what the reason adds to that of the cause
+    register: float = nan  # at a change of key, this key's register beside the gap
 
     @property
     def reason(self) -> str:
-        return REASONS[self.cause]
+        return "; ".join(filter(None, [REASONS[self.cause], self.detail]))
 
     @property
     def span(self) -> Span:

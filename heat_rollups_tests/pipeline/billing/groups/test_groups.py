@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups_tests.billing import START, close, hours, saved, steady
+from heat_rollups_tests.commands import run
 from heat_rollups_tests.projects import at, deliver, make_project, readings
 
 DEVICES = """substation_id,point,district,role
@@ -147,3 +150,48 @@ def test_a_meter_that_was_taken_out_is_not_estimated(tmp_path):
     project = saved(project, "corrections.csv", "substation_id,kind,time,old_close,new_open\n" + lines)
     close(project, estimate=True)
     assert grouped(project, "monthly", "point").loc["P", "2026-01"].energy_to_invoice == 192
+
+
+def reviewed(project, *arguments):
+    """The rows of the review, and the header for its lines."""
+    printed = run(project, "review", "--csv", *arguments).splitlines()
+    table, header = (printed[:-2], printed[-1]) if printed[-2].endswith("line:") else (printed, None)
+    return pd.read_csv(io.StringIO("\n".join(table))), header
+
+
+@pytest.mark.parametrize(
+    ("last", "first"),
+    [
+        ("2026-01-30T06:00", "2026-01-30T20:00"),
+        ("2026-01-29T06:00", "2026-01-30T00:00"),
+        ("2026-01-31T00:00", "2026-01-31T07:00"),
+    ],
+)
+def test_the_review_lists_a_gap_at_a_change_of_key_with_lines_that_accept_it(tmp_path, last, first):
+    project = saved(make_project(tmp_path, start=START), "devices.csv", CHANGE)
+    deliver(project, steady("old", hours(last=last), opening=0.125), steady("new", hours(first), opening=0.125))
+    before = grouped(project, "monthly", "point").loc["P", "2026-01"]
+    rows, header = reviewed(project)
+    assert rows[["substation_id", "cause"]].to_numpy().tolist() == [["old", "taken_out"], ["new", "fitted"]]
+    project = saved(project, "corrections.csv", "\n".join([header, *rows.accept_line]))
+    assert run(project, "review") == "No meter is held.\n"
+    after = grouped(project, "monthly", "point").loc["P", "2026-01"]
+    assert (before.final, after.final, after.energy_sum) == (False, True, before.energy_sum)
+
+
+def test_the_review_lists_each_key_once_until_the_fitter_s_register_is_given(tmp_path):
+    devices = "substation_id,town,point,active_to\nold,T,P,2026-01-30\nnew,T,P,\nother,T,Q,\n"
+    project = changed(tmp_path, "2026-01-30T06:00", "2026-01-30T20:00", devices, steady("other"))
+    rows, header = reviewed(project)
+    assert [reason.rpartition("; ")[2] for reason in rows.reason] == [
+        "the other key is new, in point P",
+        "the other key is old, in point P",
+    ]
+    assert list(reviewed(project, "--key", "new")[0].cause) == ["fitted"]
+    assert "No meter is held" in run(project, "review", "--from", "2026-01-31")
+    old, new = (line.replace("TIME", "2026-01-30 10:00") for line in rows.swap_line)
+    lines = [header, old.replace("REGISTER", "1116"), new.replace("REGISTER", "0")]
+    assert list(reviewed(saved(project, "corrections.csv", "\n".join(lines[:2])))[0].cause) == ["fitted"]
+    project = saved(project, "corrections.csv", "\n".join(lines))
+    assert run(project, "review") == "No meter is held.\n"
+    assert list(grouped(project, "monthly", "point").loc["P", "2026-01"][["energy_sum", "final"]]) == [192, True]
