@@ -182,7 +182,7 @@ def test_a_month_with_days_under_other_column_names_is_not_final_and_cannot_be_c
 
     deliver(project, steady(range(240, 700)))
     assert column(project, "monthly", "status")[0] == "provisional"
-    with pytest.raises(UserError, match="other columns"):
+    with pytest.raises(UserError, match="some days still have its old name"):
         close_month(daily, january)
 
 
