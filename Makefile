@@ -8,7 +8,9 @@ demo: $(VENV)/base
 	$(BIN)/heat-rollups demo $(ARGS)
 
 # More workers than two cores, since many tests wait for a server.
+# Compiling first spares each process that a test starts, where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/dev
+	$(BIN)/python -m compileall -q heat_rollups
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/dev

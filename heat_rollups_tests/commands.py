@@ -3,7 +3,10 @@
 import io
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from importlib.resources import files
+from subprocess import CompletedProcess
 from unittest.mock import patch
+
+from typer.testing import CliRunner
 
 from heat_rollups.cli import build_app
 from heat_rollups.errors import UserError
@@ -36,3 +39,16 @@ def run(project, *arguments):
         except UserError as error:
             print(f"error: {error}")
     return printed.buffer.getvalue().decode()
+
+
+def in_process(folder, *arguments, check=True, input=None):
+    """As `projects.command`, on the real clock, without the seconds that a new process spends on its imports."""
+    with chdir(folder):
+        result = CliRunner().invoke(build_app(), list(map(str, arguments)), input=input)
+    stderr = result.stderr
+    if isinstance(result.exception, UserError):
+        stderr += f"error: {result.exception}\n"
+    elif not isinstance(result.exception, SystemExit | None):
+        raise result.exception
+    assert result.exit_code == 0 or not check, stderr
+    return CompletedProcess(arguments, result.exit_code, result.stdout, stderr)

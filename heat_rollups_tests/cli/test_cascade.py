@@ -11,6 +11,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.projects import command
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
@@ -22,17 +23,17 @@ DAY = HEADER + "".join(
 
 @pytest.fixture
 def folder(tmp_path):
-    command(tmp_path, "init", ".", "--timezone", "Europe/Copenhagen", "--start", "2026-01-05")
+    in_process(tmp_path, "init", ".", "--timezone", "Europe/Copenhagen", "--start", "2026-01-05")
     return tmp_path
 
 
 def ingest(folder, text, *flags, name="readings.csv", **options):
     (folder / name).write_text(text)
-    return command(folder, "ingest", name, *flags, **options)
+    return in_process(folder, "ingest", name, *flags, **options)
 
 
 def exported(folder, *arguments):
-    return list(csv.DictReader(command(folder, "export", *arguments).stdout.splitlines()))
+    return list(csv.DictReader(in_process(folder, "export", *arguments).stdout.splitlines()))
 
 
 def test_the_counter_cases_hold_through_the_command_line(tmp_path):
@@ -48,7 +49,7 @@ def test_the_counter_cases_hold_through_the_command_line(tmp_path):
         for i, value in enumerate(case["readings"])
         if value != ""
     ]
-    command(tmp_path, "init", ".")
+    in_process(tmp_path, "init", ".")
     settings = tmp_path / "heat_rollups.toml"  # the cases are no fleet, so none may shape another's gap
     settings.write_text(settings.read_text().replace('# gaps = "fleet"', 'gaps = "line"'))
     ingest(tmp_path, HEADER + "".join(lines))
@@ -76,9 +77,9 @@ def test_ingest_reports_what_it_took_and_keeps_what_it_could_not_use(folder):
 
     [day] = exported(folder, "daily", "--to", "2026-01-05", "--key", "007")
     assert (day["time"], day["energy_sum"], day["final"]) == ("2026-01-05T00:00:00+01:00", "240", "true")
-    assert "48 partitions verified" in command(folder, "verify").stdout
-    assert "latest complete day: 2026-01-06" in command(folder, "status").stdout
-    assert command(folder, "status", "--max-age", "2h", check=False).returncode == 1
+    assert "48 partitions verified" in in_process(folder, "verify").stdout
+    assert "latest complete day: 2026-01-06" in in_process(folder, "status").stdout
+    assert in_process(folder, "status", "--max-age", "2h", check=False).returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_ingest_reports_what_it_took_and_keeps_what_it_could_not_use(folder):
 def test_a_file_that_would_give_a_wrong_total_changes_nothing_not_even_with_a_good_one(folder, text, mend):
     (folder / "good.csv").write_text(DAY)
     (folder / "bad.csv").write_text(text)
-    refused = command(folder, "ingest", "good.csv", "bad.csv", check=False)
+    refused = in_process(folder, "ingest", "good.csv", "bad.csv", check=False)
     assert (refused.returncode, mend in refused.stderr, "Traceback" in refused.stderr) == (1, True, False)
     assert list(folder.glob("data/*/*")) == []
 
@@ -110,7 +111,7 @@ def test_a_field_under_another_name_is_pointed_out(folder):
 def test_a_backfill_of_later_days_alone_succeeds_and_says_what_waits(folder):
     config = folder / "heat_rollups.toml"
     config.write_text(config.read_text().replace("\nkey = ", '\nsource = { type = "simulator", meters = 1 }\nkey = '))
-    done = command(folder, "backfill", "--from", "2026-02-01", "--to", "2026-02-01")
+    done = in_process(folder, "backfill", "--from", "2026-02-01", "--to", "2026-02-01")
     assert "total_samples counts from 2026-01-05" in done.stderr
     assert [row["final"] for row in exported(folder, "daily")] == ["true"]
 
@@ -124,7 +125,7 @@ def test_a_wrong_import_is_taken_back_and_both_changes_are_logged(folder):
     ingest(folder, DAY)
     ingest(folder, HEADER + "2026-01-05 12:00,007,,40\n", name="wrong.csv")
     (folder / "wrong.csv").unlink()
-    command(folder, "ingest", "--undo", "wrong.csv")
+    in_process(folder, "ingest", "--undo", "wrong.csv")
     changes = [(row["old"], row["new"]) for row in exported(folder, "restatements") if row["column"] == "temp_min"]
     assert changes == [("70", "40"), ("40", "70")]
 
@@ -133,11 +134,11 @@ def test_a_backfill_applies_a_changed_setting_and_shows_in_dagster(folder, monke
     ingest(folder, DAY)
     config = folder / "heat_rollups.toml"
     config.write_text(config.read_text().replace("valid = [1, 200], count", "valid = [1, 60], count"))
-    assert "outdated: 2026-01-05 to 2026-01-06" in command(folder, "status").stdout
-    command(folder, "backfill", "--from", "2026-01-01", "--to", "2026-01-09")
+    assert "outdated: 2026-01-05 to 2026-01-06" in in_process(folder, "status").stdout
+    in_process(folder, "backfill", "--from", "2026-01-01", "--to", "2026-01-09")
 
     assert [row["sample_count"] for row in exported(folder, "daily")] == ["0", "0"]
-    assert "outdated" not in command(folder, "status").stdout
+    assert "outdated" not in in_process(folder, "status").stdout
     monkeypatch.chdir(folder)
     with dg.DagsterInstance.from_config(str(folder)) as instance:
         assert instance.get_materialized_partitions(dg.AssetKey("substation_daily")) == {"2026-01-05", "2026-01-06"}
@@ -147,12 +148,12 @@ def test_a_backfill_applies_a_changed_setting_and_shows_in_dagster(folder, monke
 def test_a_backfill_that_keeps_raw_applies_a_changed_setting_without_reading_the_source(folder):
     config, day = folder / "heat_rollups.toml", ["--from", "2026-01-05", "--to", "2026-01-05"]
     config.write_text(config.read_text().replace("\nkey = ", '\nsource = { type = "simulator", meters = 1 }\nkey = '))
-    command(folder, "backfill", *day)
+    in_process(folder, "backfill", *day)
     config.write_text(
         config.read_text().replace("meters = 1", "meters = 2").replace("[1, 200], count", "[1, 9], count")
     )
-    assert "quicker with --keep-raw" in command(folder, "status", check=False).stdout
-    command(folder, "backfill", *day, "--keep-raw")
+    assert "quicker with --keep-raw" in in_process(folder, "status", check=False).stdout
+    in_process(folder, "backfill", *day, "--keep-raw")
     assert [row["sample_count"] for row in exported(folder, "daily")] == ["0"]
 
 
@@ -167,14 +168,14 @@ def test_the_demo_is_close_to_the_truth_where_increase_is_not(tmp_path):
 
 
 def test_the_farm_demo_gives_windows(tmp_path):
-    command(tmp_path, "demo", "--no-ui", "--days", "1", "--template", "farm")
+    in_process(tmp_path, "demo", "--no-ui", "--days", "1", "--template", "farm")
     fixes = exported(tmp_path / "heat-rollups-demo", "gps_position")
     assert list(fixes[0]) == ["time", "tracker_id", "lat", "lon"]
     assert all(row["lat"] and row["lon"] for row in fixes)
 
 
 def test_the_demo_leaves_other_folders_alone(folder):
-    assert "name another folder" in command(folder, "demo", "--dir", ".", check=False).stderr
+    assert "name another folder" in in_process(folder, "demo", "--dir", ".", check=False).stderr
 
 
 def test_help_imports_nothing_heavy():

@@ -5,9 +5,10 @@ import csv
 import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
+from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.influx_projects import START, Site, fleet_lines
 from heat_rollups_tests.old_tasks import run_old_tasks
-from heat_rollups_tests.projects import build_all, command
+from heat_rollups_tests.projects import build_all
 
 SECOND_DAY = ("--from", "2026-01-06", "--to", "2026-01-06")
 
@@ -23,7 +24,7 @@ def lines_of(key, register):
 
 
 def compare(site, *flags):
-    done = command(site.folder, "compare", "--bucket", site.daily, *flags)
+    done = in_process(site.folder, "compare", "--bucket", site.daily, *flags)
     return list(csv.DictReader(done.stdout.splitlines())), done.stderr
 
 
@@ -83,6 +84,6 @@ def test_days_that_one_side_lacks_are_counted_apart(site):
 def test_our_own_points_are_not_taken_for_theirs(site):
     site.influx.write(site.raw, *fleet_lines())
     build_all(site.project())
-    done = command(site.folder, "compare", "--bucket", site.daily, check=False)
+    done = in_process(site.folder, "compare", "--bucket", site.daily, check=False)
     assert done.returncode == 1
     assert "that other tasks wrote" in done.stderr

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.influx_projects import Site, fleet_lines
 from heat_rollups_tests.influx_proxy import Reply, pass_on, proxy_to
 from heat_rollups_tests.old_tasks import run_old_tasks
@@ -29,14 +30,14 @@ def edit(site, old, new):
 
 
 def initialise(site, url=None):
-    command(site.folder, "init", ".", "--influxdb", url or site.influx.url)
+    in_process(site.folder, "init", ".", "--influxdb", url or site.influx.url)
     edit(site, "[influxdb]\n", "[influxdb]\nretries = 1\n")
     for tier in ("raw", "hourly", "daily"):
         edit(site, f'"heat_{tier}"', f'"{getattr(site, tier)}"')
 
 
 def exported(site, what):
-    return command(site.folder, "export", what, "--to", day(2)).stdout
+    return in_process(site.folder, "export", what, "--to", day(2)).stdout
 
 
 def daily_energy(site):
@@ -71,7 +72,7 @@ def test_readings_become_points_and_late_ones_restate_them(site):
 
 def test_replace_says_how_many_readings_would_go_and_asks(site):
     initialise(site)
-    command(site.folder, *BACKFILL)
+    in_process(site.folder, *BACKFILL)
     # A second bucket without an hour of one meter stands in for a deletion, which not every version can do.
     kept = site.influx.bucket("kept")
     gone = set(fleet_lines(FIRST + HOUR, FIRST + 2 * HOUR)[:6])
@@ -81,9 +82,9 @@ def test_replace_says_how_many_readings_would_go_and_asks(site):
     def first_count():
         return next(csv.DictReader(exported(site, "daily").splitlines()))["reading_count"]
 
-    declined = command(site.folder, *BACKFILL, "--replace", check=False, input="")
+    declined = in_process(site.folder, *BACKFILL, "--replace", check=False, input="")
     assert (declined.returncode, "6 stored readings" in declined.stderr, first_count()) == (1, True, "144")
-    command(site.folder, *BACKFILL, "--replace", "--key", "a", input="y\n")
+    in_process(site.folder, *BACKFILL, "--replace", "--key", "a", input="y\n")
     assert first_count() == "138"
 
 
@@ -93,11 +94,11 @@ def test_no_figure_changes_when_raw_expires_in_mid_hour_or_wholly(site):
 
     site.influx.require_deletes()
     initialise(site)
-    command(site.folder, *BACKFILL)
+    in_process(site.folder, *BACKFILL)
     before = figures()
     for expired in (f"WHERE time < {FIRST + DAY + 95 * MINUTE}", ""):
         site.influx.client.execute(site.raw, f"DELETE FROM substation {expired}")
-        command(site.folder, *BACKFILL)
+        in_process(site.folder, *BACKFILL)
         assert figures() == before
     assert list(csv.DictReader(exported(site, "restatements").splitlines())) == []
 
@@ -111,12 +112,12 @@ def test_a_spoilt_answer_fails_the_run_and_never_becomes_a_short_hour(site):
 
     with proxy_to(site.influx.url, lose_second_meter) as proxy:
         initialise(site, proxy.url)
-        failed = command(site.folder, *BACKFILL, check=False)
+        failed = in_process(site.folder, *BACKFILL, check=False)
         assert failed.returncode == 1
         assert "query-timeout limit exceeded" in failed.stderr
         assert exported(site, "hourly").splitlines()[1:] == []
         proxy.tamper = pass_on
-        command(site.folder, *BACKFILL)
+        in_process(site.folder, *BACKFILL)
     assert daily_energy(site) == [144] * 3 + [288] * 3
 
 
@@ -124,23 +125,23 @@ def test_the_documented_move_from_flux_tasks(site):
     run_old_tasks(site, FIRST, FIRST + 2 * DAY - HOUR)
     old_hours, old_days = site.hours(), site.days()
     initialise(site)
-    refused = command(site.folder, *BACKFILL, check=False)
+    refused = in_process(site.folder, *BACKFILL, check=False)
     assert refused.returncode == 1
     assert f"publish_from = {day(2)}" in refused.stderr
     assert (site.hours(), site.days()) == (old_hours, old_days)
 
     for tier in ("hourly", "daily"):
         edit(site, f'"substation_{tier}"', f'"substation_{tier}_trial"')
-    command(site.folder, "check")
-    command(site.folder, *BACKFILL)
+    in_process(site.folder, "check")
+    in_process(site.folder, *BACKFILL)
     assert len(site.days("_trial")) == 6
-    assert "energy_sum: ours 432.00, theirs 345.00" in command(site.folder, "compare", "--bucket", site.daily).stderr
+    assert "energy_sum: ours 432.00, theirs 345.00" in in_process(site.folder, "compare", "--bucket", site.daily).stderr
 
     edit(site, "_trial", "")
     edit(site, "# publish_from = 2026-01-01", f"publish_from = {day(2)}")
-    command(site.folder, "check")
-    command(site.folder, *BACKFILL)
+    in_process(site.folder, "check")
+    in_process(site.folder, *BACKFILL)
     for points, old, rows in ((site.hours(), old_hours, 48), (site.days(), old_days, 2)):
         assert [point for point in points if point["time"] < FIRST + 2 * DAY] == old
         assert len(points) == len(old) + rows
-    assert "energy_sum: ours 432.00, theirs 345.00" in command(site.folder, "compare", "--bucket", site.daily).stderr
+    assert "energy_sum: ours 432.00, theirs 345.00" in in_process(site.folder, "compare", "--bucket", site.daily).stderr

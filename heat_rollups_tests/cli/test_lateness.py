@@ -1,13 +1,14 @@
 import csv
 
+from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.farm import make_farm
-from heat_rollups_tests.projects import build_all, command
+from heat_rollups_tests.projects import build_all
 
 DAY = ("--from", "2026-01-05", "--to", "2026-01-05")
 
 
 def rows(folder, *flags):
-    return list(csv.DictReader(command(folder, "lateness", "--format", "csv", *flags).stdout.splitlines()))
+    return list(csv.DictReader(in_process(folder, "lateness", "--format", "csv", *flags).stdout.splitlines()))
 
 
 def test_apply_mends_wrong_offsets_and_changes_nothing_else(tmp_path):
@@ -28,7 +29,7 @@ def test_apply_mends_wrong_offsets_and_changes_nothing_else(tmp_path):
     assert "`every` must grow to 15m" in gps["notes"]
     assert (project.root / "heat_rollups.toml").read_text() == (tmp_path / "right/heat_rollups.toml").read_text()
 
-    again = command(project.root, "lateness", *DAY, "--apply")
+    again = in_process(project.root, "lateness", *DAY, "--apply")
     assert [line.split()[7] for line in again.stdout.splitlines()] == ["status", "ok", "ok"]
     assert "unchanged" in again.stderr
 
