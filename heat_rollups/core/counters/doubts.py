@@ -41,10 +41,10 @@ def changes_pace(step: Step, verdict: Verdict) -> bool:
         or not (habits.is_known(before) and habits.is_known(after))
     ):
         return False
-    if after.changes >= limit.SURE_AFTER and after.day * limit.CRAWLING_PACE < before.day * (1 - before.swing / 1.1):
+    if after.changes >= limit.SURE_AFTER and after.day * limit.CRAWLING_PACE < before.day * (1 - before.dip / 1.1):
         return True
     whole_week = min(before.seen_h, after.seen_h) * HOUR >= limit.PACE_WATCHED
-    lowest, highest = (before.day,) * 2 if whole_week else (before.busiest * (1 - before.swing), before.busiest)
+    lowest, highest = (before.day,) * 2 if whole_week else (before.busiest * (1 - before.dip), before.busiest)
     differs = not lowest / limit.OTHER_PACE <= after.day <= highest * limit.OTHER_PACE
     matters = abs(after.day - before.day) * 30 > step.rules.negligible
     return min(before.seen_h, after.seen_h) >= limit.PACE_KNOWN_H and differs and matters

@@ -38,7 +38,7 @@ from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
 from heat_rollups.core.counters.spans import as_table, no_spans
 from heat_rollups.core.counters.story import Latest, tell
 from heat_rollups.core.counters.thin import is_usable
-from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 
 _BLOCK_READINGS = 150_000
 
@@ -116,7 +116,7 @@ class _Meters:
         done = Sorted(
             np.empty(count + len(carried.breaks.records), BREAK),
             np.empty(size + 1, np.int64),
-            np.zeros(count + 1, SPAN),
+            np.zeros(count + 2 * size + 1, SPAN),
             np.empty(size + 1, np.int64),
             np.zeros(size, bool),
         )
@@ -212,7 +212,7 @@ class _Meters:
         goes_on = told.any(lasting | (told.records["doubt"] == Doubt.TOO_NEW)) | (states["unusable"] > 0)
         oldest_kept = np.repeat(states["changed_at"] - limit.RETURN_WITHIN, np.diff(joints.of))
         forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
-        stands = (states["read_at"] - states["changed_at"] >= limit.STANDSTILL) & (states["level"] >= 0)
+        stands = self._may_stand_still()
         # A register that has just come back from a glitch may have stood still long before it.
         stands |= breaks.any(breaks.records["end"] == np.repeat(states["changed_at"], np.diff(breaks.of))) & is_troubled
         needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
@@ -223,6 +223,17 @@ class _Meters:
         needing |= is_retired != states["retired"]
         states["retired"] = is_retired
         return np.flatnonzero(needing)
+
+    def _may_stand_still(self) -> np.ndarray:
+        """The meters whose register has stood for a week, or since well before a month's end."""
+        states = self.carried.states
+        since, until = states["changed_at"], states["read_at"]
+        stands = (until - since >= limit.STANDSTILL) & (states["level"] >= 0)
+        rows = np.flatnonzero((until - since >= limit.SLACK_DAYS * DAY) & (states["level"] >= 0) & ~stands)
+        if self.rules.calendar and len(rows):
+            edges = self.rules.calendar.edges("month", Span(int(since[rows].min()), int(until[rows].max()) + 1))
+            stands[rows] = edges[np.searchsorted(edges, since[rows])] <= until[rows]
+        return stands
 
     def _tell(self, stirred: np.ndarray) -> list[tuple[int, int, CounterSpan]]:
         carried, retired, changes = self.carried, self._retirements(), []

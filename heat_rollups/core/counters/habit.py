@@ -1,5 +1,7 @@
 """Knowing a meter: learning what is usual for it, and what that makes likely. Durations named `_h` are hours."""
 
+import numpy as np
+
 from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import Habit, Record
@@ -46,6 +48,12 @@ def is_credible(habit: Habit, rise: float, took: int) -> bool:
 
 
 @part
+def is_surely_credible(habit: Habit, rise: float, took: int) -> bool:
+    """As `is_credible`, with only the slack that the meter has earned: a few busy minutes overstate its day."""
+    return rise <= usual_most(habit, took) + slack(habit) * min(habit.seen_h / 24, 1.0)
+
+
+@part
 def is_within_max_rate(max_rate: float, rise: float, since_change: int) -> bool:
     """Over an hour at least, since a coarse register shows in one instant what it has counted for long."""
     return rise <= max_rate * max(since_change / HOUR, 1.0)
@@ -68,8 +76,27 @@ def is_steady(habit: Habit) -> bool:
 
 
 @part
+def is_erratic(habit: Habit) -> bool:
+    """Whether a day of next to no use is no surprise."""
+    return habit.dip > limit.ERRATIC_DIP and habit.seen_h * HOUR >= limit.PACE_WATCHED
+
+
+@part
+def faded(habit: Habit) -> float:
+    """How near the meter had come to stopping of itself: 0 for an even load, and 1 if it often stands for days."""
+    if habit.seen_h < limit.STEADY_SEEN_H or habit.pause_h > limit.STEADY_PAUSE_H:
+        return 1.0
+    return 1 - min(habit.latest / habit.busiest, 1.0) * habit.day / habit.busiest
+
+
+@part
+def is_unusual_pause(habit: Habit, stood: int) -> bool:
+    return is_known(habit) and stood >= min(limit.UNUSUAL_PAUSES * habit.pause_h * HOUR, limit.LONGEST_FREEZE)
+
+
+@part
 def is_standstill(habit: Habit, stood: int) -> bool:
-    return stood >= max(limit.STANDSTILL, limit.STANDSTILL_PAUSES * habit.pause_h * HOUR) and is_steady(habit)
+    return stood >= limit.STANDSTILL and is_unusual_pause(habit, stood)
 
 
 @part
@@ -85,7 +112,8 @@ def makes_up_for(habit: Habit, rise: float, stood: int, took: int) -> bool:
 def is_catch_up(habit: Habit, rise: float, stood: int, took: int) -> bool:
     """After a pause far longer than the meter's own, or a longer one and a leap. Any other is as likely a draw."""
     is_known_well = habit.changes >= 2 and habit.seen_h * HOUR >= min(stood, DAY) / 16
-    is_unheard_of = stood >= limit.FREEZE_PAUSES * habit.pause_h * HOUR
+    could_have_idled = is_erratic(habit) and rise <= limit.BUSIER * max(habit.pace, habit.busiest / 24) * took / HOUR
+    is_unheard_of = stood >= limit.FREEZE_PAUSES * habit.pause_h * HOUR and not could_have_idled
     is_leap = habit.seen_h * HOUR >= limit.PACE_WATCHED and rise > usual_most(habit, took)
     is_unusual = is_unheard_of or (is_leap and stood > habit.pause_h * HOUR)
     return is_known_well and is_unusual and makes_up_for(habit, rise, stood, took)
@@ -100,19 +128,24 @@ def habit_of(state: Record, new: Record, old: Record) -> Habit:
     changes = 3.0 if third else 2.0 if second else 1.0 if first else 0.0
     pace = float(third if third else second if second else first)
     seen_h = new.seen_h + old.seen_h + state.today_h
-    day = 24 * ((new.used + old.used + state.today) / seen_h if seen_h else pace)
+    tick, pause_h = _lower(new.tick, old.tick), float(max(new.pause_h, old.pause_h))
+    # Before any use is learnt, a pause says more than the one instant in which a coarse register ticks.
+    day = 24 * (
+        (new.used + old.used + state.today) / seen_h if seen_h else min(pace, tick / pause_h if pause_h else pace)
+    )
     today = state.today / max(state.today_longest_h / 24, 1.0)
     busiest = max(max(day, today), float(max(new.busiest, old.busiest)))
-    quietest = _lower(new.quietest, old.quietest)
+    quietest, has_seen_days = _lower(new.quietest, old.quietest), day > 0 and seen_h > 3 * 24
     return Habit(
         day,
         busiest,
         max(today, float(state.lately)),
-        1 - quietest / busiest if busiest and seen_h > 3 * 24 else 1.0,
+        1 - quietest / busiest if has_seen_days else 1.0,
+        max(new.swing, old.swing) / day if has_seen_days else 1.0,
         pace,
         float(second),
-        _lower(new.tick, old.tick),
-        float(max(new.pause_h, old.pause_h)),
+        tick,
+        pause_h,
         interval_of(state),
         seen_h,
         changes,
@@ -140,7 +173,7 @@ def learn_pace(new: Record, rise: float, took: int) -> None:
     new.pace3 = max(new.pace3, min(pace, new.pace2))
     new.pace2 = max(new.pace2, min(pace, new.pace1))
     new.pace1 = max(new.pace1, pace)
-    new.tick = _lower(new.tick, rise)
+    new.tick = _common_part(new.tick, rise)
 
 
 @part
@@ -159,7 +192,9 @@ def turn_day(state: Record, fortnights: Record, day: int) -> None:
         used = state.today / max(state.today_longest_h / 24, 1.0)
         new.busiest, state.lately = max(new.busiest, used), max(used, limit.FADING * state.lately)
         if state.today_h >= _WHOLE_DAY_H:
-            new.quietest = _lower(new.quietest, 24 * state.today / state.today_h)
+            whole = 24 * state.today / state.today_h
+            new.swing = max(new.swing, abs(whole - state.yesterday) if state.yesterday else 0.0)
+            new.quietest, state.yesterday = _lower(new.quietest, whole), np.float32(whole)
         new.used += state.today
         new.seen_h += state.today_h
     if day * DAY // limit.FORTNIGHT != state.learnt_on * DAY // limit.FORTNIGHT and (new.pace1 or new.used):
@@ -173,16 +208,24 @@ def forget(state: Record, fortnights: Record) -> None:
     """After a fall, either side of it may be the false one, so the habit is learnt anew. The rules keep the old."""
     clear(fortnights[0])
     clear(fortnights[1])
-    state.today, state.today_h, state.today_longest_h, state.lately = 0.0, 0.0, 0.0, 0.0
+    state.today, state.today_h, state.today_longest_h, state.lately, state.yesterday = 0.0, 0.0, 0.0, 0.0, 0.0
 
 
 @part
 def clear(seen: Record) -> None:
     seen.pace1 = seen.pace2 = seen.pace3 = seen.tick = seen.busiest = seen.quietest = 0.0
-    seen.pause_h = seen.used = seen.seen_h = 0.0
+    seen.swing = seen.pause_h = seen.used = seen.seen_h = 0.0
 
 
 @part
 def _lower(one: float, other: float) -> float:
     """Of two numbers, of which zero is none."""
     return float(min(one, other) if one and other else max(one, other))
+
+
+@part
+def _common_part(tick: float, rise: float) -> float:
+    """One step of Euclid's way to the amount that divides both. A factory's smallest rise is no tick."""
+    small, large = _lower(tick, rise), max(tick, rise)
+    rest = abs(large - small * np.rint(large / small))
+    return rest if rest > limit.TICK_ROUNDING * small else small

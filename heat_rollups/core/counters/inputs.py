@@ -11,6 +11,7 @@ from heat_rollups.core.arrays.tables import joined, shared_names
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import MINUTE
+from heat_rollups.core.time.windows import Calendar
 
 
 class CounterReadings(NamedTuple):
@@ -40,6 +41,7 @@ class CounterRules:
     rollover: float | None = None  # the value at which the register shows zero again
     max_gap: int = 90 * MINUTE
     negligible: float = 0.0  # a stake up to this is no doubt on any meter
+    calendar: Calendar | None = None  # without one, a month's end is like any other time
     max_rate_by_key: Mapping[str, float] = field(default_factory=dict)
     rollover_by_key: Mapping[str, float] = field(default_factory=dict)
     retired_at: Mapping[str, int] = field(default_factory=dict)  # the meter has no readings from this instant
@@ -51,6 +53,7 @@ class CounterRules:
             self.rollover_by_key.get(key) or self.rollover or np.inf,
             self.max_gap,
             self.negligible,
+            self.calendar,
             self.rulings.get(key, ()),
         )
 
@@ -62,4 +65,5 @@ class MeterRules(NamedTuple):
     rollover: float
     max_gap: int
     negligible: float
+    calendar: Calendar | None
     rulings: Sequence[Correction]

@@ -53,6 +53,7 @@ class Doubt(IntEnum):
     MISSING = 11
     OVERLAP = 12
     EXCESS = 13
+    PAUSE = 14
 
 
 class Ruled(IntEnum):
@@ -88,7 +89,7 @@ class CounterSpan(NamedTuple):
     readings: int = 0
     stake: float = 0.0  # by which the other story differs; for jitter, how far the value is under the register
     slack: float = 0.0  # the largest stake that is no doubt
-    swing: float = 0.0  # as in Habit
+    swing: float = 0.0  # as in Habit; for a standstill, how far its use had faded before it
     doubt: int = Doubt.NONE
     ruled: int = Ruled.NO
 
@@ -99,10 +100,11 @@ class Habit(NamedTuple):
     day: float = 0.0  # its mean use in a day
     busiest: float = 0.0  # and its highest
     latest: float = 0.0  # and the highest of the last few
-    swing: float = 1.0  # how far its quietest day was under its busiest, from 0 to 1
+    dip: float = 1.0  # how far its quietest day was under its busiest, from 0 to 1
+    swing: float = 1.0  # the largest change from one day to the next, in usual days
     pace: float = 0.0  # units an hour: its third fastest step, or the slowest while it has made fewer
     second_pace: float = 0.0  # its second fastest
-    tick: float = 0.0  # its smallest rise
+    tick: float = 0.0  # the amount of which its rises are multiples
     pause_h: float = 0.0  # its longest standstill
     interval_h: float = 0.0  # between its readings
     seen_h: float = 0.0
@@ -163,7 +165,10 @@ SPAN, BREAK, JOINT = map(dtype_of, (CounterSpan, Break, Joint))
 
 # What a meter has shown in one fortnight.
 FORTNIGHT_SEEN = np.dtype(
-    [(name, "<f4") for name in ("pace1", "pace2", "pace3", "tick", "busiest", "quietest", "pause_h", "used", "seen_h")]
+    [
+        (name, "<f4")
+        for name in ("pace1", "pace2", "pace3", "tick", "busiest", "quietest", "swing", "pause_h", "used", "seen_h")
+    ]
 )
 
 # Where a meter stands after its latest reading.
@@ -176,6 +181,7 @@ STATE = np.dtype(
         ("repeats", "<i8"),
         ("earlier_at", "<i8"),
         ("earlier", "<f8"),
+        ("first_gap_from", "<i8"),  # while its only step across an hour's edge is an outage, when that began
         ("serial", "<f8"),
         ("fell_at", "<i8"),  # 0 once that is too long ago for a return
         ("unusable_from", "<i8"),  # the values since `read_at` that cannot be a register
@@ -187,6 +193,7 @@ STATE = np.dtype(
         ("today_h", "<f8"),
         ("today_longest_h", "<f4"),
         ("lately", "<f4"),
+        ("yesterday", "<f8"),  # its use in the last whole day that was learnt
         *[(f"took{age}_h", "<f4") for age in (1, 2, 3)],  # the latest steps across an hour's edge
         ("retired", "<i4"),
     ]

@@ -4,6 +4,8 @@ A rule is given a `Step`, and returns a `Verdict` if its row fits. The first tha
 such a function, give it its place in RULES and in the table, and raise VERSION in thresholds.py.
 """
 
+from math import sqrt
+
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import NEW_SERIAL, NO_REGISTER, VOUCHED, Doubt, Kind
@@ -24,7 +26,8 @@ def frozen_feed(step: Step) -> Verdict | None:
     too_much_at_once = not step.is_usual_rise() and habits.is_steady(step.habit) and stood <= limit.LONGEST_FREEZE
     made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False
     if made_up or habits.is_catch_up(step.habit, step.rise, stood, step.took):
-        return Verdict(Kind.CATCH_UP, step.rise, step.anchor._replace(time=step.anchor.changed_at))
+        frozen = step.anchor._replace(time=step.anchor.changed_at)
+        return Verdict(Kind.CATCH_UP, step.rise, frozen, stake=step.surplus(frozen))
     return None
 
 
@@ -38,8 +41,10 @@ def real_use(step: Step) -> Verdict | None:
 def back_on_track(step: Step) -> Verdict | None:
     """After readings that were ignored, the register is about where its usual pace would have taken it."""
     if not step.on_track and step.is_usual_rise():
-        could_differ = step.moved_off_track() or (step.rise > 0 and not step.is_anything_known())
-        return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=step.shortfall() if could_differ else 0.0)
+        is_unknown = step.rise > 0 and not step.is_anything_known()
+        could_differ = step.moved_off_track() or is_unknown or step.is_more_like_a_reset()
+        stake = step.shortfall() + step.surplus(step.anchor) if could_differ else 0.0
+        return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=stake)
     return None
 
 
@@ -49,7 +54,9 @@ def start_up(step: Step) -> Verdict | None:
     last_counted = all(each.span.end < to.start or each.span.kind == Kind.PLAIN for each in step.joints)
     neighbours = [to.next - to.close] if to.next != NO_REGISTER else []
     neighbours += [to.open - to.earlier] if to.earlier != NO_REGISTER and to.repeats == 1 and last_counted else []
-    in_a_row = any(rise <= limit.START_UP_SPREAD * other and step.stands_out(other) for other in neighbours)
+    # A neighbour is a leap too only if it is more like this step than like a usual one.
+    least = max(rise / limit.START_UP_SPREAD, sqrt(max(rise, 0.0) * step.habit.day * step.took / DAY))
+    in_a_row = any(other >= least and step.stands_out(other) for other in neighbours)
     possible = (
         habits.is_within_max_rate(step.rules.max_rate, rise, step.took) and rise < limit.START_UP_REGISTERS * to.open
     )
@@ -61,7 +68,7 @@ def start_up(step: Step) -> Verdict | None:
 def returned(step: Step) -> Verdict | None:
     """The register leaps back to a track that it left in the last five weeks."""
     if left := step.returned_to():
-        return Verdict(Kind.GLITCH, max(step.to.close - left.value, 0.0), left)
+        return Verdict(Kind.GLITCH, max(step.to.close - left.value, 0.0), left, stake=step.surplus(left))
     return None
 
 
@@ -71,10 +78,15 @@ def lone_high(step: Step) -> Verdict | None:
     was_brief = to.repeats <= limit.FEW_READINGS or to.start - to.changed_at < HOUR
     is_past_verdicts = all(each.span.end <= to.earlier_at or each.span.kind == Kind.PLAIN for each in step.joints)
     falls_back = step.on_track and to.earlier != NO_REGISTER and to.earlier <= to.close < to.open
-    if falls_back and was_brief and is_past_verdicts and not step.comes_back():
-        before = Anchor(to.earlier_at, to.earlier, to.earlier_at)
-        return Verdict(Kind.GLITCH, to.close - to.earlier, before, stake=step.shortfall(before))
-    return None
+    if not (falls_back and was_brief and is_past_verdicts) or step.is_more_like_a_dip():
+        return None
+    before, used = Anchor(to.earlier_at, to.earlier, to.earlier_at), to.close - to.earlier
+    # If too little is left without the high, the register may have stepped back for good.
+    was_ordinary = to.open - to.earlier <= habits.usual_most(step.habit, to.start - to.earlier_at)
+    is_too_little = 0 < used < limit.SPIKE_SHARE * step.expected(to.end - before.time)
+    could_differ = (is_too_little and not habits.is_erratic(step.habit)) or not step.is_anything_known()
+    stake = step.shortfall(before) + (to.open - to.close) * was_ordinary if could_differ else 0.0
+    return Verdict(Kind.GLITCH, used, before, stake=stake)
 
 
 def rollover(step: Step) -> Verdict | None:

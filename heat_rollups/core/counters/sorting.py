@@ -31,7 +31,7 @@ from heat_rollups.core.counters.records import (
 from heat_rollups.core.time.spans import DAY, HOUR
 
 _PLAIN, _OUTAGE = int(Kind.PLAIN), int(Kind.OUTAGE)
-_BLANK, _LINE, _SLOW, _GAP = int(Form.BLANK), int(Form.LINE), int(Form.SLOW), int(Form.GAP)
+_WITHDRAWN, _BLANK, _LINE, _SLOW, _GAP = map(int, (Form.WITHDRAWN, Form.BLANK, Form.LINE, Form.SLOW, Form.GAP))
 _CHANGES_TO_LAST = 6  # false values seldom keep rising for so long
 
 
@@ -103,6 +103,8 @@ def sort_steps(
             falls = new_serial or readings.ruled_swap[row] or drops
             edges = (time - origin) // HOUR - (state.read_at - origin) // HOUR
             is_long, wobbles = edges > 1 or (took > max_gap and not smooth), state.shown < state.level or rise < 0
+            if edges and state.first_gap_from:
+                written += _review_first_gap(state, took, spans[written], spans[written + 1])
             if (is_long or wobbles) and not falls:
                 _write_span(
                     spans[written], state, habit, time, value, _LINE if smooth else form_of(habit, took, max_gap)
@@ -169,8 +171,22 @@ def _write_span(span: Record, state: Record, habit: Habit, time: int, value: flo
     span.open, span.close = state.level, max(value, state.level)
     span.counted, span.stake = span.close - span.open, span.close - value
     if form == _GAP:
+        state.first_gap_from = state.read_at if span.counted and not state.took1_h else 0
         span.kind, span.at, span.shown = _OUTAGE, state.read_at, value
         span.slack, span.swing = np.float32(habits.slack(habit)), np.float32(habit.swing)
+
+
+@part
+def _review_first_gap(state: Record, took: int, withdrawn: Record, step: Record) -> int:
+    """A first step that the second matches was the meter's interval, not an outage. Returns how many spans say so."""
+    start, state.first_gap_from = state.first_gap_from, 0
+    first_took = state.read_at - start
+    if state.earlier_at != start or first_took > min(2 * took, limit.LONGEST_INTERVAL):
+        return 0
+    withdrawn.start, withdrawn.end, withdrawn.kind, withdrawn.form = start, state.read_at, _OUTAGE, _WITHDRAWN
+    step.start, step.end, step.kind, step.form = start, state.read_at, _PLAIN, _SLOW
+    step.open, step.close, step.counted = state.earlier, state.level, state.level - state.earlier
+    return 2
 
 
 @part
@@ -193,10 +209,10 @@ def _change(
     rise, took, stood = value - state.level, time - state.read_at, state.read_at - state.changed_at
     allowed = habits.is_within_max_rate(max_rate, rise, stood + took)
     catches_up = not smooth and habits.is_catch_up(habit, rise, stood, took)
-    usual = not falls and (smooth or catches_up or (allowed and habits.is_credible(habit, rise, took)))
+    usual = not falls and (smooth or catches_up or (allowed and habits.is_surely_credible(habit, rise, took)))
     leaps = not smooth and (not allowed or not habit.changes or rise > habits.usual_most(habit, took))
     may_be_return = state.fell_at == state.changed_at
-    pause_ends = catches_up or habits.is_standstill(habit, stood)
+    pause_ends = catches_up or (habits.is_standstill(habit, stood) and habits.is_steady(habit))
     stirred = end > first and _follow_up(breaks[first:end], time, value, rise, stood + took, smooth, usual, falls)
     if falls or leaps or pause_ends:
         if not (falls or pause_ends):
@@ -246,8 +262,8 @@ def _queue(new: Record, state: Record, habit: Habit, time: int, value: float, ma
     new.next_at, new.next, new.readings, new.marks = NEVER, NO_REGISTER, 0, marks
     new.used_after, new.seen_after_h, new.changes_after = 0.0, 0.0, 0
     kept = new.habit
-    kept.day, kept.busiest, kept.latest, kept.swing, kept.pace, kept.second_pace = habit[:6]
-    kept.tick, kept.pause_h, kept.interval_h, kept.seen_h, kept.changes = habit[6:]
+    kept.day, kept.busiest, kept.latest, kept.dip, kept.swing, kept.pace = habit[:6]
+    kept.second_pace, kept.tick, kept.pause_h, kept.interval_h, kept.seen_h, kept.changes = habit[6:]
 
 
 @part
@@ -324,8 +340,12 @@ def _vouch(leap: Record, habit: Habit, max_rate: float) -> int:
     rise, took = leap.close - leap.open, leap.end - leap.start
     from_stray_zero = leap.open == 0 and took > limit.FIRST_INTERVAL
     allowed = habits.is_within_max_rate(max_rate, rise, leap.end - leap.changed_at)
-    seen_twice = rise <= min(limit.HEADROOM * habit.second_pace * took / HOUR, limit.DRAW_DAYS * habit.day)
-    credible = habits.is_credible(habit, rise, took) or (seen_twice and habits.is_on_schedule(habit, took))
+    # Colder weeks later on show that the meter can use more, but not that it leaps.
+    day_then = max(leap.habit.day, 24 * leap.used_after / leap.seen_after_h if leap.seen_after_h else 0.0)
+    is_later = leap.marks & WATCHED and 0 < day_then < habit.day
+    like = rise * habit.day / day_then if is_later else rise
+    seen_twice = like <= min(limit.HEADROOM * habit.second_pace * took / HOUR, limit.DRAW_DAYS * habit.day)
+    credible = habits.is_surely_credible(habit, like, took) or (seen_twice and habits.is_on_schedule(habit, took))
     if from_stray_zero or not (allowed and credible):
         return 0
     if habits.is_sure(habit):

@@ -53,7 +53,7 @@ class Step:
     def missed_while_idle(self) -> float:
         """What a steady meter would have used while its new level stood still for longer than it ever pauses."""
         stood = 0 if self.is_last() else self.to.next_at - self.to.end
-        is_unusual = stood > max(DAY, limit.STANDSTILL_PAUSES * max(self.habit.pause_h, self.habit.interval_h) * HOUR)
+        is_unusual = stood > max(DAY, limit.UNUSUAL_PAUSES * max(self.habit.pause_h, self.habit.interval_h) * HOUR)
         return self.habit.day * stood / DAY if is_unusual and habits.is_steady(self.habit) else 0.0
 
     def is_credible(self, rise: float, took: int, habit: Habit | None = None) -> bool:
@@ -75,13 +75,38 @@ class Step:
     def is_anything_known(self) -> bool:
         return habits.is_known(self.habit) or habits.is_known(self.after)
 
+    def expected(self, took: int) -> float:
+        """The meter's usual use in this time, by the quieter side."""
+        return min((side.day for side in self._sides if habits.is_known(side)), default=0.0) * took / DAY
+
     def shortfall(self, since: Anchor | None = None) -> float:
         """How much less than usual the register has advanced, as it would if it had stepped back for good."""
         since = since or self.anchor
         if not self.is_anything_known():
             return abs(self.to.open - since.value)
-        day = min(side.day for side in self._sides if habits.is_known(side))
-        return max(day * (self.to.end - since.time) / DAY - (self.to.close - since.value), 0.0)
+        return max(self.expected(self.to.end - since.time) - (self.to.close - since.value), 0.0)
+
+    def surplus(self, since: Anchor) -> float:
+        """How much more the register has advanced than cold days could give, as it would if it had leapt meanwhile."""
+        days = (self.to.end - since.time) / DAY
+        most = max(max(limit.OTHER_PACE * side.day * days, limit.HEADROOM * side.busiest) for side in self._sides)
+        return max(self.to.close - since.value - most, 0.0) if most else 0.0
+
+    def is_more_like_a_reset(self) -> bool:
+        """Whether the meter's usual use in this step is nearer to its whole new value than to the rise."""
+        usual = self.habit.day * self.took / DAY
+        return abs(self.to.close - usual) < abs(self.rise - usual)
+
+    def is_more_like_a_dip(self) -> bool:
+        """Whether the readings are smoother without the new value than without the one before it."""
+        to = self.to
+        if not self.comes_back():
+            return False
+        pace_without_new = (to.next - to.open) / (to.next_at - to.start)
+        pace_to_old = (to.open - to.earlier) / (to.start - to.earlier_at)
+        pace_without_old = (to.close - to.earlier) / (to.end - to.earlier_at)
+        pace_from_new = (to.next - to.close) / (to.next_at - to.end)
+        return abs(pace_without_new - pace_to_old) <= abs(pace_without_old - pace_from_new)
 
     def moved_off_track(self) -> bool:
         """Whether the ignored readings may have been a working register: they changed, or led on to this one."""
@@ -132,9 +157,9 @@ class Step:
             usual = [habits.usual_most(side, span.end - span.start) for side in (joint.habit, self.after)]
             was_leap = leap > max(usual) > 0 or span.kind == Kind.CATCH_UP
             fits_real_use = was_leap and (-self.rise <= 2 * risen or readings <= limit.FEW_READINGS)
-            undoes = leap * self.rise < 0 and 2 * abs(self.rise) >= abs(leap) - span.counted * (
-                span.kind != Kind.SUSPECT
-            )
+            used_in_step = self.expected(self.took) * (leap > 0)
+            uncounted = abs(leap) - span.counted * (span.kind != Kind.SUSPECT)
+            undoes = leap * self.rise < 0 and 2 * (abs(self.rise) + used_in_step) >= uncounted
             could_be_undone = undoes and span.open >= 0 and (fits_real_use or span.kind in _LEVELS)
             used = min(joint.habit.day, joint.day_after or joint.habit.day) * (to.start - span.end) / DAY
             keeps_pace = to.close - left.value >= limit.RETURN_SHARE * used - habits.slack(joint.habit)

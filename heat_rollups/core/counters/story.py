@@ -7,6 +7,7 @@ from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.doubts import as_ruled, changes_pace, doubt_of, ruling_on, slack_of, with_recurring
 from heat_rollups.core.counters.inputs import MeterRules
+from heat_rollups.core.counters.lasting import lasting, standstill
 from heat_rollups.core.counters.records import (
     NEVER,
     NO_REGISTER,
@@ -78,9 +79,8 @@ class _Story:
         self.joints = self.joints[: len(self.joints) - len(overturned)]
         if overturned:
             habit, known_at = overturned[0].habit, overturned[0].known_at
-        if verdict.kind != Kind.CATCH_UP and not held and (stood := self._standstill(anchor, habit, to.repeats)):
-            is_pause = verdict.kind not in _NEW_LEVELS and not self._began_at_new_level(anchor)
-            self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO) if is_pause else stood)
+        if verdict.kind != Kind.CATCH_UP and not held:
+            self._end_standstill(anchor, habit, to.repeats, verdict)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
         if verdict.kind in _NEW_LEVELS:
@@ -115,7 +115,7 @@ class _Story:
         anchor = Anchor(latest.read_at, latest.level, self._standing_since(latest.changed_at))
         if held:
             yield self._still_held(held)
-        elif stood := self._standstill(anchor, habit, latest.repeats):
+        elif stood := standstill(anchor, habit, latest.repeats, self.rules):
             yield stood
         if latest.unusable:
             yield self._unusable(habit)
@@ -218,36 +218,32 @@ class _Story:
         mark = CounterSpan(
             step.end, end, Kind.OTHER_PACE, Form.MARK, step.open, step.close, at=step.end, shown=step.close
         )
-        return self._lasting(mark, joint.habit, Doubt.PACE, always=True)
+        return lasting(mark, joint.habit, Doubt.PACE, self.rules, always=True)
 
     def _still_held(self, held: Joint) -> CounterSpan:
         """What a retired meter showed at its end was a glitch, unless much use may be missing."""
         span = held.span._replace(end=self.latest.read_at, close=NO_REGISTER)
         if self.latest.ends_at == NEVER:
-            return self._lasting(span, held.habit, Doubt(span.doubt), always=True)
-        span = self._lasting(span, held.habit, Doubt(span.doubt))._replace(end=self.latest.ends_at)
+            return lasting(span, held.habit, Doubt(span.doubt), self.rules, always=True)
+        span = lasting(span, held.habit, Doubt(span.doubt), self.rules)._replace(end=self.latest.ends_at)
         return span if span.doubt else span._replace(kind=Kind.GLITCH)
 
-    def _standstill(self, anchor: Anchor, habit: Habit, readings: int) -> CounterSpan | None:
-        if not habits.is_standstill(habit, anchor.time - anchor.changed_at):
-            return None
-        start, value = anchor.changed_at, anchor.value
-        mark = CounterSpan(start, anchor.time, Kind.STANDSTILL, Form.MARK, value, value, 0.0, start, value, readings)
-        return self._lasting(mark, habit, Doubt.STANDSTILL)
+    def _end_standstill(self, anchor: Anchor, habit: Habit, readings: int, verdict: Verdict) -> None:
+        """A register that counts on was idle. One that is replaced, or had only just begun, may have been stuck."""
+        is_replaced = verdict.kind in _NEW_LEVELS
+        if not (stood := standstill(anchor, habit, readings, self.rules, is_replaced=is_replaced)):
+            return
+        is_long = habits.is_standstill(habit, stood.end - stood.start)
+        if is_replaced or (is_long and self._began_at_new_level(anchor)):
+            self.closed.append(stood)
+        elif is_long and habits.is_steady(habit):
+            self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
 
     def _unusable(self, habit: Habit) -> CounterSpan:
         latest = self.latest
         mark = CounterSpan(latest.read_at, latest.unusable_until, Kind.UNUSABLE, Form.MARK, latest.level)
         mark = mark._replace(at=latest.unusable_from, shown=NO_REGISTER, readings=latest.unusable)
-        return self._lasting(mark, habit, Doubt.UNUSABLE, always=latest.ends_at == NEVER)
-
-    def _lasting(self, span: CounterSpan, habit: Habit, doubt: Doubt, *, always: bool = False) -> CounterSpan:
-        """A span whose stake is the meter's usual use for as long as it lasts. A ruling on an instant covers it."""
-        stake, slack = habit.day * (span.end - span.start) / DAY, max(habits.slack(habit), self.rules.negligible)
-        on_an_instant = [each for each in self.rules.rulings if each.kind == "real" and not each.is_range]
-        ruled = Ruled.REAL if ruling_on(on_an_instant, span.start - 1, span.end) else Ruled.NO
-        in_doubt = not ruled and (always or stake > slack)
-        return span._replace(stake=stake, slack=slack, doubt=doubt if in_doubt else Doubt.NONE, ruled=ruled)
+        return lasting(mark, habit, Doubt.UNUSABLE, self.rules, always=latest.ends_at == NEVER)
 
 
 def _anchor_of(joint: Joint) -> Anchor:

@@ -4,7 +4,7 @@ import zlib
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 
-VERSION = 2  # raise it when the rules change in any other way than by a number below
+VERSION = 3  # raise it when the rules change in any other way than by a number below
 
 # Knowing the meter
 SMOOTH_SHARE = 0.26  # no step of a smooth hour has more of its rise
@@ -14,6 +14,8 @@ HEADROOM = 2.02  # times its usual top pace. Factors are a little off round, so 
 JITTER_DAYS = 0.26  # of a usual day, the most that a register may wobble
 FIRST_INTERVAL = 25 * HOUR  # taken as the interval until the meter has shown one
 LONGEST_INTERVAL = 35 * DAY
+TICK_ROUNDING = 0.051  # of a tick, by which a rise may miss a multiple of it
+ERRATIC_DIP = 0.76
 RESOLVES_HOURS = 90 * MINUTE  # a longer step says nothing about single hours
 
 # Judging a step
@@ -22,6 +24,7 @@ SLACK_TICKS = 1.5
 HINDSIGHT = 28 * DAY  # later use can vouch for a leap for this long
 DRAW_DAYS = 8.1  # usual days: a leap up to this size is counted, and one other like it vouches for it
 RETURN_SHARE = 0.33  # of its use meanwhile, at least
+SPIKE_SHARE = 0.51  # of its usual use, at least, for two steps around an ordinary high to be a spike
 RETURN_WITHIN = 35 * DAY
 FEW_READINGS = 8
 MISTYPED_REGISTERS = 5.05  # times what the meter could have used
@@ -31,16 +34,19 @@ START_UP_REGISTERS = 500  # times the register, at most: a thousand times is ano
 # Frozen feeds and standstills
 SHORTEST_FREEZE = 10 * MINUTE
 FREEZE_PAUSES = 10.1  # times its longest usual pause
+BUSIER = 1.26  # times its top pace, up to which an erratic meter's rise after a pause is a draw
 CATCH_UP_STEP = 1.51  # times a usual step, at least
 CATCH_UP_SHARE = 0.33  # of the use that it missed, at least
 LONGEST_FREEZE = 21 * DAY
 STANDSTILL = 7 * DAY
-STANDSTILL_PAUSES = 3  # times its longest usual pause
+UNUSUAL_PAUSES = 3  # times its longest usual pause
 STEADY_PAUSE_H = 96
 STEADY_SEEN_H = 12
 STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck
-FADING = 0.7  # what a day's use counts for a day later
-FLEET_GOES_ON = 0.33  # of the fleet's load in the week before
+FADING = 0.5  # what a day's use counts for a day later
+BRISK = 0.8  # a meter that had faded less does not stop of itself overnight
+FADED = (0.65, 0.97, 1.0)  # for a meter that had faded so far,
+FLEET_GOES_ON = (0.7, 1.01, 1.07)  # the fleet goes on with this share of its activity in the week before
 
 # A new level with a new pace
 PACE_WATCHED = 7 * DAY
@@ -54,11 +60,9 @@ RECURRING_GUESSES = 3
 RECURRING_GLITCHES = 6
 GLITCHING_SHARE = 0.26  # of the time
 
-# A month's edge inside an outage: the share of the smaller side that may belong to the other
-LONGEST_TRUSTED = 14 * DAY
-LEAST_ERROR = 0.2
-SHAPED_ERROR = 0.4  # of the meter's swing from day to day, where the fleet's shape explains that
-UNEVEN_SWING = 0.65  # beyond it, the meter has a rhythm of its own
+# A month's edge inside a gap: how much may belong to the other month
+OWN_SWING = 0.71  # of the meter's swing, for each day that lies on either side
+UNSHAPED_SWING = 1.01  # the same, where no fleet shows the weather
 
 # The fleet's shape
 SHAPE_METERS = 3

@@ -142,7 +142,7 @@ class Answers:
             yield Answer("other", "`time`, `old_close` or `new_open` is mistyped in the swap's line: mend it")
         elif hold.cause == "month_edge":
             yield Answer("other", "the register at the month's end is known: ingest that reading")
-        elif hold.cause in ("too_new", "off_track") and hold.ongoing:
+        elif hold.cause in ("too_new", "off_track", "pause") and hold.ongoing:
             yield Answer("other", "wait, since further readings may settle it")
 
     def _answer(self, hold: Hold, kind: str, meaning: str, time: int, **more: str) -> Answer:

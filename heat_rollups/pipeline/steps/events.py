@@ -23,6 +23,7 @@ DOUBTS = {
     "pace": "the register counts at another pace from a new level",
     "off_track": "the register shows a level that it does not count on from",
     "standstill": "the register stands still while the fleet goes on",
+    "pause": "the register stands still for far longer than it ever pauses",
     "unusable": "readings come, but without a usable value",
     "month_edge": "a month ends inside a gap that cannot be shared out safely",
     "missing": "an interval value is missing",

@@ -90,7 +90,7 @@ class ScanStep(StatefulStep):
         upcoming = batch.upcoming._replace(end=self.affordable_end(batch.upcoming))
         corrections = self.corrections(batch.edit)
         bearing = [each for each in corrections if each.start < upcoming.end and each.end > span.start]
-        rules = {name: settings.rules(name, corrections) for name in settings.counters}
+        rules = {name: settings.rules(name, corrections, self.project.calendar) for name in settings.counters}
         columns = ["time", "key", *settings.fields]
 
         def reduce(readings: pa.Table) -> list[Reduced]:

@@ -9,11 +9,12 @@ from xxhash import xxh3_64_hexdigest
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.tables import NO_ROWS
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.records import Kind
-from heat_rollups.core.counters.spans import Verdicts
+from heat_rollups.core.counters.records import Doubt
+from heat_rollups.core.counters.spans import Verdicts, spans_of
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.tiers.cut.shape import NO_SHAPE, Shape
-from heat_rollups.core.tiers.cut.weigh import shape_needed
+from heat_rollups.core.tiers.cut.standstills import stuck_from, time_watched
+from heat_rollups.core.tiers.cut.weigh import may_be_shaped
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.pipeline.steps.scan import ScanStep
@@ -22,7 +23,7 @@ from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition, Stale
 from heat_rollups.store.view import View
 
-_UNKNOWN = {"load": None, "link": 1.0, "meters": 0}
+_UNKNOWN = {"load": None, "link": 1.0, "meters": 0, "activity": None}
 
 
 class ShapeStep(TalliedStep):
@@ -49,10 +50,7 @@ class ShapeStep(TalliedStep):
         shapes = self.cutting(batch.edit, with_hour_before, batch.settings, unweighed, gauges=False).shapes()
         hours: list[dict] = [{} for _ in batch.drafts]
         for counter, shape in shapes.items():
-            # Beyond the least that gives a shape, their number would only make the hour change more often.
-            figures = zip(
-                shape.load.tolist(), shape.link.tolist(), shape.meters.clip(0, limit.SHAPE_METERS).tolist(), strict=True
-            )
+            figures = zip(*(getattr(shape, name).tolist() for name in _UNKNOWN), strict=True)
             for hour, own in zip(hours, figures, strict=True):
                 hour[counter] = dict(zip(_UNKNOWN, own, strict=True))
         summaries = [orjson.dumps(hour) for hour in hours]
@@ -62,26 +60,49 @@ class ShapeStep(TalliedStep):
     def mark_dependants(
         self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
     ) -> None:
-        """Only the outages and standstills that look at these hours go stale."""
-        hours = np.array(
-            [new.start for new in changed if new.start not in stored or stored[new.start].hash != new.hash]
-        )
-        if not len(hours):
+        """Only the gaps that follow another load now go stale, and the standstills on which the verdict changes."""
+        now = {new.start: new for new in changed if new.start not in stored or stored[new.start].hash != new.hash}
+        if not now:
             return
-        nearby = self.scan.spans.bearing_on(edit, Span(int(hours[0]), int(hours[-1]) + limit.STANDSTILL + HOUR))
-        spans = Verdicts.of(nearby).spans
-        needs, start, end = shape_needed(spans)
-        spans = spans[needs & (np.searchsorted(hours, start - HOUR, "right") < np.searchsorted(hours, end))]
-        ends = np.where(spans["kind"] == Kind.STANDSTILL, ALWAYS.end, spans["end"])
-        self.invalidate(edit, list(map(Span, spans["start"].tolist(), ends.tolist())), why)
+        hours, nearby = np.array(list(now)), Span(min(now) - limit.STANDSTILL, max(now) + limit.STANDSTILL + HOUR)
+        judged = self.scan.spans.judged_bearing_on(edit, nearby)
+        for counter in self.settings.counters if judged.num_rows else ():
+            spans = Verdicts.of(spans_of(judged, counter)).spans
+            gaps, standstills = spans[may_be_shaped(spans)], spans[spans["doubt"] == Doubt.STANDSTILL]
+            start, end = time_watched(standstills, ALWAYS.end)
+            watched = Span(int(start.min(initial=min(now))), int(end.max(initial=max(now) + HOUR)))
+            shape = self.read_shape(edit, counter, [watched])
+            old, new = (_with_hours(shape, counter, hours, own) for own in (stored, now))
+            moved = hours[_gives_other_shares(old, new)[shape.hour_of(hours)]]
+            gaps = gaps[np.searchsorted(moved, gaps["start"] - HOUR, "right") < np.searchsorted(moved, gaps["end"])]
+            self.invalidate(edit, list(map(Span, gaps["start"].tolist(), gaps["end"].tolist())), why)
+            then, since = (stuck_from(standstills, each, ALWAYS.end) for each in (old, new))
+            if (then != since).any():
+                self.invalidate(edit, [Span(int(np.minimum(then, since)[then != since].min()), ALWAYS.end)], why)
 
     def read_shape(self, view: View, counter: str, spans: Sequence[Span]) -> Shape:
         """From the first of `spans` to the last. It is known only within them."""
         if not spans:
             return NO_SHAPE
         start, end = self.project.calendar.cover("hour", Span(spans[0].start, spans[-1].end))
-        figures = np.full(((end - start) // HOUR, len(_UNKNOWN)), list(_UNKNOWN.values()), float)
-        for hour in (hour for span in spans for hour in view.partitions(self.name, span)):
-            own = orjson.loads(hour.summary).get(counter, _UNKNOWN)
-            figures[(hour.start - start) // HOUR] = [own[name] for name in _UNKNOWN]
-        return Shape(start, *figures.T)
+        unknown = Shape(start, *np.full(((end - start) // HOUR, len(_UNKNOWN)), list(_UNKNOWN.values()), float).T)
+        stored = {hour.start: hour for span in spans for hour in view.partitions(self.name, span)}
+        return _with_hours(unknown, counter, np.array(list(stored), np.int64), stored)
+
+
+def _with_hours(shape: Shape, counter: str, hours: np.ndarray, stored: Mapping[int, Partition]) -> Shape:
+    """The shape with these hours as their partitions have them, and unknown without one."""
+    figures = np.array(shape[1:]).T
+    for place, start in zip(shape.hour_of(hours).tolist(), hours.tolist(), strict=True):
+        own = orjson.loads(stored[start].summary).get(counter, {}) if start in stored else {}
+        figures[place] = list((_UNKNOWN | own).values())
+    return Shape(shape.start, *figures.T)
+
+
+def _gives_other_shares(old: Shape, new: Shape) -> np.ndarray:
+    """For each hour. Beyond the least that gives a shape, the number of meters does not matter."""
+    then, now = (
+        np.nan_to_num([each.load, each.link, each.activity, each.meters >= limit.SHAPE_METERS], nan=-1)
+        for each in (old, new)
+    )
+    return np.any(then != now, axis=0)

@@ -47,9 +47,16 @@ class SpanTable:
 
     def judged(self, view: View, span: Span) -> pa.Table:
         """Those stored in `span` that are not plain, in the same order. Few of a slow meter's are."""
-        chosen = view.partitions(self.name, span, partitions.c.summary == _JUDGED)
-        pieces = (view.read(list(of_file)) for _, of_file in groupby(chosen, attrgetter("file")))
-        return concat([piece.filter(_is_judged(piece)) for piece in pieces])
+        return _read_judged(view, view.partitions(self.name, span, partitions.c.summary == _JUDGED))
+
+    def judged_bearing_on(self, view: View, span: Span) -> pa.Table:
+        later = [each for each in view.revising(self.name, span) if each.summary == _JUDGED]
+        return concat([self.judged(view, span), _read_judged(view, later)])
+
+
+def _read_judged(view: View, chosen: Sequence[Partition]) -> pa.Table:
+    pieces = (view.read(list(of_file)) for _, of_file in groupby(chosen, attrgetter("file")))
+    return concat([piece.filter(_is_judged(piece)) for piece in pieces])
 
 
 def _is_judged(spans: pa.Table) -> np.ndarray:

@@ -261,7 +261,12 @@ class Month(NamedTuple):
 
 def roll(fleet, **options):
     """The meters count in different units, so none is declared."""
-    return Rolled({key: meter.series() for key, meter in fleet.items()}, rules=CounterRules(), by_fleet=True, **options)
+    return Rolled(
+        {key: meter.series() for key, meter in fleet.items()},
+        rules=CounterRules(calendar=CALENDAR),
+        by_fleet=True,
+        **options,
+    )
 
 
 def months(fleet, rolled):

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heat_rollups.core.arrays.aggregates import offsets_of
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.time.spans import HOUR
 
 _BLOCK_CELLS = 500_000  # of hours and meters, for one thread at a time
 _FEWEST_BLOCK_HOURS = 16  # since each block also takes the hour before it
@@ -19,12 +20,18 @@ class Shape(NamedTuple):
     load: np.ndarray  # the mean of the meters that are reporting, with the largest capped; NaN without any
     link: np.ndarray  # what this and all later loads are multiplied by, where other meters report than just before
     meters: np.ndarray
+    activity: np.ndarray  # the mean of `activity_of` their use, in which a house counts nearly as much as a plant
 
-    def within(self, span: Span) -> slice:
-        return slice(*np.clip((np.array(span) - self.start) // HOUR, 0, len(self.load)))
+    def hour_of(self, instants: np.ndarray) -> np.ndarray:
+        """As places in its figures, or just beyond them."""
+        return np.clip((instants - self.start) // HOUR, 0, len(self.load))
 
 
-NO_SHAPE = Shape(0, np.empty(0), np.empty(0), np.empty(0))
+NO_SHAPE = Shape(0, np.empty(0), np.empty(0), np.empty(0), np.empty(0))
+
+
+def activity_of(use: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.sqrt(use))
 
 
 def shape_of(use: np.ndarray, start: int) -> Shape:
@@ -38,13 +45,14 @@ def shape_of(use: np.ndarray, start: int) -> Shape:
     return Shape(start, *map(np.concatenate, zip(*map_threaded(_figures_of, blocks), strict=True)))
 
 
-def _figures_of(use: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The load, the link and the meters of all its hours but the first."""
+def _figures_of(use: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Shape's figures for all these hours but the first."""
     use = np.ascontiguousarray(use)
     is_slow = np.signbit(use)
     enough = (~is_slow & ~np.isnan(use)).sum(axis=1, keepdims=True) >= limit.SHAPE_METERS
     use = np.where(is_slow & enough, np.float32(np.nan), np.abs(use))
-    (load, meters), reporting = _capped_mean(use), ~np.isnan(use)
+    ordered, reporting = np.sort(use, axis=1), ~np.isnan(use)
+    load, meters = _capped_mean(ordered)
     both = reporting[1:] & reporting[:-1]
     most = np.maximum(meters[1:], meters[:-1])
     churn = most - both.sum(axis=1)
@@ -52,22 +60,25 @@ def _figures_of(use: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     load_moved = np.abs(np.diff(load)) > limit.SHAPE_CHURN * load[:-1]
     may_matter = (churn > limit.SHAPE_CHURN * most) | ((churn > 0) & load_moved)
     changed = np.flatnonzero(may_matter & (load[1:] > 0) & (load[:-1] > 0))
-    before, now = (_capped_mean(np.where(both[changed], use[changed + hour], np.nan))[0] for hour in (0, 1))
+    before, now = (_capped_mean(np.sort(np.where(both[changed], use[changed + hour], np.nan)))[0] for hour in (0, 1))
     growth = np.where((before > 0) & (now > 0), now / np.where(before > 0, before, 1), 1.0)
     link = np.ones(len(both))
     link[changed] = growth * load[changed] / load[changed + 1]
     link[np.abs(link - 1) < limit.LEAST_LINK] = 1
-    return _rounded(load[1:]), _rounded(link, limit.SHAPE_DIGITS + 1), meters[1:]
+    activity = np.add.reduce(activity_of(ordered), axis=1, dtype=float, where=~np.isnan(ordered))
+    activity /= np.where(meters > 0, meters, np.nan)
+    finer = limit.SHAPE_DIGITS + 1
+    return _rounded(load[1:]), _rounded(link, finer), _rounded(meters[1:], 1), _rounded(activity[1:], finer)
 
 
-def _capped_mean(use: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row's numbers, and their count. The cap keeps one large or faulty meter from bending the mean."""
-    if not use.size:
-        return np.full(len(use), np.nan), np.zeros(len(use), int)
-    ordered, count = np.sort(use, axis=1), (~np.isnan(use)).sum(axis=1)
+def _capped_mean(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each sorted row's numbers, and their count. The cap keeps one large or faulty meter from bending the mean."""
+    if not ordered.size:
+        return np.full(len(ordered), np.nan), np.zeros(len(ordered), int)
+    count = (~np.isnan(ordered)).sum(axis=1)
     place = np.minimum(count - 1 - (count > 2), (limit.SHAPE_CAP_QUANTILE * count).astype(int)).clip(0)
-    cap = ordered[np.arange(len(use)), place].astype(float)
-    below = np.add.reduce(ordered, axis=1, dtype=float, where=np.arange(use.shape[1]) < place[:, None])
+    cap = ordered[np.arange(len(ordered)), place].astype(float)
+    below = np.add.reduce(ordered, axis=1, dtype=float, where=np.arange(ordered.shape[1]) < place[:, None])
     return (below + cap * (count - place)) / np.maximum(count, 1), count
 
 
@@ -75,3 +86,10 @@ def _rounded(numbers: np.ndarray, digits: int = limit.SHAPE_DIGITS) -> np.ndarra
     """Halves go up, also those that binary arithmetic has left a hair short."""
     unit = 10.0 ** (np.floor(np.log10(np.where(numbers > 0, numbers, 1)) + 1e-6) + 1 - digits)
     return np.floor(numbers / unit + 0.5001) * unit
+
+
+def means_between(figure: np.ndarray, first: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a figure's known hours from each `first` up to its `end`: their mean, NaN for none, and their count."""
+    total, known = np.append(0, np.nancumsum(figure)), offsets_of(~np.isnan(figure))
+    count = known[end] - known[first]
+    return (total[end] - total[first]) / np.where(count > 0, count, np.nan), count

@@ -9,6 +9,7 @@ from heat_rollups.config.fields import Duration, Model
 from heat_rollups.config.measurements import Counter, Gauge, interval_fields
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.readings.corrections import Correction, retirements
+from heat_rollups.core.time.windows import Calendar
 from heat_rollups.core.units import convertible, factor
 
 
@@ -28,7 +29,7 @@ class ScanSettings(Model):
         of_counters = (name for each in self.counters.values() for name in (each.serial, *interval_fields(each.field)))
         return {*fields, *of_counters} - {""}
 
-    def rules(self, name: str, corrections: Sequence[Correction]) -> CounterRules:
+    def rules(self, name: str, corrections: Sequence[Correction], calendar: Calendar) -> CounterRules:
         counter, rulings = self.counters[name], defaultdict(list)
         # Of two rulings on one step the later wins, so those on this very field come last.
         for field in ("", counter.field):
@@ -39,6 +40,7 @@ class ScanSettings(Model):
             rollover=counter.rollover,
             max_gap=self.max_gap,
             negligible=negligible(counter.unit),
+            calendar=calendar,
             max_rate_by_key=counter.max_rate_by_key,
             rollover_by_key=counter.rollover_by_key,
             retired_at=retirements(corrections),
