@@ -32,24 +32,6 @@ def doubt_of(step: Step, verdict: Verdict, now: int) -> Doubt:
     return Doubt.NONE if has_counted_on or has_had_time else Doubt.TOO_NEW
 
 
-def changes_pace(step: Step, verdict: Verdict) -> bool:
-    """Whether a guessed new level counts at another pace. Less than a week is compared with the meter's extremes."""
-    before, after = step.habit, step.after
-    if (
-        verdict.ruled
-        or verdict.kind not in (Kind.RESET, Kind.SWAP)
-        or not (habits.is_known(before) and habits.is_known(after))
-    ):
-        return False
-    if after.changes >= limit.SURE_AFTER and after.day * limit.CRAWLING_PACE < before.day * (1 - before.dip / 1.1):
-        return True
-    whole_week = min(before.seen_h, after.seen_h) * HOUR >= limit.PACE_WATCHED
-    lowest, highest = (before.day,) * 2 if whole_week else (before.busiest * (1 - before.dip), before.busiest)
-    differs = not lowest / limit.OTHER_PACE <= after.day <= highest * limit.OTHER_PACE
-    matters = abs(after.day - before.day) * 30 > step.rules.negligible
-    return min(before.seen_h, after.seen_h) >= limit.PACE_KNOWN_H and differs and matters
-
-
 def with_recurring(joints: list[Joint]) -> list[Joint]:
     """The joints, with a doubt on those of a kind that keeps coming. The last one is new."""
     if joints[-1].span.kind in GUESSES:

@@ -83,10 +83,12 @@ def is_erratic(habit: Habit) -> bool:
 
 @part
 def faded(habit: Habit) -> float:
-    """How near the meter had come to stopping of itself: 0 for an even load, and 1 if it often stands for days."""
-    if habit.seen_h < limit.STEADY_SEEN_H or habit.pause_h > limit.STEADY_PAUSE_H:
+    """How near the meter had come to stopping of itself: 0 for an even load, and 1 if it has stood for over a week."""
+    if habit.seen_h < limit.STEADY_SEEN_H or habit.pause_h > limit.WEEKLY_PAUSE_H:
         return 1.0
-    return 1 - min(habit.latest / habit.busiest, 1.0) * habit.day / habit.busiest
+    latest = min(habit.latest / habit.busiest, 1.0)
+    base_load = min(2 * (1 - habit.dip), 2 * latest) if habit.pause_h < 1 else 0.0
+    return max(1 - max(latest * habit.day / habit.busiest, base_load), 0.0)
 
 
 @part

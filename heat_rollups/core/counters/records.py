@@ -141,6 +141,7 @@ KEPT = 16  # it follows a fall, and may be the return
 FIRST_MOVE = 32
 WATCHED = 64  # its week is over
 RIPE = 128  # nothing that comes later can change this record
+CUT_SHORT = 256  # a fall has made it ripe
 
 
 class Joint(NamedTuple):
@@ -150,6 +151,7 @@ class Joint(NamedTuple):
     changed_at: int  # when the span's `open` was first read
     readings_after: int
     day_after: float  # the meter's use in a day, on the level that followed
+    seen_after_h: float  # for how long that was watched
     known_at: int  # when `habit` was learnt
     habit: Habit
     drifts: bool = False  # the register has counted at another pace since

@@ -41,7 +41,7 @@ def real_use(step: Step) -> Verdict | None:
 def back_on_track(step: Step) -> Verdict | None:
     """After readings that were ignored, the register is about where its usual pace would have taken it."""
     if not step.on_track and step.is_usual_rise():
-        is_unknown = step.rise > 0 and not step.is_anything_known()
+        is_unknown = step.rise > limit.SURE_LEEWAY * step.anchor.value and not step.is_anything_known()
         could_differ = step.moved_off_track() or is_unknown or step.is_more_like_a_reset()
         stake = step.shortfall() + step.surplus(step.anchor) if could_differ else 0.0
         return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=stake)
@@ -52,7 +52,8 @@ def start_up(step: Step) -> Verdict | None:
     """Leaps of one size come in a row, as when a large consumer runs for a few readings."""
     to, rise = step.to, step.rise
     last_counted = all(each.span.end < to.start or each.span.kind == Kind.PLAIN for each in step.joints)
-    neighbours = [to.next - to.close] if to.next != NO_REGISTER else []
+    follows_at_once = to.next_at - to.end <= 2 * step.took or habits.is_on_schedule(to.habit, to.next_at - to.end)
+    neighbours = [to.next - to.close] if to.next != NO_REGISTER and follows_at_once else []
     neighbours += [to.open - to.earlier] if to.earlier != NO_REGISTER and to.repeats == 1 and last_counted else []
     # A neighbour is a leap too only if it is more like this step than like a usual one.
     least = max(rise / limit.START_UP_SPREAD, sqrt(max(rise, 0.0) * step.habit.day * step.took / DAY))
@@ -128,10 +129,16 @@ def false_start(step: Step) -> Verdict | None:
     """A meter's first value led nowhere: it was zero, or a brief one above the level that counts on."""
     was_brief = step.anchor.time - step.anchor.changed_at <= DAY
     has_counted = any(joint.span.counted or joint.span.open != joint.span.close for joint in step.joints)
-    if not (habits.is_known(step.habit) or has_counted) and (step.anchor.value == 0 or (was_brief and step.rise < 0)):
-        nowhere = Anchor(step.anchor.changed_at, NO_REGISTER, step.anchor.changed_at)
-        return Verdict(Kind.GLITCH, 0.0, nowhere, stake=step.missed() if step.moved_off_track() else 0.0)
-    return None
+    was_too_high = was_brief and step.rise < 0 and not step.is_in_another_unit()
+    if habits.is_known(step.habit) or has_counted or not (step.anchor.value == 0 or was_too_high):
+        return None
+    waited = min(step.to.end - step.anchor.changed_at, limit.YOUNG_REGISTER)
+    could_be_new = (
+        0 < step.rise <= step.after.day * (waited + limit.YOUNG_REGISTER) / DAY or not step.is_anything_known()
+    )
+    is_recent = step.took <= limit.LONGEST_INTERVAL or step.to.repeats > 1
+    stake = max(step.missed() * step.moved_off_track(), step.rise * (could_be_new and is_recent))
+    return Verdict(Kind.GLITCH, 0.0, Anchor(step.anchor.changed_at, NO_REGISTER, step.anchor.changed_at), stake=stake)
 
 
 def other_unit(step: Step) -> Verdict | None:
@@ -151,7 +158,10 @@ def reset(step: Step) -> Verdict | None:
 
 def swap(step: Step) -> Verdict:
     """The register counts on from a level that it cannot have reached."""
-    return Verdict(Kind.SWAP, stake=max(step.rise, step.missed() + step.missed_while_idle()))
+    # So close a register is less likely another meter's than a sign that the earlier readings were too high.
+    is_close = -step.rise <= limit.DRAW_DAYS * step.habit.day
+    stake = max(abs(step.rise) if is_close else step.rise, step.missed() + step.missed_while_idle())
+    return Verdict(Kind.SWAP, stake=stake)
 
 
 RULES = (

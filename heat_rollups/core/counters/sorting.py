@@ -12,6 +12,7 @@ from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import (
+    CUT_SHORT,
     FIRST_MOVE,
     KEPT,
     LEAP,
@@ -282,7 +283,8 @@ def _follow_up(
         if each.next_at == NEVER:
             each.next_at, each.next, noted = each.end if smooth else time, NO_REGISTER if smooth else value, True
         # A smooth hour counts as a whole, however many of its readings were kept.
-        watched = each.seen_after_h * HOUR < limit.PACE_WATCHED or (smooth and not each.marks & WATCHED)
+        has_shown_pace = each.seen_after_h * HOUR >= limit.PACE_WATCHED and each.changes_after >= limit.SURE_AFTER
+        watched = not each.marks & WATCHED and (smooth or not has_shown_pace)
         if not (smooth or watched):
             each.marks |= WATCHED
         if usual and watched:
@@ -291,7 +293,7 @@ def _follow_up(
             each.changes_after = _CHANGES_TO_LAST if smooth else min(each.changes_after + 1, _CHANGES_TO_LAST)
             noted = True
         if falls:
-            each.marks |= RIPE
+            each.marks |= RIPE | CUT_SHORT
         usual &= not _is_unexplained(each)
     return noted
 
@@ -338,7 +340,7 @@ def _is_unexplained(each: Record) -> bool:
 def _vouch(leap: Record, habit: Habit, max_rate: float) -> int:
     """The marks that a habit gives a leap. A young one vouches only for now, and for no leap beyond the register."""
     rise, took = leap.close - leap.open, leap.end - leap.start
-    from_stray_zero = leap.open == 0 and took > limit.FIRST_INTERVAL
+    from_stray_zero = leap.open == 0 and took > limit.LONGEST_INTERVAL
     allowed = habits.is_within_max_rate(max_rate, rise, leap.end - leap.changed_at)
     # Colder weeks later on show that the meter can use more, but not that it leaps.
     day_then = max(leap.habit.day, 24 * leap.used_after / leap.seen_after_h if leap.seen_after_h else 0.0)
@@ -346,7 +348,10 @@ def _vouch(leap: Record, habit: Habit, max_rate: float) -> int:
     like = rise * habit.day / day_then if is_later else rise
     seen_twice = like <= min(limit.HEADROOM * habit.second_pace * took / HOUR, limit.DRAW_DAYS * habit.day)
     credible = habits.is_surely_credible(habit, like, took) or (seen_twice and habits.is_on_schedule(habit, took))
-    if from_stray_zero or not (allowed and credible):
+    is_its_own_witness = (
+        habit.changes < 2 and habit.seen_h > 0 and rise > limit.HEADROOM * habit.day * max(took, HOUR) / DAY
+    )
+    if from_stray_zero or is_its_own_witness or not (allowed and credible):
         return 0
     if habits.is_sure(habit):
         return VOUCHED | SURE

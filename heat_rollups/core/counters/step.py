@@ -6,7 +6,8 @@ from typing import NamedTuple
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
-from heat_rollups.core.counters.records import NEVER, NO_REGISTER, RIPE, Break, Doubt, Habit, Joint, Kind, Ruled
+from heat_rollups.core.counters.pace import leeway_of, unit_factor
+from heat_rollups.core.counters.records import CUT_SHORT, NEVER, NO_REGISTER, Break, Doubt, Habit, Joint, Kind, Ruled
 from heat_rollups.core.time.spans import DAY, HOUR
 
 
@@ -67,7 +68,9 @@ class Step:
         return any(habits.is_known(side) and not habits.is_credible(side, rise, self.took) for side in self._sides)
 
     def is_usual_rise(self) -> bool:
-        is_stray_zero = self.anchor.value == 0 and self.took > limit.FIRST_INTERVAL and not habits.is_known(self.habit)
+        is_stray_zero = (
+            self.anchor.value == 0 and self.took > limit.LONGEST_INTERVAL and not habits.is_known(self.habit)
+        )
         if not self.is_anything_known() and 0 <= self.rise <= limit.HEADROOM * (self.to.next - self.to.close):
             return True  # it is like the next
         return self._reaches(self.anchor, self.to.end, self.to.close, self.habit) and not (is_stray_zero and self.rise)
@@ -91,6 +94,9 @@ class Step:
         days = (self.to.end - since.time) / DAY
         most = max(max(limit.OTHER_PACE * side.day * days, limit.HEADROOM * side.busiest) for side in self._sides)
         return max(self.to.close - since.value - most, 0.0) if most else 0.0
+
+    def is_in_another_unit(self) -> bool:
+        return bool(unit_factor(self.anchor.value, self.to.close, leeway_of(self.habit, self.anchor.value, self.took)))
 
     def is_more_like_a_reset(self) -> bool:
         """Whether the meter's usual use in this step is nearer to its whole new value than to the rise."""
@@ -118,7 +124,7 @@ class Step:
 
     def is_cut_short(self) -> bool:
         """Whether a fall came before the register could show that it counts on. A first step is not held to that."""
-        is_short = bool(self.to.marks & RIPE) and self.to.changes_after < limit.SURE_AFTER
+        is_short = bool(self.to.marks & CUT_SHORT) and self.to.changes_after < limit.SURE_AFTER
         return is_short and habits.is_known(self.habit)
 
     def is_last(self) -> bool:
@@ -130,6 +136,8 @@ class Step:
         to = self.to
         if self.is_last() or to.next == NO_REGISTER:
             return not self.is_last()
+        if to.changes_after >= limit.SURE_AFTER:
+            return True
         rise, took = to.next - to.close, to.next_at - to.end
         rise += self.rules.rollover if rise < 0 < to.next else 0.0
         at_its_new_pace = habits.is_known(self.after) and habits.is_credible(self.after, rise, took)
@@ -170,7 +178,7 @@ class Step:
     def _reaches(self, anchor: Anchor, time: int, value: float, habit: Habit) -> bool:
         rise = value - anchor.value
         if not self.is_anything_known():
-            return 0 <= rise <= anchor.value
+            return 0 <= rise <= max(anchor.value, self.rules.negligible)
         wobble = 0.0 if self.on_track and anchor is self.anchor else habits.jitter(habit, min(time - anchor.time, DAY))
         return rise >= -wobble * (value > 0) and self.is_credible(rise, time - anchor.time, habit)
 
@@ -182,6 +190,10 @@ def _habit_after(to: Break) -> Habit:
     """One change shows nothing: it could be a leap itself."""
     if to.changes_after < 2:
         return Habit()
-    day = 24 * to.used_after / to.seen_after_h
-    interval_h, changes = to.habit.interval_h, min(to.changes_after, limit.SURE_AFTER)
-    return Habit(day, day, day, pace=day / 24, interval_h=interval_h, seen_h=to.seen_after_h, changes=changes)
+    return even_habit(to.used_after, to.seen_after_h, to.changes_after)._replace(interval_h=to.habit.interval_h)
+
+
+def even_habit(used: float, seen_h: float, changes: int) -> Habit:
+    """The habit of a meter of which only its use in some time is known."""
+    day = 24 * used / seen_h
+    return Habit(day, day, day, pace=day / 24, seen_h=seen_h, changes=min(changes, limit.SURE_AFTER))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.doubts import as_ruled, changes_pace, doubt_of, ruling_on, slack_of, with_recurring
+from heat_rollups.core.counters.doubts import as_ruled, doubt_of, ruling_on, slack_of, with_recurring
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.lasting import lasting, standstill
+from heat_rollups.core.counters.pace import changes_pace
 from heat_rollups.core.counters.records import (
     NEVER,
     NO_REGISTER,
@@ -23,7 +24,7 @@ from heat_rollups.core.counters.records import (
 )
 from heat_rollups.core.counters.rules import judge
 from heat_rollups.core.counters.sorting import form_of
-from heat_rollups.core.counters.step import Anchor, Step, Verdict
+from heat_rollups.core.counters.step import Anchor, Step, Verdict, even_habit
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 
 _NEW_LEVELS = (Kind.SWAP, Kind.RESET)
@@ -59,7 +60,8 @@ def tell(joints: Sequence[Joint], breaks: Sequence[Break], latest: Latest, rules
     remembered, closed, story.closed = list(story.joints), story.closed, []
     for each in breaks[ripe:]:
         story.take(each)
-    return Told(remembered, closed, [*story.closed, *story.spans()])
+    latest_word = {(span.start, span.kind): span for span in (*story.closed, *story.spans())}
+    return Told(remembered, closed, list(latest_word.values()))
 
 
 class _Story:
@@ -79,8 +81,8 @@ class _Story:
         self.joints = self.joints[: len(self.joints) - len(overturned)]
         if overturned:
             habit, known_at = overturned[0].habit, overturned[0].known_at
-        if verdict.kind != Kind.CATCH_UP and not held:
-            self._end_standstill(anchor, habit, to.repeats, verdict)
+        if verdict.kind != Kind.CATCH_UP and (not held or verdict.kind in _NEW_LEVELS):
+            self._end_standstill(step.anchor, habit, to.repeats * (not held), verdict)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
         if verdict.kind in _NEW_LEVELS:
@@ -89,8 +91,11 @@ class _Story:
             # It broke only with a habit learnt since a fall, so there is nothing to remember.
             self.joints[-1] = self.joints[-1]._replace(readings_after=self.joints[-1].readings_after + to.readings)
             return
-        span, drifts = self._span(step, verdict, start, overturned), changes_pace(step, verdict)
-        self.joints.append(Joint(span, start.changed_at, to.readings, step.after.day, known_at, habit, drifts))
+        span = self._span(step, verdict, start, overturned)
+        if verdict.kind == Kind.GLITCH:
+            self._watch_on(to)
+        joint = Joint(span, start.changed_at, to.readings, step.after.day, step.after.seen_h, known_at, habit)
+        self.joints.append(joint._replace(drifts=self._drifts(joint, step.after)))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
@@ -206,6 +211,19 @@ class _Story:
             readings,
             *weighed,
         )
+
+    def _drifts(self, joint: Joint, after: Habit) -> bool:
+        is_guess = joint.span.kind in _NEW_LEVELS and not joint.span.ruled
+        return is_guess and changes_pace(joint.span, joint.habit, after, self.rules.negligible)
+
+    def _watch_on(self, to: Break) -> None:
+        """A glitch has cut short the week in which a new level shows its pace, so the week after it counts too."""
+        places = [place for place, joint in enumerate(self.joints) if joint.span.kind in (*_NEW_LEVELS, Kind.ROLLOVER)]
+        joint = self.joints[places[-1]] if places else None
+        if joint and joint.seen_after_h * HOUR < limit.PACE_WATCHED and to.close + to.used_after > joint.span.close:
+            seen_h = (to.end - joint.span.end) / HOUR + to.seen_after_h
+            after = even_habit(to.close + to.used_after - joint.span.close, seen_h, to.changes_after)
+            self.joints[places[-1]] = joint._replace(seen_after_h=seen_h, drifts=self._drifts(joint, after))
 
     def _end_drift(self, instant: int) -> None:
         for place, joint in enumerate(self.joints):

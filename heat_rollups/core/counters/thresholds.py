@@ -27,6 +27,7 @@ RETURN_SHARE = 0.33  # of its use meanwhile, at least
 SPIKE_SHARE = 0.51  # of its usual use, at least, for two steps around an ordinary high to be a spike
 RETURN_WITHIN = 35 * DAY
 FEW_READINGS = 8
+YOUNG_REGISTER = 35 * DAY  # of use: a first value up to this may have been counted from zero
 MISTYPED_REGISTERS = 5.05  # times what the meter could have used
 START_UP_SPREAD = 10.1  # leaps in a row within this factor are a consumer starting up
 START_UP_REGISTERS = 500  # times the register, at most: a thousand times is another unit
@@ -41,6 +42,7 @@ LONGEST_FREEZE = 21 * DAY
 STANDSTILL = 7 * DAY
 UNUSUAL_PAUSES = 3  # times its longest usual pause
 STEADY_PAUSE_H = 96
+WEEKLY_PAUSE_H = 170  # as of a church
 STEADY_SEEN_H = 12
 STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck
 FADING = 0.5  # what a day's use counts for a day later
@@ -54,6 +56,9 @@ PACE_KNOWN_H = 47
 OTHER_PACE = 1.51
 WILD_PACE = 10.1
 CRAWLING_PACE = 101
+UNIT_LEEWAY = 0.26  # a register that may rise by more of itself in a step is too young to show another unit
+SURE_LEEWAY = 0.0151  # up to this, hardly any swap hits a unit's factor by chance
+UNIT_ROUNDING = 0.0011
 
 # Guesses that keep coming
 RECURRING_GUESSES = 3

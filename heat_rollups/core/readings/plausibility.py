@@ -9,6 +9,7 @@ from heat_rollups.core.arrays.tables import key_codes, narrowed, values
 from heat_rollups.core.time.spans import HOUR
 
 _SLIVER = 1.0
+_MANY = 0.1  # of a file's meters
 _SPARSE = 23 * HOUR
 
 
@@ -55,7 +56,8 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     # Interval values fill the whole column, while registers may be stacked under a single key.
     if changes[wandering | alternating].sum() * 2 > changes.sum():
         return doubt("interval values", wandering | alternating, falling)
-    if alternating.any():
+    # The counter rules hold the odd meter that does so, and it must not keep a fleet's readings out.
+    if alternating.sum() >= max(_MANY * len(np.unique(codes)), 1):
         return doubt("stacked registers", alternating, falling)
     return daily
 

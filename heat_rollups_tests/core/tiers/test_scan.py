@@ -13,6 +13,7 @@ from heat_rollups.core.tiers.scan.reduce import reduce_piece
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.time.spans import HOUR, SECOND
 from heat_rollups.store.encoding import decode, encode
+from heat_rollups_tests.core.counters.driving import CALENDAR
 from heat_rollups_tests.projects import at, readings
 
 
@@ -46,7 +47,7 @@ def test_a_packed_piece_is_reduced_like_a_plain_one(register, every, gauge):
         max_gap="90m",
     )
     ours, theirs = (
-        reduce_piece(table.to_batches()[0].slice(3), settings, {"energy": settings.rules("energy", [])}, HOUR)
+        reduce_piece(table.to_batches()[0].slice(3), settings, {"energy": settings.rules("energy", [], CALENDAR)}, HOUR)
         for table in (packed, plain)
     )
     assert len(ours.hours) == 4 and len(ours.counters["energy"].time) < 900
