@@ -136,11 +136,11 @@ class Step:
         to = self.to
         if self.is_last() or to.next == NO_REGISTER:
             return not self.is_last()
-        if to.changes_after >= limit.SURE_AFTER:
-            return True
         rise, took = to.next - to.close, to.next_at - to.end
         rise += self.rules.rollover if rise < 0 < to.next else 0.0
-        at_its_new_pace = habits.is_known(self.after) and habits.is_credible(self.after, rise, took)
+        # Once ordinary steps have followed, the first may have been a draw: no later break would judge the level again.
+        draw = limit.DRAW_DAYS * self.after.day * (to.changes_after >= limit.SURE_AFTER)
+        at_its_new_pace = habits.is_known(self.after) and habits.is_credible(self.after, rise - draw, took)
         fits = not self.is_anything_known() or self.is_credible(rise, took) or at_its_new_pace
         return 0 < rise < float("inf") and fits
 

@@ -85,8 +85,7 @@ class _Story:
             self._end_standstill(step.anchor, habit, to.repeats * (not held), verdict)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
-        if verdict.kind in _NEW_LEVELS:
-            self._end_drift(start.time)
+        was_drifting = verdict.kind in _NEW_LEVELS and self._end_drift(start.time)
         if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
             # It broke only with a habit learnt since a fall, so there is nothing to remember.
             self.joints[-1] = self.joints[-1]._replace(readings_after=self.joints[-1].readings_after + to.readings)
@@ -95,7 +94,8 @@ class _Story:
         if verdict.kind == Kind.GLITCH:
             self._watch_on(to)
         joint = Joint(span, start.changed_at, to.readings, step.after.day, step.after.seen_h, known_at, habit)
-        self.joints.append(joint._replace(drifts=self._drifts(joint, step.after)))
+        drifts_on = was_drifting and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
+        self.joints.append(joint._replace(drifts=drifts_on or self._drifts(joint, step.after)))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
@@ -225,11 +225,12 @@ class _Story:
             after = even_habit(to.close + to.used_after - joint.span.close, seen_h, to.changes_after)
             self.joints[places[-1]] = joint._replace(seen_after_h=seen_h, drifts=self._drifts(joint, after))
 
-    def _end_drift(self, instant: int) -> None:
-        for place, joint in enumerate(self.joints):
-            if joint.drifts:
-                self.closed.append(self._drift(joint, instant))
-                self.joints[place] = joint._replace(drifts=False)
+    def _end_drift(self, instant: int) -> bool:
+        """Returns whether there was one."""
+        ended = [self._drift(joint, instant) for joint in self.joints if joint.drifts]
+        self.closed += ended
+        self.joints = [joint._replace(drifts=False) for joint in self.joints]
+        return bool(ended)
 
     def _drift(self, joint: Joint, end: int) -> CounterSpan:
         step = joint.span

@@ -73,6 +73,7 @@ UNSHAPED_SWING = 1.01  # the same, where no fleet shows the weather
 SHAPE_METERS = 3
 LONGEST_SHAPED = 400 * DAY
 SHAPE_CAP_QUANTILE = 0.9
+SHAPE_CAP_TIMES = 5  # times the middle one of the meters that move
 SHAPE_DIGITS = 2
 SHAPE_KNOWN_SHARE = 0.75  # of an outage's hours
 SHAPE_CHURN = 0.05  # of its meters may come or go without an allowance

@@ -105,9 +105,9 @@ def test_a_feed_that_shows_zero_whenever_the_plant_runs_is_counted_and_final():
 
 
 def test_hours_that_lose_their_energy_are_empty_and_final():
-    rolled = roll_one(series([0, 0, 0, 700_000, 700_010]), [3, 5])
-    assert rolled.column("sum") == [None, None, None, 10, 0]
-    assert rolled.column("final") == [True, True, True, True, False]
+    rolled = roll_one(series([0, 0, 0, 700_000, 700_010, 700_020, 700_030]), [3, 5, 7])
+    assert rolled.column("sum") == [None, None, None, 10, 10, 10, 0]
+    assert rolled.column("final") == [True] * 6 + [False]
 
 
 def test_hours_of_missing_values_before_the_first_reading_become_final():
@@ -272,7 +272,7 @@ def test_a_change_of_meter_between_two_keys_counts_the_changeover():
     assert (stepwise.rows("day"), stepwise.carry) == (days, whole.carry)
 
 
-@pytest.mark.parametrize(("key", "register"), [("old", {"old_close": 452_610}), ("new", {"new_open": 70})])
+@pytest.mark.parametrize(("key", "register"), [("old", {"old_close": 452_610}), ("new", {"new_open": 90})])
 def test_a_mistyped_register_at_a_change_between_keys_is_held(key, register):
     time, value = house(16, DAY)
     fleet = {"old": (time[:6], value[:6]), "new": (time[6:], value[6:] - 45_261 + 7000)}

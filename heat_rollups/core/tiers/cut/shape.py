@@ -51,8 +51,9 @@ def _figures_of(use: np.ndarray) -> tuple[np.ndarray, ...]:
     is_slow = np.signbit(use)
     enough = (~is_slow & ~np.isnan(use)).sum(axis=1, keepdims=True) >= limit.SHAPE_METERS
     use = np.where(is_slow & enough, np.float32(np.nan), np.abs(use))
-    ordered, reporting = np.sort(use, axis=1), ~np.isnan(use)
-    load, meters = _capped_mean(ordered)
+    reporting = ~np.isnan(use)
+    capped, meters = _capped(use)
+    load = _mean(capped, meters)
     both = reporting[1:] & reporting[:-1]
     most = np.maximum(meters[1:], meters[:-1])
     churn = most - both.sum(axis=1)
@@ -60,26 +61,31 @@ def _figures_of(use: np.ndarray) -> tuple[np.ndarray, ...]:
     load_moved = np.abs(np.diff(load)) > limit.SHAPE_CHURN * load[:-1]
     may_matter = (churn > limit.SHAPE_CHURN * most) | ((churn > 0) & load_moved)
     changed = np.flatnonzero(may_matter & (load[1:] > 0) & (load[:-1] > 0))
-    before, now = (_capped_mean(np.sort(np.where(both[changed], use[changed + hour], np.nan)))[0] for hour in (0, 1))
+    before, now = (_mean(*_capped(np.where(both[changed], use[changed + hour], np.nan))) for hour in (0, 1))
     growth = np.where((before > 0) & (now > 0), now / np.where(before > 0, before, 1), 1.0)
     link = np.ones(len(both))
     link[changed] = growth * load[changed] / load[changed + 1]
     link[np.abs(link - 1) < limit.LEAST_LINK] = 1
-    activity = np.add.reduce(activity_of(ordered), axis=1, dtype=float, where=~np.isnan(ordered))
-    activity /= np.where(meters > 0, meters, np.nan)
-    finer = limit.SHAPE_DIGITS + 1
+    activity, finer = _mean(activity_of(capped), meters), limit.SHAPE_DIGITS + 1
     return _rounded(load[1:]), _rounded(link, finer), _rounded(meters[1:], 1), _rounded(activity[1:], finer)
 
 
-def _capped_mean(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each sorted row's numbers, and their count. The cap keeps one large or faulty meter from bending the mean."""
-    if not ordered.size:
-        return np.full(len(ordered), np.nan), np.zeros(len(ordered), int)
-    count = (~np.isnan(ordered)).sum(axis=1)
-    place = np.minimum(count - 1 - (count > 2), (limit.SHAPE_CAP_QUANTILE * count).astype(int)).clip(0)
-    cap = ordered[np.arange(len(ordered)), place].astype(float)
-    below = np.add.reduce(ordered, axis=1, dtype=float, where=np.arange(ordered.shape[1]) < place[:, None])
-    return (below + cap * (count - place)) / np.maximum(count, 1), count
+def _capped(use: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row sorted and capped, so that a few large or faulty meters cannot bend its mean, and its count of numbers."""
+    ordered, count = np.sort(use, axis=1), (~np.isnan(use)).sum(axis=1)
+    if not use.size:
+        return ordered, count
+    rows, moving = np.arange(len(use)), (use > 0).sum(axis=1)
+    high = np.minimum(count - 1 - (count > 2), (limit.SHAPE_CAP_QUANTILE * count).astype(int)).clip(0)
+    usual = (count - 1 - moving // 2).clip(0)
+    cap = np.minimum(ordered[rows, high], limit.SHAPE_CAP_TIMES * ordered[rows, usual])
+    return np.minimum(ordered, cap[:, None], out=ordered), count
+
+
+def _mean(ordered: np.ndarray, count: np.ndarray) -> np.ndarray:
+    """Of the numbers that each row begins with; NaN for none."""
+    total = np.add.reduce(ordered, axis=1, dtype=float, where=np.arange(ordered.shape[1]) < count[:, None])
+    return total / np.where(count > 0, count, np.nan)
 
 
 def _rounded(numbers: np.ndarray, digits: int = limit.SHAPE_DIGITS) -> np.ndarray:
