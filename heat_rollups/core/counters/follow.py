@@ -1,6 +1,6 @@
 """Following a counter through a batch of readings, from one carry to the next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from heat_rollups.core.arrays.loops import order_by_meter
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.agreed import cut_at_estimates
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
 from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.habit import habit_of
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.lasting import may_stand_still
 from heat_rollups.core.counters.records import (
     BREAK,
     LONG_AGO,
@@ -35,10 +37,10 @@ from heat_rollups.core.counters.records import (
     Ruled,
 )
 from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
-from heat_rollups.core.counters.spans import as_table, no_spans
+from heat_rollups.core.counters.spans import Change, as_table, changes_table, no_spans, revisions
 from heat_rollups.core.counters.story import Latest, tell
 from heat_rollups.core.counters.thin import is_usable
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.spans import HOUR, Span
 
 _BLOCK_READINGS = 150_000
 
@@ -69,8 +71,7 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     def follow_block(block: slice) -> tuple[pa.Table, pa.Table]:
         own = Readings(order, of[block.start : block.stop + 1], time, value, *rest)
         meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, batch)
-        parts = [as_table(since, meter + block.start, keys, spans) for since, meter, spans in meters.follow()]
-        return pa.concat_tables(parts), meters.carried.pack(keys[block])
+        return meters.follow(keys, block.start), meters.carried.pack(keys[block])
 
     work = np.diff(of) + 20
     edges = [0, *(np.flatnonzero(np.diff(np.cumsum(work) // _BLOCK_READINGS)) + 1).tolist(), len(keys)]
@@ -88,19 +89,19 @@ class _Meters:
         self.before = carried.states[["read_at", "unusable_until"]].copy()
         self.ruled = self._places(rules.rulings)
 
-    def follow(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Spans, with the earliest instant that each changes, and its meter. Moves `carried` on."""
+    def follow(self, keys: pa.Array, first: int) -> pa.Table:
+        """The spans that their readings make or change; they are `keys` from `first` on. Moves `carried` on."""
         fitted = self._fit_new_meters()
         self._mark_ruled_swaps()
         done = self._sort()
         spans = ByMeter(done.spans[: done.spans_of[-1]], done.spans_of)
-        self._mark_ruled_outages(spans)
-        yield spans.records["start"], np.repeat(np.arange(len(self.keys)), np.diff(spans.of)), spans.records
+        pieces = self._rule_on_outages(spans)
+        meter = np.repeat(first + np.arange(len(self.keys)), np.diff(spans.of))
+        steps = as_table(spans.records["start"], meter, keys, spans.records)
         changes = self._tell(done.stirred)
         self._note_rulings()
-        changes += fitted + self._ruled_ranges()
-        time, meter = (np.array([change[place] for change in changes], np.int64) for place in (0, 1))
-        yield time, meter, np.array([span for *_, span in changes], SPAN)
+        changes += fitted + pieces + self._ruled_ranges()
+        return pa.concat_tables([steps, changes_table([(at, first + own, span) for at, own, span in changes], keys)])
 
     def _places(self, by_key: Mapping[str, object]) -> dict[int, str]:
         """Of the meters that a mapping names."""
@@ -110,9 +111,7 @@ class _Meters:
 
     def _sort(self) -> Sorted:
         carried, size, count = self.carried, len(self.keys), int(self.readings.of[-1] - self.readings.of[0])
-        max_rates = np.full(size, self.rules.max_rate or np.inf, float)
-        for meter, key in self._places(self.rules.max_rate_by_key).items():
-            max_rates[meter] = self.rules.max_rate_by_key[key]
+        max_rates = self.rules.max_rates(self.keys)
         done = Sorted(
             np.empty(count + len(carried.breaks.records), BREAK),
             np.empty(size + 1, np.int64),
@@ -131,7 +130,7 @@ class _Meters:
         rows = self.readings.order[self.readings.of[meter] : self.readings.of[meter + 1]]
         return rows[is_usable(self.readings.value[rows])]
 
-    def _fit_new_meters(self) -> list[tuple[int, int, CounterSpan]]:
+    def _fit_new_meters(self) -> list[Change]:
         """A swap before a key's first reading begins its track, at the register that the new meter opened with."""
         events = []
         for meter, key in self.ruled.items():
@@ -160,14 +159,19 @@ class _Meters:
                 after = np.searchsorted(self.readings.time[rows], times)
                 self.readings.ruled_swap[rows[after[after < len(rows)]]] = True
 
-    def _mark_ruled_outages(self, spans: ByMeter) -> None:
+    def _rule_on_outages(self, spans: ByMeter) -> list[Change]:
+        """An outage that an estimate cuts becomes its first piece. Returns the other pieces."""
+        others = []
         for meter, key in self.ruled.items():
-            own = spans.own(meter)
-            for row in np.flatnonzero(own["kind"] == Kind.OUTAGE):
-                if ruling_on(self.rules.rulings[key], own["start"][row], own["end"][row]):
-                    own["ruled"][row] = Ruled.REAL
+            own, rulings = spans.own(meter), self.rules.rulings[key]
+            for row in np.flatnonzero((own["kind"] == Kind.OUTAGE) & (own["form"] == Form.GAP)):
+                outage = CounterSpan._make(own[row].tolist())
+                outage = outage._replace(ruled=Ruled.REAL) if ruling_on(rulings, outage.start, outage.end) else outage
+                own[row], *later = cut_at_estimates(outage, rulings)
+                others += [(piece.start, meter, piece) for piece in later]
+        return others
 
-    def _ruled_ranges(self) -> list[tuple[int, int, CounterSpan]]:
+    def _ruled_ranges(self) -> list[Change]:
         """The batch's part of each range that is accepted or has an estimate, which is shared evenly by the hour."""
         found = []
         whole_hours = Span(self.batch.start, self.batch.end + (self.batch.start - self.batch.end) % HOUR)
@@ -212,7 +216,7 @@ class _Meters:
         goes_on = told.any(lasting | (told.records["doubt"] == Doubt.TOO_NEW)) | (states["unusable"] > 0)
         oldest_kept = np.repeat(states["changed_at"] - limit.RETURN_WITHIN, np.diff(joints.of))
         forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
-        stands = self._may_stand_still()
+        stands = (states["level"] >= 0) & may_stand_still(states["changed_at"], states["read_at"], self.rules.calendar)
         # A register that has just come back from a glitch may have stood still long before it.
         stands |= breaks.any(breaks.records["end"] == np.repeat(states["changed_at"], np.diff(breaks.of))) & is_troubled
         needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
@@ -224,18 +228,7 @@ class _Meters:
         states["retired"] = is_retired
         return np.flatnonzero(needing)
 
-    def _may_stand_still(self) -> np.ndarray:
-        """The meters whose register has stood for a week, or since well before a month's end."""
-        states = self.carried.states
-        since, until = states["changed_at"], states["read_at"]
-        stands = (until - since >= limit.STANDSTILL) & (states["level"] >= 0)
-        rows = np.flatnonzero((until - since >= limit.SLACK_DAYS * DAY) & (states["level"] >= 0) & ~stands)
-        if self.rules.calendar and len(rows):
-            edges = self.rules.calendar.edges("month", Span(int(since[rows].min()), int(until[rows].max()) + 1))
-            stands[rows] = edges[np.searchsorted(edges, since[rows])] <= until[rows]
-        return stands
-
-    def _tell(self, stirred: np.ndarray) -> list[tuple[int, int, CounterSpan]]:
+    def _tell(self, stirred: np.ndarray) -> list[Change]:
         carried, retired, changes = self.carried, self._retirements(), []
         queues, remembered, told = dict[int, list[Break]](), dict[int, list[Joint]](), dict[int, list[CounterSpan]]()
         meters = self._needing_rules(stirred, retired)
@@ -247,7 +240,7 @@ class _Meters:
             ]
             story = tell(joints, breaks, self._latest(meter, retired.get(meter, NEVER)), self.rules.of(key))
             earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))
-            changes += [(since, meter, span) for since, span in _changes(earlier, story.closed + story.open)]
+            changes += [(since, meter, span) for since, span in revisions(earlier, story.closed + story.open)]
             queues[meter] = [each for each in breaks if not each.marks & RIPE]
             remembered[meter], told[meter] = story.joints, story.open
         if len(meters):
@@ -262,16 +255,3 @@ class _Meters:
         state, (new, old) = self.carried.states[meter], self.carried.fortnights[meter]
         figures = state[list(Latest._fields[:-3])].tolist()
         return Latest._make((*figures, habit_of(state, new, old), ends_at, self.batch))
-
-
-def _changes(earlier: list[CounterSpan], now: list[CounterSpan]) -> Iterator[tuple[int, CounterSpan]]:
-    """Each span that is new, changed or withdrawn, after the earliest instant at which that changes a row."""
-    before = {(span.start, span.kind): span for span in earlier}
-    for span in now:
-        old = before.pop((span.start, span.kind), None)
-        if old == span:
-            continue
-        only_grew = old and span.form in (Form.MARK, Form.BLANK) and span.end >= old.end
-        yield (old.end if old and only_grew and (old.doubt, old.form) == (span.doubt, span.form) else span.start), span
-    for old in before.values():
-        yield old.start, old._replace(form=Form.WITHDRAWN)

@@ -82,9 +82,10 @@ def is_erratic(habit: Habit) -> bool:
 
 
 @part
-def faded(habit: Habit) -> float:
-    """How near the meter had come to stopping of itself: 0 for an even load, and 1 if it has stood for over a week."""
-    if habit.seen_h < limit.STEADY_SEEN_H or habit.pause_h > limit.WEEKLY_PAUSE_H:
+def faded(habit: Habit, stood: int) -> float:
+    """How near the meter had come to stopping of itself: 0 for an even load, and 1 while it may be away again."""
+    may_be_away = habit.pause_h > limit.WEEKLY_PAUSE_H and stood < limit.LONGEST_HOLIDAY
+    if may_be_away or habit.seen_h < limit.STEADY_SEEN_H or not is_known(habit):
         return 1.0
     latest = min(habit.latest / habit.busiest, 1.0)
     base_load = min(2 * (1 - habit.dip), 2 * latest) if habit.pause_h < 1 else 0.0
@@ -114,7 +115,7 @@ def makes_up_for(habit: Habit, rise: float, stood: int, took: int) -> bool:
 def is_catch_up(habit: Habit, rise: float, stood: int, took: int) -> bool:
     """After a pause far longer than the meter's own, or a longer one and a leap. Any other is as likely a draw."""
     is_known_well = habit.changes >= 2 and habit.seen_h * HOUR >= min(stood, DAY) / 16
-    could_have_idled = is_erratic(habit) and rise <= limit.BUSIER * max(habit.pace, habit.busiest / 24) * took / HOUR
+    could_have_idled = is_erratic(habit) and rise <= limit.RECORD * max(habit.pace, habit.busiest / 24) * took / HOUR
     is_unheard_of = stood >= limit.FREEZE_PAUSES * habit.pause_h * HOUR and not could_have_idled
     is_leap = habit.seen_h * HOUR >= limit.PACE_WATCHED and rise > usual_most(habit, took)
     is_unusual = is_unheard_of or (is_leap and stood > habit.pause_h * HOUR)
@@ -170,7 +171,22 @@ def learn_interval(state: Record, took: int) -> None:
 
 
 @part
-def learn_pace(new: Record, rise: float, took: int) -> None:
+def learn_step(
+    state: Record, seen: np.ndarray, rise: float, stood: int, took: int, day: int, usual: bool, paceless: bool
+) -> None:
+    """A leap teaches only its pace, which counts once it has been seen a few times."""
+    if day != state.learnt_on:
+        _turn_day(state, seen, day)
+    if not paceless:
+        _learn_pace(seen[0], rise, took)
+    if stood >= HOUR or not paceless:  # a smooth hour's shorter pauses are not seen
+        seen[0].pause_h = max(seen[0].pause_h, stood / HOUR)
+    if usual:
+        _learn_use(state, rise, stood, took)
+
+
+@part
+def _learn_pace(new: Record, rise: float, took: int) -> None:
     pace = rise * HOUR / took
     new.pace3 = max(new.pace3, min(pace, new.pace2))
     new.pace2 = max(new.pace2, min(pace, new.pace1))
@@ -179,7 +195,7 @@ def learn_pace(new: Record, rise: float, took: int) -> None:
 
 
 @part
-def learn_use(state: Record, rise: float, stood: int, took: int) -> None:
+def _learn_use(state: Record, rise: float, stood: int, took: int) -> None:
     """A standstill is learnt only when it ends, so a meter that has stopped keeps the habit that it had."""
     state.today += rise
     state.today_h += (min(stood, limit.FORTNIGHT) + took) / HOUR
@@ -187,7 +203,7 @@ def learn_use(state: Record, rise: float, stood: int, took: int) -> None:
 
 
 @part
-def turn_day(state: Record, fortnights: Record, day: int) -> None:
+def _turn_day(state: Record, fortnights: Record, day: int) -> None:
     """Close the day that was being learnt, and its fortnight if that is over too."""
     new = fortnights[0]
     if state.today_h:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import joined, shared_names
 from heat_rollups.core.arrays.threads import map_threaded
@@ -46,6 +47,11 @@ class CounterRules:
     rollover_by_key: Mapping[str, float] = field(default_factory=dict)
     retired_at: Mapping[str, int] = field(default_factory=dict)  # the meter has no readings from this instant
     rulings: Mapping[str, Sequence[Correction]] = field(default_factory=dict)  # of two on one step, the later wins
+
+    def max_rates(self, keys: pa.Array) -> np.ndarray:
+        """For each of these meters; infinite without one."""
+        own = pc.index_in(keys, pa.array(self.max_rate_by_key, pa.string())).fill_null(-1).to_numpy()
+        return np.array([*self.max_rate_by_key.values(), self.max_rate or np.inf], float)[own]
 
     def of(self, key: str) -> "MeterRules":
         return MeterRules(

@@ -1,12 +1,15 @@
 """Doubts that are a state of the register, and not one step. Their stake is the meter's usual use while they last."""
 
+import numpy as np
+
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.records import NEVER, CounterSpan, Doubt, Form, Habit, Kind, Ruled
 from heat_rollups.core.counters.step import Anchor
-from heat_rollups.core.time.spans import DAY
+from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.windows import Calendar
 
 
 def lasting(span: CounterSpan, habit: Habit, doubt: Doubt, rules: MeterRules, *, always: bool = False) -> CounterSpan:
@@ -19,23 +22,32 @@ def lasting(span: CounterSpan, habit: Habit, doubt: Doubt, rules: MeterRules, *,
 
 
 def standstill(
-    anchor: Anchor, habit: Habit, readings: int, rules: MeterRules, *, is_replaced: bool = False
+    anchor: Anchor, habit: Habit, readings: int, rules: MeterRules, *, ends_in_a_guess: bool = False
 ) -> CounterSpan | None:
     """The time for which the register has stood at `anchor`, if that is worth telling. The fleet may yet excuse it.
 
     Less than a week is a doubt only where no later reading can come in time to settle it.
     """
     start, end, value = anchor.changed_at, anchor.time, anchor.value
-    is_long = habits.is_standstill(habit, end - start)
-    is_sudden = habits.is_unusual_pause(habit, end - start) and habits.faded(habit) <= limit.BRISK
-    if not (is_long or is_sudden):
-        return None
-    mark = CounterSpan(start, end, Kind.STANDSTILL, Form.MARK, value, value, 0.0, start, value, readings)
-    mark = mark._replace(swing=habits.faded(habit))
-    if is_long:
+    stood, faded = end - start, habits.faded(habit, NEVER if ends_in_a_guess else end - start)
+    mark = CounterSpan(start, end, Kind.STANDSTILL, Form.MARK, value, value, 0.0, start, value, readings, swing=faded)
+    if habits.is_standstill(habit, stood):
         return lasting(mark, habit, Doubt.STANDSTILL, rules)
+    if ends_in_a_guess:
+        unsettled_until, is_sudden = end, stood > limit.RECORD * habit.pause_h * HOUR and faded < 1
+    else:
+        unsettled_until = rules.calendar.ceil("month", start) if rules.calendar else NEVER
+        is_sudden = habits.is_unusual_pause(habit, stood) and faded <= limit.BRISK
     pause = lasting(mark, habit, Doubt.PAUSE, rules)
-    month_end = rules.calendar.ceil("month", start) if rules.calendar else NEVER
-    unsettled_until = end if is_replaced else month_end
     matters = unsettled_until <= end and habit.day * (unsettled_until - start) / DAY > pause.slack
-    return pause if matters else None
+    return pause if is_sudden and matters else None
+
+
+def may_stand_still(since: np.ndarray, until: np.ndarray, calendar: Calendar | None) -> np.ndarray:
+    """A quick sieve for `standstill`: which registers have stood for a week, or since well before a month's end."""
+    stands = until - since >= limit.STANDSTILL
+    rows = np.flatnonzero((until - since >= limit.SLACK_DAYS * DAY) & ~stands)
+    if calendar and len(rows):
+        edges = calendar.edges("month", Span(int(since[rows].min()), int(until[rows].max()) + 1))
+        stands[rows] = edges[np.searchsorted(edges, since[rows])] <= until[rows]
+    return stands

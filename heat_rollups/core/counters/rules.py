@@ -27,7 +27,7 @@ def frozen_feed(step: Step) -> Verdict | None:
     made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False
     if made_up or habits.is_catch_up(step.habit, step.rise, stood, step.took):
         frozen = step.anchor._replace(time=step.anchor.changed_at)
-        return Verdict(Kind.CATCH_UP, step.rise, frozen, stake=step.surplus(frozen))
+        return Verdict(Kind.CATCH_UP, step.rise, frozen, stake=step.surplus(frozen) * habits.is_sure(step.habit))
     return None
 
 
@@ -69,7 +69,12 @@ def start_up(step: Step) -> Verdict | None:
 def returned(step: Step) -> Verdict | None:
     """The register leaps back to a track that it left in the last five weeks."""
     if left := step.returned_to():
-        return Verdict(Kind.GLITCH, max(step.to.close - left.value, 0.0), left, stake=step.surplus(left))
+        return Verdict(
+            Kind.GLITCH,
+            max(step.to.close - left.value, 0.0),
+            left,
+            stake=step.surplus(left) + step.first_use_undone(left),
+        )
     return None
 
 

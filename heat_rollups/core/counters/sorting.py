@@ -225,7 +225,7 @@ def _change(
         state.fell_at = time
     else:
         frozen = stood if catches_up else 0  # was no pause of the meter's own
-        _learn(state, seen, rise, stood - frozen, took + frozen, day, usual, smooth or may_be_return)
+        habits.learn_step(state, seen, rise, stood - frozen, took + frozen, day, usual, smooth or may_be_return)
     if not (smooth or falls):
         state.fell_at = state.fell_at if time - state.fell_at <= limit.RETURN_WITHIN else 0
         if end > first:
@@ -234,21 +234,6 @@ def _change(
     state.earlier_at, state.earlier = (0, NO_REGISTER) if smooth or falls else (state.read_at, state.level)
     state.level, state.changed_at, state.repeats = value, time, 1
     return end, stirred
-
-
-@part
-def _learn(
-    state: Record, seen: np.ndarray, rise: float, stood: int, took: int, day: int, usual: bool, paceless: bool
-) -> None:
-    """A leap teaches only its pace, which counts once it has been seen a few times."""
-    if day != state.learnt_on:
-        habits.turn_day(state, seen, day)
-    if not paceless:
-        habits.learn_pace(seen[0], rise, took)
-    if stood >= HOUR or not paceless:  # a smooth hour's shorter pauses are not seen
-        seen[0].pause_h = max(seen[0].pause_h, stood / HOUR)
-    if usual:
-        habits.learn_use(state, rise, stood, took)
 
 
 @part

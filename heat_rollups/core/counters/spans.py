@@ -1,5 +1,6 @@
 """A counter's stored spans, read back: the latest word on each."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.aggregates import group_starts
 from heat_rollups.core.arrays.tables import key_codes, keyed_table, values
 from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
+
+Change = tuple[int, int, CounterSpan]  # the earliest instant at which a span changes a row, its meter, and the span
 
 _NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | dict.fromkeys(("slack", "swing"), np.float32)
 
@@ -52,9 +55,13 @@ def as_table(time: np.ndarray, meter: np.ndarray, keys: pa.Array, spans: np.ndar
     )
 
 
+def changes_table(changes: Sequence[Change], keys: pa.Array) -> pa.Table:
+    time, meter = (np.array([change[place] for change in changes], np.int64) for place in (0, 1))
+    return as_table(time, meter, keys, np.array([span for *_, span in changes], SPAN))
+
+
 def no_spans() -> pa.Table:
-    none = np.zeros(0, SPAN)
-    return as_table(none["start"], none["start"], pa.array([], pa.string()), none)
+    return changes_table([], pa.array([], pa.string()))
 
 
 def spans_of(spans: pa.Table, name: str) -> pa.Table:
@@ -63,6 +70,19 @@ def spans_of(spans: pa.Table, name: str) -> pa.Table:
         return spans
     own = pc.is_in(spans["of"], pa.array([name]))
     return spans if pc.all(own).as_py() else spans.filter(own)
+
+
+def revisions(earlier: Sequence[CounterSpan], now: Sequence[CounterSpan]) -> Iterator[tuple[int, CounterSpan]]:
+    """Each span that is new, changed or withdrawn, after the earliest instant at which that changes a row."""
+    before = {(span.start, span.kind): span for span in earlier}
+    for span in now:
+        old = before.pop((span.start, span.kind), None)
+        if old == span:
+            continue
+        only_grew = old and span.form in (Form.MARK, Form.BLANK) and span.end >= old.end
+        yield (old.end if old and only_grew and _weighed_by(old) == _weighed_by(span) else span.start), span
+    for old in before.values():
+        yield old.start, old._replace(form=Form.WITHDRAWN)
 
 
 def is_event(spans: np.ndarray) -> np.ndarray:
@@ -75,3 +95,7 @@ def _is_overruled(meter: np.ndarray, spans: np.ndarray) -> np.ndarray:
     reach = np.where(spans["form"] == Form.MARK, 0, rank + 1) + meter.astype(np.int64) * (len(ends) + 1)
     reached_before = np.append(0, np.maximum.accumulate(reach)[:-1])[: len(reach)]
     return (spans["kind"] == Kind.OUTAGE) & (reach <= reached_before)
+
+
+def _weighed_by(span: CounterSpan) -> tuple[int, int, float]:
+    return span.doubt, span.form, span.swing

@@ -95,6 +95,11 @@ class Step:
         most = max(max(limit.OTHER_PACE * side.day * days, limit.HEADROOM * side.busiest) for side in self._sides)
         return max(self.to.close - since.value - most, 0.0) if most else 0.0
 
+    def first_use_undone(self, left: Anchor) -> float:
+        """What a return to a meter's very first value takes back, if the register had been counting on from it."""
+        from_the_start = any(each.span.start == left.time and not habits.is_known(each.habit) for each in self.joints)
+        return max(self.to.open - left.value, 0.0) if from_the_start and self.habit.changes >= limit.SURE_AFTER else 0.0
+
     def is_in_another_unit(self) -> bool:
         return bool(unit_factor(self.anchor.value, self.to.close, leeway_of(self.habit, self.anchor.value, self.took)))
 

@@ -1,11 +1,12 @@
 """One meter's story: its breaks judged in turn, and the spans that follow from the verdicts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.doubts import as_ruled, doubt_of, ruling_on, slack_of, with_recurring
+from heat_rollups.core.counters.agreed import cut_at_estimates
+from heat_rollups.core.counters.doubts import GUESSES, as_ruled, doubt_of, ruling_on, slack_of, with_recurring
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.lasting import lasting, standstill
 from heat_rollups.core.counters.pace import changes_pace
@@ -61,7 +62,11 @@ def tell(joints: Sequence[Joint], breaks: Sequence[Break], latest: Latest, rules
     for each in breaks[ripe:]:
         story.take(each)
     latest_word = {(span.start, span.kind): span for span in (*story.closed, *story.spans())}
-    return Told(remembered, closed, list(latest_word.values()))
+    return Told(remembered, _in_pieces(closed, rules), _in_pieces(latest_word.values(), rules))
+
+
+def _in_pieces(spans: Iterable[CounterSpan], rules: MeterRules) -> list[CounterSpan]:
+    return [piece for span in spans for piece in cut_at_estimates(span, rules.rulings)]
 
 
 class _Story:
@@ -248,12 +253,12 @@ class _Story:
         return span if span.doubt else span._replace(kind=Kind.GLITCH)
 
     def _end_standstill(self, anchor: Anchor, habit: Habit, readings: int, verdict: Verdict) -> None:
-        """A register that counts on was idle. One that is replaced, or had only just begun, may have been stuck."""
-        is_replaced = verdict.kind in _NEW_LEVELS
-        if not (stood := standstill(anchor, habit, readings, self.rules, is_replaced=is_replaced)):
+        """A register that counts on was idle. One that leaps, or had only just begun, may have been stuck."""
+        ends_in_a_guess = verdict.kind in GUESSES
+        if not (stood := standstill(anchor, habit, readings, self.rules, ends_in_a_guess=ends_in_a_guess)):
             return
         is_long = habits.is_standstill(habit, stood.end - stood.start)
-        if is_replaced or (is_long and self._began_at_new_level(anchor)):
+        if ends_in_a_guess or (is_long and self._began_at_new_level(anchor)):
             self.closed.append(stood)
         elif is_long and habits.is_steady(habit):
             self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))

@@ -35,7 +35,7 @@ START_UP_REGISTERS = 500  # times the register, at most: a thousand times is ano
 # Frozen feeds and standstills
 SHORTEST_FREEZE = 10 * MINUTE
 FREEZE_PAUSES = 10.1  # times its longest usual pause
-BUSIER = 1.26  # times its top pace, up to which an erratic meter's rise after a pause is a draw
+RECORD = 1.51  # times its top pace or longest pause, which an uneven meter may yet reach
 CATCH_UP_STEP = 1.51  # times a usual step, at least
 CATCH_UP_SHARE = 0.33  # of the use that it missed, at least
 LONGEST_FREEZE = 21 * DAY
@@ -43,6 +43,7 @@ STANDSTILL = 7 * DAY
 UNUSUAL_PAUSES = 3  # times its longest usual pause
 STEADY_PAUSE_H = 96
 WEEKLY_PAUSE_H = 170  # as of a church
+LONGEST_HOLIDAY = 35 * DAY
 STEADY_SEEN_H = 12
 STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck
 FADING = 0.5  # what a day's use counts for a day later

@@ -1,10 +1,11 @@
 """What a person can say to release a hold, as lines that fit their corrections.csv."""
 
 from collections.abc import Iterator
-from math import isclose, isnan, log10
+from math import isclose, isnan
 from typing import Any, NamedTuple
 
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.counters.pace import unit_factor
 from heat_rollups.core.time.spans import MINUTE, SECOND
 from heat_rollups.core.units import UNITS, convertible, factor
 from heat_rollups.pipeline.billing.line_form import read_line_form
@@ -28,7 +29,8 @@ _AS_COUNTED = {  # what `real` means where no new level is in question
     "glitch": "the ignored readings were wrong, and no use is missing",
     "missing": "nothing was used",
 }
-_UNIT_LEEWAY = 0.05  # of a power of ten, for what the meter used in the step
+_UNIT_LEEWAY = 0.12  # of the register, for what the meter used in the step
+_SMALL_FACTOR = 100
 
 
 class Answer(NamedTuple):
@@ -89,15 +91,13 @@ class Answers:
             yield self._answer(hold, "real", f"the register was reset, and has counted {used} since", time)
 
     def _scale(self, hold: Hold, time: int, before: float, after: float) -> Iterator[Answer]:
-        """Where the register has moved its decimal point."""
-        if not (before > 0 and after > 0):
-            return
-        power = round(shift := log10(before / after))
-        if abs(shift - power) > _UNIT_LEEWAY or abs(power) < (1 if hold.cause == "pace" else 3):
+        """Where the register looks to be in another unit. Without a new pace, only a large factor is a sign of that."""
+        times = unit_factor(before, after, _UNIT_LEEWAY)
+        if times is None or not (hold.cause == "pace" or max(times, 1 / times) > _SMALL_FACTOR):
             return
         field, unit = self._counters[hold.counter].field, self._unit(hold)
         own = (each for each in self._scales if (each.key, each.field) == (hold.key, field))
-        scale = 10.0**power * next((each.value or 1 for each in own if each.start <= time < each.end), 1)
+        scale = next((each.value or 1 for each in own if each.start <= time < each.end), 1) / times
         named = (name for name in UNITS if convertible(name, unit) and isclose(factor(name, unit), scale))
         if name := next(named, None):
             yield self._answer(hold, "scale", f"the register counts in {name} from then on", time, value=name)

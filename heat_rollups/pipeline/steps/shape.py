@@ -29,6 +29,7 @@ _UNKNOWN = {"load": None, "link": 1.0, "meters": 0, "activity": None}
 class ShapeStep(TalliedStep):
     """An hour's summary is its shape."""
 
+    settings: TierColumns
     internal = True
     needs_complete = False
 

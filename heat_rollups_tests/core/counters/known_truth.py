@@ -5,7 +5,7 @@
 
 import sys
 from collections import Counter
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups_tests.core.counters.driving import CALENDAR, START, Rolled
 
 DAYS = 92
+CLOSING_DAY = 30
 TICK = 5 * MINUTE
 GRID = START + np.arange(DAYS * DAY // TICK + 1) * TICK
 _DAY = (GRID[:-1] - START) / DAY
@@ -53,10 +54,17 @@ def _runs(rng):
     return running
 
 
+def _at_home(rng):
+    """But for a fortnight."""
+    leaves = rng.uniform(0, DAYS - 20)
+    return (leaves > _DAY) | (leaves + 14 < _DAY)
+
+
 # kW, from the weather's demand.
 CONSUMERS = {
     "house": lambda rng, demand: (0.1 + 2 * demand) * _by_hour(rng, 0.15),
     "house with hot water": lambda rng, demand: 0.05 + 2 * demand * _by_hour(rng, 0.15) + _draws(rng),
+    "house with a holiday": lambda rng, demand: (0.05 + 2 * demand * _by_hour(rng, 0.15) + _draws(rng)) * _at_home(rng),
     "hot water only": lambda rng, demand: _draws(rng),
     "heating only": lambda rng, demand: 3 * demand * _by_hour(rng, 0.1),
     "block": lambda rng, demand: (8 + 60 * demand) * _by_hour(rng, 0.08),
@@ -81,6 +89,7 @@ class Meter:
         true = self.use_by(self.time) - self.use_by(first) + (0 if self.is_young else rng.uniform(100, 4000) * self.day)
         self.value, self.sent = self.shown(true), np.ones(len(self.time), bool)
         self.unit = rng.choice([1, 1000, 0.001])
+        self.sent[1:-1] = rng.random(len(self.time) - 2) >= rng.choice([0, 0, 0, 0.03]) * (every < DAY)
 
     def use_by(self, time):
         return np.interp(time - START, GRID - START, self.used)
@@ -96,6 +105,19 @@ class Meter:
 
     def offset(self, fewest_days=5, most_days=3000):
         return self.shown(self.day * fewest_days * (most_days / fewest_days) ** self.rng.random())
+
+    def looks_healthy(self):
+        """Whether it never falls, and neither leaps nor pauses beyond what this consumer really does."""
+        time, value = self.time[self.sent], self.value[self.sent]
+        true = np.diff(self.use_by(time)) / np.diff(time)
+        pauses = [
+            np.diff([*time[np.flatnonzero(np.diff(each))], time[-1]]).max(initial=0)
+            for each in (value, self.shown(self.use_by(time)))
+        ]
+        rise = np.diff(value)
+        return bool(
+            np.all((rise >= 0) & (rise <= 2 * true.max() * np.diff(time) + self.tick)) and pauses[0] <= 2 * pauses[1]
+        )
 
     def series(self):
         return self.time[self.sent], np.round(self.value[self.sent] * self.unit, 9)
@@ -147,6 +169,12 @@ def stuck(m, at):
     m.value[at:] = m.value[at]
 
 
+def stuck_then_swapped(m, at):
+    rows = m.during(at, DAY, 14 * DAY)
+    m.value[rows] = m.value[at]
+    m.value[rows.stop :] -= m.shown(m.value[at] * m.rng.uniform(0.3, 1))
+
+
 def reset(m, at):
     m.value[at:] -= m.value[at - m.rng.integers(2)]
 
@@ -173,7 +201,7 @@ def wh_for_days(m, at):
 
 
 def other_unit(m, at):
-    m.value[at:] *= m.rng.choice([1000, 0.001])
+    m.value[at:] *= m.rng.choice([1000, 0.001, 10, 0.1, 3.6])
 
 
 def crossed_ids(m, at):
@@ -218,9 +246,9 @@ FAULTS = (
     *PLAIN,
     *(long_outage, long_dropout, garbage, stuck_digit, frozen_feed, stuck, reset, swap_down, swap_up, swap_in_outage),
     *(step_back, wh_for_days, other_unit, crossed_ids, clock_back, stray_zero, turns_negative, daily_reset),
-    *(undeclared_rollover, two_registers),
+    *(undeclared_rollover, two_registers, stuck_then_swapped),
 )
-_PAIRED = (dropout, spike, outage, frozen_feed, reset, swap_down, swap_up, wh_for_days)
+_PAIRED = (dropout, spike, outage, frozen_feed, reset, swap_down, swap_up, wh_for_days, other_unit)
 
 
 def make_fleet(seed, meters=150, cadences=CADENCES):
@@ -285,15 +313,23 @@ def months(fleet, rolled):
 
 
 def main(seeds):
+    """Each month is judged at the end of the readings, and January also on 4 February, when finance closes it."""
     tally = Counter()
     for seed in seeds:
         fleet = make_fleet(seed)
-        for month in months(fleet, roll(fleet)):
-            tally.update([(month.sort, "months"), (month.sort, "held") * (not month.final)])
-            tally[month.sort, "wrong and final"] += month.final and month.is_wrong
-    for sort in ("healthy", "plain", "faulty"):
-        print(sort, {what: tally[sort, what] for what in ("months", "held", "wrong and final")})
+        rolled = roll(fleet, cuts=[CLOSING_DAY * 24])
+        at_the_close = [month for month in months(fleet, rolled) if month.start <= START]
+        rolled.scan_up_to(DAYS * 24)
+        for when, judged in (("at the close", at_the_close), ("in the end", months(fleet, rolled))):
+            for month in judged:
+                is_wrong = month.final and month.is_wrong
+                figures = True, not month.final, is_wrong, is_wrong and month.meter.looks_healthy()
+                tally.update((when, month.sort, what) for what, counts in zip(_FIGURES, figures, strict=True) if counts)
+    for when, sort in product(("in the end", "at the close"), ("healthy", "plain", "faulty")):
+        print(when, sort, {what: tally[when, sort, what] for what in _FIGURES})
 
+
+_FIGURES = ("months", "held", "wrong and final", "of those, with readings like a healthy meter's")
 
 if __name__ == "__main__":
     main(range(*map(int, sys.argv[1:])))

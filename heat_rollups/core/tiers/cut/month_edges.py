@@ -20,7 +20,7 @@ def doubt_month_edges(
     took = gaps["end"] - gaps["start"]
     edges = calendar.edges("month", Span(int(gaps["start"].min()), int(gaps["end"].max()) + 1))
     middle = np.clip(np.searchsorted(edges, gaps["start"] + took // 2), 1, len(edges) - 1)
-    stake = sum(_stake_at(edge, gaps, shaped[rows], shape) for edge in (edges[middle - 1], edges[middle]))
+    stake = np.sum([_stake_at(edges[place], gaps, shaped[rows], shape) for place in (middle - 1, middle)], axis=0)
     slack = np.where(gaps["slack"] > 0, gaps["slack"], limit.SLACK_DAYS * gaps["counted"] * DAY / took)
     doubted = stake > np.maximum(slack, negligible)
     spans["doubt"][rows[doubted]], spans["stake"][rows[doubted]] = Doubt.MONTH_EDGE, stake[doubted]

@@ -71,7 +71,7 @@ def _figures_of(use: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _capped(use: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row sorted and capped, so that a few large or faulty meters cannot bend its mean, and its count of numbers."""
+    """Each row, sorted and capped so that a few large or faulty meters cannot bend it, and its count of numbers."""
     ordered, count = np.sort(use, axis=1), (~np.isnan(use)).sum(axis=1)
     if not use.size:
         return ordered, count

@@ -8,22 +8,20 @@ import pyarrow.compute as pc
 
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays import aggregates
-from heat_rollups.core.arrays.compiled import lean
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpacked
-from heat_rollups.core.arrays.tables import NO_ROWS, key_codes, keyed_table, shared_names, spread, values
-from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.arrays.tables import NO_ROWS, concat, key_codes, keyed_table, shared_names, spread, values
 from heat_rollups.core.counters.carry import Carried
 from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.records import LONG_AGO, NEVER, NO_REGISTER, SPAN, Doubt, Form, Kind, Ruled
-from heat_rollups.core.counters.spans import as_table
+from heat_rollups.core.counters.spans import as_table, changes_table
 from heat_rollups.core.counters.thin import is_usable
+from heat_rollups.core.tiers.scan.interval_doubts import LEARNT, Intervals, find_excess, tell_standstills
 from heat_rollups.core.time.spans import HOUR, SECOND
 
 # Where a meter's intervals end so far, and its first register reading: NEVER for none, LONG_AGO for one before that.
-# Then the top pace of its believed intervals, and for how long it has had intervals with any use.
-_END = np.dtype([("until", "<i8"), ("register_from", "<i8"), ("top_pace", "<f8"), ("seen", "<i8")])
+_END = np.dtype([("until", "<i8"), ("register_from", "<i8"), ("learnt", LEARNT)])
 
 
 class Chained(NamedTuple):
@@ -63,7 +61,8 @@ def chain(
     groups = aggregates.group_starts(meter)
     firsts, lasts = groups[:-1], groups[1:] - 1
 
-    before = np.full(len(keys), np.array((LONG_AGO, NEVER, 0, 0), _END))
+    before = np.zeros(len(keys), _END)
+    before["until"], before["register_from"] = LONG_AGO, NEVER
     before[carried] = np.frombuffer(b"".join(carry["state"].to_pylist()), _END)
     read_meter, read_at = _register_readings(keys, registers, counter_carry)
     after = before.copy()
@@ -83,9 +82,9 @@ def chain(
     counted = _spans(np.where(overlaps, known_until, start), end, Kind.INTERVAL)
     counted["counted"] = used * ((end - counted["start"]) / (end - start))
     counted["form"] = np.where(end - start <= rules.max_gap, Form.LINE, Form.SLOW)
-    excess = np.zeros(len(used), bool)
-    _find_excess(meter, end - start, used, _ruled_real(keys, meter, start, end, rules), after, rules.negligible, excess)
-    too_high = _spans(start[excess], end[excess], Kind.EXCESS, Doubt.EXCESS)
+    doubted_from = find_excess(Intervals(meter, start, end, used), keys, after["learnt"], rules)
+    excess = doubted_from != NEVER
+    too_high = _spans(doubted_from[excess], end[excess], Kind.EXCESS, Doubt.EXCESS)
     too_high["stake"] = used[excess]
     moved = np.flatnonzero((before["until"] != after["until"]) | (before["register_from"] != after["register_from"]))
     marks = [
@@ -99,43 +98,11 @@ def chain(
     for row, key in enumerate(keys.take(marked).to_pylist() if rules.rulings else ()):
         if ruling_on(rules.rulings.get(key, ()), spans["start"][row] - 1, spans["end"][row]):
             spans["doubt"][row], spans["ruled"][row] = Doubt.NONE, Ruled.REAL
+    standstills = changes_table(tell_standstills(keys, after["learnt"], rules), keys)
     spans = np.concatenate([counted, spans])
+    written = concat([as_table(spans["start"], np.append(meter, marked), keys, spans), standstills])
     states = pa.array([each.tobytes() for each in after], pa.large_binary())
-    return Chained(
-        as_table(spans["start"], np.append(meter, marked), keys, spans), pa.table({"key": keys, "state": states})
-    )
-
-
-@lean
-def _find_excess(
-    meter: np.ndarray,
-    took: np.ndarray,
-    used: np.ndarray,
-    ruled: np.ndarray,
-    ends: np.ndarray,
-    negligible: float,
-    excess: np.ndarray,
-) -> None:
-    """Mark each value far above its meter's top pace. It teaches the meter that pace only once it is ruled real."""
-    for i in range(len(used)):
-        own, pace = ends[meter[i]], used[i] * HOUR / took[i]
-        is_wild = pace > limit.WILD_PACE * own.top_pace and used[i] > max(24 * own.top_pace, negligible)
-        excess[i] = is_wild and own.seen >= limit.PACE_KNOWN_H * HOUR
-        if used[i] > 0 and (ruled[i] or not excess[i]):
-            own.top_pace, own.seen = max(own.top_pace, pace), min(own.seen + took[i], limit.PACE_KNOWN_H * HOUR)
-
-
-def _ruled_real(
-    keys: pa.Array, meter: np.ndarray, start: np.ndarray, end: np.ndarray, rules: CounterRules
-) -> np.ndarray:
-    """`meter` is sorted."""
-    ruled = np.zeros(len(meter), bool)
-    places = pc.index_in(pa.array(rules.rulings, pa.string()), keys).to_pylist()
-    for place, rulings in zip(places, rules.rulings.values(), strict=True):
-        own = slice(*np.searchsorted(meter, [place, place + 1])) if place is not None else slice(0)
-        for ruling in (each for each in rulings if each.kind == "real"):
-            ruled[own] |= (ruling.start <= end[own]) & (ruling.end > start[own])
-    return ruled
+    return Chained(written, pa.table({"key": keys, "state": states}))
 
 
 def _handover(ends: np.ndarray, meters: np.ndarray, form: Form) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,105 @@
+"""The doubts on what interval values say: one that is far too high, and zeros on a meter that should be moving."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heat_rollups.core.arrays.compiled import lean
+from heat_rollups.core.counters import habit as habits
+from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.lasting import may_stand_still, standstill
+from heat_rollups.core.counters.records import FORTNIGHT_SEEN, NEVER, NO_REGISTER, SPAN, STATE, CounterSpan
+from heat_rollups.core.counters.spans import Change, revisions
+from heat_rollups.core.counters.step import Anchor
+from heat_rollups.core.time.spans import DAY, HOUR
+
+# What a meter's believed intervals have shown. All zeros is nothing.
+LEARNT = np.dtype(
+    [
+        ("top_pace", "<f8"),  # ever
+        ("seen", "<i8"),  # for how long it has had intervals with any use
+        ("state", STATE),
+        ("fortnights", FORTNIGHT_SEEN, 2),
+        ("told", SPAN),  # its standstill, as it was last written
+    ]
+)
+
+
+class Intervals(NamedTuple):
+    """In order of meter and time."""
+
+    meter: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    used: np.ndarray
+
+
+def find_excess(intervals: Intervals, keys: pa.Array, learnt: np.ndarray, rules: CounterRules) -> np.ndarray:
+    """For each interval that is too high, from when the energy is in doubt; else NEVER. Moves `learnt` on."""
+    since, ruled = np.full(len(intervals.used), NEVER), _ruled_real(intervals, keys, rules)
+    _learn(intervals, ruled, learnt, learnt["fortnights"], rules.max_rates(keys), rules.negligible, since)
+    return since
+
+
+def tell_standstills(keys: pa.Array, learnt: np.ndarray, rules: CounterRules) -> list[Change]:
+    """The runs of zeros that are new, changed or over."""
+    states, told, changes = learnt["state"], learnt["told"], []
+    stands = may_stand_still(states["changed_at"], states["read_at"], rules.calendar)
+    meters = np.flatnonzero(stands | (told["end"] != 0))
+    for meter, key in zip(meters.tolist(), keys.take(meters).to_pylist(), strict=True):
+        state, (new, old) = states[meter], learnt["fortnights"][meter]
+        anchor = Anchor(int(state["read_at"]), NO_REGISTER, int(state["changed_at"]))
+        now = standstill(anchor, habits.habit_of(state, new, old), 0, rules.of(key))
+        earlier = [CounterSpan._make(told[meter].tolist())] if told["end"][meter] else []
+        changes += [(since, meter, span) for since, span in revisions(earlier, [now] if now else [])]
+        told[meter] = now or 0
+    return changes
+
+
+@lean
+def _learn(
+    intervals: Intervals,
+    ruled: np.ndarray,
+    learnt: np.ndarray,
+    fortnights: np.ndarray,
+    max_rates: np.ndarray,
+    negligible: float,
+    since: np.ndarray,
+) -> None:
+    """A value that is too high teaches the meter nothing until it is ruled real."""
+    for i, m in enumerate(intervals.meter):
+        own, seen, start, end, used = learnt[m], fortnights[m], intervals.start[i], intervals.end[i], intervals.used[i]
+        state, took = own.state, end - start
+        stood, pace, state.read_at = state.read_at - state.changed_at, used * HOUR / took, end
+        stood_since = state.changed_at
+        if used > 0 or not own.seen:
+            state.changed_at = end
+        if used == 0:
+            continue
+        habit = habits.habit_of(state, seen[0], seen[1])
+        is_wild = pace > limit.WILD_PACE * own.top_pace and used > max(24 * own.top_pace, negligible)
+        is_leap = used > negligible and not habits.is_credible(habit, used, took)
+        if is_leap and stood >= DAY and habits.is_catch_up(habit, used, stood, took):
+            since[i] = stood_since
+        elif (is_wild and own.seen >= limit.PACE_KNOWN_H * HOUR) or not habits.is_within_max_rate(
+            max_rates[m], used, took
+        ):
+            since[i] = start
+        if ruled[i] or since[i] == NEVER:
+            own.top_pace, own.seen = max(own.top_pace, pace), min(own.seen + took, limit.PACE_KNOWN_H * HOUR)
+            habits.learn_interval(state, took)
+            habits.learn_step(state, seen, used, stood, took, end // DAY, True, False)
+
+
+def _ruled_real(intervals: Intervals, keys: pa.Array, rules: CounterRules) -> np.ndarray:
+    meter, start, end, _ = intervals
+    ruled = np.zeros(len(meter), bool)
+    places = pc.index_in(pa.array(rules.rulings, pa.string()), keys).to_pylist()
+    for place, rulings in zip(places, rules.rulings.values(), strict=True):
+        own = slice(*np.searchsorted(meter, [place, place + 1])) if place is not None else slice(0)
+        for ruling in (each for each in rulings if each.kind == "real"):
+            ruled[own] |= (ruling.start <= end[own]) & (ruling.end > start[own])
+    return ruled
