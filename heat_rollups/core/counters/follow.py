@@ -13,12 +13,13 @@ from heat_rollups.core.arrays.loops import order_by_meter
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.agreed import cut_at_estimates
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
-from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.habit import habit_of
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
-from heat_rollups.core.counters.lasting import may_stand_still
+from heat_rollups.core.counters.judging.agreed import cut_at_estimates
+from heat_rollups.core.counters.judging.doubts import ruling_on
+from heat_rollups.core.counters.judging.lasting import may_stand_still
+from heat_rollups.core.counters.judging.story import Latest, tell
 from heat_rollups.core.counters.records import (
     BREAK,
     LONG_AGO,
@@ -38,7 +39,6 @@ from heat_rollups.core.counters.records import (
 )
 from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
 from heat_rollups.core.counters.spans import Change, as_table, changes_table, no_spans, revisions
-from heat_rollups.core.counters.story import Latest, tell
 from heat_rollups.core.counters.thin import is_usable
 from heat_rollups.core.time.spans import HOUR, Span
 

@@ -14,7 +14,7 @@ HEADROOM = 2.02  # times its usual top pace. Factors are a little off round, so 
 JITTER_DAYS = 0.26  # of a usual day, the most that a register may wobble
 FIRST_INTERVAL = 25 * HOUR  # taken as the interval until the meter has shown one
 LONGEST_INTERVAL = 35 * DAY
-TICK_ROUNDING = 0.051  # of a tick, by which a rise may miss a multiple of it
+TICK_ROUNDING = 0.011  # of a tick, by which a rise may miss a multiple of it
 ERRATIC_DIP = 0.76
 RESOLVES_HOURS = 90 * MINUTE  # a longer step says nothing about single hours
 

@@ -5,7 +5,8 @@ from math import isclose, isnan
 from typing import Any, NamedTuple
 
 from heat_rollups.config.project import CONFIG_FILE
-from heat_rollups.core.counters.pace import unit_factor
+from heat_rollups.core.counters.judging.pace import unit_factor
+from heat_rollups.core.counters.thresholds import SURE_LEEWAY
 from heat_rollups.core.time.spans import MINUTE, SECOND
 from heat_rollups.core.units import UNITS, convertible, factor
 from heat_rollups.pipeline.billing.line_form import read_line_form
@@ -91,9 +92,12 @@ class Answers:
             yield self._answer(hold, "real", f"the register was reset, and has counted {used} since", time)
 
     def _scale(self, hold: Hold, time: int, before: float, after: float) -> Iterator[Answer]:
-        """Where the register looks to be in another unit. Without a new pace, only a large factor is a sign of that."""
+        """Where the register looks to be in another unit. Without a new pace, a small factor must fit closely."""
         times = unit_factor(before, after, _UNIT_LEEWAY)
-        if times is None or not (hold.cause == "pace" or max(times, 1 / times) > _SMALL_FACTOR):
+        if times is None:
+            return
+        is_telling = hold.cause == "pace" or max(times, 1 / times) > _SMALL_FACTOR
+        if not (is_telling or unit_factor(before, after, SURE_LEEWAY)):
             return
         field, unit = self._counters[hold.counter].field, self._unit(hold)
         own = (each for each in self._scales if (each.key, each.field) == (hold.key, field))

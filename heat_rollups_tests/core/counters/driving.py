@@ -19,12 +19,13 @@ from heat_rollups.core.tiers.cut.weigh import weigh
 from heat_rollups.core.tiers.scan.reduce import join_pieces, reduce_piece
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.tiers.scan.stitch import stitch
-from heat_rollups.core.time.spans import HOUR, MINUTE, Span
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span
 from heat_rollups.core.time.windows import Calendar
 
 CALENDAR = Calendar(ZoneInfo("Asia/Kolkata"))  # whose hours begin at half past
 START = 1_767_571_200 * 10**9 - 330 * MINUTE  # its 5 January 2026
-DEFAULT_RULES = CounterRules()
+FIRST_MONTH_DAYS = 27
+DEFAULT_RULES = CounterRules(calendar=CALENDAR)
 _TIER = TierColumns(counters=("e",), gauges={})
 
 
@@ -39,7 +40,7 @@ def ruled(*rulings, **settings):
     by_key = defaultdict(list)
     for key, kind, start, *more in rulings:
         by_key[key].append(Correction(key, kind, start, start + 1)._replace(**(more[0] if more else {})))
-    return CounterRules(rulings=dict(by_key), **settings)
+    return CounterRules(rulings=dict(by_key), calendar=CALENDAR, **settings)
 
 
 def raw_table(fleet):
@@ -119,3 +120,13 @@ class Rolled:
 def roll_one(readings, cuts=None, rules=DEFAULT_RULES):
     """Of a meter named "m"."""
     return Rolled({"m": readings}, cuts, rules)
+
+
+def house(days, every=HOUR, kw=2.0, first=45_000.0):
+    """Its times and registers, which a test then spoils. Row 24 * d of an hourly one is the start of day d."""
+    time = START + np.arange(days * DAY // every + 1) * every
+    return time, first + kw * (time - START) / HOUR
+
+
+def held_days(rolled, key="m"):
+    return [hour // 24 for (own, hour), row in rolled.rows("day").items() if own == key and row["doubted"] is not None]

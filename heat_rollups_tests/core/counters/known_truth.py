@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from heat_rollups.core.arrays.tables import key_codes, values
-from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups_tests.core.counters.driving import CALENDAR, START, Rolled
 
@@ -289,12 +288,7 @@ class Month(NamedTuple):
 
 def roll(fleet, **options):
     """The meters count in different units, so none is declared."""
-    return Rolled(
-        {key: meter.series() for key, meter in fleet.items()},
-        rules=CounterRules(calendar=CALENDAR),
-        by_fleet=True,
-        **options,
-    )
+    return Rolled({key: meter.series() for key, meter in fleet.items()}, by_fleet=True, **options)
 
 
 def months(fleet, rolled):

@@ -7,22 +7,11 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.judging.rules import RULES
 from heat_rollups.core.counters.records import Doubt, Ruled
 from heat_rollups.core.counters.rises import counted_rises
-from heat_rollups.core.counters.rules import RULES
-from heat_rollups.core.tiers.cut.shape import shape_of
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
-from heat_rollups_tests.core.counters.driving import START, Rolled, roll_one, ruled, series
-
-
-def house(days, every=HOUR, kw=2.0, first=45_000.0):
-    """Its times and registers, which a test then spoils. Row 24 * d of an hourly one is the start of day d."""
-    time = START + np.arange(days * DAY // every + 1) * every
-    return time, first + kw * (time - START) / HOUR
-
-
-def held_days(rolled, key="m"):
-    return [hour // 24 for (own, hour), row in rolled.rows("day").items() if own == key and row["doubted"] is not None]
+from heat_rollups_tests.core.counters.driving import START, Rolled, held_days, house, roll_one, ruled, series
 
 
 def test_the_step_into_an_hour_is_not_skipped():
@@ -174,22 +163,6 @@ def test_a_feed_that_freezes_and_catches_up_is_a_gap():
     rolled = roll_one((time, value))
     assert rolled.column("sum", "day") == [48] * 20 + [0]
     assert (rolled.total("estimated"), rolled.kinds()) == (144, ["catch_up"])
-
-
-@pytest.mark.parametrize(("others_go_on", "held"), [(True, list(range(11, 25))), (False, [])])
-def test_a_register_that_sticks_is_held_unless_the_whole_fleet_stops(others_go_on, held):
-    time, value = house(25)
-    stuck = np.minimum(value, value[24 * 11])
-    rolled = Rolled({"m": (time, stuck)} | dict.fromkeys("ab", (time, value if others_go_on else stuck)))
-    assert (rolled.kinds("m"), held_days(rolled)) == (["standstill"], held)
-
-
-def test_a_lone_meter_that_stops_and_one_that_moves_again_are_not_held():
-    time, value = house(40)
-    assert held_days(roll_one((time, np.minimum(value, value[24 * 11])))) == []
-    holiday = value - 2 * np.clip(np.arange(len(time)) - 24 * 11, 0, 24 * 14)
-    rolled = Rolled({"m": (time, holiday), "a": (time, value)}, [500, 961])
-    assert (rolled.kinds("m"), held_days(rolled)) == (["standstill"], [])
 
 
 def test_a_register_that_turns_negative_is_held_with_an_event():
@@ -357,26 +330,3 @@ def test_a_frozen_feed_is_found_on_a_substation_that_stops_every_night():
     rolled = roll_one(series(value))
     assert rolled.kinds() == ["catch_up"]
     assert max(rolled.column("sum")) == 500
-
-
-def test_a_stuck_register_stays_held_when_its_meter_is_changed():
-    time, value = house(30)
-    stuck = np.minimum(value, value[24 * 11])
-    stuck[24 * 22 :] = value[24 * 22 :] - 30_000
-    rolled = Rolled({"m": (time, stuck)} | dict.fromkeys("ab", (time, value)), [400, 721])
-    assert held_days(rolled) == list(range(11, 22))
-
-
-def test_one_house_that_falls_silent_does_not_bend_the_fleets_shape():
-    use = np.tile(np.array([2] * 19 + [100] * 2, np.float32), (4, 1))
-    use[2:, 0] = np.nan
-    shape = shape_of(use, START)
-    assert shape.load * np.cumprod(shape.link) == pytest.approx([2] * 3, rel=0.03)
-
-
-def test_a_register_that_shows_zero_for_weeks_and_then_counts_from_there_stays_held():
-    time, value = house(40)
-    value[24 * 11 :] = np.maximum(value[24 * 11 :] - value[24 * 29], 0)
-    [reset, *_] = (alone := roll_one((time, value), [400, 961])).events()
-    assert (reset.stake, held_days(alone)) == (pytest.approx(18 * 48, rel=0.01), [10])
-    assert held_days(Rolled({"m": (time, value), "a": house(40)}, [400, 961])) == list(range(10, 29))

@@ -35,6 +35,11 @@ def test_two_registers_under_one_key_are_doubted_even_among_sound_meters(delay):
     assert doubt_counter(pa.concat_tables(sound + stacked), "energy")[:2] == ("stacked registers", "a")
 
 
+def test_one_meter_that_keeps_falling_does_not_keep_a_fleet_out():
+    sound = [meter(100 + HOURS, f"sound-{i}") for i in range(10)]
+    assert doubt_counter(pa.concat_tables([*sound, meter(5000 + HOURS + 400 * (HOURS % 2))]), "energy") is None
+
+
 @pytest.mark.parametrize(
     "values",
     [

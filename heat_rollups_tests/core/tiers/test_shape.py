@@ -17,3 +17,15 @@ def test_the_shape_is_the_same_in_blocks_as_in_one_piece(monkeypatch, hours):
 
     assert len(whole.load) == hours and (whole.link != 1).any()
     np.testing.assert_equal(shape.shape_of(use, 0), whole)
+
+
+def test_one_house_that_falls_silent_does_not_bend_the_fleets_shape():
+    use = np.tile(np.array([2] * 19 + [100] * 2, np.float32), (4, 1))
+    use[2:, 0] = np.nan
+    found = shape.shape_of(use, 0)
+    assert found.load * np.cumprod(found.link) == pytest.approx([2] * 3, rel=0.03)
+
+
+def test_two_plants_among_ten_houses_bend_the_shape_only_a_little():
+    use = np.array([[4] * 10 + [0, 0], [4] * 10 + [0, 0], [4] * 10 + [8000, 24_000]], np.float32)
+    assert shape.shape_of(use, 0).load == pytest.approx([3.3, 6.7])

@@ -48,6 +48,8 @@ def faulty_fleet():
         meter("recurring", np.where(AFTER, (TIME - at("2026-02-03")) // HOUR % 24 * 2 + 1, TRUE), TIME[-8] > TIME),
         meter("rollover", TRUE % 171.3),
         meter("pace unit", np.where(AFTER, 1000 * TRUE, TRUE)),
+        meter("pace joules", np.where(AFTER, 3.6 * TRUE, TRUE)),
+        meter("pause", np.where(AFTER, TRUE - 3000, np.minimum(TRUE, TRUE[AFTER][0] - 150))),
         meter("pace crossed", np.where(AFTER, 3 * TRUE - 12_000, TRUE)),
         meter("off_track zeros", np.where(AFTER, 0, TRUE)),
         meter("off_track last", TRUE + 9000 * (TIME[-1] == TIME)),
@@ -131,7 +133,8 @@ def test_each_offered_line_releases_its_hold(fleet, tmp_path, choice):
         assert holds(project.graph.only(DailyStep)) == []
         days = figures(project, "daily").reset_index()
         assert days[~days["final"] & (days["time"] < "02-11")].empty
-        assert figures(project).loc[("pace unit", "2026-02"), "energy_sum"] == pytest.approx(11 * 48)
+        for key in ("pace unit", "pace joules"):
+            assert figures(project).loc[(key, "2026-02"), "energy_sum"] == pytest.approx(11 * 48)
 
 
 def test_retiring_a_silent_meter_as_told_releases_it(fleet, tmp_path):

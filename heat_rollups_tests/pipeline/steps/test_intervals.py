@@ -46,6 +46,32 @@ def test_interval_values_are_counted_and_final_without_a_register(tmp_path, leng
     assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
 
 
+@pytest.mark.parametrize("length", [HOUR, DAY])
+def test_zeros_on_a_steady_meter_are_held_while_the_fleet_goes_on_until_it_counts_again(tmp_path, length):
+    project, each = make_project(tmp_path), DAY // length
+    deliver(project, readings(START + HOUR * np.arange(24 * 25), "b", energy_kwh=5000 + np.arange(24 * 25)))
+    for first, end, used in ((0, 10, 48), (10, 14, 0), (14, 20, 0)):
+        deliver(project, intervals(range(first * each, end * each), length, used / each))
+    assert [row["final"] for row in records(project, "daily") if row["substation_id"] == "a"] == [True] * 10 + [
+        False
+    ] * 10
+    assert ([event["doubt"] for event in records(project, "events")], verify(project, ALWAYS)) == (["standstill"], [])
+    deliver(project, intervals(range(20 * each, 22 * each), length, 48 / each))
+    assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
+
+
+def test_a_value_that_makes_up_for_days_of_zeros_holds_those_days_too(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(16), DAY, [48] * 10 + [0] * 4 + [240, 48]))
+    assert [final for (final,) in days(project, "final")] == [True] * 10 + [False] * 5 + [True]
+
+
+def test_a_value_above_max_rate_is_held(tmp_path):
+    project = make_project(tmp_path, HEAT.replace('unit = "kWh"', 'unit = "kWh", max_rate = 3'))
+    deliver(project, intervals(range(3), DAY, [48, 96, 48]))
+    assert days(project, "final") == [(True,), (False,), (True,)]
+
+
 def test_a_missing_interval_is_missing_and_holds_its_day_until_it_comes(tmp_path):
     project = make_project(tmp_path)
     deliver(project, intervals([0, 2], DAY, 48))

@@ -24,7 +24,8 @@ def stuck_from(standstills: np.ndarray, shape: Shape, until: np.ndarray | int) -
     start, needed = standstills["start"], _activity_needed(standstills, shape)
     end = np.minimum(time_watched(standstills, until)[1] - _WEEK, shape.start + len(shape.load) * HOUR)
     hours = np.arange(len(shape.load) + 1)
-    weekly, known = means_between(shape.activity, hours, np.minimum(hours + _WEEK // HOUR, len(shape.load)))
+    with_others = np.where(shape.meters > 1, shape.activity, np.nan)
+    weekly, known = means_between(with_others, hours, np.minimum(hours + _WEEK // HOUR, len(shape.load)))
     weekly[known < limit.SHAPE_KNOWN_SHARE * _WEEK / HOUR] = np.nan
     found, open_rows, week = np.full(len(start), NEVER), np.arange(len(start)), start.copy()
     while len(open_rows := open_rows[week[open_rows] < end[open_rows]]):

@@ -10,10 +10,10 @@ from heat_rollups.core.arrays.compiled import lean
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import CounterRules
-from heat_rollups.core.counters.lasting import may_stand_still, standstill
+from heat_rollups.core.counters.judging.lasting import may_stand_still, standstill
+from heat_rollups.core.counters.judging.step import Anchor
 from heat_rollups.core.counters.records import FORTNIGHT_SEEN, NEVER, NO_REGISTER, SPAN, STATE, CounterSpan
 from heat_rollups.core.counters.spans import Change, revisions
-from heat_rollups.core.counters.step import Anchor
 from heat_rollups.core.time.spans import DAY, HOUR
 
 # What a meter's believed intervals have shown. All zeros is nothing.

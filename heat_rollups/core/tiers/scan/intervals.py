@@ -12,8 +12,8 @@ from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpacked
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, key_codes, keyed_table, shared_names, spread, values
 from heat_rollups.core.counters.carry import Carried
-from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.judging.doubts import ruling_on
 from heat_rollups.core.counters.records import LONG_AGO, NEVER, NO_REGISTER, SPAN, Doubt, Form, Kind, Ruled
 from heat_rollups.core.counters.spans import as_table, changes_table
 from heat_rollups.core.counters.thin import is_usable

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.agreed import cut_at_estimates
-from heat_rollups.core.counters.doubts import GUESSES, as_ruled, doubt_of, ruling_on, slack_of, with_recurring
 from heat_rollups.core.counters.inputs import MeterRules
-from heat_rollups.core.counters.lasting import lasting, standstill
-from heat_rollups.core.counters.pace import changes_pace
+from heat_rollups.core.counters.judging.agreed import cut_at_estimates
+from heat_rollups.core.counters.judging.doubts import GUESSES, as_ruled, doubt_of, ruling_on, slack_of, with_recurring
+from heat_rollups.core.counters.judging.lasting import lasting, standstill
+from heat_rollups.core.counters.judging.pace import changes_pace
+from heat_rollups.core.counters.judging.rules import judge
+from heat_rollups.core.counters.judging.step import Anchor, Step, Verdict, even_habit
 from heat_rollups.core.counters.records import (
     NEVER,
     NO_REGISTER,
@@ -23,9 +25,7 @@ from heat_rollups.core.counters.records import (
     Kind,
     Ruled,
 )
-from heat_rollups.core.counters.rules import judge
 from heat_rollups.core.counters.sorting import form_of
-from heat_rollups.core.counters.step import Anchor, Step, Verdict, even_habit
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 
 _NEW_LEVELS = (Kind.SWAP, Kind.RESET)

@@ -8,8 +8,8 @@ from math import sqrt
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.judging.step import Anchor, Step, Verdict
 from heat_rollups.core.counters.records import NEW_SERIAL, NO_REGISTER, VOUCHED, Doubt, Kind
-from heat_rollups.core.counters.step import Anchor, Step, Verdict
 from heat_rollups.core.time.spans import DAY, HOUR
 
 

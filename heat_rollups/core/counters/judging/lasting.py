@@ -4,10 +4,10 @@ import numpy as np
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.doubts import ruling_on
 from heat_rollups.core.counters.inputs import MeterRules
+from heat_rollups.core.counters.judging.doubts import ruling_on
+from heat_rollups.core.counters.judging.step import Anchor
 from heat_rollups.core.counters.records import NEVER, CounterSpan, Doubt, Form, Habit, Kind, Ruled
-from heat_rollups.core.counters.step import Anchor
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.core.time.windows import Calendar
 

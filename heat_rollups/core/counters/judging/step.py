@@ -6,7 +6,7 @@ from typing import NamedTuple
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
-from heat_rollups.core.counters.pace import leeway_of, unit_factor
+from heat_rollups.core.counters.judging.pace import leeway_of, unit_factor
 from heat_rollups.core.counters.records import CUT_SHORT, NEVER, NO_REGISTER, Break, Doubt, Habit, Joint, Kind, Ruled
 from heat_rollups.core.time.spans import DAY, HOUR
 

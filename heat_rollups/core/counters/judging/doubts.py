@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
+from heat_rollups.core.counters.judging.step import Step, Verdict
 from heat_rollups.core.counters.records import RIPE, CounterSpan, Doubt, Joint, Kind, Ruled
-from heat_rollups.core.counters.step import Step, Verdict
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import DAY, HOUR
 
