@@ -14,7 +14,7 @@ from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
-from heat_rollups.core.counters.habit import habit_of
+from heat_rollups.core.counters.habit import habits_of
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.judging.agreed import cut_at_estimates
 from heat_rollups.core.counters.judging.doubts import ruling_on
@@ -232,26 +232,31 @@ class _Meters:
         carried, retired, changes = self.carried, self._retirements(), []
         queues, remembered, told = dict[int, list[Break]](), dict[int, list[Joint]](), dict[int, list[CounterSpan]]()
         meters = self._needing_rules(stirred, retired)
-        for meter, key in zip(meters.tolist(), self.keys.take(meters).to_pylist(), strict=True):
+        if not len(meters):
+            return []
+        keys = self.keys.take(meters).to_pylist()
+        for meter, key, latest in zip(meters.tolist(), keys, self._latest(meters, retired), strict=True):
             breaks = [Break._make((*each[:-1], Habit._make(each[-1]))) for each in carried.breaks.own(meter).tolist()]
             joints = [
                 Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), drifts))
                 for span, *numbers, habit, drifts in carried.joints.own(meter).tolist()
             ]
-            story = tell(joints, breaks, self._latest(meter, retired.get(meter, NEVER)), self.rules.of(key))
+            story = tell(joints, breaks, latest, self.rules.of(key))
             earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))
             changes += [(since, meter, span) for since, span in revisions(earlier, story.closed + story.open)]
             queues[meter] = [each for each in breaks if not each.marks & RIPE]
             remembered[meter], told[meter] = story.joints, story.open
-        if len(meters):
-            self.carried = carried._replace(
-                breaks=carried.breaks.replaced(queues),
-                joints=carried.joints.replaced(remembered),
-                told=carried.told.replaced(told),
-            )
+        self.carried = carried._replace(
+            breaks=carried.breaks.replaced(queues),
+            joints=carried.joints.replaced(remembered),
+            told=carried.told.replaced(told),
+        )
         return changes
 
-    def _latest(self, meter: int, ends_at: int) -> Latest:
-        state, (new, old) = self.carried.states[meter], self.carried.fortnights[meter]
-        figures = state[list(Latest._fields[:-3])].tolist()
-        return Latest._make((*figures, habit_of(state, new, old), ends_at, self.batch))
+    def _latest(self, meters: np.ndarray, retired: dict[int, int]) -> list[Latest]:
+        states = self.carried.states[meters]
+        figures, habits = states[list(Latest._fields[:-3])].tolist(), habits_of(states, self.carried.fortnights[meters])
+        return [
+            Latest._make((*own, habit, retired.get(meter, NEVER), self.batch))
+            for meter, own, habit in zip(meters.tolist(), figures, habits, strict=True)
+        ]

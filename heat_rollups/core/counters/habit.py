@@ -129,24 +129,24 @@ def habit_of(state: Record, new: Record, old: Record) -> Habit:
     second = max(max(new.pace2, old.pace2), min(new.pace1, old.pace1))
     first = max(new.pace1, old.pace1)
     changes = 3.0 if third else 2.0 if second else 1.0 if first else 0.0
-    pace = float(third if third else second if second else first)
+    pace = np.float64(third if third else second if second else first)
     seen_h = new.seen_h + old.seen_h + state.today_h
-    tick, pause_h = _lower(new.tick, old.tick), float(max(new.pause_h, old.pause_h))
+    tick, pause_h = _lower(new.tick, old.tick), np.float64(max(new.pause_h, old.pause_h))
     # Before any use is learnt, a pause says more than the one instant in which a coarse register ticks.
     day = 24 * (
         (new.used + old.used + state.today) / seen_h if seen_h else min(pace, tick / pause_h if pause_h else pace)
     )
     today = state.today / max(state.today_longest_h / 24, 1.0)
-    busiest = max(max(day, today), float(max(new.busiest, old.busiest)))
+    busiest = max(max(day, today), np.float64(max(new.busiest, old.busiest)))
     quietest, has_seen_days = _lower(new.quietest, old.quietest), day > 0 and seen_h > 3 * 24
     return Habit(
         day,
         busiest,
-        max(today, float(state.lately)),
+        max(today, np.float64(state.lately)),
         1 - quietest / busiest if has_seen_days else 1.0,
         max(new.swing, old.swing) / day if has_seen_days else 1.0,
         pace,
-        float(second),
+        np.float64(second),
         tick,
         pause_h,
         interval_of(state),
@@ -155,11 +155,25 @@ def habit_of(state: Record, new: Record, old: Record) -> Habit:
     )
 
 
+def habits_of(states: np.ndarray, fortnights: np.ndarray) -> list[Habit]:
+    """Of many meters at once, since each call of compiled code from Python is slow."""
+    figures = np.empty((len(states), len(Habit._fields)))
+    _fill_habits(states, fortnights, figures)
+    return list(map(Habit._make, figures.tolist()))
+
+
+@lean
+def _fill_habits(states: np.ndarray, fortnights: np.ndarray, figures: np.ndarray) -> None:
+    for m in range(len(states)):
+        for place, figure in enumerate(habit_of(states[m], fortnights[m, 0], fortnights[m, 1])):
+            figures[m, place] = figure
+
+
 @part
 def interval_of(state: Record) -> float:
     """The middle one of the last three steps, so that one outage or extra reading does not change it."""
     low, high = min(state.took1_h, state.took2_h), max(state.took1_h, state.took2_h)
-    return float(max(low, min(high, state.took3_h))) if state.took1_h else limit.FIRST_INTERVAL / HOUR
+    return np.float64(max(low, min(high, state.took3_h))) if state.took1_h else limit.FIRST_INTERVAL / HOUR
 
 
 @part
@@ -238,7 +252,7 @@ def clear(seen: Record) -> None:
 @part
 def _lower(one: float, other: float) -> float:
     """Of two numbers, of which zero is none."""
-    return float(min(one, other) if one and other else max(one, other))
+    return np.float64(min(one, other) if one and other else max(one, other))
 
 
 @part

@@ -26,7 +26,7 @@ TIME = hours("2026-01-20", "2026-02-12")
 TRUE = 5000 + 2 * (TIME - TIME[0]) / HOUR
 FAULT = at("2026-02-03 10:00")
 AFTER = TIME >= FAULT
-ROUNDS = 3  # a hold has no more answers
+ROUNDS = 4  # a hold has no more answers
 
 
 def meter(key, register, keep=slice(None)):

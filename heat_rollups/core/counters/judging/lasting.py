@@ -11,6 +11,8 @@ from heat_rollups.core.counters.records import NEVER, CounterSpan, Doubt, Form, 
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.core.time.windows import Calendar
 
+_SHORTEST = int(limit.SLACK_DAYS * DAY)  # in less time, a meter's usual use is no stake
+
 
 def lasting(span: CounterSpan, habit: Habit, doubt: Doubt, rules: MeterRules, *, always: bool = False) -> CounterSpan:
     """The span with its stake, and with the doubt unless the stake is small. A ruling on an instant covers it all."""
@@ -29,6 +31,8 @@ def standstill(
     Less than a week is a doubt only where no later reading can come in time to settle it.
     """
     start, end, value = anchor.changed_at, anchor.time, anchor.value
+    if end - start < _SHORTEST:
+        return None
     stood, faded = end - start, habits.faded(habit, NEVER if ends_in_a_guess else end - start)
     mark = CounterSpan(start, end, Kind.STANDSTILL, Form.MARK, value, value, 0.0, start, value, readings, swing=faded)
     if habits.is_standstill(habit, stood):
@@ -46,7 +50,7 @@ def standstill(
 def may_stand_still(since: np.ndarray, until: np.ndarray, calendar: Calendar | None) -> np.ndarray:
     """A quick sieve for `standstill`: which registers have stood for a week, or since well before a month's end."""
     stands = until - since >= limit.STANDSTILL
-    rows = np.flatnonzero((until - since >= limit.SLACK_DAYS * DAY) & ~stands)
+    rows = np.flatnonzero((until - since >= _SHORTEST) & ~stands)
     if calendar and len(rows):
         edges = calendar.edges("month", Span(int(since[rows].min()), int(until[rows].max()) + 1))
         stands[rows] = edges[np.searchsorted(edges, since[rows])] <= until[rows]

@@ -232,10 +232,11 @@ class _Story:
 
     def _end_drift(self, instant: int) -> bool:
         """Returns whether there was one."""
-        ended = [self._drift(joint, instant) for joint in self.joints if joint.drifts]
-        self.closed += ended
-        self.joints = [joint._replace(drifts=False) for joint in self.joints]
-        return bool(ended)
+        places = [place for place, joint in enumerate(self.joints) if joint.drifts]
+        for place in places:
+            self.closed.append(self._drift(self.joints[place], instant))
+            self.joints[place] = self.joints[place]._replace(drifts=False)
+        return bool(places)
 
     def _drift(self, joint: Joint, end: int) -> CounterSpan:
         step = joint.span

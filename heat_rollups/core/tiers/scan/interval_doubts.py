@@ -49,10 +49,10 @@ def tell_standstills(keys: pa.Array, learnt: np.ndarray, rules: CounterRules) ->
     states, told, changes = learnt["state"], learnt["told"], []
     stands = may_stand_still(states["changed_at"], states["read_at"], rules.calendar)
     meters = np.flatnonzero(stands | (told["end"] != 0))
-    for meter, key in zip(meters.tolist(), keys.take(meters).to_pylist(), strict=True):
-        state, (new, old) = states[meter], learnt["fortnights"][meter]
-        anchor = Anchor(int(state["read_at"]), NO_REGISTER, int(state["changed_at"]))
-        now = standstill(anchor, habits.habit_of(state, new, old), 0, rules.of(key))
+    own_habits = habits.habits_of(states[meters], learnt["fortnights"][meters]) if len(meters) else []
+    for meter, key, habit in zip(meters.tolist(), keys.take(meters).to_pylist(), own_habits, strict=True):
+        anchor = Anchor(int(states["read_at"][meter]), NO_REGISTER, int(states["changed_at"][meter]))
+        now = standstill(anchor, habit, 0, rules.of(key))
         earlier = [CounterSpan._make(told[meter].tolist())] if told["end"][meter] else []
         changes += [(since, meter, span) for since, span in revisions(earlier, [now] if now else [])]
         told[meter] = now or 0
