@@ -26,7 +26,7 @@ _MEANINGS = {
     "unusable": "The readings had no usable value",
     "missing": "No value came for these intervals",
     "overlap": "Values came for intervals that overlap",
-    "excess": "An interval value was over ten times the meter's highest so far",
+    "excess": "An interval value was far higher than the meter's other ones",
     "estimate": "An agreed quantity, in place of what the meter says",
 }
 

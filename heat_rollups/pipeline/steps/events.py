@@ -28,7 +28,7 @@ DOUBTS = {
     "month_edge": "a month ends inside a gap that cannot be shared out safely",
     "missing": "an interval value is missing",
     "overlap": "interval values overlap",
-    "excess": "interval values are over ten times the meter's highest so far",
+    "excess": "interval values are far higher than the meter's other ones",
     "registers": "the ruled registers do not fit the step",
 }
 KINDS = {
@@ -45,7 +45,7 @@ KINDS = {
     "unusable": "the values cannot be a register",
     "missing": "no interval value covers this time",
     "overlap": "interval values overlap, and each instant is counted once",
-    "excess": "the interval value is over ten times the meter's highest so far",
+    "excess": "the interval value is far higher than the meter's other ones",
 }
 LASTING = ("held", "standstill", "other_pace", "unusable")  # kinds that are a state, and not one step
 
