@@ -94,7 +94,13 @@ def faded(habit: Habit, stood: int) -> float:
 
 @part
 def is_unusual_pause(habit: Habit, stood: int) -> bool:
-    return is_known(habit) and stood >= min(limit.UNUSUAL_PAUSES * habit.pause_h * HOUR, limit.LONGEST_FREEZE)
+    """No pause is, for a meter that has only ever been used now and then, as in a holiday home."""
+    is_regular = habit.pause_h <= limit.STEADY_PAUSE_H or habit.regular_h >= limit.REGULAR_H
+    return (
+        is_regular
+        and is_known(habit)
+        and stood >= min(limit.UNUSUAL_PAUSES * habit.pause_h * HOUR, limit.LONGEST_FREEZE)
+    )
 
 
 @part
@@ -152,6 +158,7 @@ def habit_of(state: Record, new: Record, old: Record) -> Habit:
         interval_of(state),
         seen_h,
         changes,
+        state.regular_h,
     )
 
 
@@ -191,6 +198,9 @@ def learn_step(
     """A leap teaches only its pace, which counts once it has been seen a few times."""
     if day != state.learnt_on:
         _turn_day(state, seen, day)
+    if state.regular_h < limit.REGULAR_H:
+        run_h = 0.0 if stood > limit.WEEKLY_PAUSE_H * HOUR else state.regular_h + (stood + took) / HOUR
+        state.regular_h = min(run_h, limit.REGULAR_H)
     if not paceless:
         _learn_pace(seen[0], rise, took)
     if stood >= HOUR or not paceless:  # a smooth hour's shorter pauses are not seen

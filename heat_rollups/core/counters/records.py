@@ -109,6 +109,7 @@ class Habit(NamedTuple):
     interval_h: float = 0.0  # between its readings
     seen_h: float = 0.0
     changes: float = 0.0  # up to SURE_AFTER
+    regular_h: float = 0.0  # in use without standing for over a week, up to REGULAR_H, which it then keeps for good
 
 
 class Break(NamedTuple):
@@ -193,6 +194,7 @@ STATE = np.dtype(
         ("learnt_on", "<i8"),  # the number of `today`
         ("today", "<f8"),
         ("today_h", "<f8"),
+        ("regular_h", "<f8"),
         ("today_longest_h", "<f4"),
         ("lately", "<f4"),
         ("yesterday", "<f8"),  # its use in the last whole day that was learnt

@@ -249,7 +249,7 @@ def _queue(new: Record, state: Record, habit: Habit, time: int, value: float, ma
     new.used_after, new.seen_after_h, new.changes_after = 0.0, 0.0, 0
     kept = new.habit
     kept.day, kept.busiest, kept.latest, kept.dip, kept.swing, kept.pace = habit[:6]
-    kept.second_pace, kept.tick, kept.pause_h, kept.interval_h, kept.seen_h, kept.changes = habit[6:]
+    kept.second_pace, kept.tick, kept.pause_h, kept.interval_h, kept.seen_h, kept.changes, kept.regular_h = habit[6:]
 
 
 @part

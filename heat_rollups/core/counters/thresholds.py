@@ -43,6 +43,7 @@ STANDSTILL = 7 * DAY
 UNUSUAL_PAUSES = 3  # times its longest usual pause
 STEADY_PAUSE_H = 96
 WEEKLY_PAUSE_H = 170  # as of a church
+REGULAR_H = 21 * 24
 LONGEST_HOLIDAY = 35 * DAY
 STEADY_SEEN_H = 12
 STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck

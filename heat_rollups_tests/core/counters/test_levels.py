@@ -77,6 +77,10 @@ def test_a_new_meters_first_use_is_counted_or_held():
     assert roll_one(series([0, 0, 0, 280, 280, 304, 328, 352, 376], DAY)).doubts() == ["stake"]
 
 
+def test_zeros_before_an_old_register_are_no_doubt_even_if_another_dropout_follows_at_once():
+    assert roll_one(series([0, 0, 0, 900_000, 900_200, 0, 900_600, 900_800, 901_000])).doubts() == []
+
+
 def test_a_meter_whose_use_climbs_by_leaps_is_not_ignored_for_good():
     weeks = [4259, "", 4334, "", 4359, 4382, 4485, "", 4626, 4820, "", 5183, 5311, 5560]
     rolled = roll_one(series(weeks, 7 * DAY))

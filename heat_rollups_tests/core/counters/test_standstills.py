@@ -60,9 +60,14 @@ def test_two_plants_that_stop_do_not_excuse_a_stuck_house():
 
 
 def test_a_register_that_sticks_soon_after_a_holiday_is_held_after_five_weeks():
-    fleet = dict.fromkeys("ab", house(70)) | {"m": by_day((10, 2.0), (10, 0.0), (10, 2.0), (40, 0.0))}
-    assert held_days(Rolled(fleet, [24 * 60])) == []
-    assert held_days(Rolled(fleet, [24 * 60, 24 * 70])) == list(range(30, 70))
+    fleet = dict.fromkeys("ab", house(82)) | {"m": by_day((22, 2.0), (10, 0.0), (10, 2.0), (40, 0.0))}
+    assert held_days(Rolled(fleet, [24 * 72])) == []
+    assert held_days(Rolled(fleet, [24 * 72, 24 * 82])) == list(range(42, 82))
+
+
+def test_a_holiday_home_is_not_held_however_long_it_stands_empty():
+    fleet = dict.fromkeys("ab", house(90)) | {"m": by_day((3, 2.0), (20, 0.0), (14, 2.0), (53, 0.0))}
+    assert held_days(Rolled(fleet)) == []
 
 
 @pytest.mark.parametrize("every", [HOUR, DAY])

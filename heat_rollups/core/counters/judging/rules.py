@@ -138,9 +138,7 @@ def false_start(step: Step) -> Verdict | None:
     if habits.is_known(step.habit) or has_counted or not (step.anchor.value == 0 or was_too_high):
         return None
     waited = min(step.to.end - step.anchor.changed_at, limit.YOUNG_REGISTER)
-    could_be_new = (
-        0 < step.rise <= step.after.day * (waited + limit.YOUNG_REGISTER) / DAY or not step.is_anything_known()
-    )
+    could_be_new = 0 < step.rise <= step.day_from_here() * (waited + limit.YOUNG_REGISTER) / DAY
     is_recent = step.took <= limit.LONGEST_INTERVAL or step.to.repeats > 1
     stake = max(step.missed() * step.moved_off_track(), step.rise * (could_be_new and is_recent))
     return Verdict(Kind.GLITCH, 0.0, Anchor(step.anchor.changed_at, NO_REGISTER, step.anchor.changed_at), stake=stake)

@@ -95,6 +95,11 @@ class Step:
         most = max(max(limit.OTHER_PACE * side.day * days, limit.HEADROOM * side.busiest) for side in self._sides)
         return max(self.to.close - since.value - most, 0.0) if most else 0.0
 
+    def day_from_here(self) -> float:
+        """The use in a day on the new level, even if a single change is all that shows it."""
+        to = self.to
+        return self.after.day if habits.is_known(self.after) else (to.next - to.close) * DAY / (to.next_at - to.end)
+
     def first_use_undone(self, left: Anchor) -> float:
         """What a return to a meter's very first value takes back, if the register had been counting on from it."""
         from_the_start = any(each.span.start == left.time and not habits.is_known(each.habit) for each in self.joints)
