@@ -95,7 +95,7 @@ def _ruled_swap(step: Step, ruling: Correction) -> Verdict:
     on_old = 0.0 if ruling.old_close is None else max(ruling.old_close - step.anchor.value, 0.0)
     on_new = 0.0 if ruling.new_open is None else max(step.to.close - ruling.new_open, 0.0)
     used, took = on_old + on_new, step.to.end - step.anchor.changed_at
-    if not step.is_anything_known() or step.is_credible(used / limit.MISTYPED_REGISTERS, took):
+    if not step.is_anything_known or step.is_credible(used / limit.MISTYPED_REGISTERS, took):
         return Verdict(Kind.SWAP, used, ruled=Ruled.SWAP)
-    counted = max(step.rise, 0.0) if step.is_usual_rise() else 0.0
+    counted = max(step.rise, 0.0) if step.is_usual_rise else 0.0
     return Verdict(Kind.SUSPECT, counted, stake=used, doubt=Doubt.REGISTERS)

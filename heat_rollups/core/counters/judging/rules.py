@@ -22,8 +22,9 @@ def new_serial(step: Step) -> Verdict | None:
 
 def frozen_feed(step: Step) -> Verdict | None:
     """The register stood still, and then made up about what it would have used."""
-    stood = step.anchor.time - step.anchor.changed_at
-    too_much_at_once = not step.is_usual_rise() and habits.is_steady(step.habit) and stood <= limit.LONGEST_FREEZE
+    if (stood := step.anchor.time - step.anchor.changed_at) < limit.SHORTEST_FREEZE:
+        return None
+    too_much_at_once = not step.is_usual_rise and habits.is_steady(step.habit) and stood <= limit.LONGEST_FREEZE
     made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False
     if made_up or habits.is_catch_up(step.habit, step.rise, stood, step.took):
         frozen = step.anchor._replace(time=step.anchor.changed_at)
@@ -33,15 +34,15 @@ def frozen_feed(step: Step) -> Verdict | None:
 
 def real_use(step: Step) -> Verdict | None:
     """The register rose by about what the meter can use."""
-    if step.on_track and (step.is_usual_rise() or (step.to.marks & VOUCHED and not step.is_cut_short())):
+    if step.on_track and (step.is_usual_rise or (step.to.marks & VOUCHED and not step.is_cut_short())):
         return Verdict(Kind.PLAIN, step.rise)
     return None
 
 
 def back_on_track(step: Step) -> Verdict | None:
     """After readings that were ignored, the register is about where its usual pace would have taken it."""
-    if not step.on_track and step.is_usual_rise():
-        is_unknown = step.rise > limit.SURE_LEEWAY * step.anchor.value and not step.is_anything_known()
+    if not step.on_track and step.is_usual_rise:
+        is_unknown = step.rise > limit.SURE_LEEWAY * step.anchor.value and not step.is_anything_known
         could_differ = step.moved_off_track() or is_unknown or step.is_more_like_a_reset()
         stake = step.shortfall() + step.surplus(step.anchor) if could_differ else 0.0
         return Verdict(Kind.GLITCH, max(step.rise, 0.0), stake=stake)
@@ -51,17 +52,19 @@ def back_on_track(step: Step) -> Verdict | None:
 def start_up(step: Step) -> Verdict | None:
     """Leaps of one size come in a row, as when a large consumer runs for a few readings."""
     to, rise = step.to, step.rise
+    if not (step.on_track and rise > 0 and habits.is_known(step.habit)):
+        return None
     last_counted = all(each.span.end < to.start or each.span.kind == Kind.PLAIN for each in step.joints)
     follows_at_once = to.next_at - to.end <= 2 * step.took or habits.is_on_schedule(to.habit, to.next_at - to.end)
     neighbours = [to.next - to.close] if to.next != NO_REGISTER and follows_at_once else []
     neighbours += [to.open - to.earlier] if to.earlier != NO_REGISTER and to.repeats == 1 and last_counted else []
     # A neighbour is a leap too only if it is more like this step than like a usual one.
-    least = max(rise / limit.START_UP_SPREAD, sqrt(max(rise, 0.0) * step.habit.day * step.took / DAY))
+    least = max(rise / limit.START_UP_SPREAD, sqrt(rise * step.habit.day * step.took / DAY))
     in_a_row = any(other >= least and step.stands_out(other) for other in neighbours)
     possible = (
         habits.is_within_max_rate(step.rules.max_rate, rise, step.took) and rise < limit.START_UP_REGISTERS * to.open
     )
-    if step.on_track and rise > 0 and habits.is_known(step.habit) and in_a_row and possible and not step.is_cut_short():
+    if in_a_row and possible and not step.is_cut_short():
         return Verdict(Kind.PLAIN, rise)
     return None
 
@@ -90,7 +93,7 @@ def lone_high(step: Step) -> Verdict | None:
     # If too little is left without the high, the register may have stepped back for good.
     was_ordinary = to.open - to.earlier <= habits.usual_most(step.habit, to.start - to.earlier_at)
     is_too_little = 0 < used < limit.SPIKE_SHARE * step.expected(to.end - before.time)
-    could_differ = (is_too_little and not habits.is_erratic(step.habit)) or not step.is_anything_known()
+    could_differ = (is_too_little and not habits.is_erratic(step.habit)) or not step.is_anything_known
     stake = step.shortfall(before) + (to.open - to.close) * was_ordinary if could_differ else 0.0
     return Verdict(Kind.GLITCH, used, before, stake=stake)
 
@@ -98,7 +101,7 @@ def lone_high(step: Step) -> Verdict | None:
 def rollover(step: Step) -> Verdict | None:
     """The register passes its declared `rollover`. A zero must count on, since dropouts show it too."""
     used = step.rise + step.rules.rollover
-    fits = step.is_credible(used, step.took) if step.is_anything_known() else 2 * used < step.rules.rollover
+    fits = step.is_credible(used, step.took) if step.is_anything_known else 2 * used < step.rules.rollover
     wraps = step.rise < 0 <= used and fits
     if wraps and (step.to.close > 0 or step.counts_on()) and not step.comes_back():
         return Verdict(Kind.ROLLOVER, used)

@@ -43,13 +43,15 @@ class Step:
         self.has_wild_pace = habits.is_known(habit) and self.after.day > limit.WILD_PACE * top_day
         self._sides = (habit,) if self.has_wild_pace else (habit, self.after)
         self.rise, self.took = to.close - anchor.value, to.end - anchor.time
+        self.is_anything_known = habits.is_known(habit) or habits.is_known(self.after)
+        self.is_usual_rise = self._is_usual_rise()
 
     def most(self, took: int) -> float:
         return max(habits.usual_most(side, took) for side in self._sides)
 
     def missed(self) -> float:
         """What the meter would have used in this step, had it been busy."""
-        return self.most(self.took) / limit.HEADROOM if self.is_anything_known() else abs(self.rise)
+        return self.most(self.took) / limit.HEADROOM if self.is_anything_known else abs(self.rise)
 
     def missed_while_idle(self) -> float:
         """What a steady meter would have used while its new level stood still for longer than it ever pauses."""
@@ -59,24 +61,21 @@ class Step:
 
     def is_credible(self, rise: float, took: int, habit: Habit | None = None) -> bool:
         """By the meter's use on either side."""
-        sides = (habit or self.habit, *self._sides[1:])
-        allowed = habits.is_within_max_rate(self.rules.max_rate, rise, took)
-        return allowed and any(habits.is_credible(side, rise, took) for side in sides)
+        fits_before = habits.is_credible(habit or self.habit, rise, took)
+        fits = fits_before or (not self.has_wild_pace and habits.is_credible(self.after, rise, took))
+        return fits and habits.is_within_max_rate(self.rules.max_rate, rise, took)
 
     def stands_out(self, rise: float) -> bool:
         """Whether a rise in a step as long as this one would be a leap, by the meter's use on either side."""
         return any(habits.is_known(side) and not habits.is_credible(side, rise, self.took) for side in self._sides)
 
-    def is_usual_rise(self) -> bool:
+    def _is_usual_rise(self) -> bool:
         is_stray_zero = (
             self.anchor.value == 0 and self.took > limit.LONGEST_INTERVAL and not habits.is_known(self.habit)
         )
-        if not self.is_anything_known() and 0 <= self.rise <= limit.HEADROOM * (self.to.next - self.to.close):
+        if not self.is_anything_known and 0 <= self.rise <= limit.HEADROOM * (self.to.next - self.to.close):
             return True  # it is like the next
         return self._reaches(self.anchor, self.to.end, self.to.close, self.habit) and not (is_stray_zero and self.rise)
-
-    def is_anything_known(self) -> bool:
-        return habits.is_known(self.habit) or habits.is_known(self.after)
 
     def expected(self, took: int) -> float:
         """The meter's usual use in this time, by the quieter side."""
@@ -85,7 +84,7 @@ class Step:
     def shortfall(self, since: Anchor | None = None) -> float:
         """How much less than usual the register has advanced, as it would if it had stepped back for good."""
         since = since or self.anchor
-        if not self.is_anything_known():
+        if not self.is_anything_known:
             return abs(self.to.open - since.value)
         return max(self.expected(self.to.end - since.time) - (self.to.close - since.value), 0.0)
 
@@ -151,7 +150,7 @@ class Step:
         # Once ordinary steps have followed, the first may have been a draw: no later break would judge the level again.
         draw = limit.DRAW_DAYS * self.after.day * (to.changes_after >= limit.SURE_AFTER)
         at_its_new_pace = habits.is_known(self.after) and habits.is_credible(self.after, rise - draw, took)
-        fits = not self.is_anything_known() or self.is_credible(rise, took) or at_its_new_pace
+        fits = not self.is_anything_known or self.is_credible(rise, took) or at_its_new_pace
         return 0 < rise < float("inf") and fits
 
     def comes_back(self) -> bool:
@@ -187,7 +186,7 @@ class Step:
 
     def _reaches(self, anchor: Anchor, time: int, value: float, habit: Habit) -> bool:
         rise = value - anchor.value
-        if not self.is_anything_known():
+        if not self.is_anything_known:
             return 0 <= rise <= max(anchor.value, self.rules.negligible)
         wobble = 0.0 if self.on_track and anchor is self.anchor else habits.jitter(habit, min(time - anchor.time, DAY))
         return rise >= -wobble * (value > 0) and self.is_credible(rise, time - anchor.time, habit)

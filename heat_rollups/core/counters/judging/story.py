@@ -66,7 +66,7 @@ def tell(joints: Sequence[Joint], breaks: Sequence[Break], latest: Latest, rules
 
 
 def _in_pieces(spans: Iterable[CounterSpan], rules: MeterRules) -> list[CounterSpan]:
-    return [piece for span in spans for piece in cut_at_estimates(span, rules.rulings)]
+    return [piece for span in spans for piece in cut_at_estimates(span, rules.rulings)] if rules.rulings else [*spans]
 
 
 class _Story:
@@ -98,9 +98,9 @@ class _Story:
         span = self._span(step, verdict, start, overturned)
         if verdict.kind == Kind.GLITCH:
             self._watch_on(to)
-        joint = Joint(span, start.changed_at, to.readings, step.after.day, step.after.seen_h, known_at, habit)
         drifts_on = was_drifting and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
-        self.joints.append(joint._replace(drifts=drifts_on or self._drifts(joint, step.after)))
+        drifts, after = drifts_on or self._drifts(span, habit, step.after), (step.after.day, step.after.seen_h)
+        self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, drifts))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
@@ -175,7 +175,8 @@ class _Story:
         for span in (joint.span for joint in self.joints if joint.span.kind == Kind.GLITCH and not joint.span.doubt):
             took = span.end - span.start
             pace, busiest = max(pace, span.counted * HOUR / took), max(busiest, span.counted * DAY / max(took, DAY))
-        return habit._replace(pace=pace, busiest=busiest) if habits.is_known(habit) else habit
+        has_grown = (pace, busiest) != (habit.pace, habit.busiest)
+        return habit._replace(pace=pace, busiest=busiest) if has_grown and habits.is_known(habit) else habit
 
     def _standing_since(self, changed_at: int) -> int:
         """A glitch on a register that stands still does not end the standstill."""
@@ -217,9 +218,8 @@ class _Story:
             *weighed,
         )
 
-    def _drifts(self, joint: Joint, after: Habit) -> bool:
-        is_guess = joint.span.kind in _NEW_LEVELS and not joint.span.ruled
-        return is_guess and changes_pace(joint.span, joint.habit, after, self.rules.negligible)
+    def _drifts(self, step: CounterSpan, before: Habit, after: Habit) -> bool:
+        return step.kind in _NEW_LEVELS and not step.ruled and changes_pace(step, before, after, self.rules.negligible)
 
     def _watch_on(self, to: Break) -> None:
         """A glitch has cut short the week in which a new level shows its pace, so the week after it counts too."""
@@ -228,7 +228,9 @@ class _Story:
         if joint and joint.seen_after_h * HOUR < limit.PACE_WATCHED and to.close + to.used_after > joint.span.close:
             seen_h = (to.end - joint.span.end) / HOUR + to.seen_after_h
             after = even_habit(to.close + to.used_after - joint.span.close, seen_h, to.changes_after)
-            self.joints[places[-1]] = joint._replace(seen_after_h=seen_h, drifts=self._drifts(joint, after))
+            self.joints[places[-1]] = joint._replace(
+                seen_after_h=seen_h, drifts=self._drifts(joint.span, joint.habit, after)
+            )
 
     def _end_drift(self, instant: int) -> bool:
         """Returns whether there was one."""
