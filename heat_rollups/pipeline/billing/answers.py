@@ -69,6 +69,8 @@ class Answers:
             yield self._accept(hold)
             if hold.cause == "excess":
                 yield self._estimate(hold)
+            elif hold.cause == "month_edge":
+                yield from self._estimate_of_first_month(hold)
             return
         if event["kind"] in _AS_COUNTED:
             yield self._answer(hold, "real", _AS_COUNTED[event["kind"]], event["until"])
@@ -120,6 +122,18 @@ class Answers:
         else:
             value, meaning = PLACEHOLDER, f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
         return self._answer(hold, "estimate", meaning, start, until=exact_time(self._project, end), value=value)
+
+    def _estimate_of_first_month(self, hold: Hold) -> Iterator[Answer]:
+        """With a second month's end in the gap, that would settle only a part of it."""
+        calendar = self._project.calendar
+        start, end = calendar.floor("hour", hold.since), calendar.ceil("month", hold.since + 1)
+        if end < hold.until <= calendar.ceil("month", end + 1):
+            meaning = (
+                f"the part up to the month's end is agreed, and the rest follows; write it in place of {PLACEHOLDER}"
+            )
+            yield self._answer(
+                hold, "estimate", meaning, start, until=exact_time(self._project, end), value=PLACEHOLDER
+            )
 
     def _accept(self, hold: Hold) -> Answer:
         """From just after `since`, since a range that touched that reading would rule on the step before it too."""
