@@ -165,7 +165,7 @@ def reset(step: Step) -> Verdict | None:
 def swap(step: Step) -> Verdict:
     """The register counts on from a level that it cannot have reached."""
     # So close a register is less likely another meter's than a sign that the earlier readings were too high.
-    is_close = -step.rise <= limit.DRAW_DAYS * step.habit.day
+    is_close = -step.rise <= min(limit.DRAW_DAYS * step.habit.day, step.to.close)
     stake = max(abs(step.rise) if is_close else step.rise, step.missed() + step.missed_while_idle())
     return Verdict(Kind.SWAP, stake=stake)
 
