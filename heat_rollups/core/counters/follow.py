@@ -164,7 +164,7 @@ class _Meters:
         others = []
         for meter, key in self.ruled.items():
             own, rulings = spans.own(meter), self.rules.rulings[key]
-            for row in np.flatnonzero((own["kind"] == Kind.OUTAGE) & (own["form"] == Form.GAP)):
+            for row in np.flatnonzero(own["kind"] == Kind.OUTAGE):
                 outage = CounterSpan._make(own[row].tolist())
                 outage = outage._replace(ruled=Ruled.REAL) if ruling_on(rulings, outage.start, outage.end) else outage
                 own[row], *later = cut_at_estimates(outage, rulings)
@@ -184,12 +184,12 @@ class _Meters:
         return found
 
     def _note_rulings(self) -> None:
-        """So that a repair goes on until a changed ruling's step is settled, however long the silence."""
+        """So that a repair goes on until a changed ruling's step is settled, however long the standstill."""
         states, (_, _, breaks, joints, told) = self.carried.states, self.carried
         states["rulings"] = 0
         for meter, key in self.ruled.items():
             starts = [*breaks.own(meter)["start"], *joints.own(meter)["span"]["start"], *told.own(meter)["start"]]
-            since = min([states["read_at"][meter], *starts])
+            since = min([states["read_at"][meter], states["changed_at"][meter] or NEVER, *starts])
             if bearing := [
                 each for each in self.rules.rulings[key] if each.end > since and each.start < self.batch.end
             ]:

@@ -155,7 +155,7 @@ class Joint(NamedTuple):
     seen_after_h: float  # for how long that was watched
     known_at: int  # when `habit` was learnt
     habit: Habit
-    drifts: bool = False  # the register has counted at another pace since
+    drifts: bool = False  # the register counts at another pace on this level
 
 
 def dtype_of(record: type) -> np.dtype:

@@ -45,6 +45,7 @@ class Verdicts(NamedTuple):
         return pc.index_in(self.keys, keys).fill_null(-1).to_numpy()[self.meter]
 
 
+@np.errstate(over="ignore")  # an error code can be the largest number that there is
 def as_table(time: np.ndarray, meter: np.ndarray, keys: pa.Array, spans: np.ndarray) -> pa.Table:
     """Spans as they are stored. `time` is the earliest instant that each changes."""
     return keyed_table(

@@ -48,6 +48,7 @@ LONGEST_HOLIDAY = 35 * DAY
 STEADY_SEEN_H = 12
 STEADY_SHARE = 0.33  # of a usual day, lately: a meter that tapers off is not stuck
 FADING = 0.5  # what a day's use counts for a day later
+LONGEST_WATCH = 270 * DAY  # longer than any summer
 BRISK = 0.8  # a meter that had faded less does not stop of itself overnight
 FADED = (0.65, 0.97, 1.0)  # for a meter that had faded so far,
 FLEET_GOES_ON = (0.7, 1.01, 1.07)  # the fleet goes on with this share of its activity in the week before

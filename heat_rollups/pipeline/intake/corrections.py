@@ -5,7 +5,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.readings.corrections import Correction, changed_spans
-from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.forgotten import forgotten, has_lapsed
@@ -54,7 +54,8 @@ def adopt_corrections(raw: RawStep) -> set[Correction]:
         old, new = adopted_corrections(edit, measurement), _standing(edit, read_corrections(project)[measurement])
         if spans := changed_spans(old, new):
             edit.keep(Corrections(corrections=new), measurement)
-            raw.invalidate(edit, spans)  # the scan, and metrics of raw readings
+            # For the scan, and metrics of raw readings. An interval value is stored a second before its end.
+            raw.invalidate(edit, [Span(span.start - SECOND, span.end) for span in spans])
         return set(new) - set(old)
 
     return project.store.change(work)

@@ -13,9 +13,9 @@ from heat_rollups.core.counters.records import Doubt
 from heat_rollups.core.counters.spans import Verdicts, spans_of
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.tiers.cut.shape import NO_SHAPE, Shape
-from heat_rollups.core.tiers.cut.standstills import stuck_from, time_watched
+from heat_rollups.core.tiers.cut.standstills import stuck_from, time_watched, weeks_watched
 from heat_rollups.core.tiers.cut.weigh import may_be_shaped
-from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, join_spans
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.pipeline.steps.tallied import TalliedStep, Tally
@@ -65,21 +65,28 @@ class ShapeStep(TalliedStep):
         now = {new.start: new for new in changed if new.start not in stored or stored[new.start].hash != new.hash}
         if not now:
             return
-        hours, nearby = np.array(list(now)), Span(min(now) - limit.STANDSTILL, max(now) + limit.STANDSTILL + HOUR)
+        nearby = Span(min(now) - limit.STANDSTILL, max(now) + limit.STANDSTILL + HOUR)
         judged = self.scan.spans.judged_bearing_on(edit, nearby)
         for counter in self.settings.counters if judged.num_rows else ():
             spans = Verdicts.of(spans_of(judged, counter)).spans
-            gaps, standstills = spans[may_be_shaped(spans)], spans[spans["doubt"] == Doubt.STANDSTILL]
-            start, end = time_watched(standstills, ALWAYS.end)
-            watched = Span(int(start.min(initial=min(now))), int(end.max(initial=max(now) + HOUR)))
-            shape = self.read_shape(edit, counter, [watched])
-            old, new = (_with_hours(shape, counter, hours, own) for own in (stored, now))
-            moved = hours[_gives_other_shares(old, new)[shape.hour_of(hours)]]
-            gaps = gaps[np.searchsorted(moved, gaps["start"] - HOUR, "right") < np.searchsorted(moved, gaps["end"])]
-            self.invalidate(edit, list(map(Span, gaps["start"].tolist(), gaps["end"].tolist())), why)
-            then, since = (stuck_from(standstills, each, ALWAYS.end) for each in (old, new))
-            if (then != since).any():
-                self.invalidate(edit, [Span(int(np.minimum(then, since)[then != since].min()), ALWAYS.end)], why)
+            self.invalidate(edit, self._changed_by(edit, counter, spans, stored, now), why)
+
+    def _changed_by(
+        self, view: View, counter: str, spans: np.ndarray, then: Mapping[int, Partition], now: Mapping[int, Partition]
+    ) -> list[Span]:
+        """The time of these spans that depends on the hours of `now` being no longer as they were `then`."""
+        hours, changed = np.array(list(now)), Span(min(now), max(now) + HOUR)
+        gaps, standstills = spans[may_be_shaped(spans)], spans[spans["doubt"] == Doubt.STANDSTILL]
+        # Only the weeks that touch the change can differ, unless it is in the week that all are compared with.
+        near = weeks_watched(standstills, Span(changed.start - limit.STANDSTILL, changed.end))
+        weeks = np.where(standstills["start"] > changed.start, weeks_watched(standstills), near)
+        shape = self.read_shape(view, counter, join_spans([changed, *time_watched(standstills, *weeks)]))
+        old, new = (_with_hours(shape, counter, hours, own) for own in (then, now))
+        moved = hours[_gives_other_shares(old, new)[shape.hour_of(hours)]]
+        gaps = gaps[np.searchsorted(moved, gaps["start"] - HOUR, "right") < np.searchsorted(moved, gaps["end"])]
+        stuck = np.array([stuck_from(standstills, each, *weeks) for each in (old, new)])
+        earliest = stuck.min(axis=0)[stuck[0] != stuck[1]].tolist()
+        return [*map(Span, gaps["start"].tolist(), gaps["end"].tolist()), *(Span(at, ALWAYS.end) for at in earliest)]
 
     def read_shape(self, view: View, counter: str, spans: Sequence[Span]) -> Shape:
         """From the first of `spans` to the last. It is known only within them."""

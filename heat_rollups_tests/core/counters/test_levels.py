@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
-from heat_rollups_tests.core.counters.driving import START, held_days, house, roll_one, series
+from heat_rollups_tests.core.counters.driving import START, held_days, house, roll_one, ruled, series
 
 
 @pytest.mark.parametrize("factor", [10, 0.1, 0.001, 3.6, 0.0036])
@@ -27,6 +27,13 @@ def test_a_dropout_does_not_hide_a_new_levels_pace():
     value[24 * 10 + 1 :] = 9000 + 3 * (value[24 * 10 + 1 :] - 45_000)
     value[24 * 11 : 24 * 11 + 5] = 0
     assert held_days(roll_one((time, value))) == list(range(10, 40))
+
+
+def test_a_return_to_a_level_in_another_unit_is_still_held():
+    time, value = house(40)
+    value[24 * 10 + 1 :] *= 3.6
+    value[24 * 20 : 24 * 22] += 90_000
+    assert held_days(roll_one((time, value), [24 * 21, 24 * 40 + 1])) == list(range(10, 40))
 
 
 def test_a_leap_just_after_a_dropout_on_a_coarse_register_is_held():
@@ -92,3 +99,18 @@ def test_a_weekly_meters_first_step_is_no_outage_once_the_second_has_come():
     assert rolled.doubts() == ["month_edge"]
     rolled.scan_up_to(24 * 45)
     assert (rolled.events(), rolled.total(), sum(rolled.column("estimated", "day"))) == ([], pytest.approx(1008), 0)
+
+
+def test_the_pieces_of_a_first_step_go_when_it_turns_out_to_be_no_outage():
+    rules = ruled(("m", "estimate", START + 2 * DAY, {"end": START + 4 * DAY, "value": 96.0}))
+    rolled = roll_one(series(5000 + 336.0 * np.arange(3), 7 * DAY), [24 * 8], rules)
+    assert rolled.kinds() == ["outage"] * 3
+    rolled.scan_up_to(24 * 15)
+    assert (rolled.events(), rolled.total()) == ([], pytest.approx(672))
+
+
+def test_an_estimate_for_part_of_a_gap_with_a_rollover_leaves_the_total():
+    time, value = house(20, first=99_500)
+    sent = (time <= START + 8 * DAY) | (time >= START + 14 * DAY)
+    rules = ruled(("m", "estimate", START + 8 * DAY, {"end": START + 12 * DAY, "value": 20.0}), rollover=100_000)
+    assert roll_one((time[sent], value[sent] % 100_000), rules=rules).total() == pytest.approx(960)

@@ -7,6 +7,7 @@ from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, SECOND
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups_tests.billing import saved
 from heat_rollups_tests.fleets import records, tiers
 from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
 
@@ -58,6 +59,21 @@ def test_zeros_on_a_steady_meter_are_held_while_the_fleet_goes_on_until_it_count
     assert ([event["doubt"] for event in records(project, "events")], verify(project, ALWAYS)) == (["standstill"], [])
     deliver(project, intervals(range(20 * each, 22 * each), length, 48 / each))
     assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
+
+
+def test_a_ruling_at_the_very_end_of_the_zeros_releases_them(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, readings(START + HOUR * np.arange(24 * 20), "b", energy_kwh=5000 + np.arange(24 * 20)))
+    deliver(project, intervals(range(20), DAY, [48] * 10 + [0] * 10))
+    project = saved(project, "corrections.csv", "substation_id,kind,time\na,real,2026-01-25 00:00\n")
+    build_all(project)
+    assert [(event["doubt"], event["ruled"]) for event in records(project, "events")] == [(None, "real")]
+
+
+def test_time_without_interval_values_is_no_standstill(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals([*range(10), 30], DAY, [48] * 10 + [0]))
+    assert [event["kind"] for event in records(project, "events")] == ["missing"]
 
 
 def test_a_value_that_makes_up_for_days_of_zeros_holds_those_days_too(tmp_path):

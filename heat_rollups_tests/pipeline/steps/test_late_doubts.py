@@ -10,6 +10,7 @@ from heat_rollups_tests.projects import at, build_all, deliver, make_project, re
 
 TIME = hours("2026-01-05", "2026-03-16")
 DAYS = (TIME - TIME[0]) / DAY
+HEADER = "substation_id,kind,time,until,value\n"
 HEATING = np.interp(DAYS, [0, 20, 50, 51], [3, 0, 0, 3])
 
 
@@ -36,9 +37,7 @@ def test_the_rest_of_a_gap_counts_what_an_estimate_of_its_start_has_left(tmp_pat
     register[gone] = {"nothing": np.nan, "zero": 0, "its last value": 5000 + 15 * 48}[shows]
     project, early = make_project(tmp_path), at("2026-02-03") > TIME
     deliver(project, readings(TIME[early], "a", energy_kwh=register[early]))
-    project = saved(
-        project, "corrections.csv", f"substation_id,kind,time,until,value\na,estimate,2026-01-20,2026-01-31,{agreed}\n"
-    )
+    project = saved(project, "corrections.csv", f"{HEADER}a,estimate,2026-01-20,2026-01-31,{agreed}\n")
     build_all(project)
     deliver(project, readings(TIME[~early], "a", energy_kwh=register[~early]))
     months = figures(project).loc["a"][:2]
@@ -47,3 +46,15 @@ def test_the_rest_of_a_gap_counts_what_an_estimate_of_its_start_has_left(tmp_pat
     project = saved(project, "corrections.csv", "substation_id,kind,time\n")
     build_all(project)
     assert figures(project).loc["a", "energy_sum"][:2].tolist() == pytest.approx([27 * 48, 28 * 48])
+
+
+def test_an_estimate_for_the_first_day_of_a_freeze_reaches_its_catch_up(tmp_path):
+    project, register = make_project(tmp_path), 5000 + 48 * DAYS
+    register[(DAYS > 10) & (DAYS < 16)] = 5480
+    for day in range(8, 19):
+        chosen = (day + 1 > DAYS) & (day * (day > 8) <= DAYS)
+        deliver(project, readings(TIME[chosen], "a", energy_kwh=register[chosen]))
+    project = saved(project, "corrections.csv", f"{HEADER}a,estimate,2026-01-15,2026-01-15,10\n")
+    build_all(project)
+    assert figures(project, "daily")["energy_sum"][:18].sum() == pytest.approx(18 * 48)
+    assert verify(project, ALWAYS) == []

@@ -9,7 +9,7 @@ from math import sqrt
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.judging.step import Anchor, Step, Verdict
-from heat_rollups.core.counters.records import NEW_SERIAL, NO_REGISTER, VOUCHED, Doubt, Kind
+from heat_rollups.core.counters.records import KEPT, NEW_SERIAL, NO_REGISTER, VOUCHED, Doubt, Kind
 from heat_rollups.core.time.spans import DAY, HOUR
 
 
@@ -22,7 +22,9 @@ def new_serial(step: Step) -> Verdict | None:
 
 def frozen_feed(step: Step) -> Verdict | None:
     """The register stood still, and then made up about what it would have used."""
-    if (stood := step.anchor.time - step.anchor.changed_at) < limit.SHORTEST_FREEZE:
+    # What the sorting pass has vouched for, with the habit still whole, may never come before the rules.
+    is_vouched = step.on_track and step.to.marks & (VOUCHED | KEPT) == VOUCHED
+    if is_vouched or (stood := step.anchor.time - step.anchor.changed_at) < limit.SHORTEST_FREEZE:
         return None
     too_much_at_once = not step.is_usual_rise and habits.is_steady(step.habit) and stood <= limit.LONGEST_FREEZE
     made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False

@@ -90,7 +90,6 @@ class _Story:
             self._end_standstill(step.anchor, habit, to.repeats * (not held), verdict)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
-        was_drifting = verdict.kind in _NEW_LEVELS and self._end_drift(start.time)
         if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
             # It broke only with a habit learnt since a fall, so there is nothing to remember.
             self.joints[-1] = self.joints[-1]._replace(readings_after=self.joints[-1].readings_after + to.readings)
@@ -98,29 +97,30 @@ class _Story:
         span = self._span(step, verdict, start, overturned)
         if verdict.kind == Kind.GLITCH:
             self._watch_on(to)
-        drifts_on = was_drifting and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
+        is_unproven = verdict.kind in _NEW_LEVELS and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
+        drifts_on = is_unproven and self._is_drifting()
         drifts, after = drifts_on or self._drifts(span, habit, step.after), (step.after.day, step.after.seen_h)
         self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, drifts))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
         """Close the joints that no break from `instant` on can overturn."""
-        kept = []
+        kept, level_ends_at = [], NEVER
         for age, joint in enumerate(reversed(self.joints)):
             is_recent = joint.span.end >= instant - limit.RETURN_WITHIN and age < limit.REMEMBERED_JOINTS
-            if is_recent or joint.drifts or joint.span.kind == Kind.HELD:
+            if is_recent or joint.span.kind == Kind.HELD or (joint.drifts and level_ends_at == NEVER):
                 kept.append(joint)
-            elif joint.span.kind != Kind.PLAIN:
-                self.closed.append(joint.span)
+            else:
+                self.closed += self._spans_of(joint, level_ends_at)
+            level_ends_at = joint.span.start if joint.span.kind in _NEW_LEVELS and not is_recent else level_ends_at
         self.joints = kept[::-1]
 
     def spans(self) -> Iterator[CounterSpan]:
         latest, held = self.latest, self._held()
-        for joint in self.joints:
-            if joint.span.kind not in (Kind.PLAIN, Kind.HELD):
-                yield joint.span
-            if joint.drifts:
-                yield self._drift(joint, latest.read_at)
+        level_ends_at = latest.read_at
+        for joint in reversed(self.joints):
+            yield from self._spans_of(joint, level_ends_at)
+            level_ends_at = joint.span.start if joint.span.kind in _NEW_LEVELS else level_ends_at
         habit = self._habit(latest.habit, latest.read_at)[0]
         anchor = Anchor(latest.read_at, latest.level, self._standing_since(latest.changed_at))
         if held:
@@ -164,7 +164,7 @@ class _Story:
         if not self.joints:
             return learnt, now
         last = self.joints[-1]
-        off_track = last.span.kind == Kind.HELD or any(joint.drifts for joint in self.joints)
+        off_track = last.span.kind == Kind.HELD or self._is_drifting()
         knows_as_much = learnt.seen_h >= min(last.habit.seen_h, 7 * 24) and learnt.changes >= last.habit.changes
         is_dated = now - last.known_at > limit.RETURN_WITHIN and learnt.seen_h >= limit.PACE_KNOWN_H
         return (last.habit, last.known_at) if off_track or not (knows_as_much or is_dated) else (learnt, now)
@@ -232,13 +232,13 @@ class _Story:
                 seen_after_h=seen_h, drifts=self._drifts(joint.span, joint.habit, after)
             )
 
-    def _end_drift(self, instant: int) -> bool:
-        """Returns whether there was one."""
-        places = [place for place, joint in enumerate(self.joints) if joint.drifts]
-        for place in places:
-            self.closed.append(self._drift(self.joints[place], instant))
-            self.joints[place] = self.joints[place]._replace(drifts=False)
-        return bool(places)
+    def _is_drifting(self) -> bool:
+        """Of the level that the register is on now. A return may bring it back to an earlier one."""
+        return next((joint.drifts for joint in reversed(self.joints) if joint.span.kind in _NEW_LEVELS), False)
+
+    def _spans_of(self, joint: Joint, level_ends_at: int) -> list[CounterSpan]:
+        own = [] if joint.span.kind in (Kind.PLAIN, Kind.HELD) else [joint.span]
+        return [*own, self._drift(joint, level_ends_at)] if joint.drifts else own
 
     def _drift(self, joint: Joint, end: int) -> CounterSpan:
         step = joint.span

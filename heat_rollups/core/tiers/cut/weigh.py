@@ -8,7 +8,7 @@ from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.records import Doubt, Form
 from heat_rollups.core.tiers.cut.month_edges import doubt_month_edges
 from heat_rollups.core.tiers.cut.shape import Shape, means_between
-from heat_rollups.core.tiers.cut.standstills import excuse_standstills, time_watched
+from heat_rollups.core.tiers.cut.standstills import excuse_standstills, time_watched, weeks_stood
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.core.time.windows import Calendar
 
@@ -28,8 +28,8 @@ def may_be_shaped(spans: np.ndarray) -> np.ndarray:
 def time_needed(spans: np.ndarray) -> list[Span]:
     """The time in which these spans depend on the fleet's shape."""
     gaps, standstills = spans[may_be_shaped(spans)], spans[spans["doubt"] == Doubt.STANDSTILL]
-    start, end = np.hstack([(gaps["start"], gaps["end"]), time_watched(standstills, standstills["end"])]).tolist()
-    return join_spans(map(Span, start, end))
+    watched = time_watched(standstills, *weeks_stood(standstills))
+    return join_spans([*map(Span, gaps["start"].tolist(), gaps["end"].tolist()), *watched])
 
 
 def weigh(spans: np.ndarray, shape: Shape, calendar: Calendar, *, negligible: float, by_fleet: bool) -> Weighed:

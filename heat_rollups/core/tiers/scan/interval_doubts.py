@@ -73,8 +73,9 @@ def _learn(
     for i, m in enumerate(intervals.meter):
         own, seen, start, end, used = learnt[m], fortnights[m], intervals.start[i], intervals.end[i], intervals.used[i]
         state, took = own.state, end - start
-        stood, pace, state.read_at = state.read_at - state.changed_at, used * HOUR / took, end
-        stood_since = state.changed_at
+        state.changed_at += max(start - state.read_at, 0)  # time that no interval covers is no standstill
+        stood_since, stood = state.changed_at, max(start - state.changed_at, 0)
+        pace, state.read_at = used * HOUR / took, end
         if used > 0 or not own.seen:
             state.changed_at = end
         if used == 0:
