@@ -238,8 +238,8 @@ class _Meters:
         for meter, key, latest in zip(meters.tolist(), keys, self._latest(meters, retired), strict=True):
             breaks = [Break._make((*each[:-1], Habit._make(each[-1]))) for each in carried.breaks.own(meter).tolist()]
             joints = [
-                Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), drifts))
-                for span, *numbers, habit, drifts in carried.joints.own(meter).tolist()
+                Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), CounterSpan._make(ignored), drifts))
+                for span, *numbers, habit, ignored, drifts in carried.joints.own(meter).tolist()
             ]
             story = tell(joints, breaks, latest, self.rules.of(key))
             earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))

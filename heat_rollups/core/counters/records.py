@@ -94,6 +94,9 @@ class CounterSpan(NamedTuple):
     ruled: int = Ruled.NO
 
 
+NO_SPAN = CounterSpan(0, 0, Kind.PLAIN, Form.MARK)
+
+
 class Habit(NamedTuple):
     """What is usual for a meter, by the last two to four weeks in which it moved. Zero is not known."""
 
@@ -142,7 +145,7 @@ KEPT = 16  # it follows a fall, and may be the return
 FIRST_MOVE = 32
 WATCHED = 64  # its week is over
 RIPE = 128  # nothing that comes later can change this record
-CUT_SHORT = 256  # a fall has made it ripe
+CUT_SHORT = 256  # a fall came before it had counted on
 
 
 class Joint(NamedTuple):
@@ -155,6 +158,7 @@ class Joint(NamedTuple):
     seen_after_h: float  # for how long that was watched
     known_at: int  # when `habit` was learnt
     habit: Habit
+    ignored: CounterSpan  # the event for readings that were ignored on the way to a new level, or NO_SPAN
     drifts: bool = False  # the register counts at another pace on this level
 
 

@@ -278,7 +278,8 @@ def _follow_up(
             each.changes_after = _CHANGES_TO_LAST if smooth else min(each.changes_after + 1, _CHANGES_TO_LAST)
             noted = True
         if falls:
-            each.marks |= RIPE | CUT_SHORT
+            later_changes = each.changes_after + len(queue) - 1 - i  # ordinary ones, and leaps
+            each.marks |= RIPE | (CUT_SHORT if later_changes < limit.SURE_AFTER else 0)
         usual &= not _is_unexplained(each)
     return noted
 

@@ -114,3 +114,9 @@ def test_an_estimate_for_part_of_a_gap_with_a_rollover_leaves_the_total():
     sent = (time <= START + 8 * DAY) | (time >= START + 14 * DAY)
     rules = ruled(("m", "estimate", START + 8 * DAY, {"end": START + 12 * DAY, "value": 20.0}), rollover=100_000)
     assert roll_one((time[sent], value[sent] % 100_000), rules=rules).total() == pytest.approx(960)
+
+
+def test_a_dropout_after_the_heating_has_started_does_not_undo_that_start():
+    value = np.cumsum([58_400, 8, 1, 4, 1, 24, 47, 58, 77, 88, 82, 59, 25, 30, 28, 33], dtype=float)
+    rolled = roll_one(series([*value[:11], 0, *value[12:]], DAY))
+    assert (rolled.total(), rolled.doubts()) == (pytest.approx(value[-1] - value[0]), [])

@@ -26,6 +26,6 @@ def test_one_house_that_falls_silent_does_not_bend_the_fleets_shape():
     assert found.load * np.cumprod(found.link) == pytest.approx([2] * 3, rel=0.03)
 
 
-def test_two_plants_among_ten_houses_bend_the_shape_only_a_little():
+def test_two_plants_among_ten_houses_count_as_ten_houses_each():
     use = np.array([[4] * 10 + [0, 0], [4] * 10 + [0, 0], [4] * 10 + [8000, 24_000]], np.float32)
-    assert shape.shape_of(use, 0).load == pytest.approx([3.3, 6.7])
+    assert shape.shape_of(use, 0).load == pytest.approx([3.3, 10])

@@ -133,8 +133,7 @@ class Step:
 
     def is_cut_short(self) -> bool:
         """Whether a fall came before the register could show that it counts on. A first step is not held to that."""
-        is_short = bool(self.to.marks & CUT_SHORT) and self.to.changes_after < limit.SURE_AFTER
-        return is_short and habits.is_known(self.habit)
+        return bool(self.to.marks & CUT_SHORT) and habits.is_known(self.habit)
 
     def is_last(self) -> bool:
         """Whether the register has not changed since."""

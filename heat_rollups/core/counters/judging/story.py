@@ -15,6 +15,7 @@ from heat_rollups.core.counters.judging.step import Anchor, Step, Verdict, even_
 from heat_rollups.core.counters.records import (
     NEVER,
     NO_REGISTER,
+    NO_SPAN,
     RIPE,
     Break,
     CounterSpan,
@@ -88,8 +89,9 @@ class _Story:
             habit, known_at = overturned[0].habit, overturned[0].known_at
         if verdict.kind != Kind.CATCH_UP and (not held or verdict.kind in _NEW_LEVELS):
             self._end_standstill(step.anchor, habit, to.repeats * (not held), verdict)
+        ignored = NO_SPAN
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
-            self.closed.append(held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE))
+            ignored = held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE)
         if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
             # It broke only with a habit learnt since a fall, so there is nothing to remember.
             self.joints[-1] = self.joints[-1]._replace(readings_after=self.joints[-1].readings_after + to.readings)
@@ -100,7 +102,7 @@ class _Story:
         is_unproven = verdict.kind in _NEW_LEVELS and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
         drifts_on = is_unproven and self._is_drifting()
         drifts, after = drifts_on or self._drifts(span, habit, step.after), (step.after.day, step.after.seen_h)
-        self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, drifts))
+        self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, ignored, drifts))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
@@ -237,7 +239,7 @@ class _Story:
         return next((joint.drifts for joint in reversed(self.joints) if joint.span.kind in _NEW_LEVELS), False)
 
     def _spans_of(self, joint: Joint, level_ends_at: int) -> list[CounterSpan]:
-        own = [] if joint.span.kind in (Kind.PLAIN, Kind.HELD) else [joint.span]
+        own = [span for span in (joint.ignored, joint.span) if span.kind not in (Kind.PLAIN, Kind.HELD)]
         return [*own, self._drift(joint, level_ends_at)] if joint.drifts else own
 
     def _drift(self, joint: Joint, end: int) -> CounterSpan:
