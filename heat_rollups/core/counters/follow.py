@@ -237,10 +237,7 @@ class _Meters:
         keys = self.keys.take(meters).to_pylist()
         for meter, key, latest in zip(meters.tolist(), keys, self._latest(meters, retired), strict=True):
             breaks = [Break._make((*each[:-1], Habit._make(each[-1]))) for each in carried.breaks.own(meter).tolist()]
-            joints = [
-                Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), CounterSpan._make(ignored), drifts))
-                for span, *numbers, habit, ignored, drifts in carried.joints.own(meter).tolist()
-            ]
+            joints = list(map(_as_joint, carried.joints.own(meter).tolist()))
             story = tell(joints, breaks, latest, self.rules.of(key))
             earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))
             changes += [(since, meter, span) for since, span in revisions(earlier, story.closed + story.open)]
@@ -260,3 +257,9 @@ class _Meters:
             Latest._make((*own, habit, retired.get(meter, NEVER), self.batch))
             for meter, own, habit in zip(meters.tolist(), figures, habits, strict=True)
         ]
+
+
+def _as_joint(record: tuple) -> Joint:
+    span, *numbers, habit, ignored, stood, drifts = record
+    spans = CounterSpan._make(ignored), CounterSpan._make(stood)
+    return Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), *spans, drifts))

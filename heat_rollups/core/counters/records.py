@@ -159,6 +159,7 @@ class Joint(NamedTuple):
     known_at: int  # when `habit` was learnt
     habit: Habit
     ignored: CounterSpan  # the event for readings that were ignored on the way to a new level, or NO_SPAN
+    stood: CounterSpan  # the standstill that a guess has put in doubt, or NO_SPAN
     drifts: bool = False  # the register counts at another pace on this level
 
 

@@ -120,3 +120,18 @@ def test_a_dropout_after_the_heating_has_started_does_not_undo_that_start():
     value = np.cumsum([58_400, 8, 1, 4, 1, 24, 47, 58, 77, 88, 82, 59, 25, 30, 28, 33], dtype=float)
     rolled = roll_one(series([*value[:11], 0, *value[12:]], DAY))
     assert (rolled.total(), rolled.doubts()) == (pytest.approx(value[-1] - value[0]), [])
+
+
+def test_a_register_that_comes_back_a_little_low_is_not_ignored_for_weeks():
+    time, value = house(50, DAY)
+    value[20] = 0
+    value[21:] -= 130
+    rolled = roll_one((time, value))
+    assert (rolled.total(), held_days(rolled)) == (48 * 48, [19, 20])
+
+
+def test_another_unit_on_a_register_that_is_a_day_old_is_no_draw():
+    time, value = house(40)
+    value -= value[0]
+    value[25:] *= 3.6
+    assert held_days(roll_one((time, value))) == list(range(1, 40))

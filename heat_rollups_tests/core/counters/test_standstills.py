@@ -93,3 +93,16 @@ def test_the_days_that_a_register_stood_before_it_was_replaced_are_held():
     value[24 * 15 + 1 :] -= 30_000
     rolled = roll_one((time, value))
     assert (rolled.doubts(), held_days(rolled)) == (["pause"], [11, 12, 13, 14])
+
+
+def test_a_factory_that_stood_for_days_before_its_meter_was_changed_is_held():
+    time, value = by_day(*[(5, 400.0), (2, 0.0)] * 2, (2, 400.0), (2, 0.0), (1, 400.0), (2, 0.0), (5, 400.0))
+    value[24 * 18 + 1 :] -= 100_000
+    assert held_days(roll_one((time, value))) == [16, 17]
+
+
+def test_a_leap_after_idle_days_on_a_meter_that_had_faded_is_held():
+    time, value = by_day(*[(1, kw) for kw in np.linspace(3, 0.1, 14)], (4, 0.0), (5, 0.1))
+    value[24 * 18 + 1 :] += 120
+    rolled = roll_one((time, value))
+    assert (rolled.kinds(), rolled.doubts()) == (["catch_up"], ["stake"])

@@ -38,7 +38,8 @@ def standstill(
     if habits.is_standstill(habit, stood):
         return lasting(mark, habit, Doubt.STANDSTILL, rules)
     if ends_in_a_guess:
-        unsettled_until, is_sudden = end, stood > limit.RECORD * habit.pause_h * HOUR and faded < 1
+        is_record = stood > limit.RECORD * habit.pause_h * HOUR and faded < 1
+        unsettled_until, is_sudden = end, is_record or (stood >= DAY and faded <= limit.BRISK)
     else:
         unsettled_until = rules.calendar.ceil("month", start) if rules.calendar else NEVER
         is_sudden = habits.is_unusual_pause(habit, stood) and faded <= limit.BRISK

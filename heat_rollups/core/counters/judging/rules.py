@@ -30,7 +30,9 @@ def frozen_feed(step: Step) -> Verdict | None:
     made_up = habits.makes_up_for(step.habit, step.rise, stood, step.took) if too_much_at_once else False
     if made_up or habits.is_catch_up(step.habit, step.rise, stood, step.took):
         frozen = step.anchor._replace(time=step.anchor.changed_at)
-        return Verdict(Kind.CATCH_UP, step.rise, frozen, stake=step.surplus(frozen) * habits.is_sure(step.habit))
+        may_have_idled = stood >= DAY and not step.is_usual_rise and habits.faded(step.habit, stood) > limit.BRISK
+        stake = step.rise if may_have_idled else step.surplus(frozen)
+        return Verdict(Kind.CATCH_UP, step.rise, frozen, stake=stake * habits.is_sure(step.habit))
     return None
 
 
@@ -115,7 +117,8 @@ def large_draw(step: Step) -> Verdict | None:
     few_days = limit.DRAW_DAYS * max(step.habit.day, step.after.day)
     is_modest = 0 < step.rise <= few_days and habits.is_on_schedule(step.to.habit, step.took) and not step.has_wild_pace
     possible = habits.is_within_max_rate(step.rules.max_rate, step.rise, step.took) and step.anchor.value > 0
-    if is_modest and possible and (step.counts_on() or step.is_last()):
+    is_new_unit = step.is_in_another_unit() and step.after.day > limit.OTHER_PACE * step.habit.day
+    if is_modest and possible and not is_new_unit and (step.counts_on() or step.is_last()):
         return Verdict(Kind.SUSPECT, step.rise, stake=step.rise)
     return None
 

@@ -156,7 +156,11 @@ class Step:
         """Whether the very next value is on the accepted track again."""
         to = self.to
         leaps_back = to.next != NO_REGISTER and 2 * abs(to.next - to.close) >= abs(self.rise)
-        return leaps_back and self._reaches(self.anchor, to.next_at, to.next, self.habit)
+        # Among ignored readings, an ordinary next step may be no break, and then nothing would end the ignoring.
+        is_ordinary = (
+            not self.on_track and to.next > to.close and self.is_credible(to.next - to.close, to.next_at - to.end)
+        )
+        return leaps_back and not is_ordinary and self._reaches(self.anchor, to.next_at, to.next, self.habit)
 
     def returned_to(self) -> Anchor | None:
         """The latest accepted reading before a leap that this one undoes. No return passes a ruling."""

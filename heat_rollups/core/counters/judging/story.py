@@ -87,9 +87,11 @@ class _Story:
         self.joints = self.joints[: len(self.joints) - len(overturned)]
         if overturned:
             habit, known_at = overturned[0].habit, overturned[0].known_at
-        if verdict.kind != Kind.CATCH_UP and (not held or verdict.kind in _NEW_LEVELS):
-            self._end_standstill(step.anchor, habit, to.repeats * (not held), verdict)
-        ignored = NO_SPAN
+        stood = ignored = NO_SPAN
+        if verdict.kind in GUESSES:
+            stood = standstill(step.anchor, habit, to.repeats * (not held), self.rules, ends_in_a_guess=True) or NO_SPAN
+        elif verdict.kind != Kind.CATCH_UP and not held:
+            self._end_standstill(anchor, habit, to.repeats)
         if held and verdict.kind not in (Kind.HELD, Kind.GLITCH):
             ignored = held.span._replace(kind=Kind.GLITCH, form=Form.MARK, end=to.start, doubt=Doubt.NONE)
         if verdict.kind == Kind.PLAIN and self.joints and step.rise <= habits.usual_most(habit, step.took):
@@ -102,7 +104,7 @@ class _Story:
         is_unproven = verdict.kind in _NEW_LEVELS and not verdict.ruled and step.after.seen_h < limit.PACE_KNOWN_H
         drifts_on = is_unproven and self._is_drifting()
         drifts, after = drifts_on or self._drifts(span, habit, step.after), (step.after.day, step.after.seen_h)
-        self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, ignored, drifts))
+        self.joints.append(Joint(span, start.changed_at, to.readings, *after, known_at, habit, ignored, stood, drifts))
         self.joints = with_recurring(self.joints)
 
     def forget_before(self, instant: int) -> None:
@@ -239,7 +241,7 @@ class _Story:
         return next((joint.drifts for joint in reversed(self.joints) if joint.span.kind in _NEW_LEVELS), False)
 
     def _spans_of(self, joint: Joint, level_ends_at: int) -> list[CounterSpan]:
-        own = [span for span in (joint.ignored, joint.span) if span.kind not in (Kind.PLAIN, Kind.HELD)]
+        own = [span for span in (joint.stood, joint.ignored, joint.span) if span.kind not in (Kind.PLAIN, Kind.HELD)]
         return [*own, self._drift(joint, level_ends_at)] if joint.drifts else own
 
     def _drift(self, joint: Joint, end: int) -> CounterSpan:
@@ -257,15 +259,14 @@ class _Story:
         span = lasting(span, held.habit, Doubt(span.doubt), self.rules)._replace(end=self.latest.ends_at)
         return span if span.doubt else span._replace(kind=Kind.GLITCH)
 
-    def _end_standstill(self, anchor: Anchor, habit: Habit, readings: int, verdict: Verdict) -> None:
-        """A register that counts on was idle. One that leaps, or had only just begun, may have been stuck."""
-        ends_in_a_guess = verdict.kind in GUESSES
-        if not (stood := standstill(anchor, habit, readings, self.rules, ends_in_a_guess=ends_in_a_guess)):
+    def _end_standstill(self, anchor: Anchor, habit: Habit, readings: int) -> None:
+        """A register that counts on was idle, unless it had stood ever since a new level began."""
+        if not habits.is_standstill(habit, anchor.time - anchor.changed_at):
             return
-        is_long = habits.is_standstill(habit, stood.end - stood.start)
-        if ends_in_a_guess or (is_long and self._began_at_new_level(anchor)):
+        stood = standstill(anchor, habit, readings, self.rules)
+        if stood and self._began_at_new_level(anchor):
             self.closed.append(stood)
-        elif is_long and habits.is_steady(habit):
+        elif stood and habits.is_steady(habit):
             self.closed.append(stood._replace(doubt=Doubt.NONE, ruled=Ruled.NO))
 
     def _unusable(self, habit: Habit) -> CounterSpan:
