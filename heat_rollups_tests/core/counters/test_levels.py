@@ -135,3 +135,10 @@ def test_another_unit_on_a_register_that_is_a_day_old_is_no_draw():
     value -= value[0]
     value[25:] *= 3.6
     assert held_days(roll_one((time, value))) == list(range(1, 40))
+
+
+def test_a_dropout_just_as_the_heating_starts_is_no_change_of_unit():
+    value = np.cumsum([58_400, *[1] * 10, *[60] * 20], dtype=float)
+    value[11] = 0
+    rolled = roll_one(series(value, DAY))
+    assert (rolled.total(), rolled.kinds(), rolled.doubts()) == (1210, ["glitch"], [])

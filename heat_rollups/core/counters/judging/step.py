@@ -39,10 +39,12 @@ class Step:
         self._left_at = to.end if self.on_track else joints[-1].span.at
         self.habit = habit  # on the accepted track
         self.after = _habit_after(to)
-        top_day = max(24 * habit.pace, habit.busiest)
-        self.has_wild_pace = habits.is_known(habit) and self.after.day > limit.WILD_PACE * top_day
-        self._sides = (habit,) if self.has_wild_pace else (habit, self.after)
         self.rise, self.took = to.close - anchor.value, to.end - anchor.time
+        # Without a leap to match it, a far higher pace is the heating's start.
+        is_far_faster = self.after.day > limit.WILD_PACE * max(24 * habit.pace, habit.busiest) > 0
+        is_near = is_far_faster and abs(self.rise) < min(anchor.value, habits.usual_most(self.after, self.took))
+        self.has_wild_pace = is_far_faster and not is_near
+        self._sides = (habit,) if self.has_wild_pace else (habit, self.after)
         self.is_anything_known = habits.is_known(habit) or habits.is_known(self.after)
         self.is_usual_rise = self._is_usual_rise()
 
