@@ -16,9 +16,10 @@ def run(
     """List the meters that cannot be invoiced, why, and how to release each."""
     from heat_rollups.cli.progress import say
     from heat_rollups.connectors.files.write import check_ending, write_table
+    from heat_rollups.pipeline.billing.answers import Answers
     from heat_rollups.pipeline.billing.current import make_current
     from heat_rollups.pipeline.billing.export import day_span
-    from heat_rollups.pipeline.billing.groups.gaps import AnswersWithGaps, gap_holds
+    from heat_rollups.pipeline.billing.groups.gaps import gap_holds
     from heat_rollups.pipeline.billing.review import holds
     from heat_rollups.pipeline.billing.review_sheet import review_lines, review_table
     from heat_rollups.pipeline.billing.rulings import idle_rulings
@@ -31,7 +32,7 @@ def run(
     daily, span = project.graph.only(DailyStep, measurement), day_span(project, first, last)
     make_current(daily)
     found = holds(daily, span, keys or ()) + gap_holds(daily, span, keys or ())
-    answers = AnswersWithGaps(daily, found)
+    answers = Answers(daily, found)
     if csv or output:
         write_table(review_table(daily, found, answers), output)
         if found and (preparation := answers.preparation()):

@@ -1,6 +1,6 @@
 """What a person can say to release a hold, as lines that fit their corrections.csv."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isclose, isnan
 from typing import Any, NamedTuple
 
@@ -10,8 +10,8 @@ from heat_rollups.core.counters.thresholds import SURE_LEEWAY
 from heat_rollups.core.time.spans import MINUTE, SECOND
 from heat_rollups.core.units import UNITS, convertible, factor
 from heat_rollups.pipeline.billing.line_form import read_line_form
-from heat_rollups.pipeline.billing.review import REPEATING, Hold
-from heat_rollups.pipeline.billing.wording import amount, exact_time
+from heat_rollups.pipeline.billing.review import GAP_CAUSES, REPEATING, Hold
+from heat_rollups.pipeline.billing.wording import amount, exact_time, plain_number
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -20,6 +20,7 @@ from heat_rollups.pipeline.steps.events import LASTING
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
 _WITHOUT_VALUES = ("silent", "no_value", "never_reported", "not_begun", "unusable")
+_GAP_SIDES = {cause: side for side, cause in GAP_CAUSES.items()}
 _ACCEPTED = {
     "month_edge": "the gap is shared out well enough",
     "overlap": "it is right to count each instant once",
@@ -43,9 +44,12 @@ class Answer(NamedTuple):
 class Answers:
     """The possible answers to a daily tier's holds."""
 
-    def __init__(self, daily: DailyStep) -> None:
+    def __init__(self, daily: DailyStep, found: Sequence[Hold] = ()) -> None:
+        """If a gap at a change of key is among the holds `found`, all lines have the columns for a swap's registers."""
         self._project, self._counters = daily.project, daily.config.counters
         self._form = read_line_form(daily.project, daily.key_column, with_field=len(self._counters) > 1)
+        if any(hold.cause in _GAP_SIDES for hold in found):
+            self._form = self._form.with_columns(list(GAP_CAUSES))
         self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
 
     def preparation(self) -> tuple[str, str] | None:
@@ -58,6 +62,8 @@ class Answers:
 
     def to(self, hold: Hold) -> list[Answer]:
         """Empty where the reason itself says what to run."""
+        if hold.cause in _GAP_SIDES:
+            return list(self._about_the_gap(hold, _GAP_SIDES[hold.cause]))
         if hold.cause in _WITHOUT_VALUES:
             return [self._estimate(hold), *self._about_the_meter(hold)]
         if hold.event is None:
@@ -116,8 +122,7 @@ class Answers:
         start, end = self._project.calendar.cover("hour", hold.span)
         is_usual_use = not isnan(hold.stake) and hold.stake > 0 and (not hold.event or hold.event["kind"] in LASTING)
         if is_usual_use:
-            value = amount(hold.stake * (end - start) / (hold.until - hold.since), digits=4).replace(",", "")
-            value += "0" * (value[-4:-3] == ".")  # or the point could pass for a mark of thousands
+            value = plain_number(hold.stake * (end - start) / (hold.until - hold.since), digits=4)
             meaning = f"its usual use, {value} {self._unit(hold)}".strip() + ", is agreed for these hours"
         else:
             value, meaning = PLACEHOLDER, f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
@@ -144,6 +149,22 @@ class Answers:
         line = self._answer(hold, "real", "", start, until=exact_time(self._project, hold.until)).line
         meaning = _ACCEPTED.get(hold.cause, "the register is right in these hours, and each rise counts in full")
         return Answer("accept", meaning, line)
+
+    def _about_the_gap(self, hold: Hold, side: str) -> Iterator[Answer]:
+        def line(time: str, register: str) -> str:
+            return self._form.line({"key": hold.key, "kind": "swap", "time": time, side: register})
+
+        # Just inside the gap, since a swap at a reading would rule on the step before it.
+        inside = min(MINUTE, (hold.until - hold.since) // 2)
+        done, unused, time = (
+            ("taken out", "after its last reading", hold.since + inside)
+            if side == "old_close"
+            else ("fitted", "before its first reading", hold.until - inside)
+        )
+        meaning = f"you know when it was {done}, and its register then; write them in place of TIME and REGISTER"
+        yield Answer("swap", meaning, line("TIME", "REGISTER"))
+        as_read = line(exact_time(self._project, time), plain_number(hold.register))
+        yield Answer("accept", f"it counted nothing {unused}", as_read)
 
     def _about_the_meter(self, hold: Hold) -> Iterator[Answer]:
         if hold.cause == "never_reported":

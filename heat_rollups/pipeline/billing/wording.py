@@ -12,9 +12,9 @@ def exact_time(project: Project, instant: int) -> str:
     return (local if is_repeated else local.replace(tzinfo=None)).isoformat(" ", precision)
 
 
-def plain_number(number: float) -> str:
+def plain_number(number: float, digits: int = 12) -> str:
     """For a cell. A last 0 keeps the point before three decimals from passing for a mark of thousands."""
-    text = amount(number).replace(",", "")
+    text = amount(number, digits=digits).replace(",", "")
     return text + "0" * (text[-4:-3] == ".")
 
 

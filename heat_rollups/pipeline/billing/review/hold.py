@@ -8,6 +8,7 @@ from heat_rollups.pipeline.steps.events import DOUBTS
 
 EVERY_METER = ""
 REPEATING = ("recurring", "rollover", "overlap", "excess")  # doubts that come in numbers
+GAP_CAUSES = {"old_close": "taken_out", "new_open": "fitted"}  # at a change of key, by the register that a swap lacks
 REASONS = DOUBTS | {
     "silent": "the meter has stopped sending readings",
     "no_value": "readings come, but without a value for the register",
