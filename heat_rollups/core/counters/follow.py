@@ -1,6 +1,5 @@
 """Following a counter through a batch of readings, from one carry to the next."""
 
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
 from heat_rollups.core.counters.habit import habits_of
-from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
+from heat_rollups.core.counters.inputs import CounterReadings, CounterRules, meters_named
 from heat_rollups.core.counters.judging.agreed import cut_at_estimates
 from heat_rollups.core.counters.judging.doubts import ruling_on
 from heat_rollups.core.counters.judging.lasting import may_stand_still
@@ -87,7 +86,7 @@ class _Meters:
     def __init__(self, keys: pa.Array, carried: Carried, readings: Readings, rules: CounterRules, batch: Span) -> None:
         self.keys, self.carried, self.readings, self.rules, self.batch = keys, carried, readings, rules, batch
         self.before = carried.states[["read_at", "unusable_until"]].copy()
-        self.ruled = self._places(rules.rulings)
+        self.ruled = meters_named(keys, rules.rulings)
 
     def follow(self, keys: pa.Array, first: int) -> pa.Table:
         """The spans that their readings make or change; they are `keys` from `first` on. Moves `carried` on."""
@@ -102,12 +101,6 @@ class _Meters:
         self._note_rulings()
         changes += fitted + pieces + self._ruled_ranges()
         return pa.concat_tables([steps, changes_table([(at, first + own, span) for at, own, span in changes], keys)])
-
-    def _places(self, by_key: Mapping[str, object]) -> dict[int, str]:
-        """Of the meters that a mapping names."""
-        names = list(by_key)
-        places = pc.index_in(pa.array(names, pa.string()), self.keys).to_pylist() if names else []
-        return {place: name for place, name in zip(places, names, strict=True) if place is not None}
 
     def _sort(self) -> Sorted:
         carried, size, count = self.carried, len(self.keys), int(self.readings.of[-1] - self.readings.of[0])
@@ -197,7 +190,9 @@ class _Meters:
 
     def _retirements(self) -> dict[int, int]:
         """For each retired meter, the end of its last hour."""
-        retired = {meter: self.rules.retired_at[key] for meter, key in self._places(self.rules.retired_at).items()}
+        retired = {
+            meter: self.rules.retired_at[key] for meter, key in meters_named(self.keys, self.rules.retired_at).items()
+        }
         return {
             meter: at - 1 + (self.batch.start - at + 1) % HOUR
             for meter, at in retired.items()

@@ -73,3 +73,10 @@ class MeterRules(NamedTuple):
     negligible: float
     calendar: Calendar | None
     rulings: Sequence[Correction]
+
+
+def meters_named(keys: pa.Array, by_key: Mapping[str, object]) -> dict[int, str]:
+    """The keys that a mapping names, by their place among `keys`."""
+    names = list(by_key)
+    places = pc.index_in(pa.array(names, pa.string()), keys).to_pylist() if names else []
+    return {place: name for place, name in zip(places, names, strict=True) if place is not None}

@@ -48,6 +48,11 @@ def retirements(corrections: Iterable[Correction]) -> dict[str, int]:
     return {each.key: each.start for each in corrections if each.kind == "inactive" and each.end == ALWAYS.end}
 
 
+def starts_of_service(corrections: Iterable[Correction]) -> dict[str, int]:
+    """By key, the instant before which a meter has no readings."""
+    return {each.key: each.end for each in corrections if each.kind == "inactive" and each.start == ALWAYS.start}
+
+
 def changed_spans(old: Iterable[Correction], new: Iterable[Correction]) -> list[Span]:
     """The time in which two sets of corrections say different things."""
     spans: dict[Correction, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))

@@ -1,6 +1,6 @@
 """When each meter was last heard from, and the daily tier as grids of days and meters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,15 +73,26 @@ def _heard_in_carry(daily: DailyStep, counter: str, checkpoint: Partition) -> He
     return Heard(keys, at, at + patience, 24 * used / np.where(seen_h > 0, seen_h, np.nan), has_value)
 
 
-def _last_days_with_readings(daily: DailyStep, span: Span) -> tuple[pa.Array, np.ndarray]:
-    """The meters that have such a day in `span`, sorted, and its start."""
-    keys, latest = pa.array([], pa.string()), np.empty(0, np.int64)
-    for days in daily.project.store.scan(daily.name, span, ["time", "key", "reading_count"]):
+def days_with(
+    daily: DailyStep, span: Span, column: str, counts: Callable[[np.ndarray], np.ndarray]
+) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """The meters that have a day in `span` whose `column` counts, sorted, and the start of their first and last."""
+    keys, first, last = pa.array([], pa.string()), np.empty(0, np.int64), np.empty(0, np.int64)
+    for days in daily.project.store.scan(daily.name, span, ["time", "key", column]):
         codes, names = key_codes(days)
         keys, (earlier, places) = shared_names([keys, names])
-        latest, read = spread(latest, earlier, len(keys), NEVER_HEARD), values(days, "reading_count") > 0
-        np.maximum.at(latest, places[codes[read]], values(days, "time")[read])
-    return keys.filter(latest != NEVER_HEARD), latest[latest != NEVER_HEARD]
+        first, last = spread(first, earlier, len(keys), ALWAYS.end), spread(last, earlier, len(keys), ALWAYS.start)
+        chosen = counts(values(days, column))
+        meter, time = places[codes[chosen]], values(days, "time")[chosen]
+        np.minimum.at(first, meter, time)
+        np.maximum.at(last, meter, time)
+    has_one = first <= last
+    return keys.filter(has_one), first[has_one], last[has_one]
+
+
+def _last_days_with_readings(daily: DailyStep, span: Span) -> tuple[pa.Array, np.ndarray]:
+    keys, _, last = days_with(daily, span, "reading_count", lambda count: count > 0)
+    return keys, last
 
 
 class FleetDays:

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.compiled import lean
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.inputs import CounterRules
+from heat_rollups.core.counters.inputs import CounterRules, meters_named
 from heat_rollups.core.counters.judging.lasting import may_stand_still, standstill
 from heat_rollups.core.counters.judging.step import Anchor
 from heat_rollups.core.counters.records import FORTNIGHT_SEEN, NEVER, NO_REGISTER, SPAN, STATE, CounterSpan
@@ -98,9 +97,8 @@ def _learn(
 def _ruled_real(intervals: Intervals, keys: pa.Array, rules: CounterRules) -> np.ndarray:
     meter, start, end, _ = intervals
     ruled = np.zeros(len(meter), bool)
-    places = pc.index_in(pa.array(rules.rulings, pa.string()), keys).to_pylist()
-    for place, rulings in zip(places, rules.rulings.values(), strict=True):
-        own = slice(*np.searchsorted(meter, [place, place + 1])) if place is not None else slice(0)
-        for ruling in (each for each in rulings if each.kind == "real"):
+    for place, key in meters_named(keys, rules.rulings).items():
+        own = slice(*np.searchsorted(meter, [place, place + 1]))
+        for ruling in (each for each in rules.rulings[key] if each.kind == "real"):
             ruled[own] |= (ruling.start <= end[own]) & (ruling.end > start[own])
     return ruled

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import concat, key_codes, shared_names, spread, texts, values
+from heat_rollups.core.arrays.tables import concat, texts, values
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.fleet_days import days_with
 
 Side = Literal["old_close", "new_open"]  # the last reading or the first, by the register that a swap gives for it
 
@@ -71,14 +72,4 @@ class Ends:
 
     @cached_property
     def _days_read(self) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-        keys, first, last = pa.array([], pa.string()), np.empty(0, np.int64), np.empty(0, np.int64)
-        column = f"{self._counter}_close"
-        for days in self._daily.project.store.scan(self._daily.name, ALWAYS, ["time", "key", column]):
-            codes, names = key_codes(days)
-            keys, (earlier, places) = shared_names([keys, names])
-            first, last = spread(first, earlier, len(keys), ALWAYS.end), spread(last, earlier, len(keys), ALWAYS.start)
-            read = ~np.isnan(values(days, column))
-            meter, time = places[codes[read]], values(days, "time")[read]
-            np.minimum.at(first, meter, time)
-            np.maximum.at(last, meter, time)
-        return keys, first, last
+        return days_with(self._daily, ALWAYS, f"{self._counter}_close", lambda register: ~np.isnan(register))

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.core.readings.corrections import starts_of_service
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -28,7 +29,6 @@ class Service:
 
     @cached_property
     def _active(self) -> Lines:
-        inactive = [each for each in self.daily.hourly.scan.corrections() if each.kind == "inactive"]
-        starts = {each.key: each.end for each in inactive if each.start == ALWAYS.start}
+        starts = starts_of_service(self.daily.hourly.scan.corrections())
         ends = {key: instant - 1 for key, instant in self.retired.items()}
         return Lines.listed((key, starts.get(key, ALWAYS.start), ends.get(key, ALWAYS.end)) for key in starts | ends)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.tables import concat, key_codes, shared_names, texts, values, with_keys
 from heat_rollups.core.counters.thresholds import RETURN_WITHIN
+from heat_rollups.core.readings.corrections import starts_of_service
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
@@ -83,8 +84,9 @@ class _Review:
         self, daily: DailyStep, span: Span, days_end: int, keys: Sequence[str], heard: dict[str, Heard]
     ) -> None:
         self.daily, self.project, self.span, self.days_end, self.keys = daily, daily.project, span, days_end, keys
-        self.corrections = defaultdict(list)
-        for correction in daily.hourly.scan.corrections():
+        corrections = daily.hourly.scan.corrections()
+        self.corrections, self.active_from = defaultdict(list), starts_of_service(corrections)
+        for correction in corrections:
             self.corrections[correction.key].append(correction)
         self.heard = heard
         self.retired = retired_meters(self.project.store, daily)
@@ -211,10 +213,7 @@ class _Review:
         ]
 
     def _in_service(self, key: str) -> Span:
-        before = (
-            each for each in self.corrections.get(key, ()) if (each.kind, each.start) == ("inactive", ALWAYS.start)
-        )
-        return Span(next((each.end for each in before), ALWAYS.start), self.retired.get(key, ALWAYS.end))
+        return Span(self.active_from.get(key, ALWAYS.start), self.retired.get(key, ALWAYS.end))
 
     def _last_open_day_with_readings(self, keys: pa.Array) -> np.ndarray:
         days = self._open_days.filter(values(self._open_days, "reading_count") > 0)
