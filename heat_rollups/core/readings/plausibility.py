@@ -57,7 +57,8 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     if changes[wandering | alternating].sum() * 2 > changes.sum():
         return doubt("interval values", wandering | alternating, falling)
     # The counter rules hold the odd meter that does so, and it must not keep a fleet's readings out.
-    if alternating.sum() >= max(_MANY * len(np.unique(codes)), 1):
+    meters = len(codes) - np.count_nonzero(same_meter)
+    if alternating.sum() >= max(_MANY * meters, 1):
         return doubt("stacked registers", alternating, falling)
     return daily
 

@@ -20,20 +20,23 @@ def doubt_month_edges(
     took = gaps["end"] - gaps["start"]
     edges = calendar.edges("month", Span(int(gaps["start"].min()), int(gaps["end"].max()) + 1))
     middle = np.clip(np.searchsorted(edges, gaps["start"] + took // 2), 1, len(edges) - 1)
-    stake = np.sum([_stake_at(edges[place], gaps, shaped[rows], shape) for place in (middle - 1, middle)], axis=0)
+    stake = _stake_at(edges[[middle - 1, middle]], gaps, shaped[rows], shape).sum(axis=0)
     slack = np.where(gaps["slack"] > 0, gaps["slack"], limit.SLACK_DAYS * gaps["counted"] * DAY / took)
     doubted = stake > np.maximum(slack, negligible)
     spans["doubt"][rows[doubted]], spans["stake"][rows[doubted]] = Doubt.MONTH_EDGE, stake[doubted]
 
 
 def _stake_at(edge: np.ndarray, gaps: np.ndarray, shaped: np.ndarray, shape: Shape) -> np.ndarray:
-    """How far other ways to share a gap out differ from the one taken, plus what the meter's own swing could move."""
+    """How far other ways to share a gap out differ from the one taken, plus what the meter's own swing could move.
+
+    `edge` has a column for each gap, and so has the result.
+    """
     start, end, energy = gaps["start"], gaps["end"], gaps["counted"]
     edge = np.clip(edge, start, end)
     by_line = (edge - start) / (end - start)
+    first, middle, last = map(shape.hour_of, (start, edge, end))
 
     def share_by(load: np.ndarray) -> np.ndarray:
-        first, middle, last = map(shape.hour_of, (start, edge, end))
         before, after = (
             means_between(load, first, middle)[0] * by_line,
             means_between(load, middle, last)[0] * (1 - by_line),

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.compiled import lean
+from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters import habit as habits
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import CounterRules, meters_named
 from heat_rollups.core.counters.judging.lasting import may_stand_still, standstill
 from heat_rollups.core.counters.judging.step import Anchor
-from heat_rollups.core.counters.records import FORTNIGHT_SEEN, NEVER, NO_REGISTER, SPAN, STATE, CounterSpan
+from heat_rollups.core.counters.records import FORTNIGHT_SEEN, NEVER, NO_REGISTER, SPAN, STATE, CounterSpan, Habit
 from heat_rollups.core.counters.spans import Change, revisions
 from heat_rollups.core.time.spans import DAY, HOUR
 
@@ -79,19 +79,26 @@ def _learn(
             state.changed_at = end
         if used == 0:
             continue
-        habit = habits.habit_of(state, seen[0], seen[1])
         is_wild = pace > limit.WILD_PACE * own.top_pace and used > max(24 * own.top_pace, negligible)
-        is_leap = used > negligible and not habits.is_credible(habit, used, took)
-        if is_leap and stood >= DAY and habits.is_catch_up(habit, used, stood, took):
-            since[i] = stood_since
-        elif (is_wild and own.seen >= limit.PACE_KNOWN_H * HOUR) or not habits.is_within_max_rate(
-            max_rates[m], used, took
+        is_too_high = is_wild and own.seen >= limit.PACE_KNOWN_H * HOUR
+        if (
+            stood >= DAY
+            and used > negligible
+            and _makes_up(habits.habit_of(state, seen[0], seen[1]), used, stood, took)
         ):
+            since[i] = stood_since
+        elif is_too_high or not habits.is_within_max_rate(max_rates[m], used, took):
             since[i] = start
         if ruled[i] or since[i] == NEVER:
             own.top_pace, own.seen = max(own.top_pace, pace), min(own.seen + took, limit.PACE_KNOWN_H * HOUR)
             habits.learn_interval(state, took)
             habits.learn_step(state, seen, used, stood, took, end // DAY, True, False)
+
+
+@part
+def _makes_up(habit: Habit, used: float, stood: int, took: int) -> bool:
+    """Whether a value is a leap that is about right for the zeros before it."""
+    return not habits.is_credible(habit, used, took) and habits.is_catch_up(habit, used, stood, took)
 
 
 def _ruled_real(intervals: Intervals, keys: pa.Array, rules: CounterRules) -> np.ndarray:
