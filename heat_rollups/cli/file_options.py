@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from heat_rollups.config.flags import FileFlags, flag_named, split_pairs
+from heat_rollups.config.flags import FileFlags, flag_named
 from heat_rollups.connectors.files.options import ReadOptions
-
-__all__ = ["DateOrderOption", "DecimalOption", "SheetOption", "WhereOption", "build_read_options", "split_pairs"]
 
 
 def _option(name: str) -> Any:

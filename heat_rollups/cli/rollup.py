@@ -12,8 +12,8 @@ from heat_rollups.cli.file_options import (
     SheetOption,
     WhereOption,
     build_read_options,
-    split_pairs,
 )
+from heat_rollups.config.flags import split_pairs
 from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:

@@ -81,4 +81,4 @@ def _headline(scope: Scope) -> str:
 
 
 def _offer(answer: Answer) -> dict[str, str]:
-    return {"label": f"If {answer.meaning}:" if answer.line else f"Or {answer.meaning}.", "line": answer.line}
+    return {"label": answer.label, "line": answer.line}

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.columns import find_column
+from heat_rollups.core.arrays.tables import without_nan
 from heat_rollups.core.parsing.formulas import unguard_formulas
 from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal, write_unambiguously
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, normalise, split_distinct, to_mask, unwrap
@@ -100,7 +101,7 @@ def cell_text(value: object) -> str:
 def as_text(column: Column) -> Column:
     """Any column as trimmed text. A whole number has no decimals."""
     if pa.types.is_floating(column.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
+        column = without_nan(column)
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
         return pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
     if pa.types.is_timestamp(column.type):

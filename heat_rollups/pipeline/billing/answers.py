@@ -40,6 +40,10 @@ class Answer(NamedTuple):
     meaning: str
     line: str = ""
 
+    @property
+    def label(self) -> str:
+        return f"If {self.meaning}:" if self.line else f"Or {self.meaning}."
+
 
 class Answers:
     """The possible answers to a daily tier's holds."""

@@ -62,7 +62,7 @@ def review_lines(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> I
     for hold, own in answered:
         yield from ("", f"{hold.key}, since {show(hold.since)}")
         for answer in own:
-            yield from (f"  If {answer.meaning}:", answer.line) if answer.line else (f"  Or {answer.meaning}.",)
+            yield from filter(None, (f"  {answer.label}", answer.line))
     if len(found) > _ANSWERED_AT_MOST:
         yield from ("", "For the answers to the others, add --key ID, or save them all with --output FILE.")
 

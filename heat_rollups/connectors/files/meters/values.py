@@ -13,6 +13,7 @@ from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.connectors.files.meters import units
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout
 from heat_rollups.connectors.files.meters.units import Conversion, Statement, Target
+from heat_rollups.core.arrays.tables import without_nan
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing import parse_numbers
 from heat_rollups.core.parsing.text import Column, NeedsOtherRows, chunks_of, is_text, split_distinct, to_mask
@@ -132,7 +133,7 @@ class FieldReader:
 def merge_rows(readings: pa.Table) -> pa.Table:
     """One row for each time and key, where a file has a row for each unit."""
     fields = readings.column_names[2:]
-    filled = {name: pc.if_else(pc.is_nan(readings[name]), None, readings[name]) for name in fields}
+    filled = {name: without_nan(readings[name]) for name in fields}
     groups = pa.table({"time": readings["time"], "key": readings["key"], **filled}).group_by(["time", "key"], False)
     merged = groups.aggregate([(name, extreme) for name in fields for extreme in ("min", "max")])
     for name in fields:
