@@ -22,7 +22,7 @@ from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger
 from heat_rollups.pipeline.steps.events import meter_events
-from heat_rollups.pipeline.steps.fleet_days import Heard, last_heard
+from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter, last_heard
 from heat_rollups.report import labels
 from heat_rollups.store.manifest import partitions
 
@@ -67,7 +67,9 @@ class Scope:
                 f"these days hold {size:,} daily rows, and one page can show {MOST_METER_DAYS:,}; "
                 "choose fewer days with --from and --to, or meters with --key"
             )
-        found = holds(daily, asked, keys)
+        self.ledger = Ledger(store, daily)  # shared, since it remembers each month's comparison
+        self._heard_by_counter = heard_by_counter(daily)
+        found = holds(daily, asked, keys, self._heard_by_counter)
         self.holds = [hold for hold in found if hold.key != EVERY_METER]
         self.waiting = [hold for hold in found if hold.key == EVERY_METER]
         self._daily_rows = self._read(daily)
@@ -98,18 +100,20 @@ class Scope:
         """Rounded for this counter, or for the first, so that its figures add up."""
         decimals = labels.decimals(self.daily, counter or self.counters[0]) if self.counters else 0
         if decimals not in self._statements:
-            self._statements[decimals] = statement(self.daily, self.span, self.keys, decimals=decimals)
+            self._statements[decimals] = statement(
+                self.daily, self.span, self.keys, decimals=decimals, ledger=self.ledger
+            )
         return self._statements[decimals]
 
     @cached_property
     def moved(self) -> pa.Table:
         """The statement's rows that differ from their invoice, also those of months before the report's."""
-        ledger = Ledger(self.project.store, self.daily)
+        ledger = self.ledger
         earlier = [month for month in ledger.closed if month.start < self.asked.end]
         months = [month for month in earlier if any(ledger.outstanding(month, x).num_rows for x in self.counters)]
         if not months:
             return self.statement()[:0]
-        rows = concat([statement(self.daily, month, self.keys) for month in months])
+        rows = concat([statement(self.daily, month, self.keys, ledger=ledger) for month in months])
         return rows.filter(np.any([np.nan_to_num(values(rows, f"{name}_difference")) for name in self.counters], 0))
 
     @cached_property
@@ -125,7 +129,7 @@ class Scope:
 
     @cached_property
     def heard(self) -> Heard:
-        return last_heard(self.daily, self.counters[0] if self.counters else "")
+        return next(iter(self._heard_by_counter.values()), None) or last_heard(self.daily, "")
 
     @cached_property
     def silent_gauges(self) -> pa.Array:

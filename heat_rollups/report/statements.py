@@ -46,7 +46,7 @@ def statement_tables(scope: Scope) -> Iterator[Table]:
 def groups_table(scope: Scope, by: str) -> Table:
     daily, counter = scope.daily, next(iter(scope.counters), "")
     decimals = labels.decimals(daily, counter) if counter else None
-    rows = _newest_first(statement(daily, scope.span, decimals=decimals, by=by))
+    rows = _newest_first(statement(daily, scope.span, decimals=decimals, by=by, ledger=scope.ledger))
     groups = rows.column(1).fill_null("(none)").to_pylist()
     columns = [Column(labels.words(rows.column_names[1]), groups, "name"), _months(scope, rows)]
     columns += [Column("Meters", values(rows, "meters"), "number")]

@@ -4,7 +4,6 @@ Each run and each sensor on the way to a day costs seconds. So the tick itself t
 landed a file builds its hours and days too, where that is little work. All else is left to runs and the other sensors.
 """
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,7 +20,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox, seconds_until_quiet, whole_files
+from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox, whole_files
 from heat_rollups.pipeline.intake.ingest import Taken
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import load_devices
@@ -55,8 +54,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
         "Small files need no run.",
     )
     def inbox(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        time.sleep(seconds_until_quiet(project))  # sooner than the next tick
-        files = whole_files(project)
+        files = whole_files(project, wait=True)  # sooner than the next tick
         if not files:
             return dg.SkipReason("No whole file is waiting.")
         # Files that the last run left behind are tried again, but not at every tick.

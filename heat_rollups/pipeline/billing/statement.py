@@ -32,12 +32,13 @@ def statement(
     unit: str | None = None,
     decimals: int | None = None,
     by: str | None = None,
+    ledger: Ledger | None = None,
 ) -> pa.Table:
     """The whole months that `span` touches, as docs/billing.md describes them. With `by`, `keys` name groups."""
     calendar = daily.project.calendar
     span = calendar.cover("month", calendar.cover("month", built_span(daily)).clip(span))
     sheet = _Sheet(daily, span, keys, Precision.of(daily, unit, decimals), by)
-    ledger, edges = Ledger(daily.project.store, daily), calendar.edges("month", span).tolist()
+    ledger, edges = ledger or Ledger(daily.project.store, daily), calendar.edges("month", span).tolist()
     return concat([sheet.month(ledger, month) for month in list(map(Span, edges, edges[1:])) or [span]])
 
 

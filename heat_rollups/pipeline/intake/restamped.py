@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import align, texts, values
+from heat_rollups.core.arrays.tables import align, extent, texts, values
 from heat_rollups.core.time.spans import HOUR
 
 
@@ -12,6 +12,9 @@ def without_restamped(log: pa.Table, at_source: pa.Table, fields: list[str], edg
 
     `edge` is the start of any hour. Where several readings look alike, none is dropped.
     """
+    held, time = extent(log), values(at_source, "time")
+    start, end = held.start - (held.start - edge) % HOUR, held.end + (edge - held.end) % HOUR
+    at_source = at_source.filter((time >= start) & (time < end))  # a match lies in one of the log's hours
     _, (stored, present) = align(log, at_source)
     pulled = values(log, "delivery") < 0
     gone, new = pulled & ~np.isin(stored, present), ~np.isin(present, stored)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -71,20 +71,26 @@ def watch(edit: Edit, moved: Mapping[str, Moved], now: int) -> None:
     edit.keep(Watched(files=dict([each for each in older if now - each[1].read_at < _ALL_WATCHED_FOR] + latest)))
 
 
-def whole_files(project: Project) -> list[Path]:
-    """The new files, and the moved ones that have changed since, that have been quiet long enough. Oldest first."""
-    waiting = []
-    for path, version in _unread_files(project).items():
+def whole_files(project: Project, *, wait: bool = False) -> list[Path]:
+    """The new files, and the moved ones that have changed since, that have been quiet long enough. Oldest first.
+
+    With `wait`, the files that are there now are first given the time to fall quiet.
+    """
+    unread, waiting = _unread_files(project), []
+    if wait and (seconds := _seconds_until_quiet(unread)):
+        time.sleep(seconds)
+        unread = _unread_files(project)
+    for path, version in unread.items():
         with suppress(FileNotFoundError):
             if _seems_whole(path):
                 waiting.append((version.modified, path))
     return [path for _, path in sorted(waiting)]
 
 
-def seconds_until_quiet(project: Project) -> float:
-    """How long until the files that are there now seem whole, if nothing more is written to them."""
+def _seconds_until_quiet(paths: Iterable[Path]) -> float:
+    """How long until these files seem whole, if nothing more is written to them."""
     waits = [0.0]
-    for path in _unread_files(project):
+    for path in paths:
         with suppress(FileNotFoundError):
             waits.append(min(_QUIET_S - _quiet_for(path), _QUIET_S))
     return max(waits)
