@@ -163,7 +163,7 @@ def _notify(variable: str, place: int, message: Message) -> None:
     import apprise
 
     logging.getLogger("apprise").disabled = True  # it quotes URLs
-    service = apprise.Apprise()
+    service = apprise.Apprise(asset=apprise.AppriseAsset(http_redirects=False))  # for the same reason as in `_post`
     if not service.add(_secret(variable).split()[place].rstrip(",")):
         raise UserError(f"Apprise does not know this kind of URL; check {variable}")
     body = message["text"].removeprefix(message["title"]).strip() or message["title"]

@@ -84,6 +84,16 @@ def test_apprise_delivers_and_a_broken_channel_neither_repeats_it_nor_shows_a_se
     assert "s3cret" not in caplog.text + str(problems) + str(project.store.every(Alert))
 
 
+@pytest.mark.parametrize("status", [301, 302, 303])
+def test_a_redirect_of_apprise_is_no_delivery(tmp_path, webhook, monkeypatch, status):
+    monkeypatch.setenv("TEST_APPRISE", f"json://{webhook.address}")
+    project, webhook.status = make_project(tmp_path, HEAT + '[alerts]\napprise_env = "TEST_APPRISE"'), status
+    alert(project, "pump", "Pump down", "")
+    webhook.status = 200
+    assert retry(project) == []
+    assert [message["title"] for message in webhook.received] == ["Pump down"]
+
+
 def test_a_url_in_the_configuration_is_refused_without_quoting_it(tmp_path):
     with pytest.raises(UserError, match="environment variable") as refusal:
         make_project(tmp_path, HEAT + '[alerts]\nwebhook_env = "http://127.0.0.1/s3cret"')
