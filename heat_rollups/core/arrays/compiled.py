@@ -4,11 +4,13 @@ import re
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
@@ -17,11 +19,30 @@ _CORE = Path(__file__).parents[1]
 _IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 
 
+class _ForgivingCache(FunctionCache):
+    """A cache only saves time, so one that is damaged or cannot be written counts as empty."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling a damaged file can raise anything
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)
+
+
 def compiled(loop: Loop, **options: Any) -> Loop:
     # numba watches only the loop's own file, not what the loop calls. Its cache goes by name, so any edit renames it.
     loop.__qualname__ += f"_{_checksum(loop.__module__):08x}"
     options |= {"no_cfunc_wrapper": True}  # no C code calls a loop, and the wrapper takes time to compile
-    return cast(Loop, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(loop))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(loop)
+    with suppress(RuntimeError):  # no folder can be written to, so each process compiles the loop
+        dispatcher._cache = _ForgivingCache(loop)
+    return cast(Loop, dispatcher)
 
 
 def lean(loop: Loop) -> Loop:
