@@ -81,8 +81,8 @@ def test_imports_corrections_closes_and_failures_keep_their_meaning(tmp_path, fo
     assert (failure.span, failure.tries, "on purpose" in failure.message) == (DAYS, 6, True)
     with pytest.raises(UserError, match="was closed on"):
         close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
-    with pytest.raises(UserError, match="taken back already"):
-        undo(project.graph.of_kind(RawStep), [project.root / "wrong.csv"], IngestOptions())
+    [remark] = undo(project.graph.of_kind(RawStep), [project.root / "wrong.csv"], IngestOptions())
+    assert "taken back already" in str(remark)
     assert set(export(project, "restatements")["cause"].to_pylist()) == {"not recorded"}
 
     undo(project.graph.of_kind(RawStep), [project.root / "fix.csv"], IngestOptions())

@@ -82,6 +82,10 @@ class Wanted(NamedTuple):
     content: Callable[[], str | None] = lambda: None  # reads the file with these flags, and hashes its readings
 
 
+class TakenBackAlready(UserError):
+    """The import that is meant has been undone before."""
+
+
 def recorded_imports(view: View, raws: Sequence[RawStep]) -> list[Recorded]:
     """Oldest first, including those that have been taken back."""
     found = [
@@ -103,7 +107,7 @@ def find_import(known: Sequence[Recorded], wanted: Wanted) -> Recorded:
     # A repeated command must not go on to an earlier file of the same name, which may well be a good one.
     only_namesakes_left = fitting[-1].entry.undone and all(e.entry.digest != fitting[-1].entry.digest for e in standing)
     if not standing or only_namesakes_left:
-        raise UserError(f"{wanted.name} has been taken back already.{_choices(of_file)}")
+        raise TakenBackAlready(f"{wanted.name} has been taken back already.{_choices(of_file) if standing else ''}")
     # Imports that differ by --again alone are taken back latest first.
     if len({(each.raw.name, *_what_was_read(each)) for each in _one_each(standing)}) > 1:
         raise UserError(f"several imports fit {wanted.name}.{_choices(standing)}")

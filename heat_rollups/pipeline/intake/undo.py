@@ -15,7 +15,15 @@ from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_span
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.withdraw import kept_spans, withdraw
-from heat_rollups.pipeline.intake.imports import Import, Imports, Recorded, Wanted, find_import, recorded_imports
+from heat_rollups.pipeline.intake.imports import (
+    Import,
+    Imports,
+    Recorded,
+    TakenBackAlready,
+    Wanted,
+    find_import,
+    recorded_imports,
+)
 from heat_rollups.pipeline.intake.land import land
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.problems import DONE, INBOX_FOLDER, FlawedFile
@@ -48,8 +56,11 @@ class _Removal(NamedTuple):
 
 def undo(
     raws: Sequence[RawStep], paths: Sequence[Path], options: IngestOptions, turn: int | None = None
-) -> list[Undone]:
-    """Take files back, all or none. They need not exist any more. `raws` are all of the project's."""
+) -> list[Undone | TakenBackAlready]:
+    """Take files back, all or none. They need not exist any more. `raws` are all of the project's.
+
+    A file that is back already is no error, so that running a command again finishes one that was cut short.
+    """
 
     def content(path: Path) -> str | None:
         with suppress(UserError):
@@ -64,7 +75,15 @@ def undo(
         )
         return Wanted(path.name, digest, named.flags(), turn, cache(partial(content, path)))
 
-    return take_back(raws, list(map(wanted, paths)), among=options.choose(raws))
+    among, standing, done_before = options.choose(raws), [], []
+    known = recorded_imports(raws[0].project.store, among or raws)
+    for each in map(wanted, paths):
+        try:
+            find_import(known, each)
+            standing.append(each)
+        except TakenBackAlready as remark:
+            done_before.append(remark)
+    return [*done_before, *(take_back(raws, standing, among) if standing else ())]
 
 
 def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence[RawStep] = ()) -> list[Undone]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from unittest.mock import patch
 
 import pytest
 
@@ -59,8 +60,18 @@ def test_a_copy_is_an_import_of_its_own(project, copy, undone):
     before = whole_state(project)
     assert "took 0 new readings" in run_ingest(project, "copy.csv", copy=copy)
     assert "Removed 0 readings" in run_ingest(project, "--undo", undone)
-    with pytest.raises(UserError, match="taken back already"):
-        run_ingest(project, "--undo", undone)
+    assert "taken back already" in run_ingest(project, "--undo", undone)
+    assert whole_state(project) == before
+
+
+def test_running_it_again_finishes_an_undo_that_was_killed_after_its_commit(project):
+    run_ingest(project, "good.csv", good=GOOD)
+    before = whole_state(project)
+    run_ingest(project, "other.csv", other=HEADER + rows(range(24), "b"))
+    with patch("heat_rollups.pipeline.engine.catch_up.build", side_effect=SystemExit), pytest.raises(SystemExit):
+        run_ingest(project, "--undo", "other.csv")
+    assert whole_state(project) != before
+    assert "taken back already" in run_ingest(project, "--undo", "other.csv")
     assert whole_state(project) == before
 
 
