@@ -23,6 +23,7 @@ from heat_rollups.pipeline.graph import Pipeline
 
 def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_raw: bool = False) -> dict[str, str]:
     """Re-read and recompute a prepared project's partitions in `span` that have ended. Returns errors, by asset."""
+    project.store.refuse_read_only()
     execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
     with open_instance(project) as instance:

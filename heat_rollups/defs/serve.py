@@ -26,6 +26,7 @@ _TIME_TO_STOP_S = 15
 
 def serve(project: Pipeline, port: int, on_ready: Callable[[str], None]) -> None:
     """Returns after SIGTERM or SIGINT, with every process that it started ended."""
+    project.store.refuse_read_only()
     stopping = threading.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: stopping.set())

@@ -70,7 +70,7 @@ class Edit(View):
             self._marks.setdefault(reason, []).append((step, span))
 
     def write_file(self, step: str, table: pa.Table) -> str:
-        self._refuse_read_only()
+        self.refuse_read_only()
         name = self.files.write(step, table)
         self._written.append(name)
         return name
@@ -123,7 +123,7 @@ class Edit(View):
     def commit(self) -> None:
         if not (self._partitions or self._marks or self._notes):
             return
-        self._refuse_read_only()
+        self.refuse_read_only()
         with self.manifest.connect() as connection:
             revision = next_revision(connection)
             if revision != self.base + 1 and self._reads_changed(connection):
@@ -154,10 +154,6 @@ class Edit(View):
         """Remove the files of an edit that will not be committed."""
         for name in self._written:
             self.files.delete(name)
-
-    def _refuse_read_only(self) -> None:
-        if self.read_only:
-            raise UserError(f"{self.manifest} is read-only here; run this as its owner, or on a copy of the project")
 
     def _stored_note(self, name: str) -> tuple[str, int] | None:
         self._notes_read.add(name)

@@ -113,7 +113,7 @@ _PARTIAL_INDEXES = {
 
 
 class Manifest:
-    read_only = False
+    refusal = ""  # why it may not be written to, if so
 
     def __init__(self, url: sql.URL) -> None:
         self._embedded = embedded = url.get_backend_name() == "sqlite"

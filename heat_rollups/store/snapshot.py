@@ -1,27 +1,53 @@
-"""The manifest of a store that may not be written to, such as a backup on a read-only mount.
+"""The manifest of a store that may not be written to, such as a backup on a read-only mount or a network drive.
 
 SQLite cannot read a write-ahead log without writing beside it, and an earlier format has to be upgraded to be read. So
 such a manifest is read from a copy in a temporary folder.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
 import sqlalchemy as sql
 
 from heat_rollups.errors import UserError
 from heat_rollups.store.manifest import Manifest
 
 _TRIES = 20
+_NETWORK_SYSTEMS = {
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "ceph", "glusterfs", "lustre", "beegfs", "gpfs"),
+    *("davfs", "webdav", "sshfs", "rclone", "s3fs", "gcsfuse", "gvfsd-fuse"),
+}
+
+
+def why_read_only(path: Path) -> str:
+    """What keeps a SQLite manifest at this place from being written to. Empty if nothing does."""
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        return "is read-only here; run this as its owner, or on a copy of the project"
+    if _is_on_network(path.resolve()):  # its log is shared through memory, and its locks may not hold
+        return (
+            "is on a network drive, where SQLite can lose data, so nothing is written there. Move the project to a "
+            "local disk and keep its backups on the drive, or put the manifest in PostgreSQL with `manifest_env` under "
+            "[store]"
+        )
+    return ""
+
+
+def _is_on_network(path: Path) -> bool:
+    if path.drive.startswith("\\\\"):  # Windows resolves a mapped drive to such a name too
+        return True
+    # Of mounts at the same place, the last one counts.
+    mounts = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    system = next((mounts[folder] for folder in path.parents if folder in mounts), "")
+    return system.removeprefix("fuse.") in _NETWORK_SYSTEMS
 
 
 class Snapshot(Manifest):
-    read_only = True
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, refusal: str) -> None:
+        self._path, self.refusal = path, refusal
         self._folder = TemporaryDirectory(prefix="heat-rollups-", ignore_cleanup_errors=True)
         copy = Path(self._folder.name, path.name)
         try:

@@ -1,6 +1,5 @@
 """The store as its users hold it."""
 
-import os
 import random
 import sqlite3
 import time
@@ -18,7 +17,7 @@ from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import Manifest, Partition, next_revision, partitions, take_turn
 from heat_rollups.store.notes import Note
 from heat_rollups.store.pairing import pair
-from heat_rollups.store.snapshot import Snapshot
+from heat_rollups.store.snapshot import Snapshot, why_read_only
 from heat_rollups.store.view import OVERLAPS, View, overlap
 
 Result = TypeVar("Result")
@@ -43,19 +42,29 @@ class Store(View):
             exists = path.exists()
         except OSError as error:
             raise UserError(f"cannot open the store in {files}: {error.strerror or error}") from error
-        if not os.access(files, os.W_OK) or (exists and not os.access(path, os.W_OK)):
-            return cls(Snapshot(path), Files(files))
-        if not exists:
-            if any(files.glob("*/*.parquet")):
-                raise UserError(f"{path} is missing, though {files} holds data; restore it from a backup")
-            # The journal mode stays with the file. If another process is setting it just now, that will do.
-            with closing(sqlite3.connect(path)) as connection, suppress(sqlite3.OperationalError):
-                connection.execute("PRAGMA journal_mode=WAL")
-        return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(files))
+        if refusal := why_read_only(path):
+            if not exists:
+                raise UserError(f"{files} {refusal}")
+            return cls(Snapshot(path, refusal), Files(files))
+        if exists:
+            return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(files))
+        if any(files.glob("*/*.parquet")):
+            raise UserError(f"{path} is missing, though {files} holds data; restore it from a backup")
+        return cls.create(files)
+
+    @classmethod
+    def create(cls, folder: Path) -> "Store":
+        """A new embedded store. A copy that only this process writes is safe on any drive."""
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / MANIFEST_FILE
+        # The journal mode stays with the file. If another process is setting it just now, that will do.
+        with closing(sqlite3.connect(path)) as connection, suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode=WAL")
+        return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(folder))
 
     def branch(self, folder: Path) -> "Store":
         """A store that starts as this one is now, and keeps its own changes in `folder`."""
-        manifest = Store.open(folder).manifest
+        manifest = Store.create(folder).manifest
         self.manifest.copy_to(manifest)
         return Store(manifest, Files(folder, under=self.files))
 

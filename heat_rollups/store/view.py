@@ -12,6 +12,7 @@ from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.arrays.tables import concat
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
+from heat_rollups.errors import UserError
 from heat_rollups.store.files import CorruptFile, Files
 from heat_rollups.store.manifest import HAS_CARRY, Manifest, Partition, Stale, next_revision, notes, partitions, state
 from heat_rollups.store.notes import Note
@@ -52,7 +53,11 @@ class View:
 
     @property
     def read_only(self) -> bool:
-        return self.manifest.read_only
+        return bool(self.manifest.refusal)
+
+    def refuse_read_only(self) -> None:
+        if self.read_only:
+            raise UserError(f"{self.manifest} {self.manifest.refusal}")
 
     def partitions(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> list[Partition]:
         return list(map(Partition._make, self._select(_IN_ORDER, step, span, conditions)))

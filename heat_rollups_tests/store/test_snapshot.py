@@ -2,13 +2,16 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import heat_rollups
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.backup import back_up, restore
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.billing import START, steady
 from heat_rollups_tests.fleets import records
@@ -56,3 +59,21 @@ def test_a_missing_file_is_reported(tmp_path, protect):
     protect(root)
     [problem] = verify(Pipeline.open(root), ALWAYS)
     assert "corrupt or missing" in problem
+
+
+@pytest.mark.parametrize("system", ["nfs4", "cifs", "fuse.sshfs"])
+def test_a_network_drive_takes_backups_and_is_read_but_holds_no_live_store(tmp_path, monkeypatch, system):
+    share = tmp_path / "share"
+    mounts = {"/": "ext4", share: system, share / "local": "xfs"}
+    listed = [SimpleNamespace(mountpoint=str(place), fstype=kind) for place, kind in mounts.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+    deliver(project := make_project(share / "local", start=START), steady("a"))
+
+    back_up(project, share / "backup")
+
+    copy = Pipeline.open(share / "backup")
+    assert records(copy, "daily") == records(project, "daily")
+    assert restore(make_project(tmp_path / "restored", start=START), copy)
+    for refused in (copy, make_project(share / "new", start=START)):
+        with pytest.raises(UserError, match=r"network drive.*local disk.*PostgreSQL"):
+            deliver(refused, steady("b"))

@@ -61,7 +61,7 @@ def restore(project: Pipeline, backup: Pipeline) -> int:
 
 
 def _copy_store(project: Pipeline, folder: Path) -> int:
-    copy = Store.open(folder / "data")
+    copy = Store.create(folder / "data")
     with closing(copy.manifest):
         project.store.manifest.copy_to(copy.manifest)
         return _copy_data_files(copy.files_in_use(), project.store, copy)
