@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sql
 import yaml
@@ -13,13 +15,15 @@ from heat_rollups.pipeline.operate.erasure.mentions import Mentions
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.erasing import vacuum
 
-# By table, the column of JSON that may hold messages, errors and metadata.
+# By table, the column of JSON that may hold messages, errors, metadata and cursors.
 _COLUMNS = {
     "event_logs": "event",
     "asset_keys": "last_materialization",
     "asset_check_executions": "evaluation_event",
     "job_ticks": "tick_body",
     "bulk_actions": "body",
+    "jobs": "job_body",
+    "instigators": "instigator_body",
 }
 _DEFAULT_FOLDERS = ("history", "schedules")  # where dagster.yaml names no storage
 _TEMPLATE_LOGS = "NoOpComputeLogManager"
@@ -62,9 +66,23 @@ def _erase(url: sql.URL, mentions: Mentions) -> None:
 
 def _erase_column(connection: sql.Connection, name: str, column: str, mentions: Mentions) -> None:
     table = sql.table(name, sql.column("id"), sql.column(column, sql.Text))
-    spellings = {json.dumps(mentions.key, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    spellings = {mentions.key}
+    for _ in range(2):  # a cursor may be JSON within the JSON
+        spellings |= {json.dumps(each, ensure_ascii=escaped)[1:-1] for each in spellings for escaped in (True, False)}
     may_name = sql.or_(*(table.c[column].contains(each, autoescape=True) for each in spellings))
     for row in connection.scalars(sql.select(table.c.id).where(may_name)).all():
         old = json.loads(connection.execute(sql.select(table.c[column]).where(table.c.id == row)).scalar_one())
-        if (new := mentions.out_of_messages(mentions.out_of_records(old))) != old:
+        if (new := mentions.out_of_messages(mentions.out_of_records(_without_cursors(old, mentions)))) != old:
             connection.execute(table.update().where(table.c.id == row).values({column: json.dumps(new)}))
+
+
+def _without_cursors(value: Any, mentions: Mentions, field: str = "") -> Any:
+    """A cursor that names the meter goes whole, since each sensor can start without one."""
+    if isinstance(value, dict):
+        return {name: _without_cursors(each, mentions, name) for name, each in value.items()}
+    if field != "cursor" or not isinstance(value, str):
+        return value
+    text = value
+    with suppress(ValueError):
+        text = json.dumps(json.loads(value), ensure_ascii=False)
+    return None if mentions.found_in(text) else value

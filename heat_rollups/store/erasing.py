@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sql
 
 from heat_rollups.core.arrays.aggregates import offsets_of
-from heat_rollups.core.arrays.tables import NO_ROWS, concat, values
+from heat_rollups.core.arrays.tables import NO_ROWS, concat
 from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.readings.intervals import beginnings
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
 from heat_rollups.store.edit import Edit
@@ -60,6 +61,7 @@ class Eraser:
     def __init__(self, store: Store, subject: Subject) -> None:
         self.store, self.subject = store, subject
         self.unreadable: dict[str, CorruptFile] = {}
+        self.longer_keys: set[str] = set()  # of the meters met so far, those whose key contains the subject's
         self._found: dict[str, np.ndarray | None] = {}
 
     def holding(self, name: str) -> Holding | None:
@@ -81,7 +83,7 @@ class Eraser:
             carry = self.store.files.read(carry_file, ["key"])
         except CorruptFile:
             return True
-        return "key" not in carry.column_names or _mentions(carry["key"], self.subject.key)
+        return "key" not in carry.column_names or self.subject.key in _keys_containing(carry, self.subject.key)
 
     def _holders(self, name: str) -> list[Partition]:
         stored = [part for part in self.store.partitions(name) if part.file]
@@ -92,13 +94,15 @@ class Eraser:
     def _look_at(self, file: str) -> np.ndarray | None:
         """The numbers of the subject's rows, which may be none if only the dictionary has its key. None if neither."""
         try:
-            keys = self.store.read_file(file, ["key"] if self.subject.whole else ["time", "key"])
+            table = self.store.read_file(file, ["key"])
+            containing = _keys_containing(table, self.subject.key)
+            self.longer_keys.update(containing - {self.subject.key})
+            if self.subject.key not in containing:
+                return None
+            rows = np.flatnonzero(self._is_subject(table if self.subject.whole else self.store.read_file(file), 0))
         except CorruptFile as error:
             self.unreadable[file] = error
             return None
-        if "key" not in keys.column_names or not _mentions(keys["key"], self.subject.key):
-            return None
-        rows = np.flatnonzero(self._is_subject(keys, ALWAYS.start))
         return rows if len(rows) or self.subject.whole else None
 
     def _count(self, part: Partition) -> int:
@@ -107,8 +111,8 @@ class Eraser:
         return int(np.diff(np.searchsorted(rows, [part.first_row, part.first_row + part.rows]))[0])
 
     def _is_subject(self, rows: pa.Table, start: int) -> np.ndarray:
-        """A row without a time counts as of `start`."""
-        times = values(rows, "time") if "time" in rows.column_names else start
+        """A row without a time counts as of `start`, and an interval value as of its interval's start."""
+        times = beginnings(rows) if "time" in rows.column_names else start
         return pc.is_in(rows["key"], pa.array([self.subject.key])).to_numpy() & (times < self.subject.before)
 
     def _rewrite(self, name: str, files: Sequence[str | None], summarise: Summarise | None, edit: Edit) -> None:
@@ -129,9 +133,10 @@ class Eraser:
         map_threaded(rewrite, [list(group) for _, group in groupby(users, lambda part: part.file)])
 
 
-def _mentions(keys: pa.ChunkedArray, key: str) -> bool:
-    names = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in keys.chunks)
-    return any(pc.any(pc.equal(each, key)).as_py() for each in names)
+def _keys_containing(table: pa.Table, text: str) -> set[str]:
+    chunks = table["key"].chunks if "key" in table.column_names else ()
+    names = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in chunks)
+    return {key for each in names for key in each.filter(pc.match_substring(each, text)).to_pylist()}
 
 
 def without_rows(table: pa.Table, erased: np.ndarray) -> pa.Table:
@@ -197,7 +202,9 @@ def vacuum(url: sql.URL, tables: Iterable[str]) -> None:
     try:
         with engine.connect() as connection:
             if not embedded:
-                connection.exec_driver_sql(f"VACUUM FULL {', '.join(tables)}")
+                # The planner's statistics quote the columns' values, and have free pages of their own.
+                connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {', '.join(tables)}")
+                connection.exec_driver_sql("VACUUM FULL pg_statistic")
                 return
             connection.exec_driver_sql("VACUUM")
             if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import dagster as dg
+from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.config.project import load_config
 from heat_rollups.core.time.spans import DAY, Span
@@ -123,4 +124,5 @@ def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:
 
 
 def _listed(files: Sequence[Path]) -> str:
-    return str(sorted(path.name for path in files))
+    """A file may be named after a meter, so Dagster keeps only a hash."""
+    return xxh3_64_hexdigest(str(sorted(files)).encode(errors="replace"))

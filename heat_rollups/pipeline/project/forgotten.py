@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.arrays.tables import key_codes
 from heat_rollups.core.readings.corrections import Correction
+from heat_rollups.core.readings.intervals import beginnings
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.store.erasing import without_rows
 from heat_rollups.store.notes import Note
@@ -42,7 +43,7 @@ class Forgotten(Note):
         limits = np.array([self.before.get(self.hash(name), ALWAYS.start) for name in names.to_pylist()], np.int64)
         if (limits == ALWAYS.start).all():
             return readings
-        return without_rows(readings, values(readings, "time") < limits[codes])
+        return without_rows(readings, beginnings(readings) < limits[codes])
 
 
 def has_lapsed(correction: Correction, before: int) -> bool:

@@ -13,7 +13,7 @@ from heat_rollups_tests.traces import traces
 
 def tables_naming(url, text):
     with sql.create_engine(url, poolclass=sql.NullPool).connect() as connection:
-        names = sql.inspect(connection).get_table_names()
+        names = [*sql.inspect(connection).get_table_names(), "pg_stats"]
         return {name for name in names if text in str(connection.exec_driver_sql(f"SELECT * FROM {name}").all())}
 
 
@@ -24,6 +24,8 @@ def test_a_meter_is_erased_from_a_manifest_and_a_history_on_postgresql(tmp_path,
     alerts.alert(project, "silence", "A meter is silent", f"No readings from {KEY}.")
     with chdir(tmp_path):
         assert backfill(project, Span(START + 2 * DAY, START + 3 * DAY)) == {}
-    assert tables_naming(database, ANY_SPELLING) > {"event_logs", "heat_rollups_notes_3"}
+    with sql.create_engine(database, poolclass=sql.NullPool).begin() as connection:
+        connection.exec_driver_sql("ANALYZE")  # as autovacuum does by itself
+    assert tables_naming(database, ANY_SPELLING) > {"event_logs", "heat_rollups_notes_3", "pg_stats"}
     assert "PostgreSQL's write-ahead log" in forget(project)
     assert not tables_naming(database, ANY_SPELLING) and not traces(tmp_path, ANY_SPELLING)

@@ -4,7 +4,7 @@ Rows are taken out of the stored files directly, which needs no step's code and 
 rebuilt is then rebuilt, since fleet-wide figures and the states of later hours owe something to the meter too.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import partial
 from typing import NamedTuple
@@ -16,6 +16,8 @@ from heat_rollups.pipeline.engine.catch_up import Watch, catch_up, unwatched
 from heat_rollups.pipeline.engine.prepare import try_to_prepare
 from heat_rollups.pipeline.engine.stateful import without_carry
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.imports import recorded_imports
+from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.erasure import published, set_aside
 from heat_rollups.pipeline.operate.erasure.elsewhere import out_of_reach
 from heat_rollups.pipeline.operate.erasure.mentions import Mentions
@@ -50,10 +52,11 @@ def subject_of(project: Pipeline, key: str, before: date | None) -> Subject:
 class Erasure:
     def __init__(self, project: Pipeline, subject: Subject) -> None:
         """Looks for the subject, and changes nothing."""
-        self.project, self.subject, self.mentions = project, subject, Mentions(subject.key)
+        self.project, self.subject = project, subject
         self._store = store = project.store
         self._eraser = Eraser(store, subject)
         self._holdings = {name: held for name in self._names() if (held := self._eraser.holding(name))}
+        self.mentions = Mentions(subject.key, self._other_keys())
         self._texts = list(set_aside.rewrites(project, subject, self.mentions))
         self._scrub = partial(without_subject, subject, self.mentions)
         self._notes = [note for note in stored_notes(store) if self._scrub(note) != note]
@@ -78,6 +81,7 @@ class Erasure:
 
     def run(self, elsewhere: Elsewhere = lambda mentions: (), watch: Watch = unwatched) -> Outcome:
         project, store, subject = self.project, self._store, self.subject
+        store.refuse_read_only()
         derived = [step for step in project.graph.assets() if step.inputs]
         try_to_prepare(derived)  # or the meter's corrections would be adopted after they were erased
         since = store.change(self._begin)
@@ -108,6 +112,13 @@ class Erasure:
         """Inputs first, so that no other writer rebuilds what has been erased. A step's own tables follow it."""
         places = {name: place for place, name in enumerate(self.project.graph.steps)}
         return sorted(self._store.step_names(), key=lambda name: places.get(name.partition(".")[0], len(places)))
+
+    def _other_keys(self) -> Iterator[str]:
+        graph = self.project.graph
+        yield from self._eraser.longer_keys
+        yield from (key for devices in graph.devices.values() for key in devices.keys)
+        for each in recorded_imports(self._store, graph.of_kind(RawStep)):
+            yield from each.entry.flags.get("--key", ())
 
     def _begin(self, edit: Edit) -> int:
         """Keep the readings out from now on. Returns from when figures have to be rebuilt."""

@@ -1,6 +1,7 @@
 """Finding a meter's key in messages, names and JSON, and taking it out."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 ERASED_LINE = "(A line that named a forgotten meter was erased.)"
@@ -9,23 +10,39 @@ _DISTINCTIVE_LENGTH = 5
 _NAMING_FIELDS = ("key", "meter")
 _LISTING_FIELDS = ("keys", "meters")
 
+# What may not stand before a key, and after it.
+_WORD_EDGES = r"(?<![^\W_])", r"(?![^\W_])"
+_SHORT_EDGES = r"(?<!\w)(?<!\w[-.:,])", r"(?!\w|[-:,]\w|\.\d)"  # no part of a date, a number or a longer name
+_VALUE_EDGES = r"(?<!\w)(?<!\w[-.:/])", r"(?!\w|[-.:/]\w)"
+
 
 class Mentions:
-    """A key counts only as a whole word. A short one may also be a number or a name, so it is held to more."""
+    """A key counts only as a whole word, and not where it is part of one of the `others`, as in house-1-b.
 
-    def __init__(self, key: str) -> None:
+    A short key may also be a number or a name, so it is held to more.
+    """
+
+    def __init__(self, key: str, others: Iterable[str] = ()) -> None:
         self.key = key
         self.distinctive = len(key) >= _DISTINCTIVE_LENGTH
-        before, after = r"(?<![^\W_])", r"(?![^\W_])"
-        if not self.distinctive:  # no part of a date, a number or a longer name
-            before, after = r"(?<!\w)(?<!\w[-.:,])", r"(?!\w|[-:,]\w|\.\d)"
-        self._pattern = re.compile(before + re.escape(key) + after)
+        self._longer = {other for other in others if key in other and other != key}
+        self.longest = max(map(len, [key, *self._longer]))
+        # Where in a longer key this one may stand, and how long that is. Many keys share few such forms.
+        anywhere = re.compile(f"(?={re.escape(key)})")
+        self._forms = {(found.start(), len(other)) for other in self._longer for found in anywhere.finditer(other)}
+        before, after = _WORD_EDGES if self.distinctive else _SHORT_EDGES
+        self._word = re.compile(before + re.escape(key) + after)
+        self._value = re.compile(_VALUE_EDGES[0] + re.escape(key) + _VALUE_EDGES[1])
 
     def found_in(self, text: str) -> bool:
-        return self.key in text and bool(self._pattern.search(text))
+        return self.key in text and any(map(self._is_own, self._word.finditer(text)))
+
+    def is_value_in(self, text: str) -> bool:
+        """Whether a line of data has the key with nothing joined to it, which might make it an unknown meter's."""
+        return self.key in text and any(map(self._is_own, self._value.finditer(text)))
 
     def out_of_name(self, name: str) -> str:
-        return self._pattern.sub(ERASED_NAME, name)
+        return self._word.sub(lambda found: ERASED_NAME if self._is_own(found) else found[0], name)
 
     def out_of_message(self, text: str) -> str:
         """The whole line goes, since the meter's figures stand beside its key."""
@@ -51,6 +68,16 @@ class Mentions:
             kept = (each for each in value if not (self._is_record(each) or (by_key and each == self.key)))
             return [self.out_of_records(each) for each in kept]
         return value
+
+    def _is_own(self, found: re.Match[str]) -> bool:
+        text = found.string
+        for place, length in self._forms:
+            start = found.start() - place
+            if start >= 0 and text[start : start + length] in self._longer:
+                beside = text[start - 1 : start], text[start + length : start + length + 1]
+                if not any(map(str.isalnum, beside)):
+                    return False
+        return True
 
     def _is_record(self, value: Any) -> bool:
         """Dagster keeps the cells of a table's row under `data`."""

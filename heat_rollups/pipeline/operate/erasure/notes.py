@@ -30,7 +30,7 @@ def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> S
     kind, *address = note.name.split("/")
     if kind == Corrections.kind and not address:  # formats 1 and 2 kept a hash of the file there
         return note
-    if kind == Alert.kind and f"/{subject.key}/" in f"/{'/'.join(address[1:])}/":
+    if kind == Alert.kind and mentions.found_in("/".join(address[1:])):
         return None
     typed = _TYPED_FIRST.get(kind)
     old = json.loads(typed.decode(note.json, note.format).encode() if typed else note.json)

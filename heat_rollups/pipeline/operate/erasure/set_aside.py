@@ -2,8 +2,7 @@
 
 import csv
 import io
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +17,6 @@ from heat_rollups.store.erasing import Subject
 from heat_rollups.store.replacing import replacing
 
 _TEXT = {"encoding": "utf-8", "errors": "surrogateescape"}
-_SEPARATORS = re.compile(r"[,;\t|]")
 
 Rows = list[list[str]]
 
@@ -48,7 +46,7 @@ def rewrites(project: Pipeline, subject: Subject, mentions: Mentions) -> Iterato
         name = mentions.out_of_name(path.name) if subject.whole else path.name
         if new != old or name != path.name:
             yield Rewrite(path, _as_text(new) if new[1:] else None, name)
-    for path in (project.root / INBOX_FOLDER / REJECTED).glob(reason_file(Path("*")).name):
+    for path in (project.root / INBOX_FOLDER / REJECTED).rglob(reason_file(Path("*")).name):
         if mentions.found_in(reason := path.read_bytes().decode(**_TEXT)):
             yield Rewrite(path, mentions.out_of_message(reason), path.name)
 
@@ -73,17 +71,20 @@ def _without(rows: Rows, mentions: Mentions, key_columns: set[str]) -> Rows:
         return cell.strip().strip('"').removeprefix("'") == mentions.key or cell == mentions.key
 
     def is_theirs(row: list[str]) -> bool:
-        if mentions.distinctive and not keyed:
-            return any(map(mentions.found_in, row))
-        # A malformed line is kept whole, in the first cell.
+        # A malformed line is kept whole, in the first cell. The last one has the reason.
         is_malformed = not any(row[1:-1]) and len(row) > 2
-        if is_malformed and (any(map(is_key, _SEPARATORS.split(row[0]))) or mentions.found_in(row[0])):
+        if is_malformed and mentions.is_value_in(row[0]):
             return True
-        return any(is_key(cell) for place, cell in enumerate(row) if place in keyed or not keyed)
+        if mentions.distinctive and not keyed and not theirs:
+            return any(map(mentions.is_value_in, row))
+        return not theirs and any(is_key(cell) for place, cell in enumerate(row) if place in keyed or not keyed)
 
-    # A wide file has a column for each meter.
-    theirs = [] if keyed else [place for place, name in enumerate(header[:-1]) if mentions.found_in(name)]
-    kept = [header, *(row for row in body if not is_theirs(row))]
+    def columns_where(test: Callable[[str], bool]) -> list[int]:
+        return [place for place, name in enumerate(header[:-1]) if test(name)]
+
+    # A wide file has a column for each meter, whose name may join the key to other words.
+    theirs = [] if keyed else columns_where(mentions.is_value_in) or columns_where(mentions.found_in)
+    kept = [header, *([*row[:-1], mentions.out_of_message(row[-1])] for row in body if not is_theirs(row))]
     return [[cell for place, cell in enumerate(row) if place not in theirs] for row in kept]
 
 

@@ -1,5 +1,6 @@
 """After `forget`, no byte and no decoded table of the project has the key, and the other meters are as they were."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import chdir, closing
@@ -11,12 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteRepositoryOrigin
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, InstigatorType, SensorInstigatorData
 from filelock import FileLock
 
 from heat_rollups.cli import forget as command
 from heat_rollups.connectors.influxdb.sink import InfluxSink
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.defs.backfill import backfill
+from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.billing.export import export
@@ -175,6 +179,37 @@ def test_with_before_the_rest_is_what_the_later_readings_alone_give(project, tmp
             times = table["time"].cast(pa.timestamp("ns")).cast(pa.int64()).to_numpy()
             assert not (np.array(table.column(1).to_pylist())[times < day] == KEY).any(), path
     assert verify(project, ALWAYS) == []
+
+
+def test_an_interval_that_began_before_the_day_goes_whole_and_stays_out(tmp_path):
+    project = make_project(tmp_path, start="2026-01-01", clock=Clock("2026-05-01"))
+    months = "time,substation_id,energy_kwh\n" + "".join(f"2026-0{month}-01,{KEY},2800\n" for month in (1, 2, 3))
+    flags = ["--interval", "energy_kwh", "--stamped", "start"]
+    run_ingest(project, "months.csv", *flags, months=months)
+
+    forget(project, before=date(2026, 2, 15))
+
+    for _ in range(2):
+        assert verify(project, ALWAYS) == []
+        for tier in ("hourly", "daily"):
+            assert np.nansum(export(project, tier)["energy_sum"].to_numpy()) == pytest.approx(2800)
+        assert "Left out: 2 readings" in run_ingest(project, "months.csv", "--again", *flags)
+
+
+def test_the_cursors_of_sensors_lose_the_key(project):
+    """0.4.0 listed the inbox's files in its cursor."""
+    cursors = {"inbox": str([f"{KEY}.csv"]), "problems": json.dumps({"alerted": {f"file/{KEY}.csv": [1, 0]}})}
+    with chdir(project.root), open_instance(project) as instance:
+        location = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("site"), "repository")
+        for name, cursor in (cursors | {"other": NEIGHBOUR}).items():
+            origin, data = location.get_instigator_origin(name), SensorInstigatorData(cursor=cursor)
+            instance.add_instigator_state(
+                InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING, data)
+            )
+        forget(project)
+        left = {state.name: state.instigator_data.cursor for state in instance.all_instigator_state()}
+    assert left == {"inbox": None, "problems": None, "other": NEIGHBOUR}
+    assert traces(project.root / ".dagster", ANY_SPELLING) == []
 
 
 class Killed(BaseException):
