@@ -19,7 +19,8 @@ from heat_rollups.pipeline.billing.closing import close_month, parse_month, reop
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.steps.cascade import DailyStep
 

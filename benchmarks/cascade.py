@@ -23,7 +23,8 @@ from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 
 PEERS = ("polars", "duckdb", "pandas")

@@ -21,7 +21,8 @@ from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups.pipeline.steps.cascade import DailyStep

@@ -15,7 +15,8 @@ from heat_rollups.connectors.simulator import simulate
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.scaffold import write_project
 

@@ -13,7 +13,8 @@ from heat_rollups.core.time.spans import HOUR, SECOND, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 
 HEAT = """

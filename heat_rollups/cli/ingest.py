@@ -155,7 +155,7 @@ def _take(
         received.append(receive(raws, path, replace(own, layout="") if new else own, names[path]))
         read(1)
     saved = [layouts.save_layout(project, name, layout) for name, layout in new.items()]
-    landing = bars.count("landing readings", sum(file.delivery.readings.num_rows for file in received))
+    landing = bars.count("landing readings", sum(file.delivery.num_rows for file in received))
     results = take(received, close_day=True, again=options.again, advance=landing)
     received.clear()
     for taken in results:

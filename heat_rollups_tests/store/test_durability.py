@@ -18,7 +18,8 @@ from heat_rollups.pipeline.engine.batch import Output
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.backup import back_up
 from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage

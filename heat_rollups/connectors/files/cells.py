@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +21,9 @@ from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 HEAD_ROWS = 500
-FEWEST_PARTS = 8
 NO_NUMBER = ["", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "-"]
 NO_VALUE = [*NO_NUMBER, "unavailable", "unknown"]
 _BLANKS = {text.casefold() for text in NO_VALUE}
-
-
-class NeedsWholeFile(Exception):
-    """What a part of the file says depends on the rest of it."""
 
 
 class Wish(NamedTuple):
@@ -41,6 +37,10 @@ class Rows(NamedTuple):
     table: pa.Table
     malformed: Sequence[str] = ()
     """Lines that could not be split into the table's columns."""
+
+
+RowReader = Callable[[Wish | None], Rows]
+"""Without a wish, it reads all columns."""
 
 
 class Margins(NamedTuple):
@@ -58,11 +58,10 @@ class Cells:
 
     head: pa.Table
     """The first rows."""
-    read: Callable[[Wish | None], Rows]
-    """All rows; without a wish, all columns."""
+    read: RowReader
     usual_decimal: str = "."
-    cut: Callable[[Wish], Sequence[Callable[[], Rows]]] = lambda wish: ()
-    """What reads the same rows in parts, if the format allows that and there are very many."""
+    cut: Callable[[], Sequence[RowReader]] = lambda: ()
+    """What reads the same rows in parts, if the format allows that."""
     margins: Margins = field(default_factory=Margins)
 
     @classmethod
@@ -131,6 +130,16 @@ def stack_columns(columns: Sequence[Column]) -> pa.ChunkedArray:
     return pa.chunked_array([chunk.cast(kind, safe=False) for each in columns for chunk in chunks_of(each)], kind)
 
 
+def stack_tables(tables: Sequence[pa.Table]) -> pa.Table:
+    """One below the other, by their columns' names. A column that a table lacks is null there."""
+    if len(tables) == 1:
+        return tables[0]
+    names = dict.fromkeys(name for table in tables for name in table.column_names)
+    by_name = [dict(zip(table.column_names, table.columns, strict=True)) for table in tables]
+    blanks = [pa.nulls(table.num_rows) for table in tables]
+    return pa.table({name: stack_columns(list(map(dict.get, by_name, repeat(name), blanks))) for name in names})
+
+
 def drop_empty_rows(table: pa.Table) -> pa.Table:
     """Also drops the header where it stands again, as in exports joined end to end."""
     rows = None
@@ -149,16 +158,31 @@ def drop_empty_rows(table: pa.Table) -> pa.Table:
     return table.filter(keep)
 
 
-def pick_rows(table: pa.Table, where: Sequence[tuple[str, str]]) -> pa.Table:
-    wanted: dict[str, list[str]] = {}
-    for name, value in where:
-        wanted.setdefault(find_column(table.column_names, name), []).append(value.strip())
-    for name, values in wanted.items():
-        distinct, positions = split_distinct(table[name] if is_text(table[name].type) else as_text(table[name]))
-        distinct = normalise(unguard_formulas(unwrap(distinct)))
-        keep = to_mask(pc.is_in(pc.utf8_lower(distinct), pc.utf8_lower(normalise(pa.array(values)))))[positions]
-        if table.num_rows and not keep.any():
-            found = list_names(distinct.take(np.unique(positions)).to_pylist())
-            raise UserError(f"No row has {name}={' or '.join(values)}. That column holds {found}.")
-        table = table.filter(keep)
-    return table
+class RowPicker:
+    """Applies --where to a file's rows, which may come in several tables."""
+
+    def __init__(self, header: Sequence[str], where: Sequence[tuple[str, str]]) -> None:
+        self.wanted: dict[str, list[str]] = {}
+        for name, value in where:
+            self.wanted.setdefault(find_column(header, name), []).append(value.strip())
+        self._matched: set[str] = set()
+        self._held: dict[str, dict[str, None]] = {name: {} for name in self.wanted}  # where nothing matched
+
+    def pick(self, table: pa.Table) -> pa.Table:
+        for name, values in self.wanted.items():
+            distinct, positions = split_distinct(table[name] if is_text(table[name].type) else as_text(table[name]))
+            distinct = normalise(unguard_formulas(unwrap(distinct)))
+            keep = to_mask(pc.is_in(pc.utf8_lower(distinct), pc.utf8_lower(normalise(pa.array(values, "string")))))
+            if (keep := keep[positions]).any():
+                self._matched.add(name)
+            elif name not in self._matched:
+                self._held[name] |= dict.fromkeys(distinct.take(np.unique(positions)).to_pylist())
+            table = table.filter(keep)
+        return table
+
+    def check(self) -> None:
+        """Refuses a value that none of the tables had."""
+        for name, values in self.wanted.items():
+            if self._held[name] and name not in self._matched:
+                found = list_names(list(self._held[name]))
+                raise UserError(f"No row has {name}={' or '.join(values)}. That column holds {found}.")

@@ -4,9 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
@@ -16,12 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from heat_rollups.connectors.files.cells import (
-    FEWEST_PARTS,
     HEAD_ROWS,
     NO_VALUE,
     Cells,
     Margins,
-    NeedsWholeFile,
+    RowReader,
     Rows,
     Wish,
     text_table,
@@ -35,6 +32,7 @@ from heat_rollups.connectors.files.margins import (
     name_columns,
     split_top,
 )
+from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.errors import UserError
 
@@ -75,7 +73,7 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
         width = max(width, Counter(map(len, head)).most_common(1)[0][0])
     names = name_columns(rows[header], width)
     head = [row for row, row_end in zip(head, ends[first:], strict=True) if row_end - ends[first - 1] <= end - start]
-    body = _Body(content, start, end, delimiter, names)
+    body = _Body(content, start, end, delimiter, names, has_short_rows=any(0 < len(row) < width for row in head[:-1]))
     usual_decimal = "," if delimiter == ";" else "."
     margins = Margins(rows[:header], rows[header + 1 : first], tail[len(tail) - footer :])
     return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut, margins)
@@ -136,26 +134,29 @@ class _Body:
     end: int
     delimiter: str
     names: list[str]
-    is_part: bool = False
-    is_last: bool = True
+    has_short_rows: bool  # among the file's first
+    use_threads: bool = True
+    quotes: int | None = None  # how many it has, once they are counted
 
-    def cut(self, wish: Wish) -> list[Callable[[], Rows]]:
+    def cut(self) -> list[RowReader]:
+        """Parts that end at a line's end, outside quotes. The first is read alone, and the others side by side."""
         edges = {self.start, self.end}
         for position in range(self.start + _PART_BYTES, self.end - _PART_BYTES // 2, _PART_BYTES):
             if (line_end := self.content.read(position, min(_LINE_BYTES, self.end - position)).find(b"\n")) >= 0:
                 edges.add(position + line_end + 1)
-        parts = [
-            replace(self, start=start, end=end, is_part=True, is_last=end == self.end)
-            for start, end in pairwise(sorted(edges))
-        ]
-        return [partial(part.read, wish) for part in parts] if len(parts) >= FEWEST_PARTS else []
+        pieces = [replace(self, start=start, end=end) for start, end in pairwise(sorted(edges))]
+        parts: list[_Body] = []
+        for piece, quotes in zip(pieces, map_threaded(lambda each: each._count(b'"', each.end), pieces), strict=True):
+            if parts and (open_quotes := parts[-1].quotes or 0) % 2:
+                parts[-1] = replace(parts[-1], end=piece.end, quotes=open_quotes + quotes)
+            else:
+                parts.append(replace(piece, quotes=quotes, use_threads=not parts))
+        return [part.read for part in parts]
 
     def read(self, wish: Wish | None) -> Rows:
         if self.start >= self.end:
             return Rows(text_table(self.names, []))
-        quoted = any(b'"' in block for block in self.content.blocks(self.start, self.end))
-        if quoted and not self.is_last and self._count(b'"', self.end) % 2:  # it may end inside a cell
-            raise NeedsWholeFile
+        quoted = bool(self._count(b'"', self.end) if self.quotes is None else self.quotes)
         if wish:
             typed = arrow_csv.ConvertOptions(
                 column_types=wish.types,
@@ -182,7 +183,7 @@ class _Body:
 
     def _parse(self, convert: arrow_csv.ConvertOptions, quoted: bool, on_ragged_row: Any = None) -> pa.Table:
         # Only without threads does Arrow know a ragged row's number.
-        threads = not (on_ragged_row or self.is_part)
+        threads = self.use_threads and not on_ragged_row
         read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=threads)
         parse = arrow_csv.ParseOptions(
             delimiter=self.delimiter,
@@ -199,7 +200,7 @@ class _Body:
         return table.num_rows > self._count(b"\n", self.end - 1) and not any(map(_keeps_quotes, table.columns))
 
     def _count(self, byte: bytes, end: int) -> int:
-        blocks = self.content.blocks(self.start, end)
+        blocks = (block for block in self.content.blocks(self.start, end) if byte in block)
         return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte))) for block in blocks)
 
     def _where(self) -> str:
@@ -224,7 +225,8 @@ class _Body:
             ) from error
         count, width = table.num_rows + len(ragged), len(self.names)
         # A lone short row at the very end, without its line break, is a file cut in mid-number.
-        cut = len(ragged) == 1 and count - 1 in ragged and self.content.read(self.end - 1, 1) not in b"\r\n"
+        is_lone = len(ragged) == 1 and not self.has_short_rows
+        cut = is_lone and count - 1 in ragged and self.content.read(self.end - 1, 1) not in b"\r\n"
         mended, malformed = {}, []
         for number, line in ragged.items():
             (row, *_), _ = _split([line.encode()], self.delimiter)

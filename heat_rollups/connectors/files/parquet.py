@@ -1,13 +1,12 @@
 """Parquet files."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heat_rollups.connectors.files.cells import FEWEST_PARTS, HEAD_ROWS, Cells, Rows, Wish, as_text
+from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, RowReader, Rows, Wish, as_text
 from heat_rollups.connectors.files.content import MAX_FILE_BYTES, Content, check_shape, check_size
 from heat_rollups.core.arrays.tables import KEY_TYPE
 from heat_rollups.core.arrays.threads import map_threaded
@@ -28,7 +27,7 @@ def open_parquet(content: Content) -> Cells:
     parts = np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // _PART_ROWS)) + 1)
     schema = file.schema_arrow
 
-    def read_part(wish: Wish | None, groups: np.ndarray) -> Rows:
+    def read_part(groups: np.ndarray, wish: Wish | None) -> Rows:
         types = wish.types if wish else {}
         keys = [name for name, kind in types.items() if kind == KEY_TYPE and is_text(schema.field(name).type)]
         part = pq.ParquetFile(content.open(), metadata=metadata, read_dictionary=keys)
@@ -36,10 +35,10 @@ def open_parquet(content: Content) -> Cells:
         return Rows(_simplify(table, for_readings=bool(wish)))
 
     def read(wish: Wish | None) -> Rows:
-        return Rows(pa.concat_tables(rows.table for rows in map_threaded(partial(read_part, wish), parts)))
+        return Rows(pa.concat_tables(rows.table for rows in map_threaded(partial(read_part, wish=wish), parts)))
 
-    def cut(wish: Wish) -> list[Callable[[], Rows]]:
-        return [partial(read_part, wish, groups) for groups in parts] if len(parts) >= FEWEST_PARTS else []
+    def cut() -> list[RowReader]:
+        return [partial(read_part, groups) for groups in parts]
 
     first = next(file.iter_batches(HEAD_ROWS, row_groups=[0]), None) if metadata.num_rows else None
     return Cells(schema.empty_table() if first is None else pa.table(first), read, cut=cut)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import NO_NUMBER, Cells, as_text, drop_empty_rows, pick_rows
+from heat_rollups.connectors.files.cells import NO_NUMBER, Cells, RowPicker, as_text, drop_empty_rows
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, join_time_columns, match_column
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import first_lines, naming_file, open_cells
@@ -67,7 +67,9 @@ def read_table(
         for sentence in describe_left_out(cells.margins):
             note(sentence)
         check_shape(table.num_rows, table.num_columns)
-        table = pick_rows(drop_empty_rows(table), options.where)
+        picker = RowPicker(table.column_names, options.where)
+        table = picker.pick(drop_empty_rows(table))
+        picker.check()
         keep_text = {match_column(table.column_names, name) for name in text_columns}
 
         def type_column(name: str) -> Column:

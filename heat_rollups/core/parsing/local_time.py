@@ -2,47 +2,61 @@
 
 from collections.abc import Callable
 from datetime import tzinfo
+from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.parsing.text import NeedsOtherRows
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.time.windows import clock_offsets
 
 RowValues = Callable[[np.ndarray], np.ndarray]
 
 
+class Change(NamedTuple):
+    """The times that a zone's clocks skip or show twice, from `start` until before `end`."""
+
+    start: int
+    end: int
+    repeats: bool
+
+
+class NearChange(NamedTuple):
+    """The rows whose local time is within a day of a change of the clocks."""
+
+    change: Change
+    rows: np.ndarray
+    shown: np.ndarray  # what the clock showed in each
+
+    @property
+    def inside(self) -> np.ndarray:
+        return (self.shown >= self.change.start) & (self.shown < self.change.end)
+
+
 def localise(
-    clock: np.ndarray, local: np.ndarray, zone: tzinfo, keys_of: RowValues, rising_of: RowValues, is_part: bool
-) -> np.ndarray:
-    """Turn the `local` rows of `clock` into instants, in place. Returns the rows whose time the clocks skipped.
+    clock: np.ndarray, local: np.ndarray, zone: tzinfo, keys_of: RowValues, rising_of: RowValues
+) -> list[NearChange]:
+    """Turn the `local` rows of `clock` into instants, in place.
 
     `keys_of` and `rising_of` take row numbers, and give each row's series and a value that grows with time in it.
     """
     low, high = (int(extreme(clock, where=local, initial=clock[local.argmax()])) for extreme in (np.min, np.max))
     since, offsets = map(np.array, clock_offsets(zone, Span(low - 2 * DAY, high + 2 * DAY)))
-    changes = since[1:]
-    if not len(changes):
+    if len(since) == 1:
         np.subtract(clock, offsets[0], out=clock, where=local)
-        return np.zeros(0, np.intp)
-    before, after = changes + offsets[:-1], changes + offsets[1:]
+        return []
+    before, after = since[1:] + offsets[:-1], since[1:] + offsets[1:]
     starts, ends = np.minimum(before, after), np.maximum(before, after)
     # Until the end of a skipped or repeated stretch the old offset holds, which gives the first occurrence.
     period = np.searchsorted(ends, clock, side="right")
     near = np.flatnonzero(local & (np.searchsorted(np.column_stack([starts - DAY, ends + DAY]).ravel(), clock) & 1 > 0))
-    near_clock = clock[near]
-    skipped = [near[:0]]
-    for start, end, repeats in zip(starts, ends, after < before, strict=True):
-        inside = (near_clock >= start) & (near_clock < end)
-        if not repeats:
-            skipped.append(near[inside])
-        elif inside.any():
-            if is_part:
-                raise NeedsOtherRows
-            rows = near[np.abs(near_clock - start) <= DAY]
-            period[_second_occurrences(rows, clock, start, end, keys_of, rising_of)] += 1
+    near_clock, found = clock[near], []
+    for change in map(Change, starts.tolist(), ends.tolist(), (after < before).tolist()):
+        if len(rows := near[np.abs(near_clock - change.start) <= DAY]):
+            found.append(NearChange(change, rows, clock[rows]))
+            if change.repeats and found[-1].inside.any():
+                period[_second_occurrences(rows, clock, change.start, change.end, keys_of, rising_of)] += 1
     np.subtract(clock, offsets[period], out=clock, where=local)
-    return np.concatenate(skipped)
+    return found
 
 
 def _second_occurrences(

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.flags import NeedsFlag
-from heat_rollups.core.parsing.text import Column, NeedsOtherRows, is_text, matches, split_distinct, unwrap
+from heat_rollups.core.parsing.text import Column, is_text, matches, split_distinct, unwrap
 
 # 1.234 and 1,234 are the only shape that either mark reads, and to different values.
 AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
@@ -39,26 +39,24 @@ class DecimalClues(NamedTuple):
     seen: str | None = None
     """What other columns show."""
 
+    @property
+    def expected(self) -> str:
+        return self.seen or self.usual
+
 
 def parse_numbers(
-    column: Column,
-    decimal: str | None = None,
-    clues: DecimalClues | None = None,
-    name: str = "",
-    *,
-    is_part: bool = False,
+    column: Column, decimal: str | None = None, clues: DecimalClues | None = None, name: str = ""
 ) -> np.ndarray:
     """float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
 
     `decimal` says how to read values like 1,234. Without it the column's other values decide, then `clues`;
-    if nothing does, `AmbiguousNumber` is raised, citing the column's `name`. Where other values would decide and
-    the column `is_part` of a longer one, `NeedsOtherRows` is raised.
+    if nothing does, `AmbiguousNumber` is raised, citing the column's `name`.
     """
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if pa.types.is_decimal(kind):  # by way of text, which gives the nearest float
         return parse_numbers(column.cast(pa.string()), ".")
     if is_text(kind):
-        return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name, is_part)
+        return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.full(len(column), np.nan)
     return _finite(np.asarray(column.cast(pa.float64(), safe=False)))
@@ -76,7 +74,38 @@ def find_decimal(columns: Iterable[Column]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def _doubts_mark(text: Column, mark: str) -> bool:
+def settle_decimal(pieces: Iterable[Column], clues: DecimalClues, name: str) -> str:
+    """The mark by which a text column's values like 1,234 are read, judged by all its values."""
+    shown: set[str] = set()
+    doubtful: dict[str, str] = {}  # by its mark, the first such value
+    for piece in pieces:
+        text = _tidy(split_distinct(piece)[0])
+        shown |= _shown_marks(_fits(text))
+        ambiguous = text.filter(matches(text, AMBIGUOUS))
+        for mark in _OTHER:
+            for value in ambiguous.filter(pc.match_substring(ambiguous, mark))[:1].to_pylist():
+                doubtful.setdefault(mark, value)
+    if not doubtful:
+        return clues.expected
+    if len(shown) == 1:
+        return shown.pop()
+    if not shown and len(doubtful) == 1:
+        if clues.usual in doubtful and clues.seen in (None, clues.usual):
+            return clues.usual
+        if clues.usual not in doubtful and clues.seen:
+            return clues.seen
+    raise AmbiguousNumber(next(iter(doubtful.values())), name)
+
+
+def parse_plain(text: Column, mark: str) -> np.ndarray:
+    """The values that are only digits, a minus and this mark, as most are. NaN for the others."""
+    plain = matches(text, _plain(mark))
+    numbers = np.full(len(text), np.nan)
+    numbers[plain] = _cast(text if plain.all() else text.filter(plain), mark)
+    return numbers
+
+
+def doubts_mark(text: Column, mark: str) -> bool:
     """Whether any value can be read with the other decimal mark, other than those that are plain under this one."""
     marked = text.filter(pc.match_substring_regex(text, "[.,]"))
     odd = split_distinct(marked.filter(~matches(marked, _plain(mark))))[0]
@@ -97,21 +126,16 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
     return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
 
 
-def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str, is_part: bool) -> np.ndarray:
+def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
     """Most values are plain numbers with the expected mark; only the others are looked at closely."""
-    mark = decimal or clues.seen or clues.usual
-    plain = matches(text, _plain(mark))
-    others, positions = split_distinct(text.filter(~plain))
-    if not decimal and _doubts_mark(others, mark):
-        if is_part:
-            raise NeedsOtherRows
-        distinct, positions = split_distinct(text)  # the mark is in doubt, so every value has a say
-        return _parse_distinct(distinct, None, clues, name)[positions]
-    if not len(others):
-        return _cast(text, mark)
-    numbers = np.empty(len(text))
-    numbers[plain] = _cast(text.filter(plain), mark)
-    numbers[~plain] = _parse_distinct(others, mark, clues, name)[positions]
+    mark = decimal or clues.expected
+    numbers = parse_plain(text, mark)
+    if not (odd := np.isnan(numbers)).any():
+        return numbers
+    others, positions = split_distinct(text.filter(odd))
+    if not decimal and doubts_mark(others, mark):
+        return _parse_text(text, settle_decimal([text], clues, name), clues, name)
+    numbers[odd] = _parse_distinct(others, mark)[positions]
     return numbers
 
 
@@ -119,13 +143,10 @@ def _cast(plain: Column, mark: str) -> np.ndarray:
     return _finite(np.asarray((pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast(pa.float64())))
 
 
-def _parse_distinct(text: pa.Array, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
+def _parse_distinct(text: pa.Array, decimal: str) -> np.ndarray:
     text = _tidy(text)
     fits = _fits(text)
-    doubtful = matches(text, AMBIGUOUS)
-    if doubtful.any():
-        mark = decimal or _settle_mark(text.filter(doubtful), _shown_marks(fits), clues, name)
-        fits[_OTHER[mark]] = fits[_OTHER[mark]] & ~doubtful
+    fits[_OTHER[decimal]] = fits[_OTHER[decimal]] & ~matches(text, AMBIGUOUS)
     numbers = np.full(len(text), np.nan)
     for mark, rows in fits.items():
         plain = pc.replace_substring_regex(text.filter(rows), f"[{_OTHER[mark]}{_SPACES}]", "")
@@ -152,15 +173,3 @@ def _fits(text: pa.Array) -> dict[str, np.ndarray]:
 
 def _shown_marks(fits: dict[str, np.ndarray]) -> set[str]:
     return {mark for mark, other in _OTHER.items() if (fits[mark] & ~fits[other]).any()}
-
-
-def _settle_mark(doubtful: pa.Array, shown: set[str], clues: DecimalClues, name: str) -> str:
-    if len(shown) == 1:
-        return shown.pop()
-    written = {mark for mark in _OTHER if pc.any(pc.match_substring(doubtful, mark)).as_py()}
-    if not shown and len(written) == 1:
-        if written == {clues.usual} and clues.seen in (None, clues.usual):
-            return clues.usual
-        if written != {clues.usual} and clues.seen:
-            return clues.seen
-    raise AmbiguousNumber(doubtful[0].as_py(), name)

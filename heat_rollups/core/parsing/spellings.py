@@ -1,12 +1,15 @@
 """The ways in which a date and time are written as text."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.core.parsing.stamps import NO_OFFSET, UNREAD, Stamps, midnights, read_numbers
-from heat_rollups.core.parsing.text import NeedsOtherRows, matches, split_distinct, to_mask
+from heat_rollups.core.parsing.text import Column, matches, split_distinct, to_mask, unwrap
 from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
 
@@ -32,6 +35,7 @@ _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "mez":
 _ZONE_HOURS |= {"eest": 3, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+_DOT = r"\. ?"  # between the numbers of a date that has its day first
 _ORDINAL = "(?:st|nd|rd|th)?"
 _PATTERN = (
     rf"^(?:\pL+\.?,? )??(?P<first>\d{{1,4}}|\pL{{3,}}){_ORDINAL}(?P<mark>[-/., ]+)"
@@ -57,18 +61,50 @@ _REWRITES = (
 )
 
 
-def read_text(text: pa.Array, date_order: str | None, is_part: bool) -> Stamps:
+class DateOrder(NamedTuple):
+    name: str  # one of DATE_ORDERS
+    is_given: bool = True  # by the user, which lets a few dates in the other order pass as unreadable
+
+
+class _Dates(NamedTuple):
+    """The three numbers of each date as they are written, with 0 for a month's name."""
+
+    first: np.ndarray
+    middle: np.ndarray
+    last: np.ndarray
+    year_first: np.ndarray
+    open_order: np.ndarray  # the day may be the first number or the middle one
+
+
+def find_date_order(pieces: Iterable[Column]) -> DateOrder | None:
+    """The order of a text column's dates, from as many of its pieces as it takes. None if they need no order."""
+    days, part = pa.array([], pa.string()), None
+    for piece in pieces:
+        without_clock = pc.replace_substring_regex(unwrap(split_distinct(piece)[0]), r"(\d)[ T]+\d\d?:\d\d.*", r"\1")
+        days = pa.concat_arrays([days, without_clock.filter(pc.not_equal(without_clock, ""))]).unique()
+        if not len(days):
+            continue
+        dates = _split_dates(part := _split_spelled(days))
+        if not dates.open_order.any():
+            return None
+        shows_order = (dates.first > 12) | (dates.middle > 12) | matches(part["mark"], _DOT)
+        if (dates.open_order & shows_order & (dates.last > 31)).any():
+            break
+    return _settle_order(dates, part["mark"], days) if part else None
+
+
+def read_text(text: pa.Array, order: DateOrder | None) -> Stamps:
     """`text` holds a column's distinct values, trimmed and without nulls."""
     stamps = Stamps.unread(len(text))
     whole = matches(text, r"\d{1,18}|[1-8]\d{18}")
     # An exponent with few digits is what a spreadsheet leaves of an epoch number: the time is lost.
     fractional = matches(text, r"\d+[.,]\d+|\d[.,]\d{9,}[eE]\+?\d\d?")
-    stamps.put(whole, read_numbers(np.asarray(text.filter(whole).cast(pa.int64())), is_part))
+    stamps.put(whole, read_numbers(np.asarray(text.filter(whole).cast(pa.int64()))))
     fractions = pc.replace_substring(text.filter(fractional), ",", ".").cast(pa.float64())
-    stamps.put(fractional, read_numbers(np.asarray(fractions), is_part))
+    stamps.put(fractional, read_numbers(np.asarray(fractions)))
     rest = ~(whole | fractional) & to_mask(pc.not_equal(text, ""))
     if rest.any():
-        stamps.put(rest, _read_iso(text.filter(rest)) or _read_spelled(text.filter(rest), date_order, is_part))
+        stamps.put(rest, _read_iso(text.filter(rest)) or _read_spelled(text.filter(rest), order))
     return stamps
 
 
@@ -91,7 +127,8 @@ def _read_iso(text: pa.Array) -> Stamps | None:
     return None
 
 
-def _read_spelled(written: pa.Array, date_order: str | None, is_part: bool) -> Stamps:
+def _split_spelled(written: pa.Array) -> dict[str, pa.Array]:
+    """The text of each group of `_PATTERN`."""
     text = pc.utf8_lower(written)
     parts = pc.extract_regex(text, _PATTERN)
     if parts.null_count:
@@ -101,9 +138,12 @@ def _read_spelled(written: pa.Array, date_order: str | None, is_part: bool) -> S
             odd = pc.replace_substring_regex(odd, pattern, replacement)
         order = np.argsort(np.argsort(to_mask(unmatched), kind="stable"))
         parts = pa.concat_arrays([parts.drop_null(), pc.extract_regex(odd, _PATTERN)]).take(order)
-    part = {field.name: values.fill_null("") for field, values in zip(parts.type, parts.flatten(), strict=True)}
+    return {field.name: values.fill_null("") for field, values in zip(parts.type, parts.flatten(), strict=True)}
 
-    dates = _read_dates(part, written, date_order, is_part)
+
+def _read_spelled(written: pa.Array, order: DateOrder | None) -> Stamps:
+    part = _split_spelled(written)
+    dates = _read_dates(part, written, order)
     hour, minute, second = (_integers(part[name]) for name in ("hour", "minute", "second"))
     fraction = _integers(pc.utf8_rpad(part["fraction"], 9, "0"))
     morning, afternoon = (to_mask(pc.equal(part["half"], half)) for half in "ap")
@@ -143,19 +183,20 @@ def _named_months(names: pa.Array) -> np.ndarray:
     return np.array(months)[positions]
 
 
-def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | None, is_part: bool) -> np.ndarray:
+def _split_dates(part: dict[str, pa.Array]) -> _Dates:
     first, middle, last = (_integers(part[name]) for name in ("first", "middle", "last"))
+    first_digits, last_digits = (np.asarray(pc.binary_length(part[name])) for name in ("first", "last"))
+    year_first = ((first > 31) | (first_digits == 4)) & (first > 0) & (last_digits <= 2)
+    open_order = (first > 0) & (middle > 0) & ~year_first & np.isin(last_digits, (2, 4))
+    return _Dates(first, middle, last, year_first, open_order)
+
+
+def _read_dates(part: dict[str, pa.Array], written: pa.Array, order: DateOrder | None) -> np.ndarray:
+    first, middle, last, year_first, open_order = split = _split_dates(part)
     first_named, middle_named = _named_months(part["first"]), _named_months(part["middle"])
     last_digits = np.asarray(pc.binary_length(part["last"]))
     full_year_first = np.asarray(pc.binary_length(part["first"])) == 4
-    year_first = ((first > 31) | full_year_first) & (first > 0) & (last_digits <= 2)
-    open_order = (first > 0) & (middle > 0) & ~year_first & np.isin(last_digits, (2, 4))
-    if open_order.any() and not date_order:
-        columns = (first[open_order], middle[open_order], last[open_order])
-        date_order = _settle_order(*columns, part["mark"].filter(open_order), written.filter(open_order))
-        # Parts agree with the whole only if each is day-first, and has a number that can only be a year.
-        if is_part and (date_order != "day-first" or (last[open_order] <= 31).all()):
-            raise NeedsOtherRows
+    date_order, is_given = order or _settle_order(split, part["mark"], written)
     if date_order == "year-first":
         year_first |= (first > 0) & (last_digits <= 2)
         if (open_order & ~year_first).any():
@@ -168,14 +209,21 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, date_order: str | 
     month = np.where(month_first, first + first_named, middle + middle_named)
     dates = midnights(year, month, np.where(year_first, last, np.where(month_first, middle, first)))
     swapped = open_order & (month > 12) & (month <= 31) & (np.minimum(first, middle) <= 12)
+    if swapped.any() and not is_given:
+        raise UserError(
+            f"The dates are {date_order}, but '{written.filter(swapped)[0]}' is not. "
+            "Write them one way, or pass --date-order to skip the others."
+        )
     if swapped.sum() > (open_order & (np.maximum(first, middle) > 12) & (dates != UNREAD)).sum():
         raise UserError(f"'{written.filter(swapped)[0]}' is not a {date_order} date. Check --date-order.")
     return dates
 
 
-def _settle_order(first: np.ndarray, middle: np.ndarray, last: np.ndarray, marks: pa.Array, written: pa.Array) -> str:
+def _settle_order(dates: _Dates, marks: pa.Array, written: pa.Array) -> DateOrder:
     """Which of day and month comes first in dates like 01/02/2026, judged by all of them."""
-    if (last <= 31).all() and (middle <= 12).all():
+    first, middle, last = (numbers[dates.open_order] for numbers in dates[:3])
+    marks, written = marks.filter(dates.open_order), written.filter(dates.open_order)
+    if len(last) and (last <= 31).all() and (middle <= 12).all():
         leading, trailing = len(np.unique(first)), len(np.unique(last))
         if leading < trailing or (leading == trailing and matches(marks, "-").all()):
             raise NeedsFlag(
@@ -191,10 +239,10 @@ def _settle_order(first: np.ndarray, middle: np.ndarray, last: np.ndarray, marks
             f"('{written.filter(month_first)[0]}'). Write them one way, or pass --date-order to skip the others."
         )
     if month_first.any():
-        return "month-first"
-    doubtful = (first != middle) & (middle <= 12) & ~matches(marks, r"\. ?")  # with dots, the day comes first
+        return DateOrder("month-first", is_given=False)
+    doubtful = (first != middle) & (middle <= 12) & ~matches(marks, _DOT)
     if day_first.any() or not doubtful.any():
-        return "day-first"
+        return DateOrder("day-first", is_given=False)
     raise NeedsFlag(
         f"'{written.filter(doubtful)[0]}' may be day-first or month-first, and no other date settles it. "
         "Pass --date-order day-first or --date-order month-first.",

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from heat_rollups.core.parsing.text import NeedsOtherRows
 from heat_rollups.core.time.spans import DAY, SECOND
 
 UNREAD = np.iinfo(np.int64).min
@@ -39,7 +38,7 @@ def midnights(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarra
     return np.where(real & (days.astype("datetime64[M]") == months), days.view(np.int64) * DAY, UNREAD)
 
 
-def read_numbers(numbers: np.ndarray, is_part: bool) -> Stamps:
+def read_numbers(numbers: np.ndarray) -> Stamps:
     """Epoch numbers in s, ms, µs or ns, a spreadsheet's day numbers, and run-together digits like 20260131."""
     numbers = np.where(np.abs(numbers) < 2**62, numbers, 0)
     whole = numbers.astype(np.int64)
@@ -59,12 +58,10 @@ def read_numbers(numbers: np.ndarray, is_part: bool) -> Stamps:
         scale = 10**missing_digits
         rows = (whole >= 1970 * 10**10 // scale) & (whole < 2100 * 10**10 // scale)
         clock = _read_digits(whole[rows] * scale)
-        # Ten and twelve digits are also epoch numbers, but a column of those does not spell only real dates.
+        # Ten and twelve digits are also epoch numbers, but few of those happen to spell a real date.
         also_epoch = missing_digits in (4, 2)
-        only_dates = rows.any() and rows.sum() == (whole > 0).sum() and (clock != UNREAD).all()
-        if also_epoch and only_dates and is_part:
-            raise NeedsOtherRows
-        if only_dates or not also_epoch:
+        mostly_dates = np.count_nonzero(clock != UNREAD) > 0.9 * np.count_nonzero(whole > 0)
+        if mostly_dates or not also_epoch:
             stamps.clock[rows], stamps.offset[rows] = clock, NO_OFFSET
     return stamps
 

@@ -7,13 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.errors import UserError
-
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-
-
-class NeedsOtherRows(UserError):
-    """A parser that was given only a part of a column has met a value that the whole column would settle."""
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -1,5 +1,6 @@
 """A column of times in any form, as nanoseconds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from enum import IntEnum
@@ -8,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.parsing.local_time import RowValues, localise
-from heat_rollups.core.parsing.spellings import DATE_ORDERS, read_text
+from heat_rollups.core.parsing.local_time import NearChange, RowValues, localise
+from heat_rollups.core.parsing.spellings import DATE_ORDERS, DateOrder, read_text
 from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
 from heat_rollups.core.parsing.zoned import NANOSECONDS
@@ -40,6 +41,7 @@ class ParsedTimes:
     """The distinct offsets written in the text, as nanoseconds ahead of UTC, in order of first appearance."""
     row_offsets: np.ndarray | None = None
     """Each row's written offset in nanoseconds (0 for none), if there are several."""
+    near_changes: Sequence[NearChange] = ()
 
     @property
     def valid(self) -> np.ndarray:
@@ -49,25 +51,24 @@ class ParsedTimes:
 def parse_times(
     column: Column,
     zone: tzinfo | None = None,
-    date_order: str | None = None,
+    date_order: DateOrder | str | None = None,
     keys: Column | np.ndarray | None = None,
     rising: Column | np.ndarray | None = None,
     *,
-    is_part: bool = False,
     closing: bool = False,
 ) -> ParsedTimes:
     """Read text, numbers, dates or timestamps. Times without an offset are in `zone`, or stay zone-less without one.
 
     The repeated autumn hour is told apart by the order of rows with equal `keys`; in shuffled rows, by the `rising`
-    values (a counter). Raises `UserError` if the order of day and month is neither given nor evident, and
-    `NeedsOtherRows` if the column `is_part` of a longer one whose other rows could change what it means. A `closing`
+    values (a counter). Raises `UserError` if the order of day and month is neither given nor evident. A `closing`
     time is on the clock that held just before it, as 02:00 is where it ends the last hour before summer time.
     """
-    if date_order is not None and date_order not in DATE_ORDERS:
-        raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {date_order!r}.")
+    order = DateOrder(date_order) if isinstance(date_order, str) else date_order
+    if order and order.name not in DATE_ORDERS:
+        raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {order.name!r}.")
     if pa.types.is_dictionary(column.type) and not is_text(column.type):
         column = column.cast(column.type.value_type)
-    (clock, offset), missing, positions = _read_stamps(column, date_order, is_part)
+    (clock, offset), missing, positions = _read_stamps(column, order)
     valid = clock != UNREAD
     problems = np.where(valid, np.uint8(0), np.where(missing, np.uint8(Problem.MISSING), np.uint8(Problem.UNREADABLE)))
     local, written = valid & (offset == NO_OFFSET), valid & (offset > EPOCH)
@@ -85,14 +86,16 @@ def parse_times(
     clock[~valid] = 0
     if positions is not None:
         clock, problems, local = clock[positions], problems[positions], local[positions]
+    near_changes = []
     if zone is not None and local.any():
         if closing:
             clock -= local
-        skipped = localise(clock, local, zone, _row_values(keys), _row_values(rising), is_part)
+        near_changes = localise(clock, local, zone, _row_values(keys), _row_values(rising))
         if closing:
             clock += local
+    for skipped in (near.rows[near.inside] for near in near_changes if not near.change.repeats):
         problems[skipped], clock[skipped] = Problem.NONEXISTENT, 0
-    return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets)
+    return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets, near_changes)
 
 
 def in_nanoseconds(timestamps: Column) -> Column:
@@ -106,7 +109,7 @@ def in_nanoseconds(timestamps: Column) -> Column:
     return (counts if unit == 1 else pc.multiply(counts, unit)).cast(pa.timestamp("ns", timestamps.type.tz))
 
 
-def _read_stamps(column: Column, date_order: str | None, is_part: bool) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
+def _read_stamps(column: Column, order: DateOrder | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
     """The stamps and which are missing. Text is read once per distinct value, so it comes with rows' positions."""
     kind = column.type
     if is_text(kind):
@@ -114,7 +117,7 @@ def _read_stamps(column: Column, date_order: str | None, is_part: bool) -> tuple
         text = unwrap(distinct)
         if pa.types.is_dictionary(kind):  # entries that no row uses must not settle anything
             text = pc.if_else(np.bincount(positions, minlength=len(text)) > 0, text, "")
-        return read_text(text, date_order, is_part), to_mask(pc.equal(text, "")), positions
+        return read_text(text, order), to_mask(pc.equal(text, "")), positions
     missing = to_mask(column.is_null(nan_is_null=True))
     if pa.types.is_date(kind):
         column = column.cast(pa.timestamp("ms"))
@@ -124,7 +127,7 @@ def _read_stamps(column: Column, date_order: str | None, is_part: bool) -> tuple
         return Stamps(clock, offset), missing, None
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         numbers = column.cast(pa.int64() if pa.types.is_integer(kind) else pa.float64(), safe=False)
-        return read_numbers(np.asarray(numbers.fill_null(0)), is_part), missing, None
+        return read_numbers(np.asarray(numbers.fill_null(0))), missing, None
     return Stamps.unread(len(column)), missing, None
 
 

@@ -12,7 +12,6 @@ from heat_rollups.pipeline.intake.problems import end_mended
 from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import SET_ASIDE_FOLDER, Received
-from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.project.forgotten import forgotten
 
 
@@ -60,14 +59,13 @@ def take(
         end_mended(raw.project, own)
         new, corrected, kept_out = pushed.landed
         conflicting = sum(file.conflicting for file in own)
-        repeated = sum(file.delivery.readings.num_rows for file in own) - new - corrected - kept_out - conflicting
+        gone = forgotten(raw.project.store)
+        erased = sum(file.delivery.count_erased(gone) for file in own)
+        repeated = sum(file.delivery.num_rows for file in own) - new - corrected - kept_out - conflicting - erased
         remarks = [remark for file in own for remark in file.remarks]
-        given, keep_out = [file.delivery.readings for file in own], forgotten(raw.project.store).keep_out
-        erased = sum(each.num_rows - keep_out(each).num_rows for each in given if not isinstance(each, Staged))
-        repeated -= erased
-        if erased := erased + sum(sum(each.left_out) for each in given if isinstance(each, Staged)):
+        if erased:
             remarks.append(f"Left out: {counted(erased, 'reading')} from time that `heat-rollups forget` has erased.")
-        filled = [file.path for file in own if file.delivery.readings.num_rows]
+        filled = [file.path for file in own if not file.delivery.extent().empty]
         imports = dict(zip(filled, pushed.imports, strict=True))
         results.append(
             Taken(raw, pushed.span, new, corrected, repeated, conflicting, kept_out, set_aside, remarks, imports)

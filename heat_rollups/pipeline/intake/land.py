@@ -15,8 +15,8 @@ from heat_rollups.core.readings.deliveries import merge, numbered
 from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.files import CorruptFile
@@ -34,7 +34,7 @@ def land(
     edit: Edit,
     raw: RawStep,
     spans: Sequence[Span],
-    deliveries: Sequence[tuple[int, pa.Table | Staged]],
+    deliveries: Sequence[tuple[int, Delivery]],
     *,
     stamp: Callable[[Partition], Partition] = lambda partition: partition,
     keep: Callable[[pa.Table], pa.Table] | None = None,
@@ -51,9 +51,9 @@ def land(
         for name in (raw.name, raw.log_name)
     )
     drafts = [stamp(stored.get(hour) or Partition(raw.name, hour, hour + HOUR, hour)) for hour in hours.tolist()]
-    deliveries = _without_forgotten(edit, deliveries)
-    at_hand = _index(raw, [(number, some) for number, some in deliveries if isinstance(some, pa.Table)])
-    staged = [(number, some, some.counts(hours)) for number, some in deliveries if isinstance(some, Staged)]
+    erased = forgotten(edit)
+    at_hand = _index(raw, [(number, some.without(erased).readings) for number, some in deliveries])
+    staged = [(number, some.staged, some.staged.counts(hours)) for number, some in deliveries if some.staged.num_rows]
     incoming = sum((counts for _, _, counts in staged), at_hand.counts(hours))
     held = np.array([draft.rows for draft in drafts], np.int64)
     corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
@@ -101,19 +101,9 @@ def choose_again(raw: RawStep, span: Span) -> None:
     raw.project.store.change(work)
 
 
-def _without_forgotten(
-    view: View, deliveries: Sequence[tuple[int, pa.Table | Staged]]
-) -> list[tuple[int, pa.Table | Staged]]:
-    """A staged delivery has left them out itself. An erasure since then has deleted its files."""
-    erased = forgotten(view)
-    if any(isinstance(some, Staged) and some.forgotten != erased for _, some in deliveries):
-        raise UserError("a meter was forgotten while the file was being read; take the file in again")
-    return [(number, some if isinstance(some, Staged) else erased.keep_out(some)) for number, some in deliveries]
-
-
 def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourIndex:
     """As one log. Small deliveries are joined, or a file for each meter would leave every hour in as many pieces."""
-    logs = [numbered(readings, number) for number, readings in deliveries]
+    logs = [numbered(readings, number) for number, readings in deliveries if readings.num_rows]
     groups = [logs[group] for group in file_groups(np.array([log.num_rows for log in logs], np.int64))]
     tables = [concat(group).combine_chunks() if len(group) > 1 else group[0] for group in groups]
     return HourIndex.of(concat(tables), partial(raw.project.calendar.floor, "hour"))

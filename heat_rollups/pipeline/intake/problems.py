@@ -11,8 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from heat_rollups.connectors.files.content import open_content
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.time.spans import Span
@@ -158,8 +156,8 @@ def _is_version_of(file: Received, digest: str, note: FlawedFile) -> bool:
 
 
 def _hash_of_readings(file: Received) -> str | None:
-    readings = file.delivery.readings
-    return RowHasher().whole(readings.select(["time", "key"])) if isinstance(readings, pa.Table) else None
+    delivery = file.delivery
+    return None if delivery.staged.num_rows else RowHasher().whole(delivery.readings.select(["time", "key"]))
 
 
 def _is_replaced(rejected: Path, files: Sequence[Received]) -> bool:

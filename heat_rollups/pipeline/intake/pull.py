@@ -14,6 +14,7 @@ from heat_rollups.core.readings.deliveries import pulled_number
 from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stamp_through
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -134,7 +135,7 @@ def _land_answer(raw: RawStep, answer: Answer, keep: Keep | None) -> Landed:
         return without_restamped(log, answer.readings, list(raw.columns), answer.span.start)
 
     def work(edit: Edit) -> Landed:
-        deliveries = [(pulled_number(edit.base), answer.readings)]
+        deliveries = [(pulled_number(edit.base), Delivery(answer.readings))]
         return land(edit, raw, [answer.span], deliveries, stamp=stamp, keep=kept)
 
     return raw.project.store.change(work)
@@ -153,4 +154,4 @@ def _peek_outside(raw: RawStep, span: Span) -> None:
 
 
 def _land_peek(raw: RawStep, hour: Span, readings: pa.Table, edit: Edit) -> None:
-    land(edit, raw, [hour], [(pulled_number(edit.base), readings)])
+    land(edit, raw, [hour], [(pulled_number(edit.base), Delivery(readings))])

@@ -5,19 +5,14 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
-import pyarrow as pa
-
-from heat_rollups.config.flags import Flags
-from heat_rollups.core.arrays.hashing import RowHasher
-from heat_rollups.core.arrays.tables import extent
 from heat_rollups.core.readings.deliveries import first_number
 from heat_rollups.core.readings.intervals import intervals_extent
 from heat_rollups.core.readings.strays import LONGEST_HISTORY
 from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Import, Imports
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.notes import Note
@@ -29,21 +24,6 @@ class Known(Note):
     kind = "pushed"
     start: int
     through: int
-
-
-class Delivery(NamedTuple):
-    readings: pa.Table | Staged
-    name: str = ""
-    digest: str = ""  # of the file's bytes
-    flags: Flags = {}  # noqa: RUF012
-    continues: Import | None = None  # the import of the same file before it grew
-
-    def extent(self) -> Span:
-        return self.readings.extent if isinstance(self.readings, Staged) else extent(self.readings)
-
-    def content(self) -> str:
-        """A hash of the readings, whatever their order."""
-        return self.readings.content if isinstance(self.readings, Staged) else RowHasher().whole(self.readings)
 
 
 class Pushed(NamedTuple):
@@ -66,7 +46,7 @@ def push(
     rest of its day too, if that has ended. With `again`, their values count even where they have been replaced before.
     """
     project, calendar = raw.project, raw.project.calendar
-    deliveries = [delivery for delivery in deliveries if delivery.readings.num_rows]
+    deliveries = [delivery for delivery in deliveries if not delivery.extent().empty]
     if not deliveries:
         return Pushed(Landed(), Span(0, 0), [])
     unnumbered = [_describe(raw, delivery, close_day) for delivery in deliveries]
@@ -77,7 +57,7 @@ def push(
         start = move_start(edit, raw, min(spans).start)
         before = edit.get(Known, raw.name) or Known(start=start, through=start)
         imports = _record(edit, raw, deliveries, unnumbered, contents, again)
-        numbered = [(entry.number, delivery.readings) for entry, delivery in zip(imports, deliveries, strict=True)]
+        numbered = [(entry.number, delivery) for entry, delivery in zip(imports, deliveries, strict=True)]
         through = max(before.through, *(entry.through for entry in imports if entry.through is not None))
         edit.keep(Known(start=start, through=through), raw.name)
         complete = raw.completed_by_files(through)
@@ -93,7 +73,7 @@ def _describe(raw: RawStep, delivery: Delivery, close_day: bool) -> Import:
     """The delivery's record, apart from its turn and number."""
     calendar, now, span = raw.project.calendar, raw.project.clock(), delivery.extent()
     day_end, latest = calendar.ceil("day", span.end), span.end - 1
-    if isinstance(delivery.readings, pa.Table) and (covered := intervals_extent(delivery.readings)):
+    if covered := intervals_extent(delivery.readings):
         span, latest = Span(min(span.start, covered.start), span.end), max(latest, covered.end)
     through = day_end if close_day and day_end <= now else min(latest, now)
     return Import(0, 0, delivery.name, delivery.digest, *calendar.cover("hour", span), delivery.flags, through)
@@ -110,8 +90,7 @@ def _record(
     """Number the imports, and note them. The same file taken in the same way once more is no new import."""
     noted = {content: note.entries if (note := edit.get(Imports, raw.name, content)) else [] for content in contents}
     # A staged file keeps the number that it was written with, unless that would put it before an earlier file.
-    leading = takewhile(lambda readings: isinstance(readings, Staged), (each.readings for each in deliveries))
-    reserved = {} if again else dict(enumerate(staged.number for staged in leading))
+    reserved = {} if again else dict(enumerate(takewhile(bool, (each.staged.number for each in deliveries))))
     imports = []
     for place, (delivery, entry, content) in enumerate(zip(deliveries, unnumbered, contents, strict=True)):
         repeated = [] if again else [old for old in noted[content] if _is_repeated(old, entry)]

@@ -22,7 +22,7 @@ from heat_rollups.core.readings.deliveries import merge, numbered, reserved_numb
 from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.project.forgotten import forgotten
+from heat_rollups.pipeline.project.forgotten import Forgotten, forgotten
 from heat_rollups.store.edit import Edit, file_groups
 from heat_rollups.store.manifest import Partition
 
@@ -80,19 +80,29 @@ class _Backlog:
 
 
 class Staged:
-    """A delivery in raw files. The files are deleted with this object, apart from those that an hour has taken."""
+    """Readings in raw files, if any. The files are deleted with this object, but for those that an hour has taken."""
 
-    def __init__(self, raw: RawStep, parts: Sequence[Callable[[], pa.Table]]) -> None:
-        """Reads the parts, which are the delivery's readings in their order."""
-        store = raw.project.store
-        self.number = reserved_number(store.new_revision())
-        self.forgotten = forgotten(store)
-        self.left_out: list[int] = []  # for each part, how many of its readings were of forgotten meters
-        self._raw = raw
-        self._edit = Edit(store.manifest, store.files)
+    def __init__(self) -> None:
+        self.number = 0  # of the delivery, as the files have it; 0 if there are none
+        self.forgotten = Forgotten()  # whose readings were left out
+        self.left_out: list[int] = []  # for each part, how many those were
+        self.num_rows, self.extent, self.content = 0, Span(0, 0), add_hashes([])
         self._runs: dict[int, dict[int, Partition]] = {}  # by hour, and by the part after which it was written
         self._hashes: list[str] = []
         self._conflicts: list[pa.Table] = []
+
+    @classmethod
+    def of(cls, raw: RawStep, parts: Sequence[Callable[[], pa.Table]]) -> "Staged":
+        """Reads the parts, which are readings in their order."""
+        staged = cls()
+        if parts:
+            staged._take_in(raw, parts)
+        return staged
+
+    def _take_in(self, raw: RawStep, parts: Sequence[Callable[[], pa.Table]]) -> None:
+        store = raw.project.store
+        self.number, self.forgotten = reserved_number(store.new_revision()), forgotten(store)
+        self._raw, self._edit = raw, Edit(store.manifest, store.files)
         weakref.finalize(self, self._edit.discard)
         backlog = _Backlog(_MOST_VALUES_HELD // (len(raw.columns) + 2))
 

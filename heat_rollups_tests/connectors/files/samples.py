@@ -1,16 +1,18 @@
 """Three readings, which the tests write in many ways."""
 
-from contextlib import suppress
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 from zoneinfo import ZoneInfo
 
-from heat_rollups.connectors.files import delimited
-from heat_rollups.connectors.files.cells import NeedsWholeFile
+import pytest
+
+from heat_rollups.connectors.files import delimited, parquet, parts
 from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
+from heat_rollups.core.arrays.tables import concat
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND
 from heat_rollups.errors import UserError
 
@@ -30,27 +32,31 @@ EXPECTED = [(NOON, "007", 1234.5, 70.25), (NOON, "Nørre 2", 8, None), (NOON + H
 
 
 def read(path, options=None, **layout):
-    """Whatever file a test reads is also cut into tiny parts, which must give the same or ask for the whole."""
-    file = ReadingsFile(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
+    """Whatever file a test reads is also cut into tiny parts, which must give the same."""
+
+    def read_through(part_bytes):
+        with patch.object(delimited, "_PART_BYTES", part_bytes), patch.object(parts, "FEWEST_PARTS", 2):
+            file = ReadingsFile(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
+            readings, set_aside = map(concat, zip(*[part() for part in file.parts()], file.finish(), strict=True))
+        return SimpleNamespace(
+            readings=readings, set_aside=set_aside, digest=file.digest(), unused=file.unused, notes=file.notes()
+        )
+
+    if not path.is_file():
+        return read_through(2**30)
+    tiny = max(20, path.stat().st_size // 20)
     try:
-        readings, set_aside = file.read()
+        with patch.object(parquet, "_PART_ROWS", 2**30):
+            whole = read_through(2**30)
     except UserError:
-        with suppress(UserError):
-            assert read_in_parts(file) is None
+        with pytest.raises(UserError):
+            read_through(tiny)
         raise
-    if in_parts := read_in_parts(file):
-        assert [row for part in in_parts for row in rows_of(part.readings)] == rows_of(readings)
-        reasons = [reason for part in in_parts for reason in part.set_aside["reason"].to_pylist()]
-        assert sorted(reasons) == sorted(set_aside["reason"].to_pylist())
-    return SimpleNamespace(
-        readings=readings, set_aside=set_aside, digest=file.digest(), unused=file.unused, notes=file.notes()
-    )
-
-
-def read_in_parts(file):
-    with patch.multiple(delimited, _PART_BYTES=20, FEWEST_PARTS=2), suppress(NeedsWholeFile):
-        parts = file.parts()
-        return [part() for part in parts] if 0 < len(parts) < 200 else None
+    in_parts = read_through(tiny)
+    assert Counter(rows_of(in_parts.readings)) == Counter(rows_of(whole.readings))
+    assert Counter(in_parts.set_aside["reason"].to_pylist()) == Counter(whole.set_aside["reason"].to_pylist())
+    assert in_parts.notes == whole.notes
+    return whole
 
 
 def rows_of(table):

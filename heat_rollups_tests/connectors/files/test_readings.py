@@ -4,9 +4,10 @@ import pytest
 
 from heat_rollups.connectors.files import delimited, parquet
 from heat_rollups.connectors.files.options import ReadOptions
-from heat_rollups.core.time.spans import HOUR, SECOND
+from heat_rollups.connectors.files.readings import ReadingsFile
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND
 from heat_rollups.errors import UserError
-from heat_rollups_tests.connectors.files.samples import BODY, CLEAN, EXPECTED, HEADER, NOON, read, rows_of
+from heat_rollups_tests.connectors.files.samples import BODY, CLEAN, EXPECTED, HEADER, LAYOUT, NOON, read, rows_of
 
 
 @pytest.mark.parametrize(
@@ -102,6 +103,35 @@ def test_a_file_read_in_parts_keeps_its_order_and_one_dictionary(save, monkeypat
     readings = read(path).readings
     assert rows_of(readings) == expected
     assert all(chunk.dictionary.equals(readings["key"].chunk(0).dictionary) for chunk in readings["key"].chunks)
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "first"),
+    [
+        ("01/02/2026,7,5", "01/13/2026,7,6", (NOON - 11 * DAY - 12 * HOUR, "7", 5)),
+        ("01/01/26,7,5", "13/01/26,7,6", (NOON - 12 * DAY - 12 * HOUR, "7", 5)),
+        ("2026-01-13,7.0,5", "2026-01-13,8.0,6", (NOON - 12 * HOUR, "7", 5)),
+        ("2026-01-13,7.0,5", "2026-01-13,7.1,6", (NOON - 12 * HOUR, "7.0", 5)),
+        ('2026-01-13,7,"1,234"', "2026-01-13,8,2.5", (NOON - 12 * HOUR, "7", 1234)),
+        ('2026-01-13,7,"1,234"', '2026-01-13,8,"2,5"', (NOON - 12 * HOUR, "7", 1.234)),
+    ],
+)
+def test_the_last_row_may_settle_how_the_first_is_read(save, early, late, first):
+    path = save("time,substation_id,energy_kwh\n" + f"{early}\n" * 600 + f"{late}\n")
+    assert rows_of(read(path).readings)[0] == first
+
+
+def test_dates_that_change_their_order_far_down_are_refused(save):
+    with pytest.raises(UserError, match="Write them one way"):
+        read(save(HEADER + "13/12/2025,7,5,70\n" * 600 + "12/14/2025,7,6,70\n"))
+
+
+def test_a_decimal_mark_that_shows_only_after_a_part_was_read_without_it_is_refused(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_PART_BYTES", 1000)
+    path = save(HEADER + "2026-01-13,7,1.234,70\n" * 600 + '2026-01-13,8,"2,5",70\n')
+    with pytest.raises(UserError, match="pass --decimal ','"):
+        [part() for part in ReadingsFile(path, LAYOUT, now=NOON).parts()]
+    assert rows_of(read(path, ReadOptions(decimal=",")).readings)[0][2] == 1234
 
 
 def test_the_digest_follows_the_bytes(save):

@@ -11,8 +11,9 @@ import pytest
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import NotReady, due
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Wanted
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.housekeeping import sweep_history

@@ -11,8 +11,9 @@ from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import due, outdated
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Wanted
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.replace import count_deleted, drop_deleted
 from heat_rollups.pipeline.intake.undo import take_back

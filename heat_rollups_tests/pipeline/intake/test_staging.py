@@ -15,15 +15,16 @@ import pytest
 
 from heat_rollups.connectors.files import delimited, parquet
 from heat_rollups.core.arrays import hour_index
-from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.arrays.tables import NO_ROWS, values
 from heat_rollups.core.arrays.threads import WORKERS
 from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake import staging
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.ingest import take
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import IngestOptions, receive
-from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.intake.undo import undo
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.projects import at, build_all, deliver, make_project, readings
@@ -157,14 +158,20 @@ def test_interval_values_are_noticed_in_a_staged_file(tmp_path):
         receive(raws(make_project(tmp_path)), save(tmp_path / "in.csv", table), DEFAULTS)
 
 
-@pytest.mark.parametrize(("day", "in_parts"), [("2026-10-20", True), ("2026-10-24", False)])
-def test_local_times_across_the_repeated_hour_are_read_with_the_whole_file_in_view(tmp_path, day, in_parts):
-    project, table = make_project(tmp_path, timezone="Europe/Copenhagen", start=day), fleet(start=at(day))
-    clock = pa.compute.local_timestamp(table["time"].cast(pa.timestamp("ns", "Europe/Copenhagen")))
+@pytest.mark.parametrize("seed", range(4))
+def test_only_the_rows_around_the_repeated_hour_wait_for_the_whole_file(tmp_path, seed):
+    table, zone = fleet(90, at("2026-10-23")), "Europe/Copenhagen"
+    if seed % 2:
+        table = table.take(np.argsort(table["key"].cast(pa.string()).to_numpy(), kind="stable"))
+    project, zoned = (make_project(tmp_path / name, timezone=zone, start="2026-10-23") for name in "ab")
+    ingest(zoned, save(tmp_path / "zoned.csv", table))
+    clock = pa.compute.local_timestamp(table["time"].cast(pa.timestamp("ns", zone)))
+    path = save(tmp_path / ("in.csv", "in.parquet")[seed // 2], table.set_column(0, "time", clock), None)
     with in_small_parts():
-        received = receive(raws(project), save(tmp_path / "in.csv", table.set_column(0, "time", clock), None), DEFAULTS)
-    assert isinstance(received.delivery.readings, Staged) == in_parts
-    assert take([received], close_day=True)[0].new == 1080
+        received = receive(raws(project), path, DEFAULTS)
+    assert received.delivery.staged.num_rows == (90 - 49) * 36
+    assert take([received], close_day=True)[0].new == table.num_rows
+    assert stored(project) == stored(zoned)
     del received
     assert unlisted_files(project) == set()
 
@@ -188,6 +195,6 @@ def test_parts_that_are_finished_out_of_turn_keep_their_order(tmp_path):
         return readings([START + number % 2 * HOUR] * 100, "a", energy_kwh=number)
 
     with in_small_parts():
-        staged = staging.Staged(project.graph.only(RawStep), [partial(part, number) for number in range(6)])
-    deliver(project, staged, build=False)
+        staged = staging.Staged.of(project.graph.only(RawStep), [partial(part, number) for number in range(6)])
+    push(project.graph.only(RawStep), [Delivery(NO_ROWS, staged=staged)])
     assert project.store.read(project.store.partitions("substation_raw"))["energy_kwh"].to_pylist() == [4, 5]

@@ -1,15 +1,15 @@
 """A file's key column as a dictionary that all its chunks share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
+from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.core.arrays.tables import KEY_TYPE, shared_codes
 from heat_rollups.core.parsing.formulas import unguard_formulas
-from heat_rollups.core.parsing.text import matches, normalise, to_mask
+from heat_rollups.core.parsing.text import Column, matches, normalise, to_mask
 from heat_rollups.errors import UserError
 
 
@@ -20,21 +20,24 @@ def repeat_keys(keys: Sequence[str], count: int) -> pa.ChunkedArray:
     return pa.chunked_array([pa.DictionaryArray.from_arrays(positions, names, safe=False)])
 
 
-def read_keys(column: pa.ChunkedArray, name: str, *, is_part: bool = False) -> pa.ChunkedArray:
+def have_been_floats(pieces: Iterable[Column]) -> bool:
+    """Whether all the keys are whole numbers with a decimal mark, like 7.0."""
+    return all(matches(_tidy(piece.unique()), r"(\d+[.,]0+)?").all() for piece in pieces)
+
+
+def read_keys(column: pa.ChunkedArray, name: str, *, were_floats: bool) -> pa.ChunkedArray:
     """Trimmed text, with "" for a missing key."""
     if not len(column):
         return pa.chunked_array([], KEY_TYPE)
     encoded = _unified(column if pa.types.is_dictionary(column.type) else column.dictionary_encode())
     written = encoded.chunk(0).dictionary
-    names = normalise(unguard_formulas(as_text(written)).fill_null(""))
+    names = _tidy(written)
     if (rounded := matches(names, r"\d[.,]\d+E\+\d\d")).any():
         raise UserError(
             f"The key {names.filter(rounded)[0]} has been rounded by a spreadsheet, so meters may be mixed up. "
             f"Export the file again, with column {name!r} as text."
         )
-    if matches(names, r"(\d+[.,]0+)?").all():  # whole numbers that have been floats on their way here
-        if is_part and not matches(names, "").all():
-            raise NeedsWholeFile
+    if were_floats:
         names = pc.replace_substring_regex(names, r"[.,]0+$", "")
     if encoded.type == KEY_TYPE and not encoded.null_count and names.equals(written):
         return encoded
@@ -57,6 +60,10 @@ def drop_unused_names(keys: pa.ChunkedArray) -> pa.ChunkedArray:
     if used.all():
         return keys
     return _renumber(_indices(keys), pa.array(np.cumsum(used) - 1, pa.int32()), names.filter(used))
+
+
+def _tidy(written: Column) -> Column:
+    return normalise(unguard_formulas(as_text(written)).fill_null(""))
 
 
 def _unified(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -12,7 +12,7 @@ from heat_rollups.connectors.files.cells import Margins
 from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.connectors.files.meters.unit_columns import UNIT_WORD
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.parsing.text import Column, NeedsOtherRows, split_distinct, unwrap
+from heat_rollups.core.parsing.text import Column, split_distinct, unwrap
 from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, unit_in_name
 from heat_rollups.core.units import convert, convertible, is_unit, same_unit
 from heat_rollups.errors import UserError
@@ -81,23 +81,39 @@ def units_in_margins(margins: Margins, position: int, expected: str) -> list[str
     return [unit.strip() for unit in above + below if unit]
 
 
-def convert_values(
-    chunks: list[np.ndarray], statements: Sequence[Statement], target: Target, *, is_part: bool
-) -> tuple[list[np.ndarray], set[Conversion]]:
-    """The values in the counter's unit. Raises `UserError` unless all that is said of each value agrees."""
-    statements = [each for each in statements if each.by_row or any(each.units)]
-    if all(each.positions is None for each in statements):
-        said = [(each, each.units[0]) for each in statements]
-        [unit], conversions = _choose_units([said], target, is_part)
-        return map_threaded(lambda chunk: _convert(chunk, unit, target), chunks), conversions
-    values = np.concatenate([np.zeros(0), *chunks])
-    rows = np.flatnonzero(~np.isnan(values))
-    cases, case_of_row = _list_cases(statements, rows)
-    units, conversions = _choose_units(cases, target, is_part)
-    for unit in set(units):
-        chosen = rows[np.array([each == unit for each in units])[case_of_row]]
-        values[chosen] = _convert(values[chosen], unit, target)
-    return [values], conversions
+class Converter:
+    """Brings a counter's values into its unit, and keeps what was said of them, to judge the file as a whole."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._cases: dict[tuple[tuple[str, str], ...], Said] = {}
+
+    def convert(self, chunks: list[np.ndarray], statements: Sequence[Statement]) -> list[np.ndarray]:
+        """Raises `UserError` unless all that is said of each value agrees."""
+        statements = [each for each in statements if each.by_row or any(each.units)]
+        if all(each.positions is None for each in statements):
+            if all(np.isnan(chunk).all() for chunk in chunks):
+                return chunks
+            [unit] = self._choose([[(each, each.units[0]) for each in statements]])
+            return map_threaded(lambda chunk: _convert(chunk, unit, self._target), chunks)
+        values = np.concatenate([np.zeros(0), *chunks])
+        rows = np.flatnonzero(~np.isnan(values))
+        cases, case_of_row = _list_cases(statements, rows)
+        units = self._choose(cases)
+        for unit in set(units):
+            chosen = rows[np.array([each == unit for each in units])[case_of_row]]
+            values[chosen] = _convert(values[chosen], unit, self._target)
+        return [values]
+
+    def conversions(self) -> set[Conversion]:
+        """Those of all the values so far. Raises `UserError` if the units of some leave others in doubt."""
+        return _choose_units(list(self._cases.values()), self._target)[1]
+
+    def _choose(self, cases: list[Said]) -> list[str | None]:
+        for case in cases:
+            without_rows = [(each._replace(positions=None), unit) for each, unit in case]
+            self._cases[tuple((each.source, unit) for each, unit in case)] = without_rows
+        return _choose_units(cases, self._target)[0]
 
 
 def _convert(values: np.ndarray, unit: str | None, target: Target) -> np.ndarray:
@@ -118,11 +134,9 @@ def _list_cases(statements: Sequence[Statement], rows: np.ndarray) -> tuple[list
     return cases, np.asarray(encoded.indices)
 
 
-def _choose_units(cases: list[Said], target: Target, is_part: bool) -> tuple[list[str | None], set[Conversion]]:
+def _choose_units(cases: list[Said], target: Target) -> tuple[list[str | None], set[Conversion]]:
     """For each case the unit to convert from, or None for rows that belong to another counter."""
     by_row = [unit for case in cases for statement, unit in case if statement.by_row]
-    if is_part and by_row and not (target.unit and all(map(is_unit, by_row))):
-        raise NeedsOtherRows
     spellings = list(dict.fromkeys(filter(None, by_row)))
     is_mixed = not all(same_unit(unit, spellings[0]) for unit in spellings)
     if not target.unit:

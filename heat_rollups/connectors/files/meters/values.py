@@ -8,15 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import Cells, filled_values, stack_columns
+from heat_rollups.config.flags import NeedsFlag
+from heat_rollups.connectors.files.cells import filled_values, stack_columns
 from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.connectors.files.meters import units
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout
-from heat_rollups.connectors.files.meters.units import Conversion, Statement, Target
+from heat_rollups.connectors.files.meters.units import Converter, Statement, Target
+from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import without_nan
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing import parse_numbers
-from heat_rollups.core.parsing.text import Column, NeedsOtherRows, chunks_of, is_text, split_distinct, to_mask
+from heat_rollups.core.parsing.numbers import doubts_mark, parse_plain, settle_decimal
+from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask
 from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, split_amounts, unit_in_name
 from heat_rollups.core.units import convertible, is_unit, same_unit
 from heat_rollups.core.words import list_names
@@ -24,54 +27,96 @@ from heat_rollups.errors import UserError
 
 
 class FieldReader:
-    """Reads one field from a file's rows, or from each of its parts."""
+    """Reads one field from each of a file's parts, with one decimal mark for all."""
 
-    def __init__(self, field: str, cells: Cells, columns: FileColumns, layout: Layout, decimal: str | None) -> None:
-        self._field, self._cells, self._columns, self._layout, self._decimal = field, cells, columns, layout, decimal
+    def __init__(self, field: str, parts: Parts, columns: FileColumns, layout: Layout, decimal: str | None) -> None:
+        self._field, self._parts, self._cells, self._columns, self._layout = field, parts, parts.cells, columns, layout
         self._names = columns.fields[field]
         self._label = field if columns.meters else str(self._names[0])
         sharing = [other for other in layout.counters if other != field and columns.fields.get(other) == self._names]
         self._target = Target(field, layout.counters.get(field, ""), [layout.counters[other] for other in sharing])
         self.shares_its_column = bool(self._target.unit and sharing and field in columns.unit_columns)
-        self.conversions: set[Conversion] = set()
+        self.converter = Converter(self._target)
+        self._mark, self._is_mark_settled = decimal or self._cells.clues.expected, bool(decimal)
+        self.has_numbers = False
+        self.words: list[str] = []  # some of what its cells hold instead, as long as none has had a number
 
-    def read(self, table: pa.Table, keys: Column, *, is_part: bool) -> pa.ChunkedArray:
+    def settle_mark(self, first: pa.Table) -> None:
+        """The expected mark holds unless the first part gives a reason to look at the whole column."""
+        column = _stack(first, self._names)
+        if not is_text(column.type):
+            return
+        text = column.cast(pa.string())
+        if self._doubts_mark(self._without_units(text.filter(np.isnan(parse_plain(text, self._mark))))):
+            self._mark, self._is_mark_settled = self._find_mark(), True
+            self._parts.read_as_text(filter(None, self._names))
+
+    def read(self, table: pa.Table, keys: Column) -> pa.ChunkedArray:
         column = _stack(table, self._names)
         cell_units, lone_units = None, list[str]()
         if is_text(column.type):
-            numbers, cell_units, lone_units = self._parse_text(column.cast(pa.string()), is_part)
+            numbers, cell_units, lone_units = self._parse_text(column.cast(pa.string()))
             chunks = [numbers]
         else:
             chunks = map_threaded(parse_numbers, chunks_of(column))
-        if self._field in self._layout.fields and len(column) and all(np.isnan(chunk).all() for chunk in chunks):
-            self._check_empty(table)
+        if self.has_numbers or not all(np.isnan(chunk).all() for chunk in chunks):
+            self.has_numbers = True
+        else:
+            self.words = self.words or filled_values(column)
         if self._field in self._layout.counters and len(column):
             statements = list(self._gather_statements(table, keys, cell_units))
             used = [unit for each in statements if each.source == units.UNITS_ROW for unit in each.units if unit]
             units.check_later_units_rows(lone_units, used, self._target)
-            chunks, conversions = units.convert_values(chunks, statements, self._target, is_part=is_part)
-            self.conversions.update(conversions)
+            chunks = self.converter.convert(chunks, statements)
         return pa.chunked_array(chunks, pa.float64())
 
-    def _parse_text(self, text: Column, is_part: bool) -> tuple[np.ndarray, Column | None, list[str]]:
+    def refuse_as_empty(self) -> UserError:
+        only = f", only {list_names([word[:40] for word in self.words], 3)}" if self.words else ""
+        return UserError(
+            f"Column {next(filter(None, self._names))!r} has no number for {self._field}{only}. Mend its cells, or "
+            f"name the right column with --column {self._field}=NAME; the columns are "
+            f"{list_names(self._cells.head.column_names)}."
+        )
+
+    def _parse_text(self, text: Column) -> tuple[np.ndarray, Column | None, list[str]]:
         """The numbers, the unit in each cell if any has one, and the units that stand in a cell without a number."""
-        numbers = parse_numbers(text, self._decimal, self._cells.clues, self._label, is_part=is_part)
-        unread = np.isnan(numbers)
-        if not unread.any():
+        numbers = parse_plain(text, self._mark)
+        if not (odd := np.isnan(numbers)).any():
             return numbers, None, []
-        amounts, endings = split_amounts(text.filter(unread))
-        distinct, positions = split_distinct(endings)
-        has_unit = np.array([self._may_follow_a_number(ending) for ending in distinct.to_pylist()])[positions]
-        has_number = to_mask(pc.not_equal(amounts, ""))
-        lone_units = endings.filter(has_unit & ~has_number).unique().to_pylist()
-        if not (has_both := has_unit & has_number).any():
+        distinct, positions = split_distinct(text.filter(odd))
+        amounts, endings = self._split_units(distinct)
+        if self._doubts_mark(amounts) and (mark := self._find_mark()) != self._mark:
+            raise NeedsFlag(
+                f"Only far down does column {self._label!r} show that its decimal mark is '{mark}'. "
+                f"If that holds for all its rows, pass --decimal '{mark}'.",
+                "decimal",
+                [mark],
+            )
+        numbers[odd] = parse_numbers(amounts, self._mark)[positions]
+        is_lone = to_mask(pc.equal(amounts, ""))
+        lone_units = endings.filter(is_lone).drop_null().to_pylist()
+        if endings.filter(~is_lone).null_count == np.count_nonzero(~is_lone):
             return numbers, None, lone_units
-        if is_part:
-            raise NeedsOtherRows
-        unread[unread] = has_both
-        bare = _replace(text, unread, amounts.filter(has_both))
-        numbers = parse_numbers(bare, self._decimal, self._cells.clues, self._label)
-        return numbers, _replace(pa.nulls(len(text), pa.string()), unread, endings.filter(has_both)), lone_units
+        return numbers, _replace(pa.nulls(len(text), pa.string()), odd, endings.take(positions)), lone_units
+
+    def _doubts_mark(self, amounts: Column) -> bool:
+        return not self._is_mark_settled and doubts_mark(amounts, self._mark)
+
+    def _find_mark(self) -> str:
+        columns = (_stack(table, self._names) for table in self._parts.scan(filter(None, self._names)))
+        mark = settle_decimal(map(self._without_units, columns), self._cells.clues, self._label)
+        self._is_mark_settled = mark == self._mark
+        return mark
+
+    def _without_units(self, column: Column) -> Column:
+        return self._split_units(split_distinct(column)[0])[0]
+
+    def _split_units(self, text: Column) -> tuple[Column, Column]:
+        """Each cell without its unit, and that unit or null."""
+        amounts, endings = split_amounts(text)
+        distinct, positions = split_distinct(endings)
+        has_unit = np.array([self._may_follow_a_number(ending) for ending in distinct.to_pylist()], bool)[positions]
+        return pc.if_else(has_unit, amounts, text), pc.if_else(has_unit, endings, None)
 
     def _may_follow_a_number(self, ending: str) -> bool:
         """A gauge is never converted, so its cells may only have the unit that its own name ends in."""
@@ -116,18 +161,6 @@ class FieldReader:
             kept = " ".join(word for word in words if convertible(word, expected))
             name = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", kept, name, count=1)
         return unit_in_name(name, expected)
-
-    def _check_empty(self, table: pa.Table) -> None:
-        """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
-        field, fields = self._field, self._columns.fields
-        values = filled_values(_stack(table, self._names))
-        others = (fields[other] for other in self._layout.fields if other != field and other in fields)
-        if values or not any(filled_values(_stack(table, names)) for names in others):
-            raise UserError(
-                f"Column {next(filter(None, self._names))!r} has no number for {field}"
-                f"{f', only {list_names(values, 3)}' if values else ''}. Mend its cells, or name the right column "
-                f"with --column {field}=NAME; the columns are {list_names(self._cells.head.column_names)}."
-            )
 
 
 def merge_rows(readings: pa.Table) -> pa.Table:

@@ -69,7 +69,7 @@ class _Inbox:
                 self._reject(path, moved, str(error))
             return
         self._waiting.append((file._replace(delivery=file.delivery._replace(continues=moved.taken_as)), moved))
-        self._waiting_rows += file.delivery.readings.num_rows
+        self._waiting_rows += file.delivery.num_rows
         if self._waiting_rows >= _ROWS_PER_COMMIT or len(self._waiting) >= FILES_PER_COMMIT:
             self.land()
 

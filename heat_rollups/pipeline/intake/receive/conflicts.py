@@ -1,48 +1,25 @@
-"""Rows of one file that disagree about a reading, and the unused column that tells them apart."""
+"""Finding the unused column that tells apart rows of one file which disagree about a reading."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
+from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.connectors.files.columns import holds_dates
 from heat_rollups.connectors.files.readings import ReadingsFile
-from heat_rollups.core.arrays.hour_index import HourIndex
-from heat_rollups.core.arrays.tables import NO_ROWS, concat
-from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import matches
-from heat_rollups.core.readings.deliveries import merge, numbered
-from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.reading import layout_for
-from heat_rollups.pipeline.intake.staging import Staged
-from heat_rollups.store.edit import file_groups
 
 _EXAMINED = 200  # conflicts
 _MOST_NUMBERED_REGISTERS = 8
-
-
-def find_conflicts(raw: RawStep, readings: pa.Table | Staged) -> pa.Table:
-    """Rows as in `Merged.conflicts`, ordered by time."""
-    if isinstance(readings, Staged):
-        found = readings.conflicts()
-    else:
-        index, rules = HourIndex.of(readings, partial(raw.project.calendar.floor, "hour")), field_rules(raw.config)
-        hours = index.hours()
-        in_groups = map_threaded(
-            lambda some: merge(NO_ROWS, numbered(index.take(some), 1), some[0], rules).conflicts,
-            [hours[group] for group in file_groups(index.counts(hours))],
-        )
-        found = [table for tables in in_groups for table in tables]
-    return concat(found).sort_by("time")
 
 
 def telling_column(
@@ -85,11 +62,9 @@ def _labels(
 
 
 def _in_pieces(file: ReadingsFile) -> Iterator[pa.Table]:
-    with suppress(NeedsWholeFile):
-        if parts := file.parts():
-            yield from (part().readings for part in parts)
-            return
-    yield file.read().readings
+    for part in file.parts():
+        yield part().readings
+    yield file.finish().readings
 
 
 def _holds_labels(column: pa.ChunkedArray) -> bool:

@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.options import IngestOptions
-from heat_rollups.pipeline.intake.push import Delivery
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import refusals
-from heat_rollups.pipeline.intake.receive.conflicts import find_conflicts
 from heat_rollups.pipeline.intake.receive.layouts import layouts_with_header, refuse_unrecognised_pipe, with_layout
 from heat_rollups.pipeline.intake.receive.reading import Survey, layout_for, read_file
 from heat_rollups.pipeline.intake.receive.remarks import (
@@ -24,7 +23,6 @@ from heat_rollups.pipeline.intake.receive.remarks import (
     remark_on_strays,
     remark_on_values,
 )
-from heat_rollups.pipeline.intake.staging import Staged
 
 
 class Received(NamedTuple):
@@ -42,10 +40,10 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
     """`known_as` is the name that the file came under, with its folders, if it has been renamed since."""
     layouts = raws[0].project.config.layouts
     typed, options = options, with_layout(layouts, path, known_as or path.absolute(), options)
-    raw, file, readings, survey = _read_as_fitting(options.choose(raws), path, options)
+    raw, file, delivery, survey = _read_as_fitting(options.choose(raws), path, options)
     if options.layout is None and not path.is_file():
         refuse_unrecognised_pipe(layouts, file.header)
-    conflicts = find_conflicts(raw, readings)
+    conflicts = delivery.conflicts(raw)
     if not options.trust_counters:
         refusals.refuse_two_series(raw, path, file.unused, options, conflicts)
         refusals.refuse_falling_counters(raw, path, survey.sample)
@@ -54,11 +52,11 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
     refusals.refuse_early_readings(raw, path, survey)
 
     name = (known_as or path).name
-    delivery = Delivery(readings, name, file.digest(), options.flags())
+    delivery = delivery._replace(name=name, digest=file.digest(), flags=options.flags())
     set_aside_name = f"{Path(name).stem[:100].strip('-') or 'input'}.{delivery.digest[:8]}.csv"
     found: list[str | Flaw] = [f"{name} was read with layout {options.layout}."] if options.layout else []
     found += [f"{name}: {note}" for note in file.notes()]
-    found += remark_on_intervals(raw, name, readings) if isinstance(readings, pa.Table) else ()
+    found += remark_on_intervals(raw, name, delivery.readings)
     # Whoever remembered a layout was told which fields it leaves out.
     found += remark_on_absent_fields(raw, name, file) if not (options.layout or options.wide) else ()
     found += [*remark_on_values(raw, name, survey), *remark_on_strays(raw, name, survey)]
@@ -66,7 +64,7 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
         found.append(f"{name} has {refusals.describe_conflicts(raw, conflicts)}. The last row counts.")
     remarks = [each.text if isinstance(each, Flaw) else each for each in found]
     flaws = [each for each in found if isinstance(each, Flaw)]
-    flaws += flaw_of_rows_set_aside(survey.set_aside.num_rows, readings.num_rows, set_aside_name)
+    flaws += flaw_of_rows_set_aside(survey.set_aside.num_rows, delivery.num_rows, set_aside_name)
     conflicting = refusals.count_conflicting(conflicts)
     return Received(raw, path, delivery, survey.set_aside, set_aside_name, conflicting, remarks, flaws)
 
@@ -84,7 +82,7 @@ def has_header(raws: Sequence[RawStep], path: Path) -> bool:
 
 def _read_as_fitting(
     raws: Sequence[RawStep], path: Path, options: IngestOptions
-) -> tuple[RawStep, ReadingsFile, pa.Table | Staged, Survey]:
+) -> tuple[RawStep, ReadingsFile, Delivery, Survey]:
     """With several measurements, the file goes to the one whose columns it has."""
     fitting, misfits = [], []
     for raw in raws:

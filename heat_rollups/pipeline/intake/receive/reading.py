@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from heat_rollups.config.flags import NeedsFlag, split_pairs
 from heat_rollups.config.measurements import ARRIVAL_FIELD
-from heat_rollups.connectors.files.cells import NeedsWholeFile, as_text
+from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.connectors.files.meters.intervals import Intervals
 from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
@@ -23,6 +22,7 @@ from heat_rollups.core.readings.validity import field_rules, valid_for_any
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.units import convertible
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.push import earliest_allowed, oldest_believed
 from heat_rollups.pipeline.intake.raw import RawStep
@@ -129,9 +129,9 @@ def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
     return {field: units for field, units in by_field.items() if units}
 
 
-def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[pa.Table | Staged, Survey]:
+def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[Delivery, Survey]:
     """Strays show only once all the times are known, so a file that has some is read a second time."""
-    readings, survey = _read(raw, file, options, ALWAYS.start)
+    delivery, survey = _read(raw, file, options, ALWAYS.start)
     start = raw.project.start()
     stored = [] if start is None else [Stretch(start, raw.project.clock(), FEW + 1)]
     believed = first_believed(survey.stretches + stored, oldest_believed(raw))
@@ -139,24 +139,23 @@ def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple
     if believed is None or min(survey.stretches).first >= (
         limit := believed if start is None else min(believed, start)
     ):
-        return readings, survey
-    del readings
+        return delivery, survey
+    del delivery
     return _read(raw, file, options, limit)
 
 
-def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: int) -> tuple[pa.Table | Staged, Survey]:
-    if parts := file.parts():
-        surveys: dict[int, Survey] = {}
-        sampled = np.linspace(0, len(parts) - 1, _SAMPLES).astype(int)
+def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: int) -> tuple[Delivery, Survey]:
+    parts = file.parts()
+    surveys: dict[int, Survey] = {}
+    sampled = np.linspace(0, len(parts) - 1, _SAMPLES).astype(int)
 
-        def read_part(place: int) -> pa.Table:
-            readings, surveys[place] = _survey(raw, parts[place](), options, believed, samples=int(place in sampled))
-            return readings
+    def read_part(place: int) -> pa.Table:
+        readings, surveys[place] = _survey(raw, parts[place](), options, believed, samples=int(place in sampled))
+        return readings
 
-        with suppress(NeedsWholeFile):
-            staged = Staged(raw, [partial(read_part, place) for place in range(len(parts))])
-            return staged, Survey.join([surveys[place] for place in range(len(parts))])
-    return _survey(raw, file.read(), options, believed, samples=_SAMPLES)
+    staged = Staged.of(raw, [partial(read_part, place) for place in range(len(parts))])
+    rest, survey = _survey(raw, file.finish(), options, believed, samples=1 if parts else _SAMPLES)
+    return Delivery(rest, staged=staged), Survey.join([*(surveys[place] for place in range(len(parts))), survey])
 
 
 def _survey(

@@ -28,6 +28,8 @@ from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.delivery import Delivery
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.operate.erasure import forget as steps
@@ -262,15 +264,20 @@ def test_nothing_changes_without_consent_or_for_an_unknown_key(project):
     assert project.store.revision() == revision
 
 
+def staged(raw, table):
+    return Delivery(table[:0], staged=Staged.of(raw, [lambda: table]))
+
+
 def test_old_readings_stay_out_and_new_ones_count(tmp_path):
     project = make_project(tmp_path, start="2026-01-30", clock=Clock(NOW))
     raw = project.graph.only(RawStep)
     deliver(project, both := pa.concat_tables([use(KEY), use(NEIGHBOUR)]))
-    read_before = Staged(raw, [lambda: use(KEY)])
+    read_before = staged(raw, use(KEY))
     forget(project)
     with pytest.raises(UserError, match="forgotten while the file was being read"):
-        deliver(project, read_before)
-    deliver(project, both, use(KEY), Staged(raw, [lambda: both]), Staged(raw, [lambda: use(KEY)]))
+        push(raw, [read_before])
+    push(raw, [staged(raw, both), staged(raw, use(KEY))])
+    deliver(project, both, use(KEY))
     assert traces(tmp_path, KEY) == []
     project.clock.now += 2 * DAY
     deliver(project, use(KEY, at(NOW) + DAY, days=1))

@@ -10,8 +10,9 @@ from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import due
+from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Wanted
-from heat_rollups.pipeline.intake.push import Delivery, push
+from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.steps.publishing.influxdb import Intent, PublishStep
