@@ -1,36 +1,40 @@
-"""Units of energy and volume, and converting between them."""
+"""Units of energy and volume, and converting between them. A unit may have a power of ten before it, as `0.01 GJ`."""
 
 import re
 import unicodedata
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
 from heat_rollups.errors import UserError
 
-_JOULES = {"Wh": 3600, "kWh": 3600 * 10**3, "MWh": 3600 * 10**6, "GWh": 3600 * 10**9}
+_BTU = Fraction("1055.05585262")  # joules, by the International Table
+_JOULES: dict[str, Fraction | int] = {"Wh": 3600, "kWh": 3600 * 10**3, "MWh": 3600 * 10**6, "GWh": 3600 * 10**9}
 _JOULES |= {"J": 1, "kJ": 10**3, "MJ": 10**6, "GJ": 10**9, "TJ": 10**12, "Mcal": 4_186_800, "Gcal": 4_186_800_000}
-_LITRES = {"l": 1, "hl": 100, "m3": 1000}
+_JOULES |= {"MMBtu": _BTU * 10**6, "therms": _BTU * 10**5}
+_LITRES: dict[str, Fraction | int] = {"l": 1, "dm3": 1, "hl": 100, "m3": 1000}
 _SIZES = {
-    name.lower(): (quantity, size)
+    name.lower(): (quantity, Fraction(size))
     for quantity, sizes in (("energy", _JOULES), ("volume", _LITRES))
     for name, size in sizes.items()
 }
 UNITS = (*_JOULES, *_LITRES)
+FRACTION_OR_POWER = r"0[.,]0*1|(?:1[eE]|10\^)[-+]?\d\d?"
+_MULTIPLE = re.compile(rf"({FRACTION_OR_POWER}|10+) +(\w\w.*|l)")  # 10 L is likelier a flat
 _SIGNIFICANT_DIGITS = 15  # what a float64 always keeps of a decimal number
 
 
 def is_unit(name: str) -> bool:
-    return _spelling(name) in _SIZES
+    return _measure(name)[0] in ("energy", "volume")
 
 
 def same_unit(one: str, other: str) -> bool:
-    return _spelling(one) == _spelling(other)
+    return _measure(one) == _measure(other)
 
 
 def convertible(source: str, target: str) -> bool:
-    quantities = {_SIZES.get(_spelling(name), (_spelling(name), 1))[0] for name in (source, target)}
-    return len(quantities) == 1
+    return _measure(source)[0] == _measure(target)[0]
 
 
 def factor(source: str, target: str) -> Fraction:
@@ -40,10 +44,10 @@ def factor(source: str, target: str) -> Fraction:
     for name in (source, target):
         if not is_unit(name):
             raise UserError(f"Cannot convert {source} to {target}: the units are {', '.join(UNITS)}.")
-    (source_quantity, source_size), (target_quantity, target_size) = (_SIZES[_spelling(n)] for n in (source, target))
+    (source_quantity, source_size), (target_quantity, target_size) = _measure(source), _measure(target)
     if source_quantity != target_quantity:
         raise UserError(f"Cannot convert {source} ({source_quantity}) to {target} ({target_quantity}).")
-    return Fraction(source_size, target_size)
+    return source_size / target_size
 
 
 def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
@@ -58,6 +62,21 @@ def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
         return np.where((decimals >= 0) & (decimals <= 22), np.rint(scaled * shift) / shift, scaled)
 
 
+@lru_cache(maxsize=1024)
+def _measure(name: str) -> tuple[str, Fraction]:
+    """A unit's quantity, and its size in joules or litres. An unknown unit is a quantity of its own."""
+    plain, times = unicodedata.normalize("NFKC", name).strip("[]() "), Fraction(1)
+    if multiple := _MULTIPLE.fullmatch(plain):
+        plain, times = multiple[2], Fraction(multiple[1].replace(",", ".").replace("10^", "1e"))
+    quantity, size = _SIZES.get(spelling := _spelling(plain), (f"[{spelling}]", Fraction(1)))
+    return quantity, size * times
+
+
 def _spelling(name: str) -> str:
-    plain = re.sub(r"[\s\[\]()^·.]", "", unicodedata.normalize("NFKC", name))
-    return plain if plain == "mWh" else re.sub(r"^(lit(re|er)s?|ltr)$", "l", plain.lower())
+    if name.lower() == "therm":  # with a full stop it is short for thermal
+        return "therms"
+    plain = re.sub(r"[\s\[\]()^·.]", "", name)
+    if plain.startswith("mWh"):
+        return plain
+    without_kind = re.sub(r"(wh|j)[_-]?(th|therm|el)$", r"\1", plain.lower())
+    return re.sub(r"^(lit(re|er)s?|ltr)$", "l", without_kind)

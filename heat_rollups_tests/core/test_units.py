@@ -9,7 +9,14 @@ from heat_rollups.errors import UserError
 
 @pytest.mark.parametrize(
     ("source", "target", "expected"),
-    [("MWh", "kWh", 1000), ("wh", "KWH", Fraction(1, 1000)), ("kWh", "MJ", Fraction(18, 5)), ("m³", "l", 1000)],
+    [
+        ("MWh", "kWh", 1000),
+        ("wh", "KWH", Fraction(1, 1000)),
+        ("kWh", "MJ", Fraction(18, 5)),
+        ("m³", "l", 1000),
+        ("0.01 GJ", "MJ", 10),
+        ("MMBtu", "therm", 10),
+    ],
 )
 def test_factors_are_exact(source, target, expected):
     assert factor(source, target) == expected

@@ -6,17 +6,36 @@ import unicodedata
 import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.text import Column, unwrap
-from heat_rollups.core.units import UNITS, convertible, is_unit, same_unit
+from heat_rollups.core.units import FRACTION_OR_POWER, UNITS, convertible, is_unit, same_unit
 
 # Units that meters report but that cannot be converted here, or not as they are spelled.
 # A file that names one must not pass for kWh.
-_FOREIGN = r"(kilo|mega|giga)?(watt[\w -]*|joules?)"
-_FOREIGN += r"|[kmg]?(w|varh?|vah?)|(k|mm?)?btu|therms?|gal(lons?)?|ft3|[cm]cf|k?cal|[nsk]m3|[mk]l|[°º] ?[cfk]|%"
+_FOREIGN = (
+    r"(kilo|mega|giga)?(watt[\w -]*|joules?|calories?)|[kmg]?(w|ws|varh?|vah?)|(k|mm?)?btus?|d(ek|ec)atherms?|dth"
+)
+_FOREIGN += r"|k?gal(lons?)?|ft3|[chmk]cf|cbm|[kmg]?cal|(vol\w*|[cmnskh]|da)m3|m3\w|m2|[cdmk]l|[°º] ?[cfk]|%"
+_FOREIGN += r"|[km]?lbs?|kg|tons?|tonnes?|toe|(im)?pulses?|cubic[\w -]*|kubik\w*|(kilo|mega|milli|hecto)lit(re|er)s?"
 _ANY = "|".join(UNITS)
 _BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]*?)\s*[\])]")
-_GLUED = re.compile(r"(?<=[a-z\d])([kKMG]Wh|KWH|(?<![kmg])Wh|[MG]J)\b")  # as in EnergyMWh
-_RATE_OR_MULTIPLE = re.compile(
-    rf"\b({_ANY}) ?([/×*]|x\b)|(\bx|[×*/]) ?10+(?!\d)|[\[(] ?[\d.,^]+ ?({_ANY})\b", re.IGNORECASE
+_GLUED = re.compile(r"(?i:[kmg]wh|mmbtu)|(?<=[a-z\d])Wh(?![a-z])|(?<![A-Z])[kMGT]J(?=th|[A-Z][a-z]|\b)|(?<=\d)m3")
+_RAISED = re.compile(r"(?<!\d)10([⁻⁰¹²³⁴-⁹]+)")
+_WORD = re.compile(rf"(?:(?<![^\W_])(?<!\d[.,])(?:{FRACTION_OR_POWER}) +)?[^\W_]+(?![\w]*['’]\w)")
+
+# What may change the meaning of a name's unit, and is not understood. In the last, § stands for the unit, and ¶ for
+# a unit that fills its brackets.
+_NUMBER_BEGINS, _NUMBER_ENDS = r"(?<![^\W_])(?<!\d[.,])", r"(?![^\W_])(?![.,]\d)"
+_SCALE = re.compile(
+    rf"{_NUMBER_BEGINS}({FRACTION_OR_POWER}|0_0*1|10+ ?[x×]|000s?){_NUMBER_ENDS}"
+    rf"|((?<![a-z])x|[×*/÷]) ?(10+|1[.,]000|0[.,]\d+)(?!\d)"
+    r"|(?<![a-z])((thousand|million|hundred|ten)(th)?s|thousand|million|tausend|tsd|mio|kilo|mega|milli|factor)(?![a-z])",
+    re.IGNORECASE,
+)
+_BESIDE_UNIT = re.compile(
+    r"[§¶][ _]*([/×*·⋅^]|-\d|(x|per|pro)(?![a-z]))"  # a rate or a product
+    r"|§[ _.-]*(°|(h|s|k|10+)(?![^\W_]))"
+    r"|([×*·⋅]|(?<![^\W_])([mkgdcnuμ]|da|my|per|pro|10+|10-\d))[ _-]*§"  # a prefix, or a number that may be a factor
+    rf"|({_NUMBER_BEGINS}\d+[.,]\d+|[\[(] ?[\d.,' ]+) *§|[\[(] ?10+ ?[\])]",
+    re.IGNORECASE,
 )
 _AMOUNT = r"^(?P<number>[-+−]?[\d.,'’\pZ]*\d(?:[eE][+-]?\d+)?)?\pZ*(?P<unit>[\pL°º%\[(].*)$"
 
@@ -29,34 +48,62 @@ def looks_like_unit(text: str) -> bool:
 
 def is_plainly_unit(word: str) -> bool:
     """`M3` and `WH` may well name a meter. `m3`, `Wh` and `MWH` do not."""
+    if word[:1].isdigit():  # an amount
+        return False
     return is_unit(word) and (len(word) > 2 or (len(word) == 2 and unicodedata.normalize("NFKC", word) in UNITS))
 
 
 def unit_in_name(name: str, expected: str) -> str:
-    """The unit that a name states, or "" for none. Where a name only hints at one, the whole name is returned.
+    """The unit that a name states, with its factor, or "" if it seems to state none.
 
-    `expected` is the unit that the column would have if its name said nothing.
+    A name that is not understood whole is returned as it is, which no unit converts to. `expected` is the unit that
+    the column would have if its name said nothing.
     """
-    plain = _GLUED.sub(r" \1", unicodedata.normalize("NFKC", name).replace("m^3", "m3")).strip()
-    if looks_like_unit(plain):
-        return plain.strip("[]() ")
-    enclosed = [text for text in _BRACKETS.findall(plain) if looks_like_unit(text)]
-    words = re.findall(r"[^\W_]+", _BRACKETS.sub(lambda found: "" if found[1] in enclosed else found[0], plain))
-    named = enclosed + [word for word in words if len(word) > 1 and is_unit(word)]
+    if looks_like_unit(written := _normalise(name)):
+        return written.strip("[]() ")
+    named: list[str] = []
+
+    def take(text: str, is_one: bool, mark: str, found: re.Match[str]) -> str:
+        named.extend([text] if is_one else [])
+        return mark if is_one else found[0]
+
+    rest = _BRACKETS.sub(lambda found: take(found[1], looks_like_unit(found[1]), "¶", found), written)
+    is_enclosed, rest = bool(named), _GLUED.sub(r" \g<0> ", rest).strip()
+    rest = _WORD.sub(lambda found: take(found[0], _may_be_unit(found[0], expected), "§", found), rest)
     if not named:
-        return name if words and len(words[-1]) > 1 and looks_like_unit(words[-1]) else ""
+        return (
+            name if _SCALE.search(rest) or re.search(r"(?<![a-z])therm\W*$|[°º] ?[cf]\b", rest, re.IGNORECASE) else ""
+        )
     unit = named[0]
-    is_last_word = unit in words[-1:] and convertible(unit, expected)
-    is_certain = enclosed or is_plainly_unit(unit) or is_last_word or same_unit(unit, expected)
-    is_alone = all(same_unit(unit, other) for other in named) and not _RATE_OR_MULTIPLE.search(plain)
-    return unit if is_certain and is_alone else name
+    ends_the_name = rest.endswith("§") and convertible(unit, expected) and unit not in ("L", "J", "j")
+    is_certain = is_enclosed or is_plainly_unit(unit.split()[-1]) or ends_the_name or same_unit(unit, expected)
+    is_alone = all(same_unit(unit, other) for other in named) and not (_SCALE.search(rest) or _BESIDE_UNIT.search(rest))
+    may_mean_thermal = unit.lower() == "therm"
+    return unit if is_certain and is_alone and not may_mean_thermal else name
+
+
+def has_unit_in_key(key: str) -> bool:
+    """A meter may be called m3 or WH 2, so of a key only brackets and words that leave no doubt count."""
+    words = re.findall(r"[^\W_]+", _GLUED.sub(r" \g<0> ", _normalise(key)))
+    return bool(_BRACKETS.search(key)) or (len(words) > 1 and any(map(is_plainly_unit, words)))
+
+
+def _may_be_unit(word: str, expected: str) -> bool:
+    if len(word) == 1:
+        return is_unit(word) and convertible(word, expected)
+    return word.lower() != "therm" and looks_like_unit(word)
+
+
+def _normalise(name: str) -> str:
+    plain = unicodedata.normalize("NFKC", _RAISED.sub(r"1e\1", name)).replace("−", "-")
+    return re.sub(r"(?<=[mt])\^(?=[23])", "", " ".join(plain.split()))
 
 
 def without_unit(name: str) -> str:
     """`House 1 (MWh)` and `house1_mwh` without the unit at their end."""
     if (found := re.fullmatch(r"(.+?)[ _-]*[\[(（［]([^\[(（［]+)[\])）］]", name)) and looks_like_unit(found[2]):
         return found[1]
-    found = re.fullmatch(r"(.*[^ _-])[ _-]+([^ _-]+)", name)
+    found = re.fullmatch(rf"(.*?[^ _-])(?: (?:{FRACTION_OR_POWER}))?[ _-]+([^ _-]+)", name)
     return found[1] if found and is_plainly_unit(found[2]) else name
 
 

@@ -1,6 +1,7 @@
 """The units that a file or its user states for a counter, and converting its values by them."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from heat_rollups.connectors.files.meters.unit_columns import UNIT_WORD
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import Column, split_distinct, unwrap
 from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, unit_in_name
-from heat_rollups.core.units import convert, convertible, is_unit, same_unit
+from heat_rollups.core.units import UNITS, convert, convertible, is_unit, same_unit
 from heat_rollups.errors import UserError
 
 FLAG, NAME, UNITS_ROW, CELLS, DEVICES = "--unit", "the column's name", "the units row", "its cells", "devices.csv"
@@ -71,13 +72,14 @@ def units_in_margins(margins: Margins, position: int, expected: str) -> list[str
     below = [unit_in_name(row[position], expected) for row in margins.captions if position < len(row)]
     above = []
     for row in margins.title:
-        label, unit = [*re.split(r"\s*[:=]\s*|\t", "\t".join(filter(None, row)).replace(":\t", ":"), maxsplit=1), ""][
-            :2
-        ]
-        if UNIT_WORD.fullmatch(simplify(label)) and convertible(unit, expected):
-            above.append(unit)
-        elif position < len(row) and is_plainly_unit(row[position].strip("[]() ")):
-            above.append(row[position])
+        label, *stated = re.split(r"\s*[:=]\s*|\t", "\t".join(filter(None, row)).replace(":\t", ":"), maxsplit=1)
+        cell = row[position].strip("[]() ") if position < len(row) else ""
+        if stated and UNIT_WORD.fullmatch(simplify(label)):
+            unit = unit_in_name(stated[0], expected)
+            is_of_other_columns = (is_unit(unit) and not convertible(unit, expected)) or unit.startswith(("°", "%"))
+            above += [] if is_of_other_columns else [unit]
+        elif is_plainly_unit(cell) or (len(cell) > 2 and looks_like_unit(cell)):
+            above.append(cell)
     return [unit.strip() for unit in above + below if unit]
 
 
@@ -196,12 +198,26 @@ def _agree(said: Said, target: Target) -> tuple[str, str]:
 def _refuse_unit(statement: Statement, unit: str, target: Target) -> UserError:
     problem = f"Going by {statement.source}, {target.field} is in {unit!r}, which cannot be converted to {target.unit}."
     picks = [f"{statement.column}={each}" for each in statement.units if convertible(each, target.unit)]
+    name_it = f"say which with --unit {target.field}=UNIT, as in {target.field}='100 {target.unit}'"
     if statement.column and picks:
-        flags = " ".join(f"--where '{pick}'" for pick in picks)
-        return NeedsFlag(f"{problem} Read only the other rows, with {flags}.", "where", picks)
+        others = " ".join(f"--where {shlex.quote(pick)}" for pick in picks)
+        if is_unit(unit):
+            return NeedsFlag(f"{problem} Read only the other rows, with {others}.", "where", picks)
+        # The rows that can be converted may be the electricity beside the steam, so only a person can choose.
+        own = f"{statement.column}={unit}"
+        return NeedsFlag(
+            f"{problem} If these are the rows that you want, pick them with --where {shlex.quote(own)}, and if their "
+            f"unit stands for one that can, {name_it}. If you want only the other rows, pass {others}.",
+            "where",
+            [*picks, own],
+        )
     if is_unit(unit):
         return UserError(f"{problem} Name the right column with --column {target.field}=NAME.")
-    return UserError(f"{problem} If that stands for a unit that can, say which with --unit {target.field}=UNIT.")
+    return NeedsFlag(
+        f"{problem} If that stands for a unit that can, {name_it}.",
+        "unit",
+        [f"{target.field}={each}" for each in UNITS if convertible(each, target.unit)],
+    )
 
 
 def _check_silence(spellings: Sequence[str], target: Target) -> None:

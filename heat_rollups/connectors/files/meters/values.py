@@ -20,7 +20,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing import parse_numbers
 from heat_rollups.core.parsing.numbers import doubts_mark, parse_plain, settle_decimal
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask
-from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, split_amounts, unit_in_name
+from heat_rollups.core.parsing.unit_names import has_unit_in_key, looks_like_unit, split_amounts, unit_in_name
 from heat_rollups.core.units import convertible, is_unit, same_unit
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
@@ -71,9 +71,15 @@ class FieldReader:
         return pa.chunked_array(chunks, pa.float64())
 
     def refuse_as_empty(self) -> UserError:
+        name = next(filter(None, self._names))
+        if self.words and all(word.startswith(("[", "{")) for word in self.words):
+            return UserError(
+                f"Column {name!r} holds lists, such as {self.words[0][:60]}, and no number for {self._field}. JSON is "
+                "read as one object for each reading, or as lists of [time, value] pairs. Export it in such a shape."
+            )
         only = f", only {list_names([word[:40] for word in self.words], 3)}" if self.words else ""
         return UserError(
-            f"Column {next(filter(None, self._names))!r} has no number for {self._field}{only}. Mend its cells, or "
+            f"Column {name!r} has no number for {self._field}{only}. Mend its cells, or "
             f"name the right column with --column {self._field}=NAME; the columns are "
             f"{list_names(self._cells.head.column_names)}."
         )
@@ -155,12 +161,9 @@ class FieldReader:
         """A column that has the field's own name says where its values go, not what unit they are in."""
         if name is None or name == self._field:
             return ""
-        expected = self._target.unit
-        if key:  # a meter may be called m3, so of its key only a word that leaves no doubt counts
-            words = [word for word in re.split(r"[\W_]+", key) if word != key and is_plainly_unit(word)]
-            kept = " ".join(word for word in words if convertible(word, expected))
-            name = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", kept, name, count=1)
-        return unit_in_name(name, expected)
+        if key and not has_unit_in_key(key):
+            name = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", "", name, count=1)
+        return unit_in_name(name, self._target.unit)
 
 
 def merge_rows(readings: pa.Table) -> pa.Table:

@@ -30,9 +30,57 @@ def test_the_name_states_the_unit(save, name):
     ]
 
 
+def two_hundred(save, name, unit, **layout):
+    """What 200 in a column of this name is in `unit`."""
+    result = read_heat(save(table(f'"{name}"', "200", "300")), name, counters={"energy_kwh": unit}, **layout)
+    return result.readings["energy_kwh"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "value"),
+    [
+        *((name, "kWh", 200_000) for name in ["Energy (MWhth)", "Energy MWh_th", "energymwh", "EnergyMWhTotal"]),
+        *((name, "kWh", 200_000) for name in ["Energy (1000 kWh)", "Energy [10³ kWh]", "Energy (10^3 kWh)"]),
+        *((name, "GJ", 2) for name in ["Energy 0.01 GJ", "Energy (0,01 GJ)", "Energy (10 MJ)", "Energy 1e-2 GJ"]),
+        *((name, "m3", 2) for name in ["Volume (1e-2  m^3)", "Volume (10⁻² m³)", "Volume (10 l)"]),
+        *((name, "m3", 0.2) for name in ["Volume (dm³)", "volume_l", "Volume in litres"]),
+        ("Steam (MMBtu)", "kWh", 58_614.214),  # 1 Btu is 1,055.05585262 J
+        ("Gas therms", "kWh", 5_861.4214),
+        ("energy,Wh,inst-value,0,0,1", "kWh", 0.2),
+        *((name, "kWh", 200) for name in ["Therm. Energie (kWh)", "Meter 17 kWh", "1.8.0 kWh", "Flat 100 (kWh)"]),
+        *((name, "kWh", 200) for name in ["Energy (total)", "Use per day [kWh]", "When", "room3", "thermal_energy"]),
+        ("Volume de l'eau", "m3", 200),
+    ],
+)
+def test_a_name_is_understood_whole(save, name, unit, value):
+    assert two_hundred(save, name, unit) == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        *((name, "m3") for name in ["Volume (m m^3)", "E8 (m3·°C)", "E8 m3*C", "Volume (cm³)", "Flow m3h", "Volume L"]),
+        *((name, "kWh") for name in ["Energy 10 kWh", "Energy 2.5 kWh", "energy_0_01_gj", "Energy (kWh) x 0.1"]),
+        *((name, "kWh") for name in ["Energy x1000", "Energy (thousand kWh)", "Energy (1,000 kWh)", "kWh per m2"]),
+        *((name, "kWh") for name in ["Steam MBtu total", "Steam (klb)", "Energie (therm)", "Energy (myWh)", "SumWh"]),
+    ],
+)
+def test_a_name_that_is_not_is_refused_until_the_flag_settles_it(save, name, unit):
+    with pytest.raises(UserError, match="--unit energy_kwh=UNIT"):
+        two_hundred(save, name, unit)
+    assert two_hundred(save, name, unit, units={"energy_kwh": f"0.1 {unit}"}) == 20
+
+
+@pytest.mark.parametrize("name", ["A (0.1 MWh)", "A 0.1 MWh", "A [100 kWh]"])
+def test_a_wide_file_s_names_keep_their_factor(save, name):
+    path = save(f"time,{name}\n2026-01-13 12:00,100\n2026-01-13 13:00,100.8\n")
+    assert rows_of(read(path, wide={"energy_kwh": ""}).readings) == IN_KWH
+
+
 STATED = {
     "units row": (table(captions=",,[MWh]\n"), {}, "the units row"),
     "units row among others": (table(captions=",,Analog\nDD.MM.YYYY,,MWh\n"), {}, "the units row"),
+    "units row last of six": (table(captions=",,Model X\n,,Analog\n,,Total\n,,Counter\n,,MWh\n"), {}, "the units row"),
     "units row over day numbers": (
         "time,substation_id,heat\n,,MWh\n46035.5,A,10\n46035.541667,A,10.08\n",
         {},
@@ -116,15 +164,16 @@ def test_a_gauge_s_cells_may_have_the_unit_in_its_name(save):
         (table("heat (kWh)"), {"meter_units": {"energy_kwh": {"A": "MWh"}}}, "but in MWh going by devices.csv"),
         (table("heat,unit", "1,MWh", "2,"), {}, "some have no unit"),
         (table("heat", "1", "2 MWh"), {}, "some have no unit"),
-        (table("heat,unit", "1,m³", "2,kWh"), {}, "--where 'unit=kWh'"),
-        (table("heat,unit", "1,kvarh", "2,kWh"), {"units": {"energy_kwh": "kWh"}}, "--where 'unit=kWh'"),
-        (table("heat,unit", "1,MWh_th", "2,MWh_th"), {}, "'MWh_th', which cannot be converted"),
+        (table("heat,unit", "1,m³", "2,kWh"), {}, "--where unit=kWh"),
+        (table("heat,unit", "1,klb", "2,kWh"), {"units": {"energy_kwh": "kWh"}}, "--where unit=klb.*--where unit=kWh"),
+        (table(top="Unit: MBtu\n\n"), {}, "'MBtu', which cannot be converted"),
+        (table("heat,unit", "1,MWh/a", "2,MWh/a"), {}, "'MWh/a', which cannot be converted"),
         (table("heat,unit", "1,watt hours", "2,watt hours"), {}, "say which with --unit"),
         (table("heat", "1 BTU", "2 BTU"), {}, "'BTU', which cannot be converted"),
         (table("heat (m³)"), {}, "cannot be converted to kWh. Name the right column"),
         *(
             (table(f"heat {unit}"), {}, "say which")
-            for unit in ["(kW)", "kWh/h", "(10 kWh)", "kWh x10", "WH 3", "(mWh)"]
+            for unit in ["(kW)", "kWh/h", "(5 kWh)", "kWh x10", "WH 3", "(mWh)"]
         ),
         (table(captions=",,kWh\n") + table(captions=",,MWh\n"), {}, "Further down, a row gives energy_kwh another"),
         (table("heat", "1 kWh", "2 MWh"), {"counters": {"energy_kwh": ""}}, "no unit to convert them to"),
@@ -132,7 +181,7 @@ def test_a_gauge_s_cells_may_have_the_unit_in_its_name(save):
 )
 def test_units_that_disagree_or_are_unclear_are_refused(save, content, layout, message):
     with pytest.raises(UserError, match=message):
-        read_heat(save(content), content.splitlines()[0].split(",")[2], **layout)
+        read_heat(save(content), content[content.index("time,") :].splitlines()[0].split(",")[2], **layout)
 
 
 HOURS = ["01", "02", "02", "03"]
