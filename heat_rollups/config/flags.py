@@ -3,10 +3,13 @@
 Every command imports this module, so it needs nothing but the standard library.
 """
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
+from datetime import timedelta, timezone, tzinfo
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 from heat_rollups.errors import UserError
 
@@ -69,6 +72,9 @@ class FileFlags:
     decimal: str | None = _single(
         "MARK", "'.' or ',': the decimal mark in 1,234, where the file does not show it.", ".", ","
     )
+    timezone: str | None = _single(
+        "ZONE", "Of times without an offset: a name, or a fixed offset like UTC+1. Default: the project's."
+    )
     skip_early: bool = switch("Set aside readings from before `start`.")
     trust_counters: bool = switch("Take a file in although it looks like more than one register.")
 
@@ -82,6 +88,8 @@ class FileFlags:
                     choices = " or ".join(map(repr, flag.choices))
                     raise UserError(f"{flag_named(name)} takes {choices}, not {value!r}.")
                 object.__setattr__(self, name, value.lower())
+        if self.timezone is not None:
+            find_zone(self.timezone)
 
     @classmethod
     def described(cls) -> dict[str, Flag]:
@@ -96,6 +104,22 @@ class FileFlags:
             flag_named(name): [] if value is True else sorted(set(value)) if isinstance(value, tuple) else [value]
             for name, value in self.given().items()
         }
+
+
+def find_zone(name: str) -> tzinfo:
+    """The zone that --timezone names, in any letter case. UTC+1 and +01:00 are an hour ahead of UTC all year."""
+    if offset := re.fullmatch(r"(?:utc|gmt)? ?([-+−])(0?\d|1[0-4])(?::?([0-5]\d))?", name.strip().lower()):
+        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(ahead if offset[1] == "+" else -ahead)
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        for known in available_timezones():
+            if known.casefold() == name.strip().casefold():
+                return ZoneInfo(known)
+    raise UserError(
+        f"--timezone {name!r} is not a time zone. Give a name like Europe/Copenhagen or UTC, or an offset like UTC+1."
+    )
 
 
 def flag_named(name: str) -> str:

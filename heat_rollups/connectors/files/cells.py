@@ -63,6 +63,8 @@ class Cells:
     cut: Callable[[], Sequence[RowReader]] = lambda: ()
     """What reads the same rows in parts, if the format allows that."""
     margins: Margins = field(default_factory=Margins)
+    headers: Sequence[Sequence[str]] = ()
+    """The different ones, if blocks of rows have their own. Under a header that lacks it, a column is null."""
 
     @classmethod
     def of(cls, table: pa.Table, malformed: Sequence[str] = ()) -> "Cells":

@@ -1,48 +1,47 @@
-"""CSV and its relatives: Python's csv module finds the table in the first and last lines, and Arrow reads it."""
+"""CSV and its relatives: Python's csv module finds the headers and the footer, between which the rows lie."""
 
-import csv
-import io
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 
 from heat_rollups.connectors.files.cells import (
     HEAD_ROWS,
-    NO_VALUE,
     Cells,
     Margins,
-    RowReader,
     Rows,
     Wish,
+    stack_tables,
     text_table,
 )
 from heat_rollups.connectors.files.content import BOM, Content
+from heat_rollups.connectors.files.delimited_body import Body, split_lines
+from heat_rollups.connectors.files.joined import share_names
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
     count_footer_rows,
     find_header,
-    is_comment,
+    is_header_like,
     name_columns,
+    name_date_columns,
     split_top,
 )
-from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.parsing.text import is_text
 from heat_rollups.errors import UserError
 
 _DELIMITERS = "\t;|,"  # in a tie the first wins: commas are also decimal marks
 _SAMPLE_BYTES = 2**19
 _WIDE_SAMPLE_BYTES = 2**22  # for rows so long that the usual sample holds hardly any
 _FEWEST_LINES = 10
-_BLOCK_BYTES = 2**22
-_PART_BYTES = 2**24
-_LINE_BYTES = 2**14
+_SEARCHED_BYTES = 2**24  # a file with no other header in so many is taken for one table
+
+
+class _Header(NamedTuple):
+    row: tuple[str, ...]
+    start: int  # of its line
+    end: int  # where its rows begin
 
 
 def open_delimited(content: Content, dated: bool = True) -> Cells:
@@ -54,29 +53,85 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
         start += len(lines.pop(0))
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _fitness(lines, candidate))
-    rows, ends = _split(lines, delimiter)
+    rows, ends = split_lines(lines, delimiter)
     top = split_top(rows, dated)
     if top is None:
         raise UserError("The file is empty.")
     header, first = top
-    start, head = start + ends[first - 1], rows[first:]
+    headers = [_Header(tuple(rows[header]), start, start + ends[first - 1])]
+    if dated:
+        headers += _find_later_headers(content, delimiter, headers[0], name_date_columns(rows[header], rows[first:]))
+    footer, end = _find_footer(content, delimiter, headers[-1].end, dated)
+    spans = list(zip(headers, [*(each.start for each in headers[1:]), end], strict=True))
 
+    samples: dict[tuple[str, ...], tuple[Body, pa.Table]] = {}  # of the first block under each header
+    for each, stop in spans:
+        if each.row not in samples:
+            samples[each.row] = _open_block(content, delimiter, each, stop)
+    names = dict(zip(samples, share_names(body.names for body, _ in samples.values()), strict=True))
+    head = stack_tables([table.rename_columns(names[row]) for row, (_, table) in samples.items()])
+    bodies = [replace(samples[each.row][0], names=names[each.row], start=each.end, end=stop) for each, stop in spans]
+    margins = Margins(rows[:header], rows[header + 1 : first], footer)
+    cells = Cells(head, bodies[0].read, "," if delimiter == ";" else ".", bodies[0].cut, margins)
+    if len(bodies) == 1:
+        return cells
+    different = list(dict.fromkeys(names.values()))
+    return replace(cells, read=partial(_read_blocks, bodies), cut=tuple, headers=different)
+
+
+def _find_later_headers(content: Content, delimiter: str, first: _Header, date_names: list[str]) -> list[_Header]:
+    """The lines that name the column of dates again, among other columns. None if they all repeat the first header."""
+    patterns = [re.compile(re.escape(name.encode().lower()) + rb"(?![\w-])") for name in date_names]
+    found: dict[int, _Header] = {}
+    known: dict[bytes, tuple[str, ...]] = {}  # by line, its names if it is a header
+    start = first.end
+    while start < content.size:
+        text = content.read(start, _SEARCHED_BYTES)
+        size = len(text) if start + len(text) == content.size else text.rfind(b"\n") + 1 or len(text)
+        lowered = text.lower()
+        for match in (match for pattern in patterns for match in pattern.finditer(lowered, 0, size)):
+            begins, ends = text.rfind(b"\n", 0, match.start()) + 1, text.find(b"\n", match.end()) + 1 or size
+            if (line := text[begins:ends]) not in known:
+                row = split_lines(line.removeprefix(BOM).splitlines()[:1], delimiter)[0][0]
+                known[line] = tuple(row) if is_header_like(row, first.row) else ()
+            if known[line]:
+                found[begins + start] = _Header(known[line], begins + start, ends + start)
+        if all(header.row == first.row for header in found.values()):
+            return []
+        start += size
+    return [found[position] for position in sorted(found)]
+
+
+def _find_footer(content: Content, delimiter: str, start: int, dated: bool) -> tuple[list[list[str]], int]:
+    """The footer's rows, and where they begin. The last block's rows begin at `start`."""
+    head = split_lines(_first_lines(content, start)[:HEAD_ROWS], delimiter)[0]
     tail_start = max(start, content.size - _SAMPLE_BYTES)
     tail_lines = content.read(tail_start).splitlines(keepends=True)[tail_start > start :][-MARGIN_ROWS:]
-    tail, tail_ends = _split(tail_lines, delimiter)
-    end = content.size
-    if footer := count_footer_rows(head, tail, dated):
-        end -= tail_ends[-1] - [0, *tail_ends][-footer - 1]
+    tail, ends = split_lines(tail_lines, delimiter)
+    kept = len(tail) - count_footer_rows(head, tail, dated)
+    return tail[kept:], content.size - [0, *ends][-1] + [0, *ends][kept]
 
-    width = len(rows[header])
+
+def _open_block(content: Content, delimiter: str, header: _Header, end: int) -> tuple[Body, pa.Table]:
+    """The rows from a header up to `end`, and the first of them."""
+    rows, ends = split_lines(_first_lines(content, header.end), delimiter)
+    head = [row for row, row_end in zip(rows, ends, strict=True) if header.end + row_end <= end]
+    width = len(header.row)
     if head and not any(cell for row in head for cell in row[width:]):  # rows that end in a delimiter
         width = max(width, Counter(map(len, head)).most_common(1)[0][0])
-    names = name_columns(rows[header], width)
-    head = [row for row, row_end in zip(head, ends[first:], strict=True) if row_end - ends[first - 1] <= end - start]
-    body = _Body(content, start, end, delimiter, names, has_short_rows=any(0 < len(row) < width for row in head[:-1]))
-    usual_decimal = "," if delimiter == ";" else "."
-    margins = Margins(rows[:header], rows[header + 1 : first], tail[len(tail) - footer :])
-    return Cells(text_table(names, [row for row in head if any(row)]), body.read, usual_decimal, body.cut, margins)
+    names, has_short_rows = name_columns(header.row, width), any(0 < len(row) < width for row in head[:-1])
+    body = Body(content, header.end, end, delimiter, names, has_short_rows)
+    return body, text_table(names, [row for row in head if any(row)])
+
+
+def _read_blocks(bodies: list[Body], wish: Wish | None) -> Rows:
+    """As text, so that only a column which a block lacks is null."""
+    blocks = []
+    for body in bodies:
+        as_text = wish and Wish({name: pa.string() for name in body.names if name in wish.types})
+        blocks.append(replace(body, use_threads=False).read(as_text))
+    table = stack_tables([block.table for block in blocks]).combine_chunks()
+    return Rows(table, [line for block in blocks for line in block.malformed])
 
 
 def _first_lines(content: Content, start: int) -> list[bytes]:
@@ -91,25 +146,11 @@ def _first_lines(content: Content, start: int) -> list[bytes]:
     return lines[: MARGIN_ROWS + HEAD_ROWS]
 
 
-def _split(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
-    """The rows, and how many bytes lie before the end of each."""
-    line_ends = list(accumulate(map(len, lines)))
-    reader = csv.reader((line.decode() for line in lines), delimiter=delimiter, skipinitialspace=True)
-    rows, ends = [], []
-    try:
-        for row in reader:
-            rows.append(row)
-            ends.append(line_ends[reader.line_num - 1])
-    except csv.Error as error:
-        raise UserError(f"This is not a table of text ({error}). Look for a quote that is never closed.") from error
-    return rows, ends
-
-
 def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
     """Whether `delimiter` gives a header of several columns, and how many rows then fit it."""
     if not any(delimiter.encode() in line for line in lines):
         return False, 0.5 if delimiter == "," else 0
-    rows = _split(lines[: 2 * MARGIN_ROWS], delimiter)[0]
+    rows = split_lines(lines[: 2 * MARGIN_ROWS], delimiter)[0]
     header = find_header(rows)
     if header is None or len(rows[header]) < 2:
         return False, 0
@@ -117,141 +158,3 @@ def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
     # A header that still holds another delimiter all through was split in the wrong places.
     clean = not any(sum(cell.count(other) for cell in rows[header]) >= width for other in _DELIMITERS[:3])
     return clean, sum(1 if len(row) == width else 0.5 for row in rows[header:] if len(row) > 1)
-
-
-def _keeps_quotes(column: pa.ChunkedArray) -> bool:
-    """Arrow takes a quote after `, ` for part of the text."""
-    texts = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in column.chunks)
-    return is_text(column.type) and any(pc.any(pc.starts_with(text, ' "')).as_py() for text in texts)
-
-
-@dataclass(frozen=True)
-class _Body:
-    """The bytes between header and footer."""
-
-    content: Content
-    start: int
-    end: int
-    delimiter: str
-    names: list[str]
-    has_short_rows: bool  # among the file's first
-    use_threads: bool = True
-    quotes: int | None = None  # how many it has, once they are counted
-
-    def cut(self) -> list[RowReader]:
-        """Parts that end at a line's end, outside quotes. The first is read alone, and the others side by side."""
-        edges = {self.start, self.end}
-        for position in range(self.start + _PART_BYTES, self.end - _PART_BYTES // 2, _PART_BYTES):
-            if (line_end := self.content.read(position, min(_LINE_BYTES, self.end - position)).find(b"\n")) >= 0:
-                edges.add(position + line_end + 1)
-        pieces = [replace(self, start=start, end=end) for start, end in pairwise(sorted(edges))]
-        parts: list[_Body] = []
-        for piece, quotes in zip(pieces, map_threaded(lambda each: each._count(b'"', each.end), pieces), strict=True):
-            if parts and (open_quotes := parts[-1].quotes or 0) % 2:
-                parts[-1] = replace(parts[-1], end=piece.end, quotes=open_quotes + quotes)
-            else:
-                parts.append(replace(piece, quotes=quotes, use_threads=not parts))
-        return [part.read for part in parts]
-
-    def read(self, wish: Wish | None) -> Rows:
-        if self.start >= self.end:
-            return Rows(text_table(self.names, []))
-        quoted = bool(self._count(b'"', self.end) if self.quotes is None else self.quotes)
-        if wish:
-            typed = arrow_csv.ConvertOptions(
-                column_types=wish.types,
-                include_columns=list(wish.types),
-                decimal_point=wish.decimal,
-                null_values=NO_VALUE,
-                check_utf8=False,
-            )
-            try:
-                table = self._parse(typed, quoted)
-                if not quoted or self._quotes_did_no_harm(table):
-                    return Rows(table)
-            except pa.ArrowInvalid:
-                pass
-        names = list(wish.types) if wish and not quoted else self.names
-        text = arrow_csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
-        )
-        try:
-            rows = Rows(self._parse(text, quoted))
-        except pa.ArrowInvalid:
-            rows = self._read_ragged(text, quoted)
-        return rows._replace(table=self._check_quotes(rows.table)) if quoted else rows
-
-    def _parse(self, convert: arrow_csv.ConvertOptions, quoted: bool, on_ragged_row: Any = None) -> pa.Table:
-        # Only without threads does Arrow know a ragged row's number.
-        threads = self.use_threads and not on_ragged_row
-        read = arrow_csv.ReadOptions(column_names=self.names, block_size=_BLOCK_BYTES, use_threads=threads)
-        parse = arrow_csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char=quoted and '"',
-            newlines_in_values=quoted,
-            invalid_row_handler=on_ragged_row,
-        )
-        # Not closed here: after a failure Arrow's threads may still be reading ahead.
-        stream = self.content.open().get_stream(self.start, self.end - self.start)
-        return arrow_csv.read_csv(stream, read, parse, convert)
-
-    def _quotes_did_no_harm(self, table: pa.Table) -> bool:
-        """With fewer rows than lines, a stray quote may have swallowed some."""
-        return table.num_rows > self._count(b"\n", self.end - 1) and not any(map(_keeps_quotes, table.columns))
-
-    def _count(self, byte: bytes, end: int) -> int:
-        blocks = (block for block in self.content.blocks(self.start, end) if byte in block)
-        return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte))) for block in blocks)
-
-    def _where(self) -> str:
-        """A pointer to the first line with an odd number of quotes."""
-        with io.BufferedReader(self.content.open()) as file:
-            odd = next((number for number, line in enumerate(file, 1) if line.count(b'"') % 2), None)
-        return f"; see line {odd:,}" if odd else ""
-
-    def _read_ragged(self, convert: arrow_csv.ConvertOptions, quoted: bool) -> Rows:
-        """Rows that only lack their last cells, or have empty ones too many, are mended in place."""
-        ragged: dict[int, str] = {}
-
-        def note(row: arrow_csv.InvalidRow) -> str:
-            ragged[row.number - 1] = row.text
-            return "skip"
-
-        try:
-            table = self._parse(convert, quoted, note)
-        except pa.ArrowInvalid as error:
-            raise UserError(
-                f"A row runs on for megabytes. Look for a quote that is never closed{self._where()}."
-            ) from error
-        count, width = table.num_rows + len(ragged), len(self.names)
-        # A lone short row at the very end, without its line break, is a file cut in mid-number.
-        is_lone = len(ragged) == 1 and not self.has_short_rows
-        cut = is_lone and count - 1 in ragged and self.content.read(self.end - 1, 1) not in b"\r\n"
-        mended, malformed = {}, []
-        for number, line in ragged.items():
-            (row, *_), _ = _split([line.encode()], self.delimiter)
-            if is_comment(row) or not line.strip(" \t\x1a\0"):
-                continue
-            if cut or any(cell.strip() for cell in row[width:]):
-                malformed.append(line)
-            else:
-                mended[number] = row
-        numbers = np.r_[np.delete(np.arange(count), list(ragged)), np.array(list(mended), int)]
-        added = text_table(self.names, list(mended.values())).select(table.column_names)
-        return Rows(pa.concat_tables([table, added]).take(np.argsort(numbers, kind="stable")), malformed)
-
-    def _check_quotes(self, table: pa.Table) -> pa.Table:
-        """Refuses a cell that holds whole rows, and removes the quotes that Arrow leaves after `, `."""
-        mark = re.escape(self.delimiter).replace("\\\t", "\t")
-        cell_and_mark = rf"[^\r\n{mark}]*{mark}"
-        whole_row = rf"[\r\n](({cell_and_mark}){{{min(max(len(self.names) - 1, 2), 100)}}}|{cell_and_mark}.*\n$)"
-        columns = []
-        for column in table.columns:
-            for cell in islice(column.filter(pc.match_substring_regex(column, whole_row)), 1):
-                opening = cell.as_py().splitlines()[0][:60]
-                raise UserError(
-                    f"The quote before {opening!r} is not closed on its line, and swallows rows{self._where()}."
-                )
-            spaced = _keeps_quotes(column)
-            columns.append(pc.replace_substring_regex(column, r'^ +"(.*)" *$', r"\1") if spaced else column)
-        return pa.table(columns, names=table.column_names)

@@ -41,7 +41,7 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
     if b"\0" in opening[:16] or re.match(rb"%PDF|<[?!a-zA-Z][^,;\t]*[>\s]", opening):
         raise UserError(f"This is not a format that can be read. Save it as {_FORMATS}.")
     opening = _COMMENTS.sub(b"", opening)
-    if re.match(rb'\{\s*["}]|\[\s*[{\]]', opening):
+    if re.match(rb'\{\s*["}]|\[\s*([{\]]|\[\s*["\d])', opening):
         from heat_rollups.connectors.files.json_lines import open_json
 
         return open_json(content)
@@ -63,7 +63,7 @@ def first_lines(content: Content) -> Content:
     if start.size < _OPENING_BYTES or start.read(0, 4) in (*_WORKBOOKS, _PARQUET):
         return content
     lines = as_utf8(start).read().rpartition(b"\n")[0]
-    is_document = re.match(rb"\[\s*\{|\{[^}\n]*(\n|\[)", lines.removeprefix(BOM).lstrip())
+    is_document = re.match(rb"\[\s*[{\[]|\{[^}\n]*(\n|\[)", lines.removeprefix(BOM).lstrip())
     return content if is_document or not lines else Content.of(lines)
 
 

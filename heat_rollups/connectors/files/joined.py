@@ -1,18 +1,60 @@
-"""Noticing where tables with different columns have been joined end to end."""
+"""Tables that have been joined end to end, as where each meter's block of rows has its own header."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Rows
 from heat_rollups.connectors.files.columns import simplify
+from heat_rollups.connectors.files.margins import unnamed
 from heat_rollups.core.parsing.text import is_text
+from heat_rollups.core.parsing.unit_names import UNIT_WORD, unit_in_name
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 
+def share_names(headers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
+    """The headers, with each column under the spelling that it has in the first of them to name it."""
+    spellings: dict[tuple[str, str], str] = {}
+    shared = []
+    for header in headers:
+        meanings = [(simplify(name), unit_in_name(name, "").lower()) for name in header]
+        counts = Counter(meanings)
+        named = zip(header, meanings, strict=True)
+        shared.append(tuple(spellings.setdefault(each, name) if counts[each] == 1 else name for name, each in named))
+    # Columns that are all called `Unit` are told apart by their places, which would not hold.
+    for header in shared if len(set(shared)) > 1 else ():
+        if any(" (column " in name and UNIT_WORD.fullmatch(_plain(name)) for name in header):
+            raise _refuse_header(",".join(next(other for other in shared if other != shared[0])))
+    return shared
+
+
+def refuse_renamed(table: pa.Table, headers: Sequence[Sequence[str]], name: str, field: str) -> None:
+    """Rows under a header that lacks a counter's column may have its values under another name, or in another unit."""
+    beside = {other for header in headers if name in header for other in header}
+    named = (other for header in headers for place, other in enumerate(header) if other != unnamed(place))
+    instead = dict.fromkeys(other for other in named if other not in beside)
+    if instead and table[name].null_count:
+        raise UserError(
+            f"Some rows stand under another header, which has {list_names(instead)} but no {name!r}, so their {field} "
+            "would be lost. Pick the rows of one header at a time with --where COLUMN=VALUE, or save each of the "
+            "tables as a file of its own."
+        )
+
+
+def describe_blocks(headers: Sequence[Sequence[str]], used: Iterable[str] = ()) -> list[str]:
+    if len(headers) < 2:
+        return []
+    lacked = [name for name in used if not all(name in header for header in headers)]
+    lack = f" Not all of them have {list_names(lacked)}." if lacked else ""
+    return [f"It has {len(headers)} different headers, and each block of rows was read by its own.{lack}"]
+
+
 def refuse_other_headers(rows: Rows, header: Sequence[str]) -> None:
-    """The rows under such a header would be read into the wrong columns. `rows` may have only some of the columns."""
+    """A header that was not found to begin a block is among the rows, and those below it are in the wrong columns."""
     table = rows.table
     if not all(map(is_text, table.schema.types)):
         table = table[:0]  # a column of numbers or times has no name in it
@@ -26,10 +68,14 @@ def refuse_other_headers(rows: Rows, header: Sequence[str]) -> None:
     for line in [*map(",".join, differing), *rows.malformed]:
         cells = [_plain(cell) for cell in re.split(r"[,;\t|]", line) if cell.strip()]
         if len(cells) > 1 and len(known.intersection(cells)) >= max(min(2, len(header) - 1), 1):
-            raise UserError(
-                f"Further down, another header ({line[:200]!r}) differs from the first. "
-                "Save each of the tables as a file of its own."
-            )
+            raise _refuse_header(line)
+
+
+def _refuse_header(line: str) -> UserError:
+    return UserError(
+        f"Further down, another header ({line[:200]!r}) differs from the first. "
+        "Save each of the tables as a file of its own."
+    )
 
 
 def _plain(name: str) -> str:

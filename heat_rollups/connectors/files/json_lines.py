@@ -1,4 +1,7 @@
-"""JSON Lines, and a JSON array of objects. A nested object's members become columns like `readings.energy`."""
+"""JSON Lines, and a JSON array of objects.
+
+A nested object's members become columns like `readings.energy`, and a list of [time, value] pairs becomes rows.
+"""
 
 import io
 import re
@@ -10,6 +13,7 @@ import orjson
 import pyarrow as pa
 
 from heat_rollups.connectors.files.cells import Cells, cell_text, stack_columns
+from heat_rollups.connectors.files.columns import DATE
 from heat_rollups.connectors.files.content import BOM, Content, check_shape, check_size
 from heat_rollups.connectors.files.margins import is_comment
 from heat_rollups.errors import UserError
@@ -33,7 +37,7 @@ def open_json(content: Content) -> Cells:
     rows = values = 0
     for batch in _read_batches(content, malformed):
         nested = not {dict, list}.isdisjoint(map(type, chain.from_iterable(map(dict.values, batch))))
-        records = list(map(_flatten, batch)) if nested else batch
+        records = [_flatten(row) for record in batch for row in _spread_pairs(record)] if nested else batch
         new = [name for name in dict.fromkeys(chain.from_iterable(records)) if name not in columns]
         values += sum(map(len, records))
         _check_density(rows + len(records), len(columns) + len(new), values)
@@ -83,7 +87,7 @@ def _read_document(content: Content, first_lines: list[bytes]) -> list[Any] | No
         return only if isinstance(only, list) and only and isinstance(only[0], dict) else [document]
     if document is None and filled[0].startswith(b"["):
         raise UserError("The JSON array is cut short or malformed. Export it again.")
-    return document
+    return [{"pairs": document}] if _is_series(document) else document
 
 
 def _read_lines(lines: list[bytes], malformed: list[str]) -> list[Record]:
@@ -105,6 +109,22 @@ def _load(text: bytes) -> Any:
             raise UserError(_TOO_DEEP) from None
         mended = _STRING_OR_NO_NUMBER.sub(lambda found: found[1] or b"null", text.rstrip(b", \t\r\n"))
     return None if mended == text else _load(mended)
+
+
+def _is_series(value: Any) -> bool:
+    """Whether it is a list of [time, value] pairs, with the time as a date or an epoch number."""
+    if not (isinstance(value, list) and value and all(isinstance(pair, list) and len(pair) == 2 for pair in value)):
+        return False
+    return bool(re.match(rf"{DATE}|\d{{10}}", str(value[0][0])))
+
+
+def _spread_pairs(record: Record) -> list[Record]:
+    """A row for each pair of the object's one series, with the object's other members."""
+    series = [name for name, value in record.items() if _is_series(value)]
+    others = {name: value for name, value in record.items() if name not in series}
+    if len(series) != 1 or others.keys() & {"time", "value"}:
+        return [record]
+    return [{**others, "time": time, "value": value} for time, value in record[series[0]]]
 
 
 def _flatten(record: Record, prefix: str = "", depth: int = 1) -> Record:

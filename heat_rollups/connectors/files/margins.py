@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from heat_rollups.connectors.files.cells import Margins
-from heat_rollups.connectors.files.columns import DATE, is_time_name
+from heat_rollups.connectors.files.columns import DATE, is_time_name, simplify
 from heat_rollups.connectors.files.content import check_shape
 from heat_rollups.core.parsing.unit_names import looks_like_unit
 from heat_rollups.core.words import counted
@@ -14,7 +14,9 @@ from heat_rollups.errors import UserError
 Row = Sequence[str]
 
 MARGIN_ROWS = 100
-_EPOCH = r"^\d{10}(\d{3})*$"
+_MOST_CAPTIONS = 10
+_FEWEST_READINGS = 3  # a title may well have a row or two with a date and a number
+_EPOCH = r"^[1-9]\d{9}(\d{3})*$"
 _DATE = re.compile(rf"{DATE}|{_EPOCH}")
 _TIME = re.compile(rf"\d:\d\d|{_EPOCH}")
 _NUMBER = re.compile(r"[-+(]?\d[\d.,:' ]*\)?")
@@ -32,11 +34,12 @@ def split_top(rows: Sequence[Row], dated: bool) -> tuple[int, int] | None:
     first = header + 1 + (_count_captions(rows[header + 1 :]) if dated else 0)
     below = next((row for row in rows[first:] if _cells(row)), [])
     _check_header(rows[header], below, dated)
-    for row in rows[:header]:
-        if _has_date(row) and _kinds(row) == _kinds(below) and "number" in _kinds(row):
+    readings = [row for row in rows[:header] if _could_be_reading(row)]
+    for row in readings:
+        if _kinds(row) == _kinds(below) or (dated and len(readings) >= _FEWEST_READINGS):
             raise UserError(
                 f"A row of data ({_show(row)}) stands above the column names ({_show(rows[header])}). "
-                "Put the names in the first row."
+                "Put the names in the first row, or save each table as a file of its own."
             )
     return header, first
 
@@ -44,7 +47,7 @@ def split_top(rows: Sequence[Row], dated: bool) -> tuple[int, int] | None:
 def describe_left_out(margins: Margins) -> list[str]:
     """A sentence for the rows above the table, and one for those below it, that hold a number beside something else."""
     sentences = []
-    for place, rows in (("above", margins.title), ("below", margins.footer)):
+    for place, rows in (("above", [*margins.title, *margins.captions]), ("below", margins.footer)):
         if left_out := [row for row in rows if len(_cells(row)) > 1 and _has_number(row) and not is_comment(row)]:
             sentences.append(
                 f"Left out {counted(len(left_out), 'row')} {place} the table, such as {_show(left_out[0])}."
@@ -82,7 +85,25 @@ def find_header(rows: Sequence[Row]) -> int | None:
         stretch = stretch + 1 if _has_value(row) and _extent(row) >= max(extent, 3) else 0
         if stretch >= 10 or row is body[-1]:
             break
-    return max(candidates, key=lambda position: likeness(rows[position]))
+    best = max(candidates, key=lambda position: likeness(rows[position]))
+    # Where each block of rows has a header of its own, the first may be the narrower one.
+    last_dated = max((position for position in range(best) if _has_date(rows[position])), default=0)
+    return next((position for position in range(last_dated) if is_header_like(rows[position], rows[best])), best)
+
+
+def is_header_like(row: Row, header: Row) -> bool:
+    """Whether the row names columns too, since it shares half the names of the shorter of the two."""
+    if _has_date(row):
+        return False
+    own, theirs = (set(map(simplify, _cells(each))) for each in (row, header))
+    shared = sum(not _NUMBER.fullmatch(name) for name in own & theirs)
+    return len(own) > 1 and shared > 0 and 2 * len(own & theirs) >= min(len(own), len(theirs))
+
+
+def name_date_columns(header: Row, rows: Sequence[Row]) -> list[str]:
+    """The names above the dates of the first row that has any."""
+    first = next(filter(_has_date, rows), ())
+    return _cells([name for name, cell in zip(header, first, strict=False) if _has_date([cell])])
 
 
 def name_columns(header: Row, width: int) -> list[str]:
@@ -115,7 +136,12 @@ def _check_header(header: Row, below: Row, dated: bool) -> None:
 
 def _count_captions(rows: Sequence[Row]) -> int:
     """How many of the rows below the header hold units or a rule. Without dates, only a unit tells them from data."""
-    count = next((position for position, row in enumerate(rows[:4]) if _has_value(row)), 0)
+    top = rows[: _MOST_CAPTIONS + 1]
+    count = next((position for position, row in enumerate(top) if _has_value(row)), 0)
+    # Above a row of units, a row with numbers and no date has serial numbers or the like.
+    for position in range(count, next((position for position, row in enumerate(top) if _has_date(row)), 0)):
+        if not _has_value(top[position]) and any(map(looks_like_unit, top[position])):
+            count = position + 1
     starts_blank_or_with_unit = all(not row or not row[0].strip() or looks_like_unit(row[0]) for row in rows[:count])
     has_unit = any(looks_like_unit(cell) for row in rows[:count] for cell in row)
     return count if (has_unit and starts_blank_or_with_unit) or _find_date_column(rows) is not None else 0
@@ -149,6 +175,11 @@ def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = Tr
             first_empty = position
     while first_empty and is_note(tail[first_empty - 1], set_off=False):
         first_empty -= 1
+    if len(readings := list(filter(_could_be_reading, tail[first_empty:]))) >= _FEWEST_READINGS:
+        raise UserError(
+            f"Rows of data in other columns ({_show(readings[0])}) stand below the table. "
+            "Save each table as a file of its own."
+        )
     return len(tail) - first_empty
 
 
@@ -187,6 +218,12 @@ def _kinds(row: Row) -> list[str]:
     return [
         "date" if _has_date([cell]) else "number" if _has_number([cell]) else "text" for cell in row[: _extent(row)]
     ]
+
+
+def _could_be_reading(row: Row) -> bool:
+    if not _has_date(row) or is_comment(row) or _SUMMARY.fullmatch(_cells(row)[0]):
+        return False
+    return any(_has_number([cell]) and not (_has_date([cell]) or _TIME.search(cell)) for cell in row)
 
 
 def _has_number(row: Row) -> bool:

@@ -43,6 +43,15 @@ class Parts:
         wish = Wish(dict.fromkeys([*names, *self._picker.wanted], KEY_TYPE))
         return (self._picker.pick(drop_empty_rows(read(wish).table)) for read in self._readers[start:])
 
+    def peek_and_scan(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        yield self.peek()
+        yield from self.scan(names, start=1)
+
+    def read_unused(self) -> pa.Table:
+        """The first part's other columns."""
+        names = self.cells.head.column_names
+        return next(self.scan(names)).select([name for name in names if name not in self._wish.types])
+
     @cached_property
     def _readers(self) -> Sequence[RowReader]:
         readers = self.cells.cut() if self.may_be_cut else ()

@@ -1,6 +1,6 @@
 """Reading a file of meter readings."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,34 +13,26 @@ from heat_rollups.connectors.files.cells import Cells, RowPicker, Rows, Wish, as
 from heat_rollups.connectors.files.columns import holds_dates, join_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
+from heat_rollups.connectors.files.joined import describe_blocks, refuse_renamed
 from heat_rollups.connectors.files.margins import describe_left_out
-from heat_rollups.connectors.files.meters.intervals import Intervals, find_edges, read_ends
 from heat_rollups.connectors.files.meters.keys import (
     drop_unused_names,
-    find_missing_keys,
     have_been_floats,
     read_keys,
     repeat_keys,
 )
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout, locate_columns
+from heat_rollups.connectors.files.meters.times import REASONS, TimeReader
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.connectors.files.parts import Parts
-from heat_rollups.core.arrays.tables import KEY_TYPE, extent
+from heat_rollups.core.arrays.tables import KEY_TYPE
 from heat_rollups.core.arrays.threads import in_background
-from heat_rollups.core.parsing import Problem, parse_times
-from heat_rollups.core.parsing.local_time import NearChange
-from heat_rollups.core.parsing.spellings import DateOrder, find_date_order
+from heat_rollups.core.parsing import Problem
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text
-from heat_rollups.core.parsing.times import ParsedTimes
 from heat_rollups.core.readings.intervals import as_interval_readings
-from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
-
-CLOCK_SKEW = 5 * MINUTE
-_REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key"]
-_FUTURE, _NO_KEY = len(Problem), len(Problem) + 1
 
 
 class FileReadings(NamedTuple):
@@ -48,21 +40,6 @@ class FileReadings(NamedTuple):
     """As `Source.read` gives them, in file order, with the fields that the file has. Chunks share one dictionary."""
     set_aside: pa.Table
     """The unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
-
-
-class _Timed(NamedTuple):
-    """What the rows' times say."""
-
-    columns: dict[str, Column]  # `time`, and for interval values the two edges
-    problems: np.ndarray  # for each row 0, or the position of its reason in `_REASONS`
-    near_changes: Sequence[NearChange] = ()
-
-
-class _Conventions(NamedTuple):
-    """How a file writes its times and keys. Each field's reader keeps its decimal mark."""
-
-    date_orders: Mapping[tuple[str, ...], DateOrder | None]  # by the one or two columns of a time
-    keys_were_floats: bool
 
 
 class ReadingsFile:
@@ -75,7 +52,7 @@ class ReadingsFile:
     """
 
     def __init__(self, path: Path, layout: Layout, options: ReadOptions = DEFAULT_OPTIONS, *, now: int) -> None:
-        self._path, self._layout, self._options, self._latest = path, layout, options, now + CLOCK_SKEW
+        self._path, self._layout, self._options = path, layout, options
         with naming_file(path):
             content = open_content(path)
             self._cells = open_cells(content, options, layout.measurement)
@@ -87,15 +64,20 @@ class ReadingsFile:
         self.fields = list(self._columns.fields)
         self.unused = [name for name in self.header if name not in wish.types]
         self._parts = Parts(self._cells, wish, self._picker)
+        optional = {
+            field: str(self._columns.fields[field][0]) for field in layout.optional_fields if field in self.fields
+        }
+        self._fields_of_times = {field: name for field, name in optional.items() if holds_dates(self._cells.head[name])}
         self._readers = {
             field: FieldReader(field, self._parts, self._columns, layout, options.decimal)
-            for field, (name, *_) in self._columns.fields.items()
-            if not (field in layout.optional_fields and holds_dates(self._cells.head[name]))
+            for field in self.fields
+            if field not in self._fields_of_times
         }
+        self._times = TimeReader(self._parts, self._columns, layout, options.date_order, now)
         self._has_a_row_per_unit = any(reader.shares_its_column for reader in self._readers.values())
         self._parts.may_be_cut = not (self._has_a_row_per_unit or layout.intervals)
         self._waiting: dict[int, Rows] = {}  # by part
-        self._has_rows = self._has_readings = False
+        self._keys_were_floats = self._has_rows = self._has_readings = False
         self._why_no_readings: str | None = None
 
     def notes(self) -> list[str]:
@@ -105,7 +87,8 @@ class ReadingsFile:
         if meters := self._columns.meters:
             left_out = f" Left out: {list_names(self.unused, 10)}." if self.unused else ""
             notes.append(f"Its columns are {counted(len(meters), 'meter')}: {list_names(meters, 10)}.{left_out}")
-        return notes + describe_left_out(self._cells.margins)
+        used = [name for name in self.header if name not in self.unused] if self._cells.headers and not meters else []
+        return notes + describe_left_out(self._cells.margins) + describe_blocks(self._cells.headers, used)
 
     def digest(self) -> str:
         """A hash of the file's bytes."""
@@ -115,7 +98,7 @@ class ReadingsFile:
     def parts(self) -> list[Callable[[], FileReadings]]:
         """What reads the rows that need not wait for `finish`. In a file of one part, all of them wait."""
         with naming_file(self._path):
-            self._conventions = self._settle()
+            self._settle()
             if len(self._parts) > 1:
                 return [partial(self._read_part, place) for place in range(len(self._parts))]
             self._waiting[0] = self._parts.read(0)
@@ -130,25 +113,16 @@ class ReadingsFile:
             self._check_fields()
             if self._why_no_readings and not self._has_readings:
                 raise UserError(self._why_no_readings)
+            self._times.check_clock()
             return read
 
-    def _settle(self) -> _Conventions:
+    def _settle(self) -> None:
         """The first part settles nearly every file. The others are scanned only for what it leaves open."""
-        first, columns = self._parts.peek(), self._columns
-
-        def pieces(names: Sequence[str]) -> Iterator[Column]:
-            return (join_time_columns(table, names) for table in chain([first], self._parts.scan(names, start=1)))
-
-        def date_order(names: Sequence[str]) -> DateOrder | None:
-            if self._options.date_order:
-                return DateOrder(self._options.date_order)
-            return find_date_order(pieces(names)) if len(names) > 1 or is_text(first[names[0]].type) else None
-
         for reader in self._readers.values():
-            reader.settle_mark(first)
-        of_times = [(str(name),) for field, (name, *_) in columns.fields.items() if field not in self._readers]
-        orders = {names: date_order(names) for names in (columns.time, columns.end, *of_times) if names}
-        return _Conventions(orders, bool(columns.key and have_been_floats(pieces([columns.key]))))
+            reader.settle_mark(self._parts.peek())
+        self._times.settle_orders(list(self._fields_of_times.values()))
+        if key := self._columns.key:
+            self._keys_were_floats = have_been_floats(table[key] for table in self._parts.peek_and_scan([key]))
 
     def _read_part(self, place: int) -> FileReadings:
         with naming_file(self._path):
@@ -170,21 +144,19 @@ class ReadingsFile:
         (table, malformed), columns, layout = rows, self._columns, self._layout
         check_shape(table.num_rows * max(len(columns.meters), 1), table.num_columns)
         if columns.key:
-            keys = read_keys(table[columns.key], columns.key, were_floats=self._conventions.keys_were_floats)
+            keys = read_keys(table[columns.key], columns.key, were_floats=self._keys_were_floats)
         else:
             keys = repeat_keys(columns.meters or [layout.key or ""], len(table))
         fields = {field: self._read_field(table, field, keys) for field in columns.fields}
         # In a wide file, the first meter's rows stand for all.
         row_keys = keys[: len(table)]
-        if layout.intervals:
-            by_row, problems, near_changes = self._read_intervals(layout.intervals, table, row_keys)
-        else:
-            counter = next((fields[field][: len(table)] for field in layout.counters if field in fields), None)
-            by_row, problems, near_changes = self._read_times(table, row_keys, counter)
-        problems[find_missing_keys(row_keys)] = _NO_KEY
+        by_row, problems, near_changes = self._times.read(table, row_keys, fields)
         waits = np.zeros(len(table), bool)
         for near in near_changes:
-            waits[near.rows] = may_wait and near.change.repeats
+            if may_wait and near.change.repeats:
+                waits[near.rows] = True
+            else:
+                self._times.watch(near, row_keys, fields)
         usable, unusable = (problems == 0) & ~waits, np.flatnonzero((problems > 0) & ~waits)
         if columns.meters:
             readings = _list_by_meter(pa.table(by_row), usable, keys, fields)
@@ -208,46 +180,11 @@ class ReadingsFile:
         return FileReadings(readings, set_aside), table.filter(waits) if waits.any() else table.schema.empty_table()
 
     def _read_field(self, table: pa.Table, field: str, keys: Column) -> pa.ChunkedArray:
-        if field in self._readers:
-            return self._readers[field].read(table, keys)
-        times = self._parse_times(table, (str(self._columns.fields[field][0]),))
-        return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
-
-    def _read_times(self, table: pa.Table, keys: Column, counter: Column | None) -> _Timed:
-        column = table[self._columns.time[0]]
-        if getattr(column.type, "tz", None) and column.type.unit == "ns" and not column.null_count:
-            counts = column.cast(pa.int64())  # the usual large file needs no copy
-            span = extent(pa.table({"time": counts}))
-            if ALWAYS.start <= span.start and span.end <= self._latest + 1:
-                return _Timed({"time": counts}, np.zeros(len(column), np.uint8))
-        times = self._parse_times(table, self._columns.time, keys, counter)
-        times.problems[times.ns > self._latest] = _FUTURE
-        return _Timed({"time": pa.array(times.ns)}, times.problems, times.near_changes)
-
-    def _read_intervals(self, intervals: Intervals, table: pa.Table, keys: Column) -> _Timed:
-        """An interval that is not over is no value yet."""
-        parse = partial(self._parse_times, table, self._columns.time, keys, None)
-        times = read_ends(parse, keys) if intervals.stamped == "end" else parse(False)
-        problems, ends = times.problems, None
-        if self._columns.end:
-            parsed = read_ends(partial(self._parse_times, table, self._columns.end, keys, None), keys)
-            problems, ends = np.where(problems > 0, problems, parsed.problems), parsed.ns
-        problems[find_missing_keys(keys)] = _NO_KEY
-        edges = find_edges(intervals, times.ns, ends, keys, problems == 0, self._layout.zone)
-        problems[edges.end > self._latest] = _FUTURE
-        by_row = {"time": pa.array(times.ns), ".start": pa.array(edges.start), ".end": pa.array(edges.end)}
-        return _Timed(by_row, problems, times.near_changes)
-
-    def _parse_times(
-        self,
-        table: pa.Table,
-        names: tuple[str, ...],
-        keys: Column | None = None,
-        counter: Column | None = None,
-        closing: bool = False,
-    ) -> ParsedTimes:
-        order = self._conventions.date_orders[names]
-        return parse_times(join_time_columns(table, names), self._layout.zone, order, keys, counter, closing=closing)
+        if field in self._fields_of_times:
+            return self._times.read_seconds(table, self._fields_of_times[field])
+        if field in self._layout.counters and not self._columns.meters:
+            refuse_renamed(table, self._cells.headers, str(self._columns.fields[field][0]), field)
+        return self._readers[field].read(table, keys)
 
 
 def _list_by_meter(by_row: pa.Table, usable: np.ndarray, keys: Column, fields: Mapping[str, Column]) -> pa.Table:
@@ -299,7 +236,7 @@ def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malforme
         )
         for position, name in enumerate(picked.column_names)
     }
-    reasons = [pa.array(_REASONS).take(problems), pa.array(["malformed row"] * len(malformed), pa.string())]
+    reasons = [pa.array(REASONS).take(problems), pa.array(["malformed row"] * len(malformed), pa.string())]
     return pa.table({**columns, "reason": pa.chunked_array(reasons)})
 
 

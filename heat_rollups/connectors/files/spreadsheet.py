@@ -8,13 +8,16 @@ from dataclasses import replace
 from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from heat_rollups.config.flags import NeedsFlag
-from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Margins, cell_text, text_table
+from heat_rollups.connectors.files.cells import HEAD_ROWS, Cells, Margins, cell_text, stack_tables, text_table
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import Content, check_size, unpacked_limit
+from heat_rollups.connectors.files.joined import share_names
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
     count_footer_rows,
+    is_header_like,
     name_columns,
+    name_date_columns,
     split_top,
 )
 from heat_rollups.core.words import list_names
@@ -41,10 +44,19 @@ def open_spreadsheet(content: Content, sheet: str | None, dated: bool = True) ->
     if top is None:
         raise UserError("The sheet is empty.")
     header, first = top
-    body = rows[first:]
-    end = len(body) - count_footer_rows(body[:HEAD_ROWS], body[-MARGIN_ROWS:], dated)
-    table = text_table(name_columns(rows[header], len(rows[header])), [row for row in body[:end] if any(row)])
-    return replace(Cells.of(table), margins=Margins(rows[:header], rows[header + 1 : first], body[end:]))
+    date_names = {name.lower() for name in name_date_columns(rows[header], rows[first:]) if dated}
+    naming_dates = (place for place in range(first, len(rows)) if date_names.intersection(map(str.lower, rows[place])))
+    later = [place for place in naming_dates if is_header_like(rows[place], rows[header])]
+    starts = [first, *(place + 1 for place in later)]
+    last = rows[starts[-1] :]
+    end = len(rows) - count_footer_rows(last[:HEAD_ROWS], last[-MARGIN_ROWS:], dated)
+    headers = share_names(name_columns(rows[place], len(rows[place])) for place in (header, *later))
+    blocks = zip(headers, starts, [*later, end], strict=True)
+    table = stack_tables(
+        [text_table(names, [row for row in rows[start:stop] if any(row)]) for names, start, stop in blocks]
+    )
+    margins = Margins(rows[:header], rows[header + 1 : first], rows[end:])
+    return replace(Cells.of(table), margins=margins, headers=list(dict.fromkeys(headers)))
 
 
 def _column_number(letters: bytes) -> int:

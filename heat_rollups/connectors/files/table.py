@@ -11,7 +11,7 @@ from heat_rollups.connectors.files.cells import NO_NUMBER, Cells, RowPicker, as_
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, join_time_columns, match_column
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import first_lines, naming_file, open_cells
-from heat_rollups.connectors.files.joined import refuse_other_headers
+from heat_rollups.connectors.files.joined import describe_blocks, refuse_other_headers
 from heat_rollups.connectors.files.margins import describe_left_out, unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.threads import map_threaded
@@ -64,7 +64,7 @@ def read_table(
                 f"{len(malformed):,} of its rows cannot be split into its {table.num_columns} columns, first "
                 f"{malformed[0][:200]!r}. Mend them. In CSV, a value that holds the delimiter needs quotes around it."
             )
-        for sentence in describe_left_out(cells.margins):
+        for sentence in describe_left_out(cells.margins) + describe_blocks(cells.headers):
             note(sentence)
         check_shape(table.num_rows, table.num_columns)
         picker = RowPicker(table.column_names, options.where)

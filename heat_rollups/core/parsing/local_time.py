@@ -11,6 +11,10 @@ from heat_rollups.core.time.windows import clock_offsets
 
 RowValues = Callable[[np.ndarray], np.ndarray]
 
+_FEWEST_BESIDE = 2  # rows on each side of a change, to show a meter's rhythm
+_JITTER = 0.2  # of a meter's usual step
+_TOO_MANY_STRAYS = 5  # in the skipped hour, from a meter that sends at no fixed rhythm
+
 
 class Change(NamedTuple):
     """The times that a zone's clocks skip or show twice, from `start` until before `end`."""
@@ -57,6 +61,29 @@ def localise(
                 period[_second_occurrences(rows, clock, change.start, change.end, keys_of, rising_of)] += 1
     np.subtract(clock, offsets[period], out=clock, where=local)
     return found
+
+
+def ignores_change(shown: np.ndarray, change: Change) -> bool | None:
+    """Whether one meter's clock, which showed these times around a change, went on as if there were none.
+
+    None if its rows cannot tell, because they are too far apart or have a gap there.
+    """
+    times, counts = np.unique(shown, return_counts=True)
+    if min(np.count_nonzero(times < change.start), np.count_nonzero(times >= change.end)) < _FEWEST_BESIDE:
+        return None
+    steps, length = np.diff(times), change.end - change.start
+    is_across = (times[1:] >= change.start) & (times[:-1] < change.end)
+    usual, longest = np.median(steps[~is_across]), steps[is_across].max()
+    inside = np.count_nonzero((times >= change.start) & (times < change.end))
+    is_sparse = usual > length * (1 + _JITTER)
+    if not change.repeats and not inside:
+        return None if is_sparse or longest > length + usual * (1 + _JITTER) else False
+    is_even = bool((np.abs(steps[is_across] - usual) <= usual * _JITTER).all())
+    if not change.repeats:
+        return is_even or bool(inside >= max(_TOO_MANY_STRAYS, length / usual / 2))
+    if counts[(times >= change.start) & (times <= change.end)].max(initial=0) > np.median(counts):
+        return False
+    return None if is_sparse or longest > usual * (1 + _JITTER) else is_even
 
 
 def _second_occurrences(

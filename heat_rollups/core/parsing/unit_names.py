@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from heat_rollups.core.parsing.text import Column, unwrap
 from heat_rollups.core.units import FRACTION_OR_POWER, UNITS, convertible, is_unit, same_unit
 
+UNIT_WORD = re.compile(r"unitofmeasure(ment)?|units?|uom|(mass)?einheit|enhed|enhet|eenheid|unité|yksikkö")
+
 # Units that meters report but that cannot be converted here, or not as they are spelled.
 # A file that names one must not pass for kWh.
 _FOREIGN = (

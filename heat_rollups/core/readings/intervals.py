@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.fields import format_duration, parse_duration
-from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import concat, narrowed, values
@@ -21,7 +20,6 @@ _USED, _SECONDS = interval_fields("")
 _TELLING_STEPS = 3  # fewer equal steps may all be missing rows
 _LONG_RUN = 8  # so many equal, longer steps in a row are another length rather than missing rows
 _USUAL_LENGTHS = ("1m", "5m", "10m", "15m", "30m", "1h", "1d", "1mo")
-_ASK = "Give the intervals' length with --interval-length, or the column of their ends with --interval-end."
 
 
 class Lengths(NamedTuple):
@@ -38,13 +36,10 @@ class Edges(NamedTuple):
 
 
 class Unclear(Exception):
-    """The rows do not show their intervals. `row` is one that shows why."""
+    """The rows do not show their intervals. `row` is one that shows why, and `other` one that it overlaps."""
 
-    def __init__(self, row: int, why: str) -> None:
-        self.row, self.why = row, why
-
-    def explain(self, where: str) -> NeedsFlag:
-        return NeedsFlag(f"At {where}, {self.why}. {_ASK}", "interval_length", ("15m", "1h", "1d", "1mo"))
+    def __init__(self, row: int, why: str, other: int | None = None) -> None:
+        self.row, self.why, self.other = row, why, other
 
 
 def parse_length(text: str) -> tuple[int, int, int]:
@@ -198,7 +193,8 @@ def _without_overlap(edges: Edges, meters: np.ndarray) -> Edges:
     start, end = edges.start[order], edges.end[order]
     repeats = (np.diff(start) == 0) & (np.diff(end) == 0)
     if (overlaps := (np.diff(meters[order]) == 0) & (start[1:] < end[:-1]) & ~repeats).any():
-        raise Unclear(int(order[1:][overlaps.argmax()]), "two intervals overlap")
+        first = overlaps.argmax()
+        raise Unclear(int(order[first + 1]), "two intervals overlap", int(order[first]))
     return edges
 
 

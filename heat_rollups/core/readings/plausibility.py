@@ -6,11 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import key_codes, narrowed, values
-from heat_rollups.core.time.spans import HOUR
+from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
 
 _SLIVER = 1.0
 _MANY = 0.1  # of a file's meters
 _SPARSE = 23 * HOUR
+_DAY_AT_LEAST = 22 * HOUR  # from one daily restart to the next, with a change of the clocks and a late reading
+_FLIP = HOUR + 5 * MINUTE
+_FEWEST_COMPARED = 12
 
 
 class Doubt(NamedTuple):
@@ -43,10 +46,14 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
 
     daily = _doubt_daily_values(codes, names, time, value)
     changed = np.append(True, ~same_meter | (value[1:] != value[:-1]))[: len(value)]
-    codes, value = codes[changed], value[changed]
+    codes, time, value = codes[changed], time[changed], value[changed]
     same_meter = codes[1:] == codes[:-1]
     drop = value[:-1] - value[1:]
     falling = same_meter & (drop > 0) & ((drop > _SLIVER) | (drop > value[1:] / 1000))
+    if falling.any():
+        falling &= (
+            ~_restarts_daily(codes, time, value, falling) & ~_rises_but_for_its_clock(codes, time, value)[codes[1:]]
+        )
     # The way down from a spike ends above where the spike began.
     after_spike = np.append(False, same_meter[:-1] & (value[2:] > value[:-2]))[: len(falling)]
     changes, falls = tally(same_meter, codes[1:]), tally(falling & ~after_spike, codes[1:])
@@ -61,6 +68,26 @@ def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
     if alternating.sum() >= max(_MANY * meters, 1):
         return doubt("stacked registers", alternating, falling)
     return daily
+
+
+def _restarts_daily(codes: np.ndarray, time: np.ndarray, value: np.ndarray, falling: np.ndarray) -> np.ndarray:
+    """Marks the steps that halve a value or more, after two rises within a day, with no other fall for a day around."""
+    falls = np.flatnonzero(falling)
+    is_apart = (np.diff(codes[falls]) != 0) | (np.diff(time[falls + 1]) >= _DAY_AT_LEAST)
+    falls = falls[np.append(True, is_apart) & np.append(is_apart, True) & (falls >= 2)]
+    has_risen = (codes[falls - 2] == codes[falls]) & ~falling[falls - 1] & ~falling[falls - 2]
+    restarts = np.zeros(len(falling), bool)
+    restarts[falls] = has_risen & (time[falls] - time[falls - 2] < _SPARSE) & (2 * value[falls + 1] <= value[falls])
+    return restarts
+
+
+def _rises_but_for_its_clock(codes: np.ndarray, time: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """By meter, whether no value lies below the last one of over an hour before, as where a clock flips by an hour."""
+    place = (codes.astype(np.int64) << 34) + (time - time.min()) // SECOND
+    earlier = np.searchsorted(place, place - _FLIP // SECOND) - 1
+    is_compared = (earlier >= 0) & (codes[earlier] == codes)
+    compared, lower = np.bincount(codes, is_compared), np.bincount(codes, is_compared & (value < value[earlier]))
+    return (compared >= np.maximum(_FEWEST_COMPARED, 0.75 * np.bincount(codes))) & (lower == 0)
 
 
 def doubt_daily_values(readings: pa.Table, field: str) -> Doubt | None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, timedelta, timezone, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pandas as pd
@@ -51,18 +50,6 @@ class Dates:
 
     def _datetimes(self, instants: Integers) -> pd.DatetimeIndex:
         return pd.DatetimeIndex((instants // self.tick).view(f"datetime64[{self.unit}]"))
-
-
-def find_zone(name: str | tzinfo | None) -> tzinfo | None:
-    if not isinstance(name, str):
-        return name
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        for known in available_timezones():
-            if known.casefold() == name.strip().casefold():
-                return ZoneInfo(known)
-        raise UserError(f"--timezone {name!r} is not a time zone. Give a name like Europe/Copenhagen or UTC.") from None
 
 
 def read_dates(

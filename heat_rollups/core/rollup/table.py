@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from heat_rollups.config.flags import find_zone
 from heat_rollups.core.rollup.choices import WEEKDAYS, choose, choose_interval, choose_method
 from heat_rollups.core.rollup.columns import Names, Output, find_column, find_columns, find_date_column, plan_outputs
-from heat_rollups.core.rollup.dates import Dates, find_zone, read_dates
+from heat_rollups.core.rollup.dates import Dates, read_dates
 from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows
 from heat_rollups.core.rollup.keys import number_keys
 from heat_rollups.core.rollup.notes import note
@@ -88,7 +89,8 @@ def rollup(
         frame[name] = keep_valid(frame[find_column(frame, name, "--valid")], low, high, decimal)
 
     keys = number_keys(frame, key_columns)
-    dates = read_dates(frame[date_column], find_zone(timezone), persist_ts, grid.stamped_end, date_order, keys)
+    zone = find_zone(timezone) if isinstance(timezone, str) else timezone
+    dates = read_dates(frame[date_column], zone, persist_ts, grid.stamped_end, date_order, keys)
     methods = {output.method for output in outputs}
     groups = group_rows(dates, grid, keys, whole_series="increase" in methods)
     _account_for_skipped(frame[date_column], dates, groups.rows)

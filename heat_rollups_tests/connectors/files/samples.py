@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from heat_rollups.connectors.files import delimited, parquet, parts
+from heat_rollups.connectors.files import delimited_body, parquet, parts
 from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
@@ -35,7 +35,7 @@ def read(path, options=None, **layout):
     """Whatever file a test reads is also cut into tiny parts, which must give the same."""
 
     def read_through(part_bytes):
-        with patch.object(delimited, "_PART_BYTES", part_bytes), patch.object(parts, "FEWEST_PARTS", 2):
+        with patch.object(delimited_body, "_PART_BYTES", part_bytes), patch.object(parts, "FEWEST_PARTS", 2):
             file = ReadingsFile(path, replace(LAYOUT, **layout), options or ReadOptions(), now=NOON + DAY)
             readings, set_aside = map(concat, zip(*[part() for part in file.parts()], file.finish(), strict=True))
         return SimpleNamespace(

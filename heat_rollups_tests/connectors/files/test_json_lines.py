@@ -3,6 +3,7 @@ import pytest
 from heat_rollups.connectors.files import json_lines
 from heat_rollups.connectors.files.table import read_table
 from heat_rollups.errors import UserError
+from heat_rollups_tests.connectors.files.samples import NOON, read, rows_of
 
 
 def test_objects_that_each_have_names_of_their_own_are_refused(save):
@@ -28,3 +29,16 @@ def test_members_may_come_late_and_change_their_type(save, monkeypatch, batch_by
         "y": [1.234, 2.5, None],
         "n.z": [None, "NaN", "7"],
     }
+
+
+@pytest.mark.parametrize("shape", ["{}", '{{"data": {}}}', '[{{"feedid": "1", "data": {}}}]'])
+@pytest.mark.parametrize("time", ['"2026-01-13T12:00:00+01:00"', "1768302000000"])
+def test_a_list_of_pairs_is_a_time_and_a_value_in_each_row(save, shape, time):
+    path = save(shape.format(f"[[{time}, 5], [{time}, 6.5]]"))
+    result = read(path, key="a", columns={"energy_kwh": "value"})
+    assert rows_of(result.readings) == [(NOON, "a", 5), (NOON, "a", 6.5)]
+
+
+def test_another_list_in_place_of_a_number_is_refused_by_its_shape(save):
+    with pytest.raises(UserError, match="holds lists"):
+        read(save('{"time": "2026-01-13", "energy_kwh": [1, 2, 3]}'), key="a")

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.connectors.files import delimited, parquet
+from heat_rollups.connectors.files import delimited_body, parquet
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND
@@ -93,7 +93,7 @@ def test_the_repeated_hour_is_told_apart_per_meter(save):
 
 @pytest.mark.parametrize("kind", ["csv", "csv with a late fault", "parquet"])
 def test_a_file_read_in_parts_keeps_its_order_and_one_dictionary(save, monkeypatch, kind):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(delimited_body, "_BLOCK_BYTES", 4096)
     monkeypatch.setattr(parquet, "_PART_ROWS", 100)
     expected = [(NOON + n * SECOND, f"S{n // 50}", n, 70) for n in range(2000)]
     text = HEADER + "".join(",".join(map(str, row)) + "\n" for row in expected)
@@ -127,7 +127,7 @@ def test_dates_that_change_their_order_far_down_are_refused(save):
 
 
 def test_a_decimal_mark_that_shows_only_after_a_part_was_read_without_it_is_refused(save, monkeypatch):
-    monkeypatch.setattr(delimited, "_PART_BYTES", 1000)
+    monkeypatch.setattr(delimited_body, "_PART_BYTES", 1000)
     path = save(HEADER + "2026-01-13,7,1.234,70\n" * 600 + '2026-01-13,8,"2,5",70\n')
     with pytest.raises(UserError, match="pass --decimal ','"):
         [part() for part in ReadingsFile(path, LAYOUT, now=NOON).parts()]

@@ -54,3 +54,22 @@ def test_one_meter_that_keeps_falling_does_not_keep_a_fleet_out():
 )
 def test_a_faulty_register_is_not(values):
     assert doubt_counter(meter(values), "energy") is None
+
+
+@pytest.mark.parametrize("day", [[0, 2, 4, 6], [1, 2, 9, 9, 11]])
+def test_a_counter_that_restarts_daily_is_not(day):
+    hours = (24 * np.arange(20)[:, None] + 9 + np.arange(len(day))).ravel()
+    assert doubt_counter(meter(day * 20, hours=hours), "energy") is None
+
+
+@pytest.mark.parametrize("day", [[0, 3, 8, 0], [2, 4, 9, 3, 5, 8]], ids=["two draws", "two peaks"])
+def test_interval_values_with_the_same_shape_each_day_are_still_doubted(day):
+    hours = (24 * np.arange(20)[:, None] + 9 + np.arange(len(day))).ravel()
+    assert doubt_counter(meter(day * 20, hours=hours), "energy").kind == "interval values"
+
+
+@pytest.mark.parametrize("minutes", [7, 25])
+@pytest.mark.parametrize("run", [1, 2])
+def test_a_register_whose_clock_flips_by_an_hour_is_not(minutes, run):
+    steps = np.arange(400)
+    assert doubt_counter(meter(900 + 3 * steps, hours=steps * minutes / 60 + steps // run % 2), "energy") is None

@@ -129,7 +129,7 @@ def test_an_end_column_gives_intervals_of_any_length(project, ends):
         (lines([0, 2]), START, "2h apart or more, so some may be missing"),
         (lines([0, 2, 4, 6, 9], minutes=30), START, "04:30 of a, the rows are not evenly spaced"),
         (lines(range(12)) + lines(range(48, 96), minutes=15), START, "further apart than elsewhere"),
-        (lines(range(4)), (*START, "--interval-length", "1d"), "two intervals overlap"),
+        (lines(range(4)), (*START, "--interval-length", "1d"), "two intervals overlap. Check that each is 1d long"),
         (lines(range(4)), (*START, "--interval-length", "soon"), "such as 15m"),
         (lines(range(4)), START[:2], "needs --stamped"),
         (lines(range(4)), START[2:], "go with --interval"),
@@ -140,6 +140,16 @@ def test_intervals_that_are_not_plain_are_refused(project, text, flags, message)
     with pytest.raises(UserError, match=message):
         run_ingest(project, "a.csv", *flags, a=HEADER + text)
     assert project.start() is None
+
+
+def test_totals_among_the_hours_are_refused_with_the_flag_that_leaves_them_out(project):
+    hours = "".join(f"a;2026-02-02 {n:02}.00;2026-02-02 {n + 1:02}.00;0,5;{n};Series\n" for n in range(24))
+    text = f"substation_id;From;To;energy_kwh;Row;Type\n{hours}a;2026-02-02 00.00;2026-02-03 00.00;12;24;Total\n"
+    flags = ("--column", "time=From", "--interval", "energy_kwh", "--interval-end", "To")
+    with pytest.raises(UserError, match="--where Type=Series"):
+        run_ingest(project, "a.csv", *flags, a=text)
+    run_ingest(project, "a.csv", *flags, "--where", "Type=Series")
+    assert days(project) == {"02-02": (12, True)}
 
 
 def test_an_interval_that_is_not_over_or_begins_before_the_start_is_not_counted(tmp_path):

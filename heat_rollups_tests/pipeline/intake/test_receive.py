@@ -64,6 +64,18 @@ def test_a_second_register_is_refused_and_its_column_named(project, labels):
     assert sum(energy for _, energy in daily_sums(project)) == 1440
 
 
+def test_a_gateway_s_report_has_a_header_for_each_meter(project):
+    names = "#serial-number;device-identification;created;energy,Wh,inst-value,0,0,0"
+    text = "".join(
+        f"{names}{more}\r\n"
+        + "".join(f"0016000001;{key};2026-01-05 {hour:02}:00:00;{9000 + wh * hour}{cell}\r\n" for hour in range(24))
+        for key, wh, more, cell in (("71", 2000, "", ""), ("73", 3000, ";power,W,inst-value,0,0,0", ";3000"))
+    )
+    columns = ("time=created", "substation_id=device-identification", f"energy_kwh={names.split(';')[-1]}")
+    run_ingest(project, "report.csv", *(f"--column={each}" for each in columns), report=text)
+    assert daily_sums(project) == [("71", 46), ("73", 69)]
+
+
 def test_a_net_meter_is_refused_as_one(project):
     with pytest.raises(UserError, match="a register that runs both ways"):
         run_ingest(project, CASES / "net_meter.csv")

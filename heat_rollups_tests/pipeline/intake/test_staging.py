@@ -13,7 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.connectors.files import delimited, parquet
+from heat_rollups.connectors.files import delimited_body, parquet
 from heat_rollups.core.arrays import hour_index
 from heat_rollups.core.arrays.tables import NO_ROWS, values
 from heat_rollups.core.arrays.threads import WORKERS
@@ -36,7 +36,7 @@ DEFAULTS = IngestOptions()
 @contextmanager
 def in_small_parts(most_held=10**6):
     with (
-        patch.object(delimited, "_PART_BYTES", 2000),
+        patch.object(delimited_body, "_PART_BYTES", 2000),
         patch.object(parquet, "_PART_ROWS", 50),
         patch.object(hour_index, "_BLOCK_ROWS", 4),
         patch.multiple(staging, _ROWS_UNTIL_OVER=60, _MOST_VALUES_HELD=most_held),

@@ -1,17 +1,22 @@
 """The intervals that a file's rows stand for, where its values are what was used in each."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
-from zoneinfo import ZoneInfo
+from datetime import datetime, tzinfo
 
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.parsing.text import Column, split_distinct
+from heat_rollups.config.flags import NeedsFlag
+from heat_rollups.connectors.files.columns import holds_dates
+from heat_rollups.core.parsing.text import Column, matches, split_distinct
 from heat_rollups.core.parsing.times import ParsedTimes, Problem
 from heat_rollups.core.readings.intervals import Edges, Unclear, edges_by_ends, edges_by_length
 from heat_rollups.core.time.spans import SECOND
+from heat_rollups.errors import UserError
+
+_MOST_KINDS = 8  # of rows, in a column that tells them apart
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,15 @@ def read_ends(parse: Callable[[bool], ParsedTimes], keys: Column) -> ParsedTimes
 
 
 def find_edges(
-    intervals: Intervals, times: np.ndarray, ends: np.ndarray | None, keys: Column, usable: np.ndarray, zone: ZoneInfo
+    intervals: Intervals,
+    times: np.ndarray,
+    ends: np.ndarray | None,
+    keys: Column,
+    usable: np.ndarray,
+    zone: tzinfo,
+    read_unused: Callable[[], pa.Table],
 ) -> Edges:
-    """For every row; 0 for those that are not `usable`."""
+    """For every row; 0 for those that are not `usable`. `read_unused` gives the rows' other columns, for advice."""
     edges = Edges(np.zeros(len(times), np.int64), np.zeros(len(times), np.int64))
     if not usable.any():
         return edges
@@ -57,6 +68,39 @@ def find_edges(
             found = edges_by_ends(times, ends[usable], meters, zone)
     except Unclear as unclear:
         moment = datetime.fromtimestamp(times[unclear.row] // SECOND, zone)
-        raise unclear.explain(f"{moment:%Y-%m-%d %H:%M} of {names[meters[unclear.row]]}") from None
+        problem = f"At {moment:%Y-%m-%d %H:%M} of {names[meters[unclear.row]]}, {unclear.why}."
+        if unclear.other is not None and len(unused := read_unused()) == len(usable):
+            _refuse_kinds_of_rows(problem, unused.filter(usable), unclear.row, unclear.other)
+        raise _advise(problem, intervals, overlap=unclear.other is not None) from None
     edges.start[usable], edges.end[usable] = found
     return edges
+
+
+def _refuse_kinds_of_rows(problem: str, unused: pa.Table, row: int, other: int) -> None:
+    """Where a column has other labels in two rows that overlap, as for totals among the hours, it names the cure."""
+    for name in unused.column_names:
+        labels, positions = split_distinct(unused[name])
+        are_labels = len(labels) <= _MOST_KINDS and not (holds_dates(labels) or matches(labels, r"[-\d]+[.,]\d+").any())
+        if are_labels and positions[row] != positions[other]:
+            counts = np.bincount(positions)
+            picks = [f"{name}={labels[place]}" for place in np.argsort(-counts, kind="stable") if counts[place]]
+            raise NeedsFlag(
+                f"{problem} Column {name!r} tells their rows apart, so pick one kind. Most rows are "
+                f"picked by --where {shlex.quote(picks[0])}.",
+                "where",
+                picks,
+            )
+
+
+def _advise(problem: str, intervals: Intervals, *, overlap: bool) -> UserError:
+    """The advice asks for no flag that was given."""
+    if not (intervals.end_column or intervals.length):
+        ask = "Give the intervals' length with --interval-length, or the column of their ends with --interval-end."
+        return NeedsFlag(f"{problem} {ask}", "interval_length", ("15m", "1h", "1d", "1mo"))
+    given = (
+        f"column {intervals.end_column!r} holds their ends"
+        if intervals.end_column
+        else f"each is {intervals.length} long"
+    )
+    totals = ", and that no totals stand among them. Pick one kind of row with --where COLUMN=VALUE" if overlap else ""
+    return UserError(f"{problem} Check that {given}{totals}.")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from datetime import tzinfo
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
@@ -26,8 +26,10 @@ class Layout:
     """Taken if present, but never enough alone."""
     counters: Mapping[str, str] = field(default_factory=dict)
     """The fields that are counters, each with its configured unit or ""."""
-    zone: ZoneInfo
+    zone: tzinfo
     """For times without an offset."""
+    is_zone_given: bool = False
+    """The user has named it for this file (--timezone), so the file's times are not checked against it."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The file's name for "time", the key column or a field (--column)."""
     key: str | None = None

@@ -1,16 +1,13 @@
 """Finding the column that holds the unit of another column's values."""
 
-import re
 from collections.abc import Collection
 
 import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import simplify
 from heat_rollups.core.parsing.text import is_text
-from heat_rollups.core.parsing.unit_names import is_plainly_unit, unit_in_name, without_unit
+from heat_rollups.core.parsing.unit_names import UNIT_WORD, is_plainly_unit, unit_in_name, without_unit
 from heat_rollups.core.units import convertible
-
-UNIT_WORD = re.compile(r"unitofmeasure(ment)?|units?|uom|(mass)?einheit|enhed|enhet|eenheid|unité|yksikkö")
 
 
 class UnitColumns:

@@ -11,10 +11,9 @@ import pyarrow as pa
 from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.connectors.files.cells import Margins
 from heat_rollups.connectors.files.columns import simplify
-from heat_rollups.connectors.files.meters.unit_columns import UNIT_WORD
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.text import Column, split_distinct, unwrap
-from heat_rollups.core.parsing.unit_names import is_plainly_unit, looks_like_unit, unit_in_name
+from heat_rollups.core.parsing.unit_names import UNIT_WORD, is_plainly_unit, looks_like_unit, unit_in_name
 from heat_rollups.core.units import UNITS, convert, convertible, is_unit, same_unit
 from heat_rollups.errors import UserError
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.config.flags import NeedsFlag, split_pairs
+from heat_rollups.config.flags import NeedsFlag, find_zone, split_pairs
 from heat_rollups.config.measurements import ARRIVAL_FIELD
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.connectors.files.meters.intervals import Intervals
@@ -70,7 +70,8 @@ def layout_for(raw: RawStep, options: IngestOptions) -> Layout:
         fields=raw.columns,
         optional_fields=(ARRIVAL_FIELD,),
         counters=counter_units(raw),
-        zone=raw.project.calendar.zone,
+        zone=find_zone(options.timezone) if options.timezone else raw.project.calendar.zone,
+        is_zone_given=bool(options.timezone),
         columns=dict(split_pairs(options.column)),
         key=options.key,
         units=dict(split_pairs(options.unit)),

@@ -139,6 +139,11 @@ def test_what_is_not_this_counter_s_unit_converts_nothing(save, content, layout)
     assert ([row[:3] for row in rows_of(result.readings)], result.notes) == (IN_KWH, [])
 
 
+def test_a_units_row_may_follow_a_row_of_serial_numbers(save):
+    result = read_heat(save(table(captions=",,2110012345678901x\n,,21100\n,,Analog\n,,MWh\n")))
+    assert (rows_of(result.readings), result.set_aside.num_rows) == (IN_KWH, 0)
+
+
 def test_meters_differ_in_a_column_that_has_the_field_s_name(save):
     path = save(table("energy_kwh", "10.000", "36").replace("13:00,A", "13:00,B") + "2026-01-13 13:00,C,5\n")
     result = read(path, meter_units={"energy_kwh": {"A": "MWh", "B": "GJ"}})
