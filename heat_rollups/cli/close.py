@@ -9,16 +9,19 @@ from heat_rollups.core.words import and_more, counted, quantity
 _METERS_NAMED = 20
 _PARTS = {
     "carried": "Carried from earlier months: {}, for {}.",
-    "invoiced_unread": "Estimated: {}, for {} that later readings will true up.",
+    "invoiced_unread": "Estimated: {}, for {} that later readings or your answers will true up.",
     "doubted": "In doubt, and not invoiced until you rule on it: {}, for {}.",
 }
-_NOT_ESTIMATED = {"unread": "Probably used in silence, and not invoiced without --estimate: {}, for {}."}
+_NOT_ESTIMATED = {
+    "unread": "Probably used since the last reading, and not invoiced without --estimate: {}, for {}.",
+    "shortfall": "Probably used but not counted, and not invoiced without --estimate: {}, for {}.",
+}
 
 
 def run(
     month: MonthArgument,
     estimate: Annotated[
-        bool, typer.Option("--estimate", help="Also invoice what silent meters have probably used.")
+        bool, typer.Option("--estimate", help="Also invoice what unread and stuck meters have probably used.")
     ] = False,
     measurement: MeasurementOption = None,
 ) -> None:
@@ -28,7 +31,7 @@ def run(
 
     from heat_rollups.core.arrays.tables import values
     from heat_rollups.pipeline.billing.closing import close_month, dropped_counters, parse_month, skipped_months
-    from heat_rollups.pipeline.billing.review import held_sentence
+    from heat_rollups.pipeline.billing.holds import held_sentence
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 

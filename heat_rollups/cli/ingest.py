@@ -85,8 +85,7 @@ def run(
         if bucket:
             files, options = _fetch(project, source, options, Path(stack.enter_context(TemporaryDirectory())), undo)
         changed = _undo(raws, files, options, turn) if undo else _take(raws, files, options, to_remember, bars)
-        steps = [step for step in project.graph.assets() if set(changed) & set(step.ancestors())]
-        errors = catch_up(steps, watch=bars.watch)
+        errors = catch_up(project.graph.affected_by(changed), watch=bars.watch)
     collect_garbage(project)
     done = "the files are taken back" if undo else "the readings are stored"
     raise_failures(f"{done}, but not everything could be built", errors)
@@ -178,10 +177,12 @@ def _undo(raws: list["RawStep"], files: list[Path], options: "IngestOptions", tu
 
 
 def _say_held(project: "Pipeline", changed: list["RawStep"]) -> None:
-    from heat_rollups.pipeline.billing.review import held_sentence, holds
+    from heat_rollups.pipeline.billing.current import value_estimates_anew
+    from heat_rollups.pipeline.billing.holds import held_sentence, holds
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
     tiers = project.graph.of_kind(DailyStep)
     for daily in (daily for daily in tiers if set(changed) & set(daily.ancestors())):
+        value_estimates_anew(daily)
         if sentence := held_sentence(holds(daily)):
             say(f"{daily.measurement}: {sentence}" if len(tiers) > 1 else sentence)

@@ -19,8 +19,7 @@ def run(
     from heat_rollups.pipeline.billing.answers import Answers
     from heat_rollups.pipeline.billing.current import make_current
     from heat_rollups.pipeline.billing.export import day_span
-    from heat_rollups.pipeline.billing.groups.gaps import gap_holds
-    from heat_rollups.pipeline.billing.review import holds
+    from heat_rollups.pipeline.billing.holds import holds
     from heat_rollups.pipeline.billing.review_sheet import review_lines, review_table
     from heat_rollups.pipeline.billing.rulings import idle_rulings
     from heat_rollups.pipeline.engine.gate import unrepeatable
@@ -31,7 +30,7 @@ def run(
     project = Pipeline.open()
     daily, span = project.graph.only(DailyStep, measurement), day_span(project, first, last)
     make_current(daily)
-    found = holds(daily, span, keys or ()) + gap_holds(daily, span, keys or ())
+    found = holds(daily, span, keys or ())
     answers = Answers(daily, found)
     if csv or output:
         write_table(review_table(daily, found, answers), output)

@@ -27,6 +27,7 @@ _COUNTER_PARTS = (
     *("sum", "estimated", "doubted", "open", "close", "step", "peak"),
     *("coverage", "final", "events", "invoiced", "difference", "first", "first_at", "last", "last_at"),
     *("unread", "invoiced_unread", "carried", "to_invoice", "supplied", "loss"),
+    *("shortfall", "guessed", "shared", "since", "until"),
 )
 _GAUGE_PARTS = ("mean", "min", "max", "count", "weight", "total", "first", "last", "before")
 _HOUR = parse_duration("1h")

@@ -16,11 +16,26 @@ from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.lateness import LatenessConfig
 from heat_rollups.config.layouts import LayoutConfig
-from heat_rollups.config.measurements import Measurement
+from heat_rollups.config.measurements import CascadeMeasurement, Measurement
 from heat_rollups.config.metrics import BuiltInMetric
 from heat_rollups.errors import UserError
 
 CONFIG_FILE = "heat_rollups.toml"
+
+
+class WeatherConfig(Model):
+    """The [weather] table."""
+
+    gauge: str  # of outdoor temperature, as "measurement.gauge"
+    base: float = 17.0  # degrees, under which a day counts degree days
+
+    @property
+    def measurement(self) -> str:
+        return self.gauge.partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return self.gauge.partition(".")[2]
 
 
 class Config(Model):
@@ -29,6 +44,7 @@ class Config(Model):
     measurements: dict[Name, Measurement] = Field(min_length=1)
     metrics: dict[Name, BuiltInMetric] = Field(default_factory=dict)
     layouts: dict[str, LayoutConfig] = Field(default_factory=dict)
+    weather: WeatherConfig | None = None
     influxdb: InfluxConnection | None = None
     store: StoreConfig = StoreConfig()
     workers: WorkersConfig | None = None
@@ -60,6 +76,15 @@ class Config(Model):
             publishes = any(targets.influxdb for targets in measurement.targets)
             if not self.influxdb and (publishes or isinstance(measurement.source, InfluxSourceConfig)):
                 raise ValueError(f"measurement `{name}` uses InfluxDB; add an [influxdb] table with its `url`")
+        return self
+
+    @model_validator(mode="after")
+    def _check_weather(self) -> Self:
+        cascades = {name: each for name, each in self.measurements.items() if isinstance(each, CascadeMeasurement)}
+        gauges = [f"{name}.{gauge}" for name, each in cascades.items() for gauge in each.read_gauges]
+        if self.weather and self.weather.gauge not in gauges:
+            choices = f"choose among {', '.join(gauges)}" if gauges else "add one to a measurement's `gauges`"
+            raise ValueError(f'weather.gauge: there is no gauge "{self.weather.gauge}"; {choices}')
         return self
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """The project's steps, made from its configuration."""
 
-from functools import cached_property
+from collections.abc import Collection
+from functools import cached_property, partial
 from typing import TypeVar
 
 from heat_rollups.config.measurements import CascadeMeasurement
@@ -10,10 +11,11 @@ from heat_rollups.pipeline.engine.step import Dependants, Step
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.estimates import value_estimates
+from heat_rollups.pipeline.steps.load import LoadStep
 from heat_rollups.pipeline.steps.metrics.assemble import metric_steps
 from heat_rollups.pipeline.steps.raw import PulledRaw, PushedRaw
 from heat_rollups.pipeline.steps.scan import ScanStep
-from heat_rollups.pipeline.steps.shape import ShapeStep
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 Kind = TypeVar("Kind", bound=Step)
@@ -25,20 +27,32 @@ class Graph:
         self.devices = load_devices(project.root, project.config.key_columns)
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
         self._tiers: dict[str, list[Step]] = {}
-        for name, config in project.config.measurements.items():
+        weather = project.config.weather.measurement if project.config.weather else ""
+        for name, config in sorted(project.config.measurements.items(), key=lambda each: each[0] != weather):
             raw = self._add((PulledRaw if config.source else PushedRaw)(project, name))
             if isinstance(config, CascadeMeasurement):
-                scan = self._add(ScanStep(raw, config, self.devices[name]))
-                hourly = self._add(HourlyStep(self._add(ShapeStep(scan, config)), config), config.publish.get("hourly"))
-                self._tiers[name] = [hourly, self._add(DailyStep(hourly, config), config.publish.get("daily"))]
+                load = self._add(LoadStep(self._add(ScanStep(raw, config, self.devices[name])), config))
+                hourly = self._add(HourlyStep(load, config), config.publish.get("hourly"))
+                daily = self._add(DailyStep(hourly, config, self.devices[name]), config.publish.get("daily"))
+                raw.dependants_chores[f"estimates of {name}"] = partial(value_estimates, raw, daily)
+                self._tiers[name] = [hourly, daily]
             else:
                 self._tiers[name] = [self._add(WindowsStep(raw, config), config.publish)]
+        for load in self.of_kind(LoadStep, weather):
+            load.under_its_weather = self.of_kind(LoadStep)
         for step, targets in metric_steps(project, self.steps, self.devices):
             self._add(step, targets)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
         """The steps that users see."""
         return [step for step in self.of_kind(Step, measurement) if not step.internal]
+
+    def affected_by(self, changed: Collection[Step]) -> list[Step]:
+        """The assets that a change to these steps can leave out of date. The weather bears on every measurement."""
+        weather = self._project.config.weather
+        if weather and any(step.measurement == weather.measurement for step in changed):
+            changed = [step for step in self.assets() if not step.inputs]
+        return [step for step in self.assets() if set(changed) & set(step.ancestors())]
 
     def tiers(self, measurement: str) -> list[Step]:
         """What a measurement's readings are rolled up into: its hours and then its days, or its windows."""
@@ -49,8 +63,12 @@ class Graph:
         return [step for step in steps if isinstance(step, kind)]
 
     def only(self, kind: type[Kind], measurement: str | None = None) -> Kind:
-        """The one step of a kind. Where several measurements have one, the user must name the measurement."""
+        """The one step of a kind. Where several measurements have one, the user must name the measurement.
+
+        Hours and days mean those of the one measurement with counters, if there is just one.
+        """
         found = self.of_kind(kind, measurement)
+        found = [step for step in found if isinstance(step, HourlyStep | DailyStep) and step.tier.counters] or found
         if len(found) == 1:
             return found[0]
         choices = ", ".join(step.measurement for step in self.of_kind(kind))

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from heat_rollups.core.counters.thresholds import SHAPE_METERS
 from heat_rollups.core.time.spans import DAY, HOUR
 from heat_rollups.report import labels
 from heat_rollups.report.packing import Grids
@@ -109,11 +108,8 @@ def _gauge_figures(
 
 
 def _fleet_load(scope: Scope, counter: str) -> np.ndarray:
-    """For each of the report's hours, the shape that outages follow; NaN where too few meters report to give one."""
-    if len(scope.heard.keys) < SHAPE_METERS:
-        return np.empty(0)
-    shape = scope.daily.hourly.shape.read_shape(scope.project.store, counter, [scope.span])
-    return np.where(shape.meters >= SHAPE_METERS, shape.load, np.nan)
+    """For each of the report's hours, the load that gaps follow; NaN where too few meters report to give one."""
+    return scope.daily.hourly.load.fleet_loads(scope.project.store, counter, scope.span)
 
 
 def _load_by_window(load: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from heat_rollups.pipeline.steps.retired import retired_meters
+from heat_rollups.core.time.spans import ALWAYS
+from heat_rollups.pipeline.steps.service import Service
 from heat_rollups.report.columns import Column, Table, meter_column
 from heat_rollups.report.scope import Scope
 
@@ -40,7 +41,9 @@ class Coverage:
         mean = np.nanmean(self.shares[meters], axis=1)
         order = np.argsort(mean.round(9), kind="stable")
         meters, mean = meters[order], mean[order]
-        last = dict(zip(scope.places(scope.heard.keys).tolist(), scope.show_times(scope.heard.at, "D"), strict=True))
+        last_heard = scope.roster.of(scope.meters).last_heard
+        heard = np.flatnonzero(last_heard > ALWAYS.start)
+        last = dict(zip(heard.tolist(), scope.show_times(last_heard[heard], "D"), strict=True))
         columns = [
             meter_column(scope, meters),
             Column("Covered, %", mean * 100, "number", 1),
@@ -64,7 +67,6 @@ class Coverage:
         """The built days from a meter's first row or its falling silent, up to its retirement."""
         scope, starts, ends = self.scope, self._edges[:-1], self._edges[1:]
         built = np.isin(starts, [day.start for day in scope.project.store.partitions(scope.daily.name, scope.span)])
-        retired = retired_meters(scope.project.store, scope.daily)
-        leaves = np.array([retired.get(key, ends[-1]) for key in scope.meters.to_pylist()], np.int64)
+        leaves = Service(scope.daily).of(scope.meters).end
         known = np.logical_or.accumulate(has_row, axis=1) | (ends > silent_since[:, None])
         return known & (ends <= leaves[:, None]) & built

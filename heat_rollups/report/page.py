@@ -18,7 +18,7 @@ from jinja2 import Environment, PackageLoader
 
 from heat_rollups.core.arrays.tables import texts, values
 from heat_rollups.core.words import counted
-from heat_rollups.pipeline.project.devices import load_devices
+from heat_rollups.pipeline.project.devices import load_devices_as_text
 from heat_rollups.report import labels
 from heat_rollups.report.charts import consumers, list_charts, read_grains
 from heat_rollups.report.columns import Table
@@ -132,7 +132,7 @@ def _name_fleet(scope: Scope) -> str:
 def _device_columns(scope: Scope) -> Iterator[dict[str, Any]]:
     """The attributes in devices.csv as they are written, with a cell for each of the report's meters."""
     daily, names = scope.daily, scope.devices.table.column_names
-    devices = load_devices(scope.project.root, {daily.measurement: daily.key_column}, names)[daily.measurement]
+    devices = load_devices_as_text(scope.project.root, daily.measurement, daily.key_column)
     keys = pa.array(devices.keys, pa.string())
     rows = pc.index_in(scope.meters, keys)
     for name in names:

@@ -13,8 +13,7 @@ from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.core.time.windows import Grain, wall_times
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.export import restated
-from heat_rollups.pipeline.billing.groups.sums import Groups
-from heat_rollups.pipeline.billing.review import EVERY_METER, holds
+from heat_rollups.pipeline.billing.holds import EVERY_METER, holds
 from heat_rollups.pipeline.billing.statement import statement
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.graph import Pipeline
@@ -22,7 +21,7 @@ from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger
 from heat_rollups.pipeline.steps.events import meter_events
-from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter, last_heard
+from heat_rollups.pipeline.steps.survey import survey_of
 from heat_rollups.report import labels
 from heat_rollups.store.manifest import partitions
 
@@ -68,8 +67,7 @@ class Scope:
                 "choose fewer days with --from and --to, or meters with --key"
             )
         self.ledger = Ledger(store, daily)  # shared, since it remembers each month's comparison
-        self._heard_by_counter = heard_by_counter(daily)
-        found = holds(daily, asked, keys, self._heard_by_counter)
+        found, self.roster = holds(daily, asked, keys), survey_of(daily).roster
         self.holds = [hold for hold in found if hold.key != EVERY_METER]
         self.waiting = [hold for hold in found if hold.key == EVERY_METER]
         self._daily_rows = self._read(daily)
@@ -110,11 +108,12 @@ class Scope:
         """The statement's rows that differ from their invoice, also those of months before the report's."""
         ledger = self.ledger
         earlier = [month for month in ledger.closed if month.start < self.asked.end]
-        months = [month for month in earlier if any(ledger.outstanding(month, x).num_rows for x in self.counters)]
-        if not months:
-            return self.statement()[:0]
-        rows = concat([statement(self.daily, month, self.keys, ledger=ledger) for month in months])
-        return rows.filter(np.any([np.nan_to_num(values(rows, f"{name}_difference")) for name in self.counters], 0))
+        tables = [self.statement()[:0]]
+        for month in earlier:
+            moved = {key for name in self.counters for key in meters_of(ledger.moved(month, name)).to_pylist()}
+            if keys := sorted(moved.intersection(self.keys or moved)):
+                tables.append(statement(self.daily, month, keys, ledger=ledger))
+        return concat(tables[1:] or tables)
 
     @cached_property
     def events(self) -> pa.Table:
@@ -128,22 +127,16 @@ class Scope:
         return rows.filter(pc.is_in(rows["column"], sums)) if rows.num_rows else rows
 
     @cached_property
-    def heard(self) -> Heard:
-        return next(iter(self._heard_by_counter.values()), None) or last_heard(self.daily, "")
-
-    @cached_property
     def silent_gauges(self) -> pa.Array:
         """The meters that fell silent before the first day, in a measurement of gauges, which has no holds."""
         if self.counters or self.keys:
             return pa.array([], pa.string())
-        return self.heard.keys.filter(self.heard.at < self.span.start)
+        return self.roster.keys.filter(self.roster.last_heard < self.span.start)
 
     @cached_property
     def supplies(self) -> np.ndarray:
         """For each meter, whether it measures what goes into the network, which the others then use."""
-        if not self.devices.column("role"):
-            return np.zeros(len(self.meters), bool)
-        return Groups(self.daily, "role").is_supply(self.meters)
+        return pc.is_in(self.meters, pa.array(self.devices.supply_meters(), pa.string())).to_numpy(zero_copy_only=False)
 
     def places(self, keys: pa.Array | pa.ChunkedArray | Sequence[str]) -> np.ndarray:
         """Of these keys in `meters`; -1 for others."""

@@ -15,6 +15,7 @@ _ALWAYS_SHOWN = {"open": "Opening", "close": "Closing", "step": "Steps", "sum": 
 _SHOWN_IF_ANY = {
     "doubted": "Of which held",
     "unread": "Unread, probably",
+    "shortfall": "Not counted, probably",
     "carried": "Carried in",
     "to_invoice": "To invoice",
     "invoiced": "Invoiced",
@@ -94,4 +95,4 @@ def _gauge_columns(scope: Scope, rows: pa.Table) -> Iterator[Column]:
 
 def _status(rows: pa.Table) -> Column:
     status = rows["status"].to_pylist()
-    return Column("Status", status, flagged=[each != "final" for each in status])
+    return Column("Status", status, flagged=[each == "provisional" for each in status])

@@ -28,7 +28,7 @@ def notices(scope: Scope) -> Iterator[str]:
 
 def review_table(scope: Scope) -> Table:
     """The rows of `heat-rollups review`."""
-    holds, answers = scope.holds, Answers(scope.daily)
+    holds, answers = scope.holds, Answers(scope.daily, scope.holds)
     since, until = (np.array([getattr(hold, end) for hold in holds], np.int64) for end in ("since", "until"))
     counters = [hold.counter or scope.counters[0] for hold in holds] if scope.counters else None
     ends = [

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.report import charts, history, scope

@@ -63,7 +63,7 @@ class Sorted(NamedTuple):
 def form_of(habit: Habit, took: int, max_gap: int) -> int:
     if took <= max_gap:
         return _LINE
-    return _SLOW if habits.is_on_schedule(habit, took) else _GAP
+    return _SLOW if took <= 26 * HOUR and habits.is_on_schedule(habit, took) else _GAP
 
 
 @lean
@@ -182,7 +182,7 @@ def _review_first_gap(state: Record, took: int, withdrawn: Record, step: Record)
     """A first step that the second matches was the meter's interval, not an outage. Returns how many spans say so."""
     start, state.first_gap_from = state.first_gap_from, 0
     first_took = state.read_at - start
-    if state.earlier_at != start or first_took > min(2 * took, limit.LONGEST_INTERVAL):
+    if state.earlier_at != start or first_took > min(2 * took, 26 * HOUR):
         return 0
     withdrawn.start, withdrawn.end, withdrawn.kind, withdrawn.form = start, state.read_at, _OUTAGE, _WITHDRAWN
     step.start, step.end, step.kind, step.form = start, state.read_at, _PLAIN, _SLOW

@@ -26,7 +26,8 @@ class Verdicts(NamedTuple):
     @classmethod
     def of(cls, stored: pa.Table) -> Self:
         """`stored` is what `follow` gave, batch after batch."""
-        stored = stored.filter(values(stored, "kind") > Kind.PLAIN)
+        kind = values(stored, "kind")
+        stored = stored.filter((kind > Kind.PLAIN) & (kind != Kind.STANDSTILL))  # earlier rules stored those
         meter, keys = key_codes(stored)
         spans = np.zeros(stored.num_rows, SPAN)
         for name in CounterSpan._fields if stored.num_rows else ():

@@ -38,6 +38,11 @@ class Correction(NamedTuple):
         return self.kind in ("swap", "real", "estimate")
 
     @property
+    def is_for_the_model(self) -> bool:
+        """Whether it is an estimate whose quantity the expectation has to give."""
+        return self.kind == "estimate" and self.value is None
+
+    @property
     def is_range(self) -> bool:
         """Whether it rules on a stretch of time, and not on one instant."""
         return self.is_ruling and self.end - self.start > 1

@@ -86,6 +86,20 @@ def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
     return keys.filter(np.not_equal(totals[0], totals[1]).any(axis=0))
 
 
+def meters_with_news(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
+    """Of two versions of some days, the meters that differ by more than their shares of the same gaps."""
+    cells, places = align(then, now)
+    figures = []
+    for days, place in zip((then, now), places, strict=True):
+        total, estimated, doubted, shared = (
+            np.nan_to_num(values(days, f"{counter}_{part}")) for part in ("sum", "estimated", "doubted", "shared")
+        )
+        settled = total - np.where(shared > 0, estimated, 0)
+        figures.append([spread(figure, place, cells.num_rows, 0.0) for figure in (settled, shared, doubted > 0)])
+    old, new = map(np.array, figures)
+    return meters_of(cells.filter(~np.isclose(old, new, rtol=_NOISE_OF_AMOUNT, atol=1e-6).all(axis=0)))
+
+
 def as_billed(charges: pa.Table, source: str, target: str, decimals: int | None) -> pa.Table:
     """In the unit `target`, and rounded along the register."""
     figures = {name: convert(values(charges, name), source, target) for name in FIGURES}

@@ -14,9 +14,15 @@ from heat_rollups.config.measurements import CascadeMeasurement, Ratio
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import key_codes, keyed_table, narrowed, values
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.time.spans import SECOND
+from heat_rollups.core.time.spans import HOUR, SECOND
 
 Columns = dict[str, np.ndarray]
+
+# The bits of a counter's `guessed`. A window with any of them is estimated as a whole.
+LOOSE_OPEN = 1  # it opens inside a gap, with no reading within NEAR_EDGE
+LOOSE_CLOSE = 2  # it closes so
+AGREED = 4  # an `estimate` line covers some of it
+NEAR_EDGE = 25 * HOUR
 
 
 class GaugeColumns(Model):
@@ -54,7 +60,7 @@ class TierColumns(Model):
         """All that the merge needs."""
         weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
         weights += [f"{ratio}_{part}" for ratio in self.ratios for part in _RATIO_PARTS]
-        hidden = (f"{counter}_{part}" for counter in self.counters for part in ("step", "doubted"))
+        hidden = (f"{counter}_{part}" for counter in self.counters for part in ("step", "doubted", "guessed"))
         return [*self.shown(), *hidden, *weights, "event_count"]
 
 
@@ -69,6 +75,23 @@ _COUNTER_MERGES = {
     "doubted": aggregates.total,  # NaN unless some of the window is held
 }
 COUNTER_PARTS = tuple(_COUNTER_MERGES)
+
+
+def _merge_guessed(guessed: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    bits = np.nan_to_num(guessed).astype(np.int8)
+    at_the_edges = bits[starts[:-1]] & LOOSE_OPEN | bits[starts[1:] - 1] & LOOSE_CLOSE
+    merged = at_the_edges | np.bitwise_or.reduceat(bits, starts[:-1]) & AGREED
+    return np.where(aggregates.every(np.isnan(guessed), starts), np.nan, merged)
+
+
+# How a window lies on its meter's track. These have no unit, or are never shown.
+_TRACK_MERGES = {
+    "guessed": _merge_guessed,
+    "shared": aggregates.maximum,  # the total of the largest gap that it has a share of
+    "since": aggregates.minimum,  # its first instant between accepted readings
+    "until": aggregates.maximum,  # and its last
+}
+TRACK_PARTS = tuple(_TRACK_MERGES)
 _EXTREMES = {"min": aggregates.minimum, "max": aggregates.maximum}
 
 
@@ -115,7 +138,8 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
 
     jobs = [partial(ratio, name) for name in columns.ratios]
     for counter in columns.counters:
-        jobs += [partial(merged, f"{counter}_{part}", merge) for part, merge in _COUNTER_MERGES.items()]
+        merges = _COUNTER_MERGES | _TRACK_MERGES
+        jobs += [partial(merged, f"{counter}_{part}", merge) for part, merge in merges.items()]
         jobs.append(partial(coverage, columns.coverage(counter)))
     for gauge, named in columns.gauges.items():
         jobs += [partial(merged, f"{gauge}_{part}", merge) for part, merge in _EXTREMES.items()]

@@ -20,6 +20,7 @@ Instants = NDArray[np.int64]
 Grain = Literal["hour", "day", "month"]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_HOURS_AT_EPOCH = 3 * 24  # it was a Thursday
 _MICROSECOND = timedelta(microseconds=1)
 _BLOCK = 256 * DAY  # Clock changes and a calendar's edges are worked out, and remembered, this much at a time.
 
@@ -116,6 +117,10 @@ class Calendar:
         # A skipped 00:00 is read with the offset from before the skip, which puts it at or after the day's start.
         return self.floor("day", self.instant(datetime(day.year, day.month, day.day, tzinfo=self.zone)))
 
+    def hours_of_week(self, instants: Instants) -> Instants:
+        """For each instant, the whole hours that the clock has passed since Monday at midnight."""
+        return (wall_times(instants, self.zone) // HOUR + _HOURS_AT_EPOCH) % (7 * 24)
+
     def days(self, first: date, last: date) -> Span:
         """`last` is inclusive."""
         return Span(self.midnight(first), self.midnight(last + timedelta(days=1)))
@@ -127,6 +132,11 @@ class Calendar:
     def instant(self, moment: datetime) -> int:
         """`moment` must have a zone."""
         return (moment - _EPOCH) // _MICROSECOND * 1000
+
+
+def windows_of_hours(edges: Instants) -> Instants:
+    """For each hour between the first edge and the last, the number of the window that it lies in."""
+    return np.repeat(np.arange(len(edges) - 1), np.diff(edges) // HOUR)
 
 
 def clock_offsets(zone: tzinfo, span: Span) -> tuple[list[int], list[int]]:

@@ -10,7 +10,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 from heat_rollups.core.time.spans import DAY, Span, intersect_spans
 from heat_rollups.defs.assets.pages import explain_outdated, figures, outdated_inputs, total
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.pipeline.billing.review import held_by_day, holds, say_held
+from heat_rollups.pipeline.billing.holds import held_by_day, holds, say_held
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.checks import Check, CheckedDay, Verdict, check_days, checks_of

@@ -10,7 +10,7 @@ import dagster as dg
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.automation.alerts import latest_evaluation
-from heat_rollups.pipeline.billing.review import held_by_day
+from heat_rollups.pipeline.billing.holds import held_by_day
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.problems import OWN_INCIDENTS, Problem, Survey

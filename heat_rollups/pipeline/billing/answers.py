@@ -1,35 +1,36 @@
 """What a person can say to release a hold, as lines that fit their corrections.csv."""
 
 from collections.abc import Iterator, Sequence
-from math import isclose, isnan
+from math import isclose, isnan, nan
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.counters.judging.pace import unit_factor
 from heat_rollups.core.counters.thresholds import SURE_LEEWAY
-from heat_rollups.core.time.spans import MINUTE, SECOND
+from heat_rollups.core.time.spans import DAY, MINUTE, SECOND, Span, join_spans
 from heat_rollups.core.units import UNITS, convertible, factor
+from heat_rollups.pipeline.billing.holds import GAP_CAUSES, REPEATING, Hold
 from heat_rollups.pipeline.billing.line_form import read_line_form
-from heat_rollups.pipeline.billing.review import GAP_CAUSES, REPEATING, Hold
 from heat_rollups.pipeline.billing.wording import amount, exact_time, plain_number
+from heat_rollups.pipeline.intake.correction_files import ALL_COUNTERS
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.events import LASTING
+from heat_rollups.pipeline.steps.survey import survey_of
 
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
 _WITHOUT_VALUES = ("silent", "no_value", "never_reported", "not_begun", "unusable")
 _GAP_SIDES = {cause: side for side, cause in GAP_CAUSES.items()}
 _ACCEPTED = {
-    "month_edge": "the gap is shared out well enough",
+    "shortfall": "that little was really used up to now",
+    "missing": "nothing was used in the missing intervals",
     "overlap": "it is right to count each instant once",
     "excess": "these values are right",
-}
-_AS_COUNTED = {  # what `real` means where no new level is in question
-    "standstill": "nothing is being used, until the register moves again",
-    "glitch": "the ignored readings were wrong, and no use is missing",
-    "missing": "nothing was used",
 }
 _UNIT_LEEWAY = 0.12  # of the register, for what the meter used in the step
 _SMALL_FACTOR = 100
@@ -38,7 +39,8 @@ _SMALL_FACTOR = 100
 class Answer(NamedTuple):
     kind: str  # one of RULINGS, or "other" for what is not done in corrections.csv
     meaning: str
-    line: str = ""
+    line: str = ""  # or several, for an estimate of times that lie apart
+    quantity: float = nan  # that the model gives an estimate, in the unit of the hold's counter
 
     @property
     def label(self) -> str:
@@ -48,13 +50,20 @@ class Answer(NamedTuple):
 class Answers:
     """The possible answers to a daily tier's holds."""
 
-    def __init__(self, daily: DailyStep, found: Sequence[Hold] = ()) -> None:
-        """If a gap at a change of key is among the holds `found`, all lines have the columns for a swap's registers."""
+    def __init__(self, daily: DailyStep, found: Sequence[Hold]) -> None:
+        """`found` are the holds that will be asked about. All lines have the columns that any of those needs."""
         self._project, self._counters = daily.project, daily.config.counters
         self._form = read_line_form(daily.project, daily.key_column, with_field=len(self._counters) > 1)
         if any(hold.cause in _GAP_SIDES for hold in found):
             self._form = self._form.with_columns(list(GAP_CAUSES))
         self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
+        self._modelled: dict[tuple[str, str, int], float] = {}
+        for counter in self._counters:
+            own = [hold for hold in found if hold.counter == counter]
+            times = [(place, span) for place, hold in enumerate(own) for span in self._estimated_times(hold)]
+            used = survey_of(daily).expected(Lines.listed((own[place].key, *span) for place, span in times), counter)
+            totals = np.bincount(np.array([place for place, _ in times], int), used, len(own)).tolist()
+            self._modelled |= {(x.key, counter, x.since): total for x, total in zip(own, totals, strict=True)}
 
     def preparation(self) -> tuple[str, str] | None:
         """What must be done to corrections.csv before the lines fit it, and the header to do it with."""
@@ -70,20 +79,20 @@ class Answers:
             return list(self._about_the_gap(hold, _GAP_SIDES[hold.cause]))
         if hold.cause in _WITHOUT_VALUES:
             return [self._estimate(hold), *self._about_the_meter(hold)]
+        if hold.cause in ("shortfall", "missing"):
+            return [self._accept(hold), self._estimate(hold), *self._about_the_meter(hold)]
         if hold.event is None:
             return []
         return [*self._about_the_event(hold, hold.event), *self._about_the_meter(hold)]
 
     def _about_the_event(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
-        if hold.cause in (*REPEATING, "month_edge"):
+        if hold.cause in REPEATING:
             yield self._accept(hold)
             if hold.cause == "excess":
                 yield self._estimate(hold)
-            elif hold.cause == "month_edge":
-                yield from self._estimate_of_first_month(hold)
             return
-        if event["kind"] in _AS_COUNTED:
-            yield self._answer(hold, "real", _AS_COUNTED[event["kind"]], event["until"])
+        if event["kind"] == "glitch":
+            yield self._answer(hold, "real", "the ignored readings were wrong, and no use is missing", event["until"])
         elif hold.cause != "registers":
             yield from self._about_the_new_level(hold, event)
         yield self._estimate(hold)
@@ -122,27 +131,22 @@ class Answers:
             yield self._answer(hold, "scale", meaning, time, value=f"{scale:g}")
 
     def _estimate(self, hold: Hold) -> Answer:
-        """Only the stake of a lasting state is the meter's usual use."""
-        start, end = self._project.calendar.cover("hour", hold.span)
-        is_usual_use = not isnan(hold.stake) and hold.stake > 0 and (not hold.event or hold.event["kind"] in LASTING)
-        if is_usual_use:
-            value = plain_number(hold.stake * (end - start) / (hold.until - hold.since), digits=4)
-            meaning = f"its usual use, {value} {self._unit(hold)}".strip() + ", is agreed for these hours"
-        else:
-            value, meaning = PLACEHOLDER, f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
-        return self._answer(hold, "estimate", meaning, start, until=exact_time(self._project, end), value=value)
+        """A line without a value gets the model's."""
+        quantity = self._modelled.get((hold.key, hold.counter, hold.since), nan)
+        times, more = self._estimated_times(hold), {}
+        meaning = f"the expected use, about {amount(quantity, self._unit(hold), 3)}, is agreed for these hours"
+        if isnan(quantity):
+            times, more = [Span(times[0].start, times[-1].end)], {"value": PLACEHOLDER}
+            meaning = f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
+        lines = (
+            self._line(hold, "estimate", start, until=exact_time(self._project, end), **more) for start, end in times
+        )
+        return Answer("estimate", meaning, "\n".join(lines), quantity)
 
-    def _estimate_of_first_month(self, hold: Hold) -> Iterator[Answer]:
-        """With a second month's end in the gap, that would settle only a part of it."""
-        calendar = self._project.calendar
-        start, end = calendar.floor("hour", hold.since), calendar.ceil("month", hold.since + 1)
-        if end < hold.until <= calendar.ceil("month", end + 1):
-            meaning = (
-                f"the part up to the month's end is agreed, and the rest follows; write it in place of {PLACEHOLDER}"
-            )
-            yield self._answer(
-                hold, "estimate", meaning, start, until=exact_time(self._project, end), value=PLACEHOLDER
-            )
+    def _estimated_times(self, hold: Hold) -> list[Span]:
+        """Whole hours. Times that are held less than a day apart get one estimate."""
+        hours = (self._project.calendar.cover("hour", span) for span in hold.spans)
+        return [Span(start, end - DAY) for start, end in join_spans(Span(start, end + DAY) for start, end in hours)]
 
     def _accept(self, hold: Hold) -> Answer:
         """From just after `since`, since a range that touched that reading would rule on the step before it too."""
@@ -150,7 +154,9 @@ class Answers:
             hold.since + MINUTE - hold.since % MINUTE, self._project.calendar.ceil("hour", hold.since + 1) - SECOND
         )
         start = start if hold.since < start < hold.until else hold.since
-        line = self._answer(hold, "real", "", start, until=exact_time(self._project, hold.until)).line
+        # A range includes its end, and the day after a shortfall is none of it.
+        end = hold.until - MINUTE if hold.cause == "shortfall" else hold.until
+        line = self._line(hold, "real", start, until=exact_time(self._project, end))
         meaning = _ACCEPTED.get(hold.cause, "the register is right in these hours, and each rise counts in full")
         return Answer("accept", meaning, line)
 
@@ -177,23 +183,27 @@ class Answers:
             yield Answer("other", f"it came into service later: mend its `active_from` in {DEVICES_FILE}")
         elif hold.cause in _WITHOUT_VALUES and hold.ongoing:
             last = exact_time(self._project, hold.since)
-            yield Answer("other", f"it is out of service: set its `active_to` to {last} in {DEVICES_FILE}")
+            by_hand = ", or `read_every` if it is read by hand" * (hold.cause == "silent")
+            yield Answer("other", f"it is out of service: set its `active_to` to {last} in {DEVICES_FILE}{by_hand}")
         elif hold.cause == "rollover":
             where = f"for this meter in {DEVICES_FILE}, or for all in {CONFIG_FILE}"
             yield Answer("other", f"the register wraps: set `rollover` {where}, and run `heat-rollups backfill`")
         elif hold.cause == "registers":
             yield Answer("other", "`time`, `old_close` or `new_open` is mistyped in the swap's line: mend it")
-        elif hold.cause == "month_edge":
-            yield Answer("other", "the register at the month's end is known: ingest that reading")
-        elif hold.cause in ("too_new", "off_track", "pause") and hold.ongoing:
+        elif hold.cause in ("too_new", "off_track") and hold.ongoing:
             yield Answer("other", "wait, since further readings may settle it")
 
     def _answer(self, hold: Hold, kind: str, meaning: str, time: int, **more: str) -> Answer:
+        return Answer(kind, meaning, self._line(hold, kind, time, **more))
+
+    def _line(self, hold: Hold, kind: str, time: int, **more: str) -> str:
         cells = {"key": hold.key, "kind": kind, "time": exact_time(self._project, time), **more}
         # A new meter changes all its registers, so a swap names no counter.
-        if len(self._counters) > 1 and kind != "swap":
-            cells["field"] = hold.counter
-        return Answer(kind, meaning, self._form.line(cells))
+        if len(self._counters) < 2 or kind == "swap":
+            return self._form.line(cells)
+        counters = [hold.counter, *(() if "value" in more else hold.other_counters)]
+        fields = [ALL_COUNTERS] if len(counters) == len(self._counters) else counters
+        return "\n".join(self._form.line(cells | {"field": field}) for field in fields)
 
     def _unit(self, hold: Hold) -> str:
         return self._counters[hold.counter or next(iter(self._counters))].unit

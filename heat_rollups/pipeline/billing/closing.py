@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.arrays.tables import concat, row_edges, values
 from heat_rollups.core.tiers.charges import lump_sums
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, join_spans, subtract_spans
@@ -15,7 +15,6 @@ from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.meters.figures import Meters
-from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.billing.statement import Month, whole_month
 from heat_rollups.pipeline.billing.tiers import Precision, other_columns
 from heat_rollups.pipeline.engine.gate import expected, frozen
@@ -61,7 +60,7 @@ def parse_month(project: Pipeline, text: str) -> Span:
 
 
 def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Month:
-    """With `estimate`, silent meters are invoiced what they have probably used."""
+    """With `estimate`, meters are also invoiced what they have probably used and not shown."""
     project = daily.project
     make_current(daily)
     prepare([daily])
@@ -176,8 +175,8 @@ def _totals(daily: DailyStep, ledger: Ledger, month: Span) -> dict[str, float]:
 
 def _estimates(daily: DailyStep, month: Span) -> list[tuple[str, pa.Table]]:
     meters = Meters(daily, month, (), Precision.of(daily))
-    lines = Lines.over(month, pc.unique(meters.held.keys))
-    unread = {counter: meters.unread(lines, counter) for counter in daily.tier.counters}
+    lines = Lines.over(month, meters.listed(month))
+    unread = {name: np.nansum(list(meters.not_shown(lines, name).values()), axis=0) for name in daily.tier.counters}
     return [
         (counter, lump_sums(estimate_time(month), lines.keys.filter(used > 0), used[used > 0]))
         for counter, used in unread.items()

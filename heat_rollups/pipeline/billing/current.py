@@ -2,16 +2,22 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.arrays.lines import Lines
+from heat_rollups.core.arrays.tables import spread, values
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.corrections import unadopted
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.estimates import has_unvalued_estimates
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.manifest import IS_STALE
+
+_ROUNDS = 3  # an estimate that is put in force can release days, from which the model then learns
 
 
 class Unsure(NamedTuple):
@@ -19,15 +25,18 @@ class Unsure(NamedTuple):
 
     keys: list[str]  # meters whose corrections are saved, but not in force
     spans: list[Span]  # whole partitions that wait for a repair
+    held: Lines | None = None  # the whole windows that a hold touches
 
     def mark(self, rows: pa.Table) -> pa.Table:
         """Stored rows, with `time` and `key`, whose `final` is false wherever it cannot be relied on."""
-        if "final" not in rows.column_names or not (self.keys or self.spans):
+        if "final" not in rows.column_names or not (self.keys or self.spans or self.held):
             return rows
         time = values(rows, "time")
         unsure = pc.is_in(rows["key"], pa.array(self.keys, pa.string())).to_numpy()
         for span in self.spans:
             unsure = unsure | ((time >= span.start) & (time < span.end))
+        if self.held and self.held.size:
+            unsure = unsure | spread(np.True_, self.held.meet(Lines.of_rows(rows))[1], rows.num_rows, False)
         final = pc.and_(rows["final"], pa.array(~unsure))
         return rows.set_column(rows.schema.get_field_index("final"), "final", final)
 
@@ -37,13 +46,27 @@ def make_current(step: Step) -> Unsure:
 
     A bad line in corrections.csv or devices.csv raises, since none of the lines saved with it is in force.
     """
-    store = step.project.store
-    if _unadopted_keys(step) and not store.read_only:
-        built = [each for each in (*step.ancestors(), step) if each.inputs]
-        ends = [last.end for each in built if (last := store.last(each.name))]
-        inputs_first = sorted((each for each in built if not each.internal), key=lambda each: len(each.ancestors()))
-        catch_up(inputs_first, within=Span(ALWAYS.start, max(ends, default=ALWAYS.start)))
+    if _unadopted_keys(step) and not step.project.store.read_only:
+        _repair(step)
+    value_estimates_anew(step)
     return unsure(step)
+
+
+def value_estimates_anew(step: Step) -> None:
+    """Put in force what the model says now of the `estimate` lines that leave their value to it."""
+    nearby = (each for source in (*step.ancestors(), step) for each in source.dependants)
+    tiers = [each for each in nearby if isinstance(each, DailyStep)]
+    for daily in () if step.project.store.read_only else tiers:
+        for _ in range(_ROUNDS):
+            if has_unvalued_estimates(daily):
+                _repair(daily)
+
+
+def _repair(step: Step) -> None:
+    store, built = step.project.store, [each for each in (*step.ancestors(), step) if each.inputs]
+    ends = [last.end for each in built if not each.internal and (last := store.last(each.name))]
+    inputs_first = sorted((each for each in built if not each.internal), key=lambda each: len(each.ancestors()))
+    catch_up(inputs_first, within=Span(ALWAYS.start, max(ends, default=ALWAYS.start)))
 
 
 def unsure(step: Step) -> Unsure:

@@ -15,7 +15,7 @@ from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.core.words import counted, decimals_for, quantity
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import make_current
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.billing.wording import amount, exact_time
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.graph import Pipeline

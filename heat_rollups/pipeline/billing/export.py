@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from heat_rollups.pipeline.billing.current import Unsure, make_current
 from heat_rollups.pipeline.billing.device_columns import DeviceColumns
 from heat_rollups.pipeline.billing.groups.sums import Groups, shown_names
 from heat_rollups.pipeline.billing.groups.windows import group_pieces
+from heat_rollups.pipeline.billing.holds import held_lines, holds
 from heat_rollups.pipeline.billing.meters.periods import read_periods
 from heat_rollups.pipeline.billing.statement import period_statement, statement
 from heat_rollups.pipeline.billing.tiers import Precision, tier_pieces
@@ -133,6 +135,8 @@ def _tier(
     tier: HourlyStep | DailyStep, daily: DailyStep, span: Span, keys: Sequence[str], chosen: Choices, unsure: Unsure
 ) -> Iterable[pa.Table]:
     precision = Precision.of(tier, chosen.unit, chosen.decimals)
+    found = holds(daily, span, () if chosen.by else keys)
+    unsure = unsure._replace(held=held_lines(found, partial(tier.project.calendar.cover, tier.grain)))
     if not chosen.by:
         return _presented_alike(tier, span, map(unsure.mark, tier_pieces(tier, span, keys, precision)))
     groups = Groups(daily, chosen.by, keys)

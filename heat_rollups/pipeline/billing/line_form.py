@@ -5,7 +5,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from heat_rollups.connectors.files.columns import match_column
+from heat_rollups.core.parsing.formulas import guard_formulas
 from heat_rollups.pipeline.intake.correction_files import TEXT_COLUMNS
 from heat_rollups.pipeline.project.keyed_files import delimiter_of, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
@@ -35,7 +38,9 @@ class LineForm(NamedTuple):
         return self._joined([by_column.get(column, "") for column in self.columns])
 
     def _joined(self, cells: Sequence[str]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(cells)
+        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(
+            guard_formulas(pa.array(cells)).to_pylist()
+        )
         return text.getvalue().removesuffix("\r\n")
 
 

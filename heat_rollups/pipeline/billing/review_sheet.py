@@ -1,12 +1,12 @@
 """Holds and their answers, laid out for a terminal or as a table to save."""
 
 from collections.abc import Iterator, Sequence
-from math import isnan
+from math import isnan, nan
 
 import pyarrow as pa
 
 from heat_rollups.pipeline.billing.answers import RULINGS, Answers
-from heat_rollups.pipeline.billing.review import Hold
+from heat_rollups.pipeline.billing.holds import Hold
 from heat_rollups.pipeline.billing.wording import amount
 from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
@@ -17,7 +17,8 @@ _ANSWERED_AT_MOST = 20
 
 def review_table(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> pa.Table:
     """A row for each hold, with a column for each kind of answer."""
-    offered = [{each.kind: each.line or each.meaning for each in answers.to(hold)} for hold in found]
+    given = [{each.kind: each for each in answers.to(hold)} for hold in found]
+    offered = [{kind: each.line or each.meaning for kind, each in own.items()} for own in given]
 
     def text(cells: Iterator[str | None]) -> pa.Array:
         return pa.array(list(cells), pa.string())
@@ -37,7 +38,10 @@ def review_table(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> p
         "reason": text(hold.reason for hold in found),
     }
     names = {kind: f"{kind}_line" for kind in RULINGS} | {"other": "other_answer"}
-    return pa.table(columns | {name: text(own.get(kind) for own in offered) for kind, name in names.items()})
+    columns |= {name: text(own.get(kind) for own in offered) for kind, name in names.items()}
+    estimates = [float(f"{own['estimate'].quantity:.4g}") if "estimate" in own else nan for own in given]
+    others = text(" ".join(hold.other_counters) or None for hold in found)
+    return pa.table(columns | {"estimate": pa.array(estimates, pa.float64()), "other_counters": others})
 
 
 def review_lines(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> Iterator[str]:

@@ -1,48 +1,39 @@
-"""Finding the lines of corrections.csv that change nothing, since a slip in a key or a time would go unseen."""
+"""Finding the lines of corrections.csv that cannot take effect, since a slip in a key or a year would go unseen."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from heat_rollups.core.readings.corrections import Correction
-from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
+from heat_rollups.core.time.spans import ALWAYS, DAY
+from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.billing.wording import exact_time
-from heat_rollups.pipeline.engine.gate import unrepeatable
-from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.corrections import adopted_corrections
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
-from heat_rollups.pipeline.steps.events import meter_events
-from heat_rollups.pipeline.steps.fleet_days import last_heard
-from heat_rollups.store.manifest import IS_STALE
+from heat_rollups.pipeline.steps.estimates import estimates_beyond_the_model
+from heat_rollups.pipeline.steps.survey import survey_of
 
 
 def idle_rulings(daily: DailyStep) -> list[str]:
-    """A sentence for each. One that waits for a repair, or for the meter's next reading, is not idle."""
+    """Return a sentence for each. A line that only agrees with the readings is not idle, since it may do so later."""
     return list(dict.fromkeys(f"{_name(daily, ruling)} {why}" for ruling, why in _idle(daily)))
 
 
 def _idle(daily: DailyStep) -> Iterator[tuple[Correction, str]]:
-    project, scan = daily.project, daily.hourly.scan
-    rulings = [each for each in scan.corrections() if each.kind != "inactive"]
-    if not rulings or not project.store.last(daily.name):
+    rulings = [each for each in adopted_corrections(daily.project.store, daily.measurement) if each.kind != "inactive"]
+    if not rulings or built_span(daily).empty:
         return
-    assert isinstance(project, Pipeline)
-    counters = {counter.field: name for name, counter in daily.config.counters.items()}
-    heard = {field: last_heard(daily, name) for field, name in (counters or {"": ""}).items()}
-    read_at = {field: dict(zip(own.keys.to_pylist(), own.at.tolist(), strict=True)) for field, own in heard.items()}
-    known = set(project.graph.devices[daily.measurement].keys).union(*read_at.values())
-    yield from ((each, "names a meter that has had no readings") for each in rulings if each.key not in known)
-
-    on_steps = [each for each in rulings if each.is_ruling and not each.is_range and each.field in counters]
-    if not on_steps or project.store.first(scan.name, ALWAYS, IS_STALE):
-        return
-    ruled, older = defaultdict(list), unrepeatable(project.store, scan, ALWAYS)
-    for event in meter_events(daily.hourly, ALWAYS, [each.key for each in on_steps]).to_pylist():
-        if event["ruled"] or event["doubt"] == "registers":
-            ruled[event["key"], event["counter"]].append(Span(event["since"], event["until"] + 1))
-    for each in on_steps:
-        is_decided = each.start <= read_at[each.field].get(each.key, ALWAYS.start) or each.start > project.clock()
-        if is_decided and subtract_spans([each.span], [*ruled[each.key, counters[each.field]], *older]):
-            yield each, "matches no step that it could change; `heat-rollups review` gives the line for each doubt"
+    roster, listed = survey_of(daily).roster.of(pa.array([each.key for each in rulings])), set(daily.devices.keys)
+    for ruling, first_heard in zip(rulings, roster.first_heard.tolist(), strict=True):
+        is_on_a_step = ruling.is_ruling and not ruling.is_range
+        is_too_early = ruling.start < first_heard - DAY and first_heard < ALWAYS.end and ruling.new_open is None
+        if first_heard == ALWAYS.end and ruling.key not in listed:
+            yield ruling, "names a meter that has had no readings"
+        elif is_on_a_step and ruling.field and (is_too_early or ruling.start > daily.project.clock()):
+            yield ruling, "matches no step that it could change; `heat-rollups review` gives the line for each doubt"
+    for line in estimates_beyond_the_model(daily):
+        yield line, "has no value, and no day of that meter is known for the model to go by; write the quantity"
 
 
 def _name(daily: DailyStep, ruling: Correction) -> str:

@@ -8,16 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.given import with_given_column
+from heat_rollups.core.arrays.lines import Columns, Lines, numbered_keys, spread_rows
 from heat_rollups.core.arrays.tables import concat, key_codes, spread, values
 from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
 from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
-from heat_rollups.pipeline.billing.groups.changeovers import Changeovers
-from heat_rollups.pipeline.billing.groups.ends import Ends
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, shown_names
+from heat_rollups.pipeline.billing.holds import Hold
 from heat_rollups.pipeline.billing.meters.figures import NO_READINGS, Meters
-from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, spread_rows
 from heat_rollups.pipeline.billing.meters.periods import Periods
-from heat_rollups.pipeline.billing.review import Hold
 from heat_rollups.pipeline.billing.tiers import Precision, built_span
 from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -89,7 +87,6 @@ class _Sheet:
         self.groups = Groups(daily, by, keys) if by else None
         self.key_column = self.groups.column if self.groups else daily.key_column
         self.meters = Meters(daily, span, self.groups.chosen_keys if self.groups else keys, precision)
-        self.changeovers = Changeovers(self.groups, span, self.meters.service, Ends(daily)) if self.groups else None
 
     def month(self, ledger: Ledger, month: Span) -> pa.Table:
         is_closed = month in ledger.closed
@@ -122,10 +119,10 @@ class _Sheet:
         """These meters' own rows for `span`, or those of their groups."""
         lines = Lines.over(span, keys)
         columns = self.meters.figures(lines) | billed
-        if not (self.groups and self.changeovers):
+        if not self.groups:
             return lines, columns
-        labels, unmeasured = self.groups.of(lines.keys), self.changeovers.lines
-        names = pc.unique(pa.concat_arrays([labels, unmeasured.keys.filter(unmeasured.touch([span]))])).sort()
+        labels = self.groups.of(lines.keys)
+        names = pc.unique(labels).sort()
         own = Lines.over(span, names)
         return own, self._grouped(own, pc.index_in(labels, names).to_numpy(), lines, columns, list(billed))
 
@@ -152,29 +149,31 @@ class _Sheet:
 
         shown = {name: columns[name] for name in (self.groups.shown() if self.groups else self.daily.columns)}
         shown |= parts(() if self.groups else ("step",)) | {"meter_events": columns["event_count"]}
-        shown |= {"status": pa.array(["provisional", "final"]).take(columns["final"].astype(np.int8))}
+        status = np.where(columns["final"], 1 + columns["is_estimated"], 0)
+        shown |= {"status": pa.array(["provisional", "final", "estimated"]).take(status)}
         shown |= parts(("invoiced", "difference") if monthly else ())
         shown["reason"] = pa.array(columns["reason"], pa.string(), mask=columns["final"])
-        return shown | parts(("doubted", "unread", *(("invoiced_unread", "carried", "to_invoice") if monthly else ())))
+        shown |= parts(("doubted", "unread", *(("invoiced_unread", "carried", "to_invoice") if monthly else ())))
+        return shown | parts(("shortfall",))
 
     def _grouped(
         self, lines: Lines, parent: np.ndarray, members: Lines, figures: Columns, billed: list[str]
     ) -> Columns:
         """The figures of groups' `lines`, from those of their members' lines."""
-        assert self.groups and self.changeovers
+        assert self.groups
         roles = {
             "is_supply": self.groups.is_supply(members.keys),
             "is_missing": (figures["days"] == 0) & ~figures["final"],
             "in_service": share_in_service(members, self.meters.service.of(members.keys)),
         }
         cells = pa.table({"time": np.zeros(members.size, np.int64), "key": numbered_keys(parent, lines.size)})
-        also = [*billed, *(f"{counter}_unread" for counter in self.counters)]
+        also = [*billed, *(f"{counter}_{part}" for counter in self.counters for part in ("unread", "shortfall"))]
         summed = self.groups.add_up(cells, figures | roles, np.array([0, SECOND]), also)
         columns = spread_rows(summed, key_codes(summed)[0], lines.size)
         reason = _reasons_of_groups(lines.size, parent, members, figures)
-        line, gap = lines.meet(self.changeovers.lines)
-        reason[line] = self.changeovers.reasons[gap]
-        return columns | self.groups.peaks(lines, self.precision) | {"reason": reason, "final": reason == ""}
+        is_estimated = np.bincount(parent, figures["is_estimated"], lines.size) > 0
+        state = {"reason": reason, "final": reason == "", "is_estimated": is_estimated}
+        return columns | self.groups.peaks(lines, self.precision) | state
 
 
 def _reasons_of_groups(size: int, parent: np.ndarray, members: Lines, figures: Columns) -> np.ndarray:

@@ -33,6 +33,7 @@ _KINDS = {
     "scale": "scale",
     "estimate": "estimate",
 }
+ALL_COUNTERS = "all"  # as a `field`
 _TIME_FORM = "write it as 2026-01-15 or 2026-01-15 10:30"
 
 
@@ -122,6 +123,8 @@ def _fields(written: str | None, cascades: dict[str, CascadeMeasurement]) -> dic
     for measurement, config in cascades.items():
         fields = {name: each.field for name, each in (config.counters | config.gauges).items() if each.field}
         choices += fields
+        if simplify(written) == ALL_COUNTERS:
+            found[measurement] = ALL_COUNTERS
         for name, field in fields.items():
             if simplify(written) in (simplify(name), simplify(field)):
                 found[measurement] = field
@@ -142,6 +145,11 @@ def _corrections(
     if line["value"] and kind not in ("scale", "estimate"):
         raise _BadLine("only scale and estimate have a `value`; leave it empty")
     span = _time_of(kind, line, moments, calendar)
+    if field == ALL_COUNTERS or (kind == "estimate" and not (field or line["value"]) and config.counters):
+        if line["value"] or (old_close, new_open) != (None, None):
+            raise _BadLine("a quantity belongs to one counter; name that in `field`")
+        fields = [counter.field for counter in config.counters.values()]
+        return [each for own in fields for each in _corrections(key, own, line, moments, config, calendar)]
     if kind == "void":
         return [Correction(key, kind, *span, field)]
 
@@ -149,7 +157,9 @@ def _corrections(
     if not counters or (field and field not in counters):
         raise _BadLine(f"`{kind}` rules on a counter's step; name a counter in `field`, or use void")
     counter = counters[field or next(iter(counters))]
-    value = _value_of(kind, line["value"], counter.unit, line["thousands"]) if kind in ("scale", "estimate") else None
+    value = (
+        _value_of(kind, line["value"], counter.unit, line["thousands"]) if kind == "scale" or line["value"] else None
+    )
     ruling = Correction(key, kind, *span, counter.field, old_close, new_open, value)
     # A new meter changes all its registers at once.
     return [ruling, Correction(key, kind, *span)] if kind == "swap" and not field else [ruling]

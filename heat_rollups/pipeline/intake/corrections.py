@@ -1,11 +1,12 @@
 """Adopting corrections.csv and the active periods of devices.csv. The scan reads the copy that the store keeps."""
 
+from collections import defaultdict
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.readings.corrections import Correction, changed_spans
-from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
+from heat_rollups.core.time.spans import ALWAYS, SECOND, Span, subtract_spans
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.forgotten import forgotten, has_lapsed
@@ -26,6 +27,13 @@ class Corrections(Note):
         return {"corrections": name_fields(("key", "kind", "start", "end", "field", "old_close", "new_open"), stored)}
 
 
+class Modelled(Note):
+    """The model's estimate for each day of the adopted `estimate` lines without a value, kept under the same name."""
+
+    kind = "modelled"
+    corrections: list[Correction]
+
+
 class CorrectionsRead(Note):
     """The files as they were when a measurement's corrections were last adopted."""
 
@@ -36,6 +44,17 @@ class CorrectionsRead(Note):
 def adopted_corrections(view: View, measurement: str) -> list[Correction]:
     found = view.get(Corrections, measurement)
     return found.corrections if found else []
+
+
+def corrections_in_force(view: View, measurement: str) -> list[Correction]:
+    """The adopted corrections, with the model's estimates in place of the lines that ask for them."""
+    adopted, asking = adopted_corrections(view, measurement), defaultdict(list)
+    for line in (each for each in adopted if each.is_for_the_model):
+        asking[line.key, line.field].append(line.span)
+    modelled = view.get(Modelled, measurement) if asking else None
+    days = modelled.corrections if modelled else []
+    still_asked = [day for day in days if not subtract_spans([day.span], asking[day.key, day.field])]
+    return [each for each in adopted if not each.is_for_the_model] + still_asked
 
 
 def adopt_corrections(raw: RawStep) -> set[Correction]:

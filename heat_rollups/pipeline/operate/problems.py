@@ -7,7 +7,7 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.time.spans import ALWAYS, DAY
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.review import EVERY_METER, Hold, held_sentence, holds
+from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_sentence, holds
 from heat_rollups.pipeline.billing.rulings import idle_rulings
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.step import Step
@@ -107,7 +107,7 @@ class Survey:
         basis = (
             [(day.hash, day.stale) for day in store.partitions(daily.name)],
             store.spans(scan.name, ALWAYS, IS_STALE),
-            (latest := store.last(scan.name)) and latest.carry_hash,
+            (latest := store.last(scan.name)) and (latest.through, latest.carry_hash),
             scan.corrections(),
         )
         if daily.name not in self._reviewed or self._reviewed[daily.name].of != basis:
@@ -140,6 +140,7 @@ def check_devices(project: Project) -> None:
     for name, config in project.config.measurements.items():
         if isinstance(config, CascadeMeasurement):
             scan_settings(config, devices[name])
+            devices[name].read_every()
 
 
 def _partitions(step: Step, shortfall: Shortfall) -> Problem:

@@ -9,11 +9,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.core.time.spans import DAY
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
 
 DEVICES_FILE = "devices.csv"
-_SETTINGS = re.compile(r"activefrom|activeto|role|.*(maxrate|rollover)|.+unit")  # columns, as `simplify` spells them
+_INTERVAL = re.compile(r"(\d*)\s*(d|w|mo|y)(?:ays?|aily|eeks?|eekly|nths?|nthly|ears?|early)?")
+_DAYS_IN = {"d": 1, "w": 7, "mo": 31, "y": 366}
+_SETTINGS = re.compile(r"activefrom|activeto|readevery|role|.*(maxrate|rollover)|.+unit")  # as `simplify` spells them
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,21 @@ class Devices:
                 raise UserError(f"{line}: `{name}` is {cell!r}; write a number above 0, or nothing")
         return dict(sorted(limits.items()))
 
+    def read_every(self) -> dict[str, int]:
+        """By key, the declared time between two readings."""
+        intervals = {}
+        for key, cell in self.column("read_every").items():
+            written = _INTERVAL.fullmatch(str(cell).strip().lower())
+            if not written or not int(written[1] or 1):
+                line = self.line(self.keys.index(key))
+                raise UserError(f"{line}: `read_every` is {cell!r}; write it as 14d, 2w, 1mo or 1y, or leave it empty")
+            intervals[key] = min(int(written[1] or 1) * _DAYS_IN[written[2]], 10 * _DAYS_IN["y"]) * DAY
+        return intervals
+
+    def supply_meters(self) -> list[str]:
+        """Those that measure what goes into the network, which the others then use."""
+        return [key for key, role in self.column("role").items() if str(role).strip().lower() == "supply"]
+
     def line(self, row: int) -> str:
         """How a message names the line of one of `keys`."""
         return name_line(self.path, [[key] for key in self.keys[: row + 1]])
@@ -81,3 +99,9 @@ def load_devices(root: Path, key_columns: dict[str, str], text_columns: Sequence
                 repeat = devices[measurement].line(keys.index(key, keys.index(key) + 1))
                 raise UserError(f"{repeat}: the file has {uses} rows for this meter; keep one")
     return devices
+
+
+def load_devices_as_text(root: Path, measurement: str, key_column: str) -> Devices:
+    """Every cell as it is written, so that the delivery points 1.1 and 1.10 stay two."""
+    names = load_devices(root, {measurement: key_column})[measurement].table.column_names
+    return load_devices(root, {measurement: key_column}, names)[measurement]

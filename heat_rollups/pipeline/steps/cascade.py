@@ -7,27 +7,25 @@ release built do have rows of their own, which are read as they are.
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, with_keys
 from heat_rollups.core.tiers.columns import TierColumns, merge_windows
-from heat_rollups.core.tiers.cut.weigh import Weighed, time_needed, weigh
-from heat_rollups.core.tiers.scan.settings import negligible
 from heat_rollups.core.time.spans import HOUR, Span, join_spans, subtract_spans
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import unrepeatable
 from heat_rollups.pipeline.engine.step import Figures, Wait, as_summaries, sum_partitions
+from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.closed_months import invoiced_name
+from heat_rollups.pipeline.steps.load import GapSettings, LoadStep
 from heat_rollups.pipeline.steps.moved_months import alert_moved_months, post_changed_months
 from heat_rollups.pipeline.steps.restatements import log_restatements
-from heat_rollups.pipeline.steps.shape import ShapeStep
-from heat_rollups.pipeline.steps.tallied import TalliedStep, Tally, figure_of
+from heat_rollups.pipeline.steps.scan import ScanStep
+from heat_rollups.pipeline.steps.tallied import TalliedStep, Tally, figure_of, read_cutting
 from heat_rollups.store.edit import Edit, file_groups, file_runs
 from heat_rollups.store.manifest import IS_STALE, Partition
 from heat_rollups.store.view import View
@@ -35,24 +33,24 @@ from heat_rollups.store.view import View
 _CUT_PIECES = 4  # times the rows of a stored piece, since each cut also reads the hours beside it
 
 
-class HourSettings(TierColumns):
-    gaps: Literal["fleet", "line"] = "fleet"
-    negligible: dict[str, float] = Field(default_factory=dict)  # by counter
+class HourSettings(GapSettings, TierColumns):
+    pass
 
 
 class HourlyStep(TalliedStep):
     settings: HourSettings
+    rules_version = ScanStep.rules_version + LoadStep.rules_version
 
-    def __init__(self, shape: ShapeStep, config: CascadeMeasurement) -> None:
-        self.config, self.tier, self.scan, self.shape = config, TierColumns.of(config), shape.scan, shape
-        floors = {name: negligible(counter.unit) for name, counter in config.counters.items()}
+    def __init__(self, load: LoadStep, config: CascadeMeasurement) -> None:
+        self.config, self.tier, self.scan, self.load = config, TierColumns.of(config), load.scan, load
+        weather = load.project.config.weather if config.counters else None
         super().__init__(
-            shape.project,
-            f"{shape.measurement}_hourly",
-            measurement=shape.measurement,
+            load.project,
+            f"{load.measurement}_hourly",
+            measurement=load.measurement,
             description="One row is one meter's local hour, stamped with its start.",
-            inputs=[shape.scan, shape],
-            settings=HourSettings(**dict(self.tier), gaps=config.gaps, negligible=floors),
+            inputs=[load.scan, load],
+            settings=HourSettings(**dict(self.tier), gaps=config.gaps, weather=weather),
             offset=config.offset,
             columns=self.tier.shown(),
         )
@@ -63,10 +61,9 @@ class HourlyStep(TalliedStep):
         return super().waits(view, span, foresee=foresee) + found
 
     def compute(self, batch: Batch) -> Tally:
-        weighing = partial(self.weigh, batch.edit, batch.settings)
-        counters, events, digests = self.cutting(
-            batch.edit, batch.span, batch.settings, weighing, gauges=False
-        ).totals()
+        share = partial(self.load.sharing, batch.edit, batch.settings)
+        cutting = read_cutting(self.scan, batch.edit, batch.span, batch.settings, share, gauges=False)
+        counters, events, digests = cutting.totals()
         scanned = batch.edit.partitions(self.scan.name, batch.span)
         meters = np.max([figure_of(scanned, "meters"), *(each["meters"] for each in counters.values())], axis=0).astype(
             int
@@ -124,12 +121,9 @@ class HourlyStep(TalliedStep):
     ) -> pa.Table:
         """The rows for these windows, which are hours or days."""
         span = Span(int(edges[0]), int(edges[-1]))
-        cutting = self.cutting(view, span, settings, partial(self.weigh, view, settings), keys, gauges=True)
+        share = partial(self.load.sharing, view, settings)
+        cutting = read_cutting(self.scan, view, span, settings, share, keys, gauges=True)
         return cutting.rows(edges, [*unsure, *self._after_holes(view, span)] if settings.counters else ())
-
-    def weigh(self, view: View, settings: HourSettings, counter: str, spans: np.ndarray) -> Weighed:
-        shape, floor = self.shape.read_shape(view, counter, time_needed(spans)), settings.negligible.get(counter, 0.0)
-        return weigh(spans, shape, self.project.calendar, negligible=floor, by_fleet=settings.gaps == "fleet")
 
     def _after_holes(self, view: View, span: Span) -> list[Span]:
         """The first hour of `span`, if the one before it has never been read under these rules."""
@@ -143,8 +137,8 @@ class DailyStep(ComputedStep):
     rules_version = HourlyStep.rules_version
     batch_rows = 3_000_000
 
-    def __init__(self, hourly: HourlyStep, config: CascadeMeasurement) -> None:
-        self.config, self.tier, self.hourly = config, hourly.tier, hourly
+    def __init__(self, hourly: HourlyStep, config: CascadeMeasurement, devices: Devices) -> None:
+        self.config, self.tier, self.hourly, self.devices = config, hourly.tier, hourly, devices
         super().__init__(
             hourly.project,
             f"{hourly.measurement}_daily",

@@ -20,13 +20,15 @@ from heat_rollups.core.tiers.charges import (
     lump_sums,
     meters_of,
     meters_that_differ,
+    meters_with_news,
     sum_by_meter,
 )
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.counter_names import counter_names, under_first_name
-from heat_rollups.pipeline.steps.retired import retired_meters
+from heat_rollups.pipeline.steps.service import Service
+from heat_rollups.pipeline.steps.survey import survey_of
 from heat_rollups.store.manifest import IS_STALE
 from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
@@ -124,13 +126,27 @@ class Ledger:
             self._outstanding[month, counter] = self._compare(month, counter) if has_changed else NO_CHARGES
         return self._outstanding[month, counter]
 
+    def moved(self, month: Span, counter: str) -> pa.Table:
+        """What is outstanding, but for the meters whose gaps have only been shared out anew."""
+        charges = self.outstanding(month, counter)
+        if not charges.num_rows:
+            return charges
+        parts = [f"{counter}_{part}" for part in ("estimated", "shared")]
+        versions = (self._days(name, month, counter, *parts) for name in (invoiced_name(self.daily), self.daily.name))
+        keys = meters_of(charges)
+        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in versions)
+        has_news = pc.is_in(charges["key"], meters_with_news(then, now, counter)).to_numpy()
+        trued_up = meters_of(charges.filter(values(charges, "time") == estimate_time(month)))
+        return charges.filter(has_news | pc.is_in(charges["key"], trued_up).to_numpy())
+
     def fingerprint(self, month: Span) -> str:
         """Of all that decides what is due for a month, so that an unchanged one need not be read."""
         days = [day.hash for day in self.view.partitions(self.daily.name, month)]
         estimates = self._rows.filter(values(self._rows, "time") == estimate_time(month))
         estimated = meters_of(estimates)
         retired = estimated.filter(self._is_retired(estimated)).to_pylist()
-        return xxh3_64_hexdigest(repr((days, retired, sorted(self.names))).encode())
+        short = [key for counter in self.names for key in estimated.filter(self._is_short(estimated, month, counter))]
+        return xxh3_64_hexdigest(repr((days, retired + [key.as_py() for key in short], sorted(self.names))).encode())
 
     def _compare(self, month: Span, counter: str) -> pa.Table:
         estimates = self.estimated(month, counter)
@@ -147,7 +163,7 @@ class Ledger:
         return amendments(charged, concat([charges_of(now, counter), *standing]))
 
     def _standing(self, estimates: pa.Table, then: pa.Table, now: pa.Table, month: Span, counter: str) -> pa.Table:
-        """An estimate stands until readings replace it. Readings that are in doubt do not."""
+        """An estimate stands until readings replace it, or its shortfall is answered. Readings in doubt do not."""
         keys = meters_of(estimates)
         estimate = sum_by_meter(estimates, values(estimates, "amount"), keys)
 
@@ -158,17 +174,22 @@ class Ledger:
         is_last_day = values(now, "time") == self.daily.project.calendar.floor("day", month.end - 1)
         is_read = (values(now, "final") == 1) | (values(now, f"{counter}_doubted") > 0)
         is_silent = (sum_by_meter(now, 1.0 * (is_last_day & is_read), keys) == 0) & ~self._is_retired(keys)
-        unread = np.where(is_silent, np.fmax(estimate - growth("sum"), 0), 0)
+        unread = np.where(is_silent | self._is_short(keys, month, counter), np.fmax(estimate - growth("sum"), 0), 0)
         return lump_sums(estimate_time(month), keys, np.fmin(unread + growth("doubted"), estimate))
 
     def _is_retired(self, keys: pa.Array) -> np.ndarray:
-        return pc.is_in(keys, self._retired).to_numpy(zero_copy_only=False)
+        last = self.view.last(self.daily.name)
+        return self._service.of(keys).end <= last.end if last and len(keys) else np.zeros(len(keys), bool)
+
+    def _is_short(self, keys: pa.Array, month: Span, counter: str) -> np.ndarray:
+        if not len(keys):
+            return np.zeros(0, bool)
+        short = survey_of(self.daily).shortfalls(counter)[0]
+        return pc.is_in(keys, short.keys.filter(short.touch([month]))).to_numpy(zero_copy_only=False)
 
     @cached_property
-    def _retired(self) -> pa.Array:
-        last = self.view.last(self.daily.name)
-        ends = retired_meters(self.view, self.daily)
-        return pa.array([key for key, end in ends.items() if last and end <= last.end + 1], pa.string())
+    def _service(self) -> Service:
+        return Service(self.daily)
 
     def _days(self, name: str, month: Span, counter: str, *more: str) -> pa.Table:
         columns = dict.fromkeys(column for each in self.names[counter] for column in columns_charged(each))

@@ -22,10 +22,7 @@ DOUBTS = {
     "rollover": "the register keeps wrapping, and no `rollover` is declared",
     "pace": "the register counts at another pace from a new level",
     "off_track": "the register shows a level that it does not count on from",
-    "standstill": "the register stands still while the fleet goes on",
-    "pause": "the register stands still for far longer than it ever pauses",
     "unusable": "readings come, but without a usable value",
-    "month_edge": "a month ends inside a gap that cannot be shared out safely",
     "missing": "an interval value is missing",
     "overlap": "interval values overlap",
     "excess": "interval values are far higher than the meter's other ones",
@@ -40,14 +37,13 @@ KINDS = {
     "reset": "the register was reset",
     "swap": "taken for a meter swap",
     "suspect": "the step is suspect",
-    "standstill": "the register stood still",
     "other_pace": "the register counts at another pace",
     "unusable": "the values cannot be a register",
     "missing": "no interval value covers this time",
     "overlap": "interval values overlap, and each instant is counted once",
     "excess": "the interval value is far higher than the meter's other ones",
 }
-LASTING = ("held", "standstill", "other_pace", "unusable")  # kinds that are a state, and not one step
+LASTING = ("held", "other_pace", "unusable")  # kinds that are a state, and not one step
 
 SHOWN = ("kind", "counter", "before", "after", "counted", "until", "readings", "stake", "doubt", "ruled")
 _SCHEMA = pa.schema(
@@ -95,7 +91,7 @@ def _of_spans(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> Iterator[p
     for counter in settings.counters:
         verdicts = Verdicts.of(spans_of(stored, counter))
         shown = is_event(verdicts.spans) & (verdicts.spans["start"] < span.end)
-        spans = hourly.weigh(store, settings, counter, verdicts.spans[shown]).spans
+        spans = verdicts.spans[shown]
         columns = {
             "time": spans["at"],
             "key": verdicts.keys.take(verdicts.meter[shown]),

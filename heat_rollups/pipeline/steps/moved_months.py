@@ -91,7 +91,7 @@ def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str
 
 def _describe_differences(ledger: Ledger, month: Span, counter: str, unit: str) -> str:
     """Empty if no meter's month differs."""
-    charges = ledger.outstanding(month, counter)
+    charges = ledger.moved(month, counter)
     if not charges.num_rows:
         return ""
     keys = meters_of(charges)

@@ -25,7 +25,7 @@ from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.gate import ready
 from heat_rollups.pipeline.engine.stateful import StatefulStep
 from heat_rollups.pipeline.engine.step import Advance, Figures, sum_partitions
-from heat_rollups.pipeline.intake.corrections import adopt_corrections, adopted_corrections
+from heat_rollups.pipeline.intake.corrections import adopt_corrections, corrections_in_force
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
@@ -70,7 +70,7 @@ class ScanStep(StatefulStep):
         raw.dependants_chores[self.spans.name] = self._rebuild_lost_spans
 
     def corrections(self, view: View | None = None) -> list[Correction]:
-        return adopted_corrections(view or self.project.store, self.measurement)
+        return corrections_in_force(view or self.project.store, self.measurement)
 
     def stop_thinning(self) -> None:
         """Take every reading through the rules, the slow and plain way."""

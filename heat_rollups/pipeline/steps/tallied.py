@@ -17,7 +17,7 @@ from heat_rollups.store.manifest import Partition
 from heat_rollups.store.view import View
 
 if TYPE_CHECKING:
-    from heat_rollups.core.tiers.cut.rows import Cutting, Weigh
+    from heat_rollups.core.tiers.cut.rows import Cutting, Share
 
 _ENDS = ("first", "first_at", "last", "last_at")
 
@@ -32,7 +32,6 @@ class Tally(Output):
 
 
 class TalliedStep(ComputedStep):
-    rules_version = ScanStep.rules_version
     batch_rows = 4_000_000
     scan: ScanStep
 
@@ -52,22 +51,27 @@ class TalliedStep(ComputedStep):
         return changed
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
-        """`inputs` are the scan's. A meter costs a little in the hours between its readings too."""
-        return super().costs(inputs) + self.scan.meters_known(inputs[-1].end) // 6
+        return cutting_costs(self.scan, inputs)
 
-    def cutting(
-        self, view: View, span: Span, tier: TierColumns, weigh: "Weigh", keys: Sequence[str] = (), *, gauges: bool
-    ) -> "Cutting":
-        """Read what the hours of `span` are cut from. Without `gauges`, only what the counters need."""
-        from heat_rollups.core.tiers.cut.rows import Cutting
 
-        around = Span(span.start - HOUR, span.end + HOUR)
-        columns = ["time", "key", "reading_count", *(f"{name}_{part}" for name in tier.counters for part in _ENDS)]
-        rows = view.read(view.partitions(self.scan.name, around), None if gauges else columns)
-        spans = self.scan.spans.bearing_on(view, around)
-        if keys:
-            rows, spans = with_keys(rows, keys), with_keys(spans, keys)
-        return Cutting(rows, spans, tier, span, weigh)
+def cutting_costs(scan: ScanStep, hours: Sequence[Partition]) -> np.ndarray:
+    """What cutting each of the scan's hours costs, in rows. A meter costs a little between its readings too."""
+    return np.array([hour.rows for hour in hours]) + scan.meters_known(hours[-1].end) // 6
+
+
+def read_cutting(
+    scan: ScanStep, view: View, span: Span, tier: TierColumns, share: "Share", keys: Sequence[str] = (), *, gauges: bool
+) -> "Cutting":
+    """Read what the hours of `span` are cut from. Without `gauges`, only what the counters need."""
+    from heat_rollups.core.tiers.cut.rows import Cutting
+
+    around = Span(span.start - HOUR, span.end + HOUR)
+    columns = ["time", "key", "reading_count", *(f"{name}_{part}" for name in tier.counters for part in _ENDS)]
+    rows = view.read(view.partitions(scan.name, around), None if gauges else columns)
+    spans = scan.spans.bearing_on(view, around)
+    if keys:
+        rows, spans = with_keys(rows, keys), with_keys(spans, keys)
+    return Cutting(rows, spans, tier, span, share)
 
 
 def figure_of(partitions: Sequence[Partition], name: str) -> np.ndarray:

@@ -12,10 +12,10 @@ from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.records import CounterSpan, Doubt, Kind
 from heat_rollups.core.counters.spans import Verdicts, is_event
 from heat_rollups.core.counters.thin import thin
+from heat_rollups.core.expectation.gaps import straight_lines
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.tiers.columns import TierColumns
-from heat_rollups.core.tiers.cut.rows import Cutting, unweighed
-from heat_rollups.core.tiers.cut.weigh import weigh
+from heat_rollups.core.tiers.cut.rows import Cutting
 from heat_rollups.core.tiers.scan.reduce import join_pieces, reduce_piece
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.tiers.scan.stitch import stitch
@@ -57,11 +57,15 @@ def hours_spanned(fleet):
     return max(int(time[-1] - START) // HOUR + 1 for time, *_ in fleet.values() if len(time))
 
 
+def evenly(counter, verdicts):
+    return straight_lines(len(verdicts.spans))
+
+
 class Rolled:
     """A fleet, scanned in batches that end at `cuts` hours from START."""
 
-    def __init__(self, fleet, cuts=None, rules=DEFAULT_RULES, thinning=thin, by_fleet=False):
-        self.raw, self.rules, self.thinning, self.by_fleet = raw_table(fleet), rules, thinning, by_fleet
+    def __init__(self, fleet, cuts=None, rules=DEFAULT_RULES, thinning=thin):
+        self.raw, self.rules, self.thinning = raw_table(fleet), rules, thinning
         counter = {"field": "register", "serial": "serial" if "serial" in self.raw.column_names else ""}
         self.settings = ScanSettings(counters={"e": counter}, gauges={}, max_gap=f"{rules.max_gap // MINUTE}m")
         self.scanned, self.carry = [], None
@@ -81,14 +85,9 @@ class Rolled:
     def _stored(self):
         return concat([each.rows for each in self.scanned]), concat([each.spans for each in self.scanned])
 
-    def _weigh(self, counter, spans):
-        wide = Span(self.start - HOUR, self.end)
-        shape = Cutting(*self._stored(), _TIER, wide, unweighed).shapes()[counter]
-        return weigh(spans, shape, CALENDAR, negligible=self.rules.negligible, by_fleet=self.by_fleet)
-
     def table(self, grain="hour"):
         edges = CALENDAR.edges(grain, Span(self.start, self.end))
-        return Cutting(*self._stored(), _TIER, Span(edges[0], edges[-1]), self._weigh).rows(edges)
+        return Cutting(*self._stored(), _TIER, Span(edges[0], edges[-1]), evenly).rows(edges)
 
     def rows(self, grain="hour"):
         """By key and hours since START, with None for NaN so that they can be compared."""
@@ -100,7 +99,7 @@ class Rolled:
 
     def events(self, key=None):
         verdicts = Verdicts.of(self._stored()[1])
-        spans, keys = self._weigh("e", verdicts.spans).spans, verdicts.keys.take(verdicts.meter).to_pylist()
+        spans, keys = verdicts.spans, verdicts.keys.take(verdicts.meter).to_pylist()
         found = [(keys[row], CounterSpan._make(spans[row].tolist())) for row in np.flatnonzero(is_event(spans))]
         return [span for own, span in sorted(found, key=lambda each: (each[0], each[1].at)) if key in (None, own)]
 

@@ -288,7 +288,7 @@ class Month(NamedTuple):
 
 def roll(fleet, **options):
     """The meters count in different units, so none is declared."""
-    return Rolled({key: meter.series() for key, meter in fleet.items()}, by_fleet=True, **options)
+    return Rolled({key: meter.series() for key, meter in fleet.items()}, **options)
 
 
 def months(fleet, rolled):

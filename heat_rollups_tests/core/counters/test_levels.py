@@ -94,21 +94,6 @@ def test_a_meter_whose_use_climbs_by_leaps_is_not_ignored_for_good():
     assert (rolled.total(), rolled.doubts()) == (pytest.approx(5560 - 4259), [])
 
 
-def test_a_weekly_meters_first_step_is_no_outage_once_the_second_has_come():
-    rolled = roll_one(series(5000 + 336.0 * np.arange(4), 7 * DAY, at=23 * DAY), [24 * 31])
-    assert rolled.doubts() == ["month_edge"]
-    rolled.scan_up_to(24 * 45)
-    assert (rolled.events(), rolled.total(), sum(rolled.column("estimated", "day"))) == ([], pytest.approx(1008), 0)
-
-
-def test_the_pieces_of_a_first_step_go_when_it_turns_out_to_be_no_outage():
-    rules = ruled(("m", "estimate", START + 2 * DAY, {"end": START + 4 * DAY, "value": 96.0}))
-    rolled = roll_one(series(5000 + 336.0 * np.arange(3), 7 * DAY), [24 * 8], rules)
-    assert rolled.kinds() == ["outage"] * 3
-    rolled.scan_up_to(24 * 15)
-    assert (rolled.events(), rolled.total()) == ([], pytest.approx(672))
-
-
 def test_an_estimate_for_part_of_a_gap_with_a_rollover_leaves_the_total():
     time, value = house(20, first=99_500)
     sent = (time <= START + 8 * DAY) | (time >= START + 14 * DAY)

@@ -206,13 +206,6 @@ def test_a_new_serial_is_a_swap_for_certain(every):
         assert (rolled.kinds(), rolled.doubts(), rolled.total()) == (["swap"], [], pytest.approx(192 - kw_step))
 
 
-def test_a_real_range_accepts_only_its_own_hours():
-    time, value = house(25)
-    fleet = {"m": (time, np.minimum(value, value[24 * 11])), "a": (time, value)}
-    rolled = Rolled(fleet, [300, 601], ruled(("m", "real", START + 11 * DAY, {"end": START + 20 * DAY})))
-    assert held_days(rolled) == list(range(20, 25))
-
-
 def test_an_estimate_takes_the_place_of_what_the_meter_says_even_after_it_has_died():
     time, value = house(3)
     rules = ruled(("m", "estimate", START + 2 * DAY, {"end": START + 5 * DAY, "value": 180.0}))

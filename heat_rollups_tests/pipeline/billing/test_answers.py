@@ -13,7 +13,7 @@ from heat_rollups.core.time.spans import HOUR, SECOND
 from heat_rollups.pipeline.billing.answers import PLACEHOLDER, Answers
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.export import export
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.billing.rulings import idle_rulings
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.events import DOUBTS
@@ -49,13 +49,11 @@ def faulty_fleet():
         meter("rollover", TRUE % 171.3),
         meter("pace unit", np.where(AFTER, 1000 * TRUE, TRUE)),
         meter("pace joules", np.where(AFTER, 3.6 * TRUE, TRUE)),
-        meter("pause", np.where(AFTER, TRUE - 3000, np.minimum(TRUE, TRUE[AFTER][0] - 150))),
         meter("pace crossed", np.where(AFTER, 3 * TRUE - 12_000, TRUE)),
         meter("off_track zeros", np.where(AFTER, 0, TRUE)),
         meter("off_track last", TRUE + 9000 * (TIME[-1] == TIME)),
-        meter("standstill", np.minimum(TRUE, TRUE[AFTER][0])),
+        meter("shortfall", np.minimum(TRUE, TRUE[AFTER][0])),
         meter("unusable", np.where(AFTER, -TRUE, TRUE)),
-        meter("month_edge", TRUE, (at("2026-01-24") > TIME) | (at("2026-02-09") < TIME)),
         meter("registers", TRUE - 3000 * AFTER),
         meter("silent", TRUE, ~AFTER),
         meter("no_value", np.where(AFTER, np.nan, TRUE)),
@@ -70,13 +68,13 @@ def faulty_fleet():
 def answer_each(project, choice):
     """Pastes one line for each hold that has so many, and returns those holds."""
     daily, answered = project.graph.only(DailyStep), []
-    answers, path = Answers(daily), project.root / "corrections.csv"
+    answers, path = Answers(daily, holds(daily)), project.root / "corrections.csv"
     lines = path.read_text().splitlines() if path.exists() else []
     if preparation := answers.preparation():
         lines[:1] = [preparation[1]]
     for hold in holds(daily):
         if offered := [each.line for each in answers.to(hold) if each.line][choice : choice + 1]:
-            lines.append(offered[0].replace(PLACEHOLDER, "12.5"))
+            lines.append(offered[0].replace(PLACEHOLDER, "0.01"))
             answered.append(hold)
     path.write_text("\n".join(lines) + "\n")
     make_current(daily)
@@ -114,7 +112,7 @@ def fleet(tmp_path_factory):
 
 def test_every_kind_of_doubt_is_in_the_fleet_and_has_an_answer(fleet):
     daily = fleet.graph.only(DailyStep)
-    found, answers = holds(daily), Answers(daily)
+    found, answers = holds(daily), Answers(daily, holds(daily))
     causes = {(hold.key, hold.cause) for hold in found}
     faulty = {table["key"][0].as_py() for table in faulty_fleet()} | {"never_reported"}
     faulty = {key for key in faulty if not key.startswith("healthy")}
@@ -237,8 +235,21 @@ def test_a_ruling_that_changes_nothing_is_reported(tmp_path):
     build_all(project)
     reported = [line.partition(";")[0] for line in run(project, "review").splitlines() if line.startswith("corr")]
     assert reported == [
-        "corrections.csv: the `swap` of A at 2026-01-30 10:00 names a meter that has had no readings.",
-        "corrections.csv: the `real` of a at 2026-01-31 10:00 matches no step that it could change",
         "corrections.csv: the `swap` of a at 2025-01-30 10:00 matches no step that it could change",
         "corrections.csv: the `swap` of a at 2062-01-30 10:00 matches no step that it could change",
+        "corrections.csv: the `swap` of A at 2026-01-30 10:00 names a meter that has had no readings.",
     ]
+
+
+def test_a_real_that_just_misses_its_step_is_named_in_the_hold(tmp_path):
+    project = make_project(tmp_path, start=START)
+    deliver(project, steady("a", jumps=[("2026-01-30 10:00", 9000)]))
+    (tmp_path / "corrections.csv").write_text("substation_id,kind,time\na,real,2026-01-30 12:00\n")
+    assert "the `real` at 2026-01-30 12:00 is not on this step" in run(project, "review")
+
+
+def test_a_key_that_starts_like_a_formula_is_guarded_in_its_line_which_still_releases_it(tmp_path):
+    project = make_project(tmp_path, start=START)
+    deliver(project, steady("=1+1", jumps=[("2026-01-30 10:00", 9000)]))
+    assert "\n'=1+1,real,2026-01-30 10:00" in run(project, "review")
+    assert_released(project, answer_each(project, 0))

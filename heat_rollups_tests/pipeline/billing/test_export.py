@@ -37,8 +37,9 @@ def test_small_pieces_give_the_same_rows(project, monkeypatch, what, keys):
 def test_a_piece_is_read_only_when_it_is_asked_for(project, monkeypatch):
     monkeypatch.setattr(PIECE_ROWS, 6)
     read, asked = project.store.read, []
-    monkeypatch.setattr(project.store, "read", lambda chosen, columns: asked.extend(chosen) or read(chosen, columns))
+    monkeypatch.setattr(project.store, "read", lambda chosen, *columns: asked.extend(chosen) or read(chosen, *columns))
     assert len(next(iter(export_pieces(project, "hourly")))) == 24
+    asked = [hour for hour in asked if hour.step == "substation_scan"]
     assert len(asked) == 25  # and the hour after them
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.billing.current import make_current
-from heat_rollups.pipeline.billing.review import held_sentence, holds
+from heat_rollups.pipeline.billing.holds import held_sentence, holds
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.billing import START, figures, hours, steady
@@ -65,7 +65,7 @@ def test_an_estimate_releases_only_its_own_hours(fleet):
     )
     february, keys = Span(at("2026-02-01"), at("2026-03-01")), ["dead", "leaps"]
     assert ("leaps", "not_in_force") in listed(fleet)
-    assert make_current(fleet.graph.only(DailyStep)) == ([], [])
+    assert make_current(fleet.graph.only(DailyStep))[:2] == ([], [])
     assert listed(fleet, february, keys) == []
     [hold] = holds(fleet.graph.only(DailyStep), keys=keys)
     assert (hold.key, hold.since) == ("dead", february.end)
@@ -123,4 +123,7 @@ def test_the_days_between_active_from_and_the_first_reading_are_held_as_in_the_s
         ("brief", "silent"),
         ("late", "not_begun"),
     ]
-    assert figures(project).loc["late"]["reason"].fillna("").tolist()[:3] == [found["late"].reason] * 3
+    assert (
+        figures(project).loc["late"]["reason"].fillna("").tolist()[:3]
+        == [f"{found['late'].reason} (from 2026-01-29 00:00)"] * 3
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import daily_sums, run_ingest

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.fleets import records, tiers
 from heat_rollups_tests.ingesting import run_ingest, whole_state

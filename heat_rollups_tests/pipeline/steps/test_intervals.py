@@ -47,27 +47,27 @@ def test_interval_values_are_counted_and_final_without_a_register(tmp_path, leng
     assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
 
 
+def others(days):
+    return [readings(START + HOUR * np.arange(24 * days), key, energy_kwh=np.arange(24 * days)) for key in "bc"]
+
+
 @pytest.mark.parametrize("length", [HOUR, DAY])
-def test_zeros_on_a_steady_meter_are_held_while_the_fleet_goes_on_until_it_counts_again(tmp_path, length):
+def test_zeros_on_a_steady_meter_are_held_while_the_fleet_goes_on_and_after_it_counts_again(tmp_path, length):
     project, each = make_project(tmp_path), DAY // length
-    deliver(project, readings(START + HOUR * np.arange(24 * 25), "b", energy_kwh=5000 + np.arange(24 * 25)))
-    for first, end, used in ((0, 10, 48), (10, 14, 0), (14, 20, 0)):
+    deliver(project, *others(25))
+    for first, end, used in ((0, 10, 48), (10, 14, 0), (14, 20, 0), (20, 24, 48)):
         deliver(project, intervals(range(first * each, end * each), length, used / each))
-    assert [row["final"] for row in records(project, "daily") if row["substation_id"] == "a"] == [True] * 10 + [
-        False
-    ] * 10
-    assert ([event["doubt"] for event in records(project, "events")], verify(project, ALWAYS)) == (["standstill"], [])
-    deliver(project, intervals(range(20 * each, 22 * each), length, 48 / each))
-    assert (records(project, "events"), verify(project, ALWAYS)) == ([], [])
+    final = [row["final"] for row in records(project, "daily") if row["substation_id"] == "a"]
+    assert (final, verify(project, ALWAYS)) == ([True] * 10 + [False] * 10 + [True] * 4, [])
 
 
 def test_a_ruling_at_the_very_end_of_the_zeros_releases_them(tmp_path):
     project = make_project(tmp_path)
-    deliver(project, readings(START + HOUR * np.arange(24 * 20), "b", energy_kwh=5000 + np.arange(24 * 20)))
-    deliver(project, intervals(range(20), DAY, [48] * 10 + [0] * 10))
-    project = saved(project, "corrections.csv", "substation_id,kind,time\na,real,2026-01-25 00:00\n")
-    build_all(project)
-    assert [(event["doubt"], event["ruled"]) for event in records(project, "events")] == [(None, "real")]
+    deliver(project, *others(23))
+    deliver(project, intervals(range(23), DAY, [48] * 10 + [0] * 13))
+    assert not all(row["final"] for row in records(project, "daily") if row["substation_id"] == "a")
+    project = saved(project, "corrections.csv", "substation_id,kind,time\na,real,2026-01-28 00:00\n")
+    assert all(row["final"] for row in records(project, "daily") if row["substation_id"] == "a")
 
 
 def test_time_without_interval_values_is_no_standstill(tmp_path):

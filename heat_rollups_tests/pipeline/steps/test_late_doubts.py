@@ -11,7 +11,7 @@ from heat_rollups_tests.projects import at, build_all, deliver, make_project, re
 TIME = hours("2026-01-05", "2026-03-16")
 DAYS = (TIME - TIME[0]) / DAY
 HEADER = "substation_id,kind,time,until,value\n"
-HEATING = np.interp(DAYS, [0, 20, 50, 51], [3, 0, 0, 3])
+HEATING = np.interp(DAYS, [0, 70], [3, 2])
 
 
 def meter(key, kw, chosen):
@@ -21,10 +21,10 @@ def meter(key, kw, chosen):
 def test_the_other_meters_late_readings_hold_a_meter_that_has_seized(tmp_path):
     project = make_project(tmp_path)
     deliver(project, meter("seized", HEATING * (DAYS < 30), DAYS >= 0))
-    deliver(project, *(meter(key, HEATING + 0.3, DAYS < 49) for key in "abcdef"))
+    deliver(project, *(meter(key, HEATING + 0.3, DAYS < 22) for key in "abcdef"))
     assert set(figures(project).loc["seized", "status"][:2]) == {"final"}
-    for first in (49, 53, 57):
-        deliver(project, *(meter(key, HEATING + 0.3, (first <= DAYS) & (first + 4 > DAYS)) for key in "abcdef"))
+    for first in (22, 36, 50):
+        deliver(project, *(meter(key, HEATING + 0.3, (first <= DAYS) & (first + 14 > DAYS)) for key in "abcdef"))
     assert figures(project).loc["seized", "status"].tolist()[:2] == ["final", "provisional"]
     assert verify(project, ALWAYS) == []
 
@@ -42,7 +42,7 @@ def test_the_rest_of_a_gap_counts_what_an_estimate_of_its_start_has_left(tmp_pat
     deliver(project, readings(TIME[~early], "a", energy_kwh=register[~early]))
     months = figures(project).loc["a"][:2]
     assert months["energy_sum"].tolist() == pytest.approx([15 * 48 + agreed, max(17 * 48 - agreed, 0) + 23 * 48])
-    assert (set(months["status"]), verify(project, ALWAYS)) == ({"final"}, [])
+    assert (months["status"].tolist(), verify(project, ALWAYS)) == (["estimated", "final"], [])
     project = saved(project, "corrections.csv", "substation_id,kind,time\n")
     build_all(project)
     assert figures(project).loc["a", "energy_sum"][:2].tolist() == pytest.approx([27 * 48, 28 * 48])

@@ -7,10 +7,17 @@ import numpy as np
 from heat_rollups.core.arrays.compiled import lean, part
 from heat_rollups.core.counters.records import LONG_AGO, NEVER, Form, Kind, Record
 from heat_rollups.core.counters.thresholds import RESOLVES_HOURS
+from heat_rollups.core.expectation.gaps import Sharing
+from heat_rollups.core.tiers.columns import AGREED, LOOSE_CLOSE, LOOSE_OPEN, NEAR_EDGE
+from heat_rollups.core.tiers.daily_use import MEAN_LEVEL
 from heat_rollups.core.time.spans import HOUR
 
-FIGURES = ("sum", "estimated", "open", "close", "step", "peak", "doubted", "coverage", "unsettled")
-_SUM, _ESTIMATED, _OPEN, _CLOSE, _STEP, _PEAK, _DOUBTED, _COVERAGE, _UNSETTLED = range(len(FIGURES))
+FIGURES = (
+    *("sum", "estimated", "open", "close", "step", "peak", "doubted", "coverage", "unsettled"),
+    *("guessed", "shared", "since", "until"),
+)
+_SUM, _ESTIMATED, _OPEN, _CLOSE, _STEP, _PEAK, _DOUBTED, _COVERAGE, _UNSETTLED = range(9)
+_GUESSED, _SHARED, _SINCE, _UNTIL = range(9, len(FIGURES))
 TOTALS = ("sum", "estimated", "coverage", "meters", "unsettled")
 _MARK, _BLANK, _LINE, _SLOW, _GAP = map(int, (Form.MARK, Form.BLANK, Form.LINE, Form.SLOW, Form.GAP))
 _ROLLOVER, _SUSPECT, _ESTIMATE, _ACCEPTED = map(int, (Kind.ROLLOVER, Kind.SUSPECT, Kind.ESTIMATE, Kind.ACCEPTED))
@@ -21,8 +28,10 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 # One hour of the meter that is being cut.
 HOUR_CUT = np.dtype(
     [
-        *[(name, "<f8") for name in ("sum", "estimated", "slow", "unmeasured", "open", "close")],
+        *[(name, "<f8") for name in ("sum", "estimated", "slow", "unmeasured", "open", "close", "shared")],
         *[(name, "<i8") for name in ("covered", "measured", "traced_from", "traced_until")],  # nanoseconds
+        *[(name, "<i8") for name in ("since", "until")],  # the first and the last instant on the meter's track
+        ("guessed", "i1"),
         *[(name, "?") for name in ("has_row", "counts", "closed", "held", "settled")],
     ],
     align=True,
@@ -57,14 +66,11 @@ class Steps(NamedTuple):
 
 
 class Ruled(NamedTuple):
-    """The other spans, in order, and the fleet's shape for each hour from `shape_start` on."""
+    """The other spans, in order, and how each is shared out."""
 
     spans: np.ndarray
     of: np.ndarray
-    shaped: np.ndarray
-    shape_start: int
-    load: np.ndarray
-    link: np.ndarray
+    sharing: Sharing
 
 
 class Wanted(NamedTuple):
@@ -80,7 +86,9 @@ class Wanted(NamedTuple):
     totals: np.ndarray  # [hour, total] of the fleet
     digests: np.ndarray  # for each hour, a hash of its rows
     key_hashes: np.ndarray
-    use: np.ndarray  # [meter, hour] where it is reporting and not in doubt, else NaN; below zero where it is slow
+    mean_use: np.ndarray  # [meter, day], of its hours that lie in no gap and no doubt; NaN to begin with
+    levels: np.ndarray  # [meter, day, hour of the clock], of those hours; NO_LEVEL to begin with
+    clock_hour: np.ndarray
 
 
 @lean
@@ -120,13 +128,14 @@ def cut(
             _fold(hours, wanted.window_of_hour, wanted.by_hour, wanted.figures, m)
         if len(wanted.digests):
             _tally(hours, wanted.key_hashes[m], wanted.totals, wanted.digests)
-        if wanted.use.size:
-            _measure(hours, wanted.use[m])
+        if wanted.mean_use.size:
+            _measure(hours, wanted, m)
 
 
 @part
 def _clear(hour: Record) -> None:
-    hour.sum = hour.estimated = hour.slow = hour.unmeasured = 0.0
+    hour.sum = hour.estimated = hour.slow = hour.unmeasured = hour.shared = 0.0
+    hour.since, hour.until, hour.guessed = NEVER, LONG_AGO, 0
     hour.open = hour.close = np.nan
     hour.covered = hour.measured = hour.traced_until = 0
     hour.traced_from = HOUR
@@ -174,7 +183,7 @@ def _trace(
         at, register = since, opening
         if is_verdict:
             span = ruled.spans[v]
-            _fill_verdict(hours, start, span, ruled, room if ruled.shaped[v] else room[:0])
+            _fill_verdict(hours, start, span, ruled.sharing, v, room)
             at, register, v = span.end, span.close, v + 1
         elif is_step:
             row = steps.order[s]
@@ -189,6 +198,12 @@ def _touch(hours: np.ndarray, start: int, time: int, register: float) -> None:
     if register >= 0 and 0 <= h < len(hours):
         hours[h].open = register if np.isnan(hours[h].open) else hours[h].open
         hours[h].close = register
+        _reach(hours[h], time, time)
+
+
+@part
+def _reach(hour: Record, since: int, until: int) -> None:
+    hour.since, hour.until = min(hour.since, since), max(hour.until, until)
 
 
 @part
@@ -230,6 +245,11 @@ def _fill(
         hour.close = closing if leave == until else opening + by_then
         hour.traced_from, hour.traced_until = min(hour.traced_from, entry - edge), leave - edge
         _book(hour, used, leave - entry, form, took)
+        _reach(hour, entry, leave)
+        if form == _GAP and energy > 0:
+            hour.shared = max(hour.shared, energy)
+            hour.guessed |= LOOSE_OPEN * (min(edge - since, until - edge) > NEAR_EDGE)
+            hour.guessed |= LOOSE_CLOSE * (min(edge + HOUR - since, until - edge - HOUR) > NEAR_EDGE)
 
 
 @part
@@ -254,17 +274,18 @@ def _add_interval(hours: np.ndarray, start: int, since: int, until: int, energy:
         entry, leave = max(since - edge, 0), min(until - edge, HOUR)
         length = leave - entry - max(min(leave, hour.traced_until) - max(entry, hour.traced_from), 0)
         hour.closed |= leave == HOUR
+        _reach(hour, edge + entry, edge + leave)
         if length:
             _book(hour, energy * (length / (until - since)), length, form, until - since)
 
 
 @part
-def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, room: np.ndarray) -> None:
+def _fill_verdict(hours: np.ndarray, start: int, span: Record, sharing: Sharing, v: int, room: np.ndarray) -> None:
     first, last = (span.start - start) // HOUR, (span.end - 1 - start) // HOUR
     if last < 0 or first >= len(hours):
         return
     shares = room[: last - first + 2]
-    if len(shares) and not _share_out(span, start + first * HOUR, ruled, shares):
+    if sharing.load_of[v] < 0 or not _share_out(span, start + first * HOUR, sharing, v, shares):
         shares = room[:0]
     form = _GAP if span.kind == _SUSPECT and not span.ruled else span.form
     _fill(hours, start, span.start, span.end, span.open, span.close, span.counted, form, shares)
@@ -276,22 +297,22 @@ def _fill_verdict(hours: np.ndarray, start: int, span: Record, ruled: Ruled, roo
 
 
 @part
-def _share_out(span: Record, first_edge: int, ruled: Ruled, shares: np.ndarray) -> bool:
-    """Fill in how much of an outage's energy is used by each edge of its hours, unless the fleet used nothing.
+def _share_out(span: Record, first_edge: int, sharing: Sharing, v: int, shares: np.ndarray) -> bool:
+    """Fill in how much of a gap's energy is used by each edge of its hours, unless nothing at all is expected.
 
-    An hour without a shape takes that of the one before. So does the last, which is still open when the outage ends.
+    An hour without a load takes that of the one before. So does the last, which is still open when the gap ends.
     """
-    count, offset, shares[0] = len(shares) - 1, (first_edge - ruled.shape_start) // HOUR, 0.0
+    count, offset, shares[0] = len(shares) - 1, (first_edge - sharing.start) // HOUR, 0.0
+    loads, week = sharing.loads[sharing.load_of[v]], sharing.weeks[sharing.week_of[v]]
     known = 0
-    while np.isnan(ruled.load[offset + known]):
+    while np.isnan(loads[offset + known]):
         known += 1
-    load, scale = ruled.load[offset + known], 1.0
+    load = loads[offset + known]
     for i in range(count):
-        if known < i < count - 1 and not np.isnan(ruled.load[offset + i]):
-            scale *= ruled.link[offset + i]
-            load = scale * ruled.load[offset + i]
-        edge = first_edge + i * HOUR
-        shares[i + 1] = shares[i] + load * (min(span.end, edge + HOUR) - max(span.start, edge))
+        if known < i < count - 1 and not np.isnan(loads[offset + i]):
+            load = loads[offset + i]
+        edge, expected = first_edge + i * HOUR, load * week[sharing.hour_of_week[offset + i]]
+        shares[i + 1] = shares[i] + expected * (min(span.end, edge + HOUR) - max(span.start, edge))
     total = shares[count]
     for i in range(count + 1):
         shares[i] /= total
@@ -321,6 +342,7 @@ def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
         if span.kind == _ESTIMATE:
             hour.sum = hour.estimated = hour.unmeasured = span.counted
             hour.slow, hour.covered, hour.measured = 0.0, 0, 0
+            hour.shared, hour.guessed = 0.0, AGREED
             hour.has_row = hour.counts = hour.closed = True
 
 
@@ -360,6 +382,10 @@ def _fold(hours: np.ndarray, window_of_hour: np.ndarray, by_hour: bool, figures:
         if not np.isnan(hour.open):
             own[_STEP] -= 0.0 if np.isnan(own[_CLOSE]) else hour.open - own[_CLOSE]
             own[_OPEN], own[_CLOSE] = hour.open if np.isnan(own[_OPEN]) else own[_OPEN], hour.close
+        earlier = hour.guessed & LOOSE_OPEN if np.isnan(own[_GUESSED]) else int(own[_GUESSED]) & ~LOOSE_CLOSE
+        own[_GUESSED], own[_SHARED] = earlier | (hour.guessed & ~LOOSE_OPEN), np.fmax(own[_SHARED], hour.shared)
+        if hour.since <= hour.until:
+            own[_SINCE], own[_UNTIL] = np.fmin(own[_SINCE], hour.since), hour.until
         if hour.measured:
             own[_PEAK] = np.fmax(own[_PEAK], max(total - hour.unmeasured, 0.0))
 
@@ -376,18 +402,33 @@ def _tally(hours: np.ndarray, key_hash: np.uint64, totals: np.ndarray, digests: 
         if not hour.has_row:
             continue
         total, final = _sum_of(hour), hour.closed and not hour.held
-        mixed = key_hash + np.uint64(final + 2 * hour.held + 4 * hour.covered)
-        for figure in (total, hour.estimated + hour.slow, hour.slow, hour.open, hour.close, hour.unmeasured):
+        mixed = key_hash + np.uint64(final + 2 * hour.held + 4 * hour.guessed + 32 * hour.covered)
+        mixed += np.uint64(hour.since) * _ODD + np.uint64(hour.until)
+        estimated = hour.estimated + hour.slow
+        for figure in (total, estimated, hour.slow, hour.open, hour.close, hour.unmeasured, hour.shared):
             mixed = (mixed ^ (np.uint64(1) if np.isnan(figure) else np.float64(figure).view(np.uint64))) * _ODD
             mixed ^= mixed >> np.uint64(32)
         digests[h] += mixed
-        for place, figure in enumerate((hour.sum, hour.estimated + hour.slow, hour.covered / HOUR, 1.0, 1.0 - final)):
+        for place, figure in enumerate((hour.sum, estimated, hour.covered / HOUR, 1.0, 1.0 - final)):
             totals[h, place] += figure
 
 
 @part
-def _measure(hours: np.ndarray, use: np.ndarray) -> None:
-    for h in range(len(hours)):
-        hour = hours[h]
-        is_reporting = hour.covered == HOUR and not hour.held
-        use[h] = (hour.sum if hour.measured == HOUR else -hour.sum) if is_reporting else np.nan
+def _measure(hours: np.ndarray, wanted: Wanted, m: int) -> None:
+    first, total, count = 0, 0.0, 0
+    for last in range(len(hours)):
+        day = wanted.window_of_hour[last]
+        if _is_reporting(hours[last]):
+            total, count = total + hours[last].sum, count + 1
+        if last + 1 == len(hours) or wanted.window_of_hour[last + 1] != day:
+            wanted.mean_use[m, day] = total / count
+            for h in range(first, last + 1):
+                if _is_reporting(hours[h]):
+                    times_the_mean = hours[h].sum * count / total if total > 0 else 1.0
+                    wanted.levels[m, day, wanted.clock_hour[h]] = int(MEAN_LEVEL * np.sqrt(times_the_mean) + 0.5001)
+            first, total, count = last + 1, 0.0, 0
+
+
+@part
+def _is_reporting(hour: Record) -> bool:
+    return hour.covered == HOUR and not hour.held

@@ -22,15 +22,15 @@ from heat_rollups.core.arrays.tables import (
     values,
 )
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.counters.records import Doubt, Kind
 from heat_rollups.core.counters.spans import Verdicts, is_event, spans_of
-from heat_rollups.core.tiers.columns import COUNTER_PARTS, TierColumns, merge_windows, ratio_columns
-from heat_rollups.core.tiers.cut.shape import NO_SHAPE, Shape, shape_of
+from heat_rollups.core.expectation.gaps import Sharing
+from heat_rollups.core.tiers.columns import COUNTER_PARTS, TRACK_PARTS, TierColumns, merge_windows, ratio_columns
 from heat_rollups.core.tiers.cut.track import Lined, Track
-from heat_rollups.core.tiers.cut.weigh import Weighed
+from heat_rollups.core.tiers.daily_use import use_table
 from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.time.windows import windows_of_hours
 
-Weigh = Callable[[str, np.ndarray], Weighed]  # a counter's spans, by its name
+Share = Callable[[str, Verdicts], Sharing]  # how the spans of the counter with this name are shared out
 
 
 class HourTotals(NamedTuple):
@@ -42,8 +42,8 @@ class HourTotals(NamedTuple):
 class Cutting:
     """The hours of `span`. The scan's `rows` and `spans` reach an hour beyond it on each side."""
 
-    def __init__(self, rows: pa.Table, spans: pa.Table, tier: TierColumns, span: Span, weigh: Weigh) -> None:
-        self._rows, self._spans, self._tier, self._span, self._weigh = rows, spans, tier, span, weigh
+    def __init__(self, rows: pa.Table, spans: pa.Table, tier: TierColumns, span: Span, share: Share) -> None:
+        self._rows, self._spans, self._tier, self._span, self._share = rows, spans, tier, span, share
         self._keys = shared_names(chunk.dictionary for table in (rows, spans) for chunk in table["key"].chunks)[0]
         self._hour_edges = span.start + HOUR * np.arange((span.end - span.start) // HOUR + 1)
 
@@ -93,9 +93,10 @@ class Cutting:
         counters = {name: totals for name, (totals, _) in tallies.items()}
         return HourTotals(counters, np.diff(row_edges(events, self._hour_edges)), digests)
 
-    def shapes(self) -> dict[str, Shape]:
-        """By counter, for all hours but the first."""
-        return {name: shape_of(self._track(name).use(), self._span.start + HOUR) for name in self._tier.counters}
+    def use(self, days: np.ndarray, clock_hour: np.ndarray) -> pa.Table:
+        """The rows of `DailyUse` for the days between these edges."""
+        grids = {name: self._track(name).use(days, clock_hour) for name in self._tier.counters}
+        return use_table(days, self._keys, grids)
 
     @cached_property
     def _lined(self) -> Lined:
@@ -118,12 +119,11 @@ class Cutting:
 
     def _track(self, counter: str) -> Track:
         verdicts = self._verdicts[counter]
-        weighed = self._weigh(counter, verdicts.spans)
-        return Track(self._lined, counter, spans_of(self._spans, counter), verdicts, weighed, self._span)
+        sharing = self._share(counter, verdicts)
+        return Track(self._lined, counter, spans_of(self._spans, counter), verdicts, sharing, self._span)
 
     def _cells(self, edges: np.ndarray, time: np.ndarray, meter: np.ndarray) -> np.ndarray:
-        window_of_hour = np.repeat(np.arange(len(edges) - 1), np.diff(edges) // HOUR)
-        return window_of_hour[(time - edges[0]) // HOUR] * len(self._keys) + meter
+        return windows_of_hours(edges)[(time - edges[0]) // HOUR] * len(self._keys) + meter
 
     def _meters_of(self, table: pa.Table) -> np.ndarray:
         codes, names = key_codes(table)
@@ -137,7 +137,7 @@ class Cutting:
         settled, unsettled = np.full(len(cells), not cuts), np.zeros(len(cells), bool)
         for name, grids in cuts.items():
             figures = dict(zip(grids, map_threaded(lambda grid: grid.take(cells), grids.values()), strict=True))
-            columns |= {f"{name}_{part}": figures[part] for part in COUNTER_PARTS}
+            columns |= {f"{name}_{part}": figures[part] for part in (*COUNTER_PARTS, *TRACK_PARTS)}
             columns[self._tier.coverage(name)] = np.fmax(figures["coverage"], 0)
             settled |= figures["unsettled"] == 0
             unsettled |= figures["unsettled"] == 1
@@ -190,13 +190,6 @@ class Cutting:
             f"{gauge}_weight": np.ones(len(value))
         }
         return keyed_table(self._hour_edges[hours[order]], self._meters_of(spans)[source], self._keys, figures)
-
-
-def unweighed(counter: str, spans: np.ndarray) -> Weighed:
-    """Enough to tell which meters are reporting. One that stands still is, so that a summer stop shows."""
-    spans = spans.copy()
-    spans["doubt"][spans["kind"] == Kind.STANDSTILL] = Doubt.NONE
-    return Weighed(spans, np.zeros(len(spans), bool), NO_SHAPE)
 
 
 def _or_else(rows: pa.Table, name: str, other: str) -> np.ndarray | pa.ChunkedArray:

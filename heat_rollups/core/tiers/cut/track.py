@@ -14,10 +14,11 @@ from heat_rollups.core.arrays.tables import key_codes, read_only, values
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.counters.spans import Verdicts
-from heat_rollups.core.counters.thresholds import LONGEST_SHAPED
+from heat_rollups.core.expectation.gaps import Sharing
 from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, READING, TOTALS, Ends, Ruled, Steps, Wanted, cut
-from heat_rollups.core.tiers.cut.weigh import Weighed
+from heat_rollups.core.tiers.daily_use import NO_LEVEL
 from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.time.windows import windows_of_hours
 
 _BLOCK_HOURS = 200_000  # of meters, for one thread at a time
 
@@ -43,7 +44,7 @@ class Lined(NamedTuple):
 
 class Track:
     def __init__(
-        self, lined: Lined, counter: str, stored: pa.Table, verdicts: Verdicts, weighed: Weighed, span: Span
+        self, lined: Lined, counter: str, stored: pa.Table, verdicts: Verdicts, sharing: Sharing, span: Span
     ) -> None:
         """`stored` are the counter's spans. They and the rows reach an hour beyond `span` on each side."""
         self._keys, self._span, rows = lined.keys, span, lined.rows
@@ -66,13 +67,12 @@ class Track:
 
         self._steps, self._intervals = steps(Kind.PLAIN), steps(Kind.INTERVAL)
         of = offsets_of(np.bincount(verdicts.numbered_by(lined.keys), minlength=len(lined.keys)))
-        shape = weighed.shape
-        self._ruled = Ruled(weighed.spans, of, weighed.shaped, shape.start, shape.load.copy(), shape.link.copy())
+        self._ruled = Ruled(verdicts.spans, of, sharing)
 
     def windows(self, edges: np.ndarray, *, by_hour: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each of FIGURES as a grid of meters and windows, and for each of the scan's rows its hour's sum."""
         figures = np.full((len(FIGURES), len(self._keys), len(edges) - 1), np.nan)
-        window_of_hour = np.repeat(np.arange(len(edges) - 1), np.diff(edges) // HOUR)
+        window_of_hour = windows_of_hours(edges)
         row_sums = np.zeros(len(self._ends.hour))
         self._cut(
             lambda: {"figures": figures, "window_of_hour": window_of_hour, "by_hour": by_hour, "row_sums": row_sums}
@@ -92,11 +92,13 @@ class Track:
             (part.digests for part in parts), np.zeros(shape[0], np.uint64)
         )
 
-    def use(self) -> np.ndarray:
-        """What `shape_of` takes."""
-        use = np.empty((len(self._keys), self._hours), np.float32)
-        self._cut(lambda: {"use": use})
-        return use.T
+    def use(self, days: np.ndarray, clock_hour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each meter and day between these edges, the mean of its reporting hours, and their levels."""
+        mean_use = np.full((len(self._keys), len(days) - 1), np.nan, np.float32)
+        levels = np.full((*mean_use.shape, 24), NO_LEVEL, np.uint8)
+        given = {"window_of_hour": windows_of_hours(days), "clock_hour": clock_hour}
+        self._cut(lambda: given | {"mean_use": mean_use, "levels": levels})
+        return mean_use, levels
 
     def _cut(self, outputs: Callable[[], dict]) -> list[Wanted]:
         nothing = Wanted(
@@ -110,7 +112,9 @@ class Track:
             totals=np.empty((0, 0)),
             digests=np.empty(0, np.uint64),
             key_hashes=np.empty(0, np.uint64),
-            use=np.empty((0, 0), np.float32),
+            mean_use=np.empty((0, 0), np.float32),
+            levels=np.empty((0, 0, 0), np.uint8),
+            clock_hour=np.empty(0, np.int64),
         )
         size = max(_BLOCK_HOURS // max(self._hours, 1), 1)
         most_rows = int(np.diff(self._ends.of).max(initial=0))
@@ -119,7 +123,7 @@ class Track:
             room: dict[str, Any] = {
                 "hours": np.empty(self._hours, HOUR_CUT),
                 "readings": np.empty(2 * most_rows, READING),
-                "shares": np.empty(LONGEST_SHAPED // HOUR + 3),
+                "shares": np.empty(len(self._ruled.sharing.hour_of_week) + 2),
             }
             wanted, end = nothing._replace(**room, **outputs()), min(first + size, len(self._keys))
             cut(self._ends, self._steps, self._intervals, self._ruled, self._span.start, first, end, wanted)

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.lines import Columns, Lines
 from heat_rollups.core.arrays.tables import align, concat, key_codes, keyed_table, spread, values
 from heat_rollups.core.tiers.columns import merge_windows
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.meters.lines import Columns, Lines
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
 from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -32,8 +32,7 @@ class Groups:
         self.labels = {key: label for key, label in labels.items() if label in chosen} if chosen else labels
         # No meter has an empty name, so that one picks none.
         self.chosen_keys = (list(self.labels) or [""]) if chosen else []
-        roles = devices.column("role")
-        self._supply = pa.array([key for key in roles if str(roles[key]).strip().lower() == "supply"], pa.string())
+        self._supply = pa.array(devices.supply_meters(), pa.string())
         self._keys = pa.array(self.labels, pa.string())
         self._labels = pa.array([*self.labels.values(), NO_GROUP], pa.string())
         if self.column in self.shown():

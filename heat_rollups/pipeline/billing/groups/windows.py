@@ -7,14 +7,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.aggregates import rows_of_groups
-from heat_rollups.core.arrays.tables import align, concat, key_codes, keyed_table, pick, source_rows, values
+from heat_rollups.core.arrays.lines import Lines
+from heat_rollups.core.arrays.tables import (
+    align,
+    concat,
+    key_codes,
+    keyed_table,
+    pick,
+    source_rows,
+    values,
+    with_columns,
+)
 from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.billing.current import Unsure
-from heat_rollups.pipeline.billing.groups.changeovers import Changeovers
-from heat_rollups.pipeline.billing.groups.ends import Ends
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service
 from heat_rollups.pipeline.billing.meters.figures import Meters
-from heat_rollups.pipeline.billing.meters.lines import Lines, spread_rows
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 
@@ -25,19 +32,13 @@ def group_pieces(
     """One or more pieces, with the group as the key."""
     span = built_span(tier).clip(span)
     meters = Meters(groups.daily, span, groups.chosen_keys, precision)
-    changeovers = Changeovers(groups, span, meters.service, Ends(groups.daily)).lines
     built = [days for part in tier.project.store.spans(tier.name, span) for days in groups.stretches(part)]
     for stretch in built or [Span(0, 0)]:
         edges = tier.project.calendar.edges(tier.grain, stretch)
         rows = unsure.mark(concat(list(tier_pieces(tier, stretch, groups.chosen_keys, precision))))
         summed = _add_up(groups, meters, rows, edges, by_hour=tier.grain == "hour")
-        # A group has a row also while none of its meters is in service between one and the next.
-        cells, (own, unmeasured) = align(summed, _cells(changeovers, edges))
-        columns = spread_rows(summed, own, cells.num_rows)
-        columns["final"][unmeasured] = False
-        if tier.grain == "day":
-            columns |= groups.peaks(_windows(cells, edges), precision)
-        yield pa.table({"time": cells["time"], "key": cells["key"], **columns})
+        peaks = groups.peaks(_windows(summed, edges), precision) if tier.grain == "day" else {}
+        yield with_columns(summed, peaks)
 
 
 def _add_up(groups: Groups, meters: Meters, rows: pa.Table, edges: np.ndarray, *, by_hour: bool) -> pa.Table:

@@ -7,21 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from heat_rollups.core.arrays.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
 from heat_rollups.core.arrays.tables import concat, key_codes, shared_names
 from heat_rollups.core.tiers.charges import meters_of
 from heat_rollups.core.tiers.columns import merge_windows
 from heat_rollups.core.tiers.rounding import rounded_advance
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.units import convert
-from heat_rollups.pipeline.billing.meters.lines import Columns, Lines, numbered_keys, rekeyed, spread_rows
-from heat_rollups.pipeline.billing.meters.service import Service
-from heat_rollups.pipeline.billing.meters.unread import Unread
-from heat_rollups.pipeline.billing.review import EVERY_METER, REASONS, Hold, holds
+from heat_rollups.pipeline.billing.holds import EVERY_METER, REASONS, Hold, Holds, held_lines
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
 from heat_rollups.pipeline.engine.stored import stored_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import unsettled_days
-from heat_rollups.pipeline.steps.fleet_days import Heard, heard_by_counter, last_heard
 
 NO_READINGS = "there are no readings for this time"
 _NOT_BUILT = "not all of these days are over and built yet"
@@ -33,13 +30,12 @@ class Meters:
 
     def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision) -> None:
         self.daily, self.span, self.keys, self.precision = daily, span, keys, precision
-        self.project, self.service = daily.project, Service(daily)
+        self.project = daily.project
         # Asked before any day is read, so that a repair that lands in between cannot make old figures look final.
         self._unsettled = unsettled_days(self.project.store, daily, span)
-        self._heard_by_counter = heard_by_counter(daily)
-        self.holds = holds(daily, span, keys, self._heard_by_counter)
-        self._own_holds = [hold for hold in self.holds if hold.key != EVERY_METER]
-        self.held = Lines.listed((hold.key, hold.since, hold.until) for hold in self._own_holds)
+        self._table = Holds(daily, span, keys)
+        self.holds, self.service = self._table.rows, self._table.service
+        self.held = held_lines(self.holds)
 
     def listed(self, span: Span, *others: pa.Array) -> pa.Array:
         """The keys that have a row in a statement for `span`, with `others`, sorted."""
@@ -48,13 +44,15 @@ class Meters:
         return self._chosen(shared_names([*found, *others])[0])
 
     def figures(self, lines: Lines) -> Columns:
-        """For each line the daily tier's stored columns, its number of `days`, and the `reason` if it is not final."""
+        """For each line the daily tier's stored columns, its `days`, whether it `is_estimated`, and any `reason`."""
         columns = self._merged(lines)
         reason = self._reasons(lines, columns)
         for counter in self.daily.tier.counters:
             columns[f"{counter}_doubted"] = np.nan_to_num(columns[f"{counter}_doubted"])
-            columns[f"{counter}_unread"] = self.unread(lines, counter)
-        return columns | {"reason": reason, "final": reason == ""}
+            columns |= self.not_shown(lines, counter)
+        guessed = [columns[f"{counter}_guessed"] > 0 for counter in self.daily.tier.counters]
+        is_estimated = np.any(guessed, axis=0) if guessed else np.zeros(lines.size, bool)
+        return columns | {"reason": reason, "final": reason == "", "is_estimated": is_estimated}
 
     @property
     def expected(self) -> tuple[Lines, ...]:
@@ -62,23 +60,25 @@ class Meters:
         return self.held, self._unheard, self._declared
 
     @cached_property
-    def _heard(self) -> Heard:
-        return next(iter(self._heard_by_counter.values()), None) or last_heard(self.daily, "")
+    def _last_read(self) -> Lines:
+        """From each meter's last reading until it is retired."""
+        roster = self._table.roster
+        ends = [roster.ends(counter).until for counter in self.daily.tier.counters[:1]]
+        read_at = np.where(ends[0] > ALWAYS.start, ends[0], roster.first_heard) if ends else roster.last_heard
+        known = np.flatnonzero(np.abs(read_at) < ALWAYS.end)
+        return Lines(roster.keys, read_at, self.service.of(roster.keys).end).take(known)
 
     @cached_property
     def _declared(self) -> Lines:
         """From each `active_from` to the meter's last reading."""
-        heard, start = self._heard, self.service.of(self._heard.keys).start
-        lines = Lines(heard.keys, np.maximum(start, self.project.lifetime().start), heard.at)
+        keys, read_at, _ = self._last_read
+        start = self.service.of(keys).start
+        lines = Lines(keys, np.maximum(start, self.project.lifetime().start), read_at)
         return lines.take(np.flatnonzero(start > ALWAYS.start))
 
     @cached_property
     def _unheard(self) -> Lines:
-        """From each meter's last reading until it is retired."""
-        heard = self._heard
-        end = self.service.of(heard.keys).end
-        chosen = pc.is_in(heard.keys, self._chosen(heard.keys)).to_numpy(zero_copy_only=False)
-        return Lines(heard.keys, heard.at, end).take(np.flatnonzero(chosen & (heard.at < end)))
+        return self._last_read.take(np.flatnonzero(self._last_read.start < self._last_read.end))
 
     @cached_property
     def awaited(self) -> Lines:
@@ -126,20 +126,32 @@ class Meters:
         def text(hold: Hold) -> str:
             return f"{hold.reason} (from {self.project.show(hold.since)})" if hold.counter else hold.reason
 
-        return np.array(list(map(text, self._own_holds)), object)
+        own = (hold for hold in self.holds if hold.key != EVERY_METER)
+        return np.array([each for hold in own for each in [text(hold)] * len(hold.spans)], object)
 
-    @cached_property
-    def _unread(self) -> dict[str, Unread]:
+    def not_shown(self, lines: Lines, counter: str) -> Columns:
+        """What meters have probably used since their last reading, and what they lack in a shortfall."""
+        unread = self._unread[counter]
         return {
-            counter: Unread(self.daily, counter, heard, self._own_holds)
-            for counter, heard in self._heard_by_counter.items()
+            f"{counter}_unread": self._expected(lines, counter, unread, np.ones(unread.size)),
+            f"{counter}_shortfall": self._expected(lines, counter, *self._table.survey.shortfalls(counter)),
         }
 
-    def unread(self, lines: Lines, counter: str) -> np.ndarray:
-        """What silent meters probably used. It is rounded from the month's start on, so that periods add up."""
+    def _expected(self, lines: Lines, counter: str, unread: Lines, share: np.ndarray) -> np.ndarray:
+        """These shares of the expected use. It is rounded from the month's start on, so that periods add up."""
         months = self.project.calendar.edges("month", lines.extent)
         from_month = lines._replace(start=months[np.searchsorted(months, lines.start, "right") - 1])
-        unread, units = self._unread[counter], self.precision.units[counter]
-        start, end = (convert(unread.until(from_month, edge), *units) for edge in (lines.start, lines.end))
-        decimals = self.precision.decimals
+        line, part = from_month.meet(unread)
+
+        def until(edge: np.ndarray) -> np.ndarray:
+            start = np.maximum(from_month.start[line], unread.start[part])
+            inside = Lines(unread.keys.take(part), start, np.maximum(start, np.minimum(edge[line], unread.end[part])))
+            used = share[part] * self._table.survey.expected(inside, counter)
+            return convert(np.bincount(line, used, lines.size).astype(float), *self.precision.units[counter])
+
+        start, end, decimals = until(lines.start), until(lines.end), self.precision.decimals
         return end - start if decimals is None else rounded_advance(start, end, decimals)
+
+    @cached_property
+    def _unread(self) -> dict[str, Lines]:
+        return {counter: self._table.unread(counter) for counter in self.daily.tier.counters}

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.given import as_written
+from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.arrays.tables import texts
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.meters.lines import Lines
 from heat_rollups.pipeline.project.project import Project
 
 _DAYS = ("from", "to")

@@ -7,10 +7,11 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import key_codes, shared_names, values
+from heat_rollups.core.arrays.tables import key_codes, values
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.checks.grids import NEVER_HEARD, DayGrids, sum_by_window
 from heat_rollups.pipeline.steps.checks.kinds import (
     COVERAGE,
     LEAST_COVERAGE,
@@ -24,7 +25,6 @@ from heat_rollups.pipeline.steps.checks.kinds import (
     checks_of,
 )
 from heat_rollups.pipeline.steps.events import DOUBTS
-from heat_rollups.pipeline.steps.fleet_days import NEVER_HEARD, FleetDays, sum_by_window
 from heat_rollups.store.manifest import Partition
 
 _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floating point, with room to spare
@@ -41,16 +41,14 @@ class Inspection:
         self.daily, self.partitions, self.counters = daily, days, daily.tier.counters
         own = [f"{counter}_{part}" for counter in self.counters for part in ("sum", "estimated", "open", "close")]
         steps = [f"{counter}_step" for counter in self.counters]
-        self.fleet = fleet = FleetDays(daily, days, [*own, *steps, "coverage", "final"])
         read = [name for name in own if not name.endswith("_open")]
         rows = daily.hourly.read(daily.project.store, hours, ["time", "key", "reading_count", *read])
         self.hours, self.time = rows, values(rows, "time")
-        # A meter that has hours but no day is a fault too, so the grids are widened to hold it.
-        codes, names = key_codes(rows)
-        names, (self._columns, places) = shared_names([fleet.names, names])
-        self.keys, self.meter = names.to_pylist(), places[codes]
+        codes, names = key_codes(rows)  # a meter that has hours but no day is a fault too
+        self.fleet = fleet = DayGrids(daily, days, [*own, *steps, "coverage", "final"], names)
+        self.keys, self.meter = fleet.keys.to_pylist(), fleet.places_of_others[codes]
         self.day = np.searchsorted(fleet.edges, self.time, "right") - 1
-        self.shape = (len(fleet.edges) - 1, len(names))
+        self.shape = (len(fleet.edges) - 1, len(self.keys))
         # While a repair passes midnight, the hours on either side of it are of different ages.
         self.settled = np.ones(self.shape[0], bool)
         for span in unsettled:
@@ -59,12 +57,11 @@ class Inspection:
     def days(self, events: pa.Table) -> Iterator[CheckedDay]:
         fleet, calendar = self.fleet, self.daily.project.calendar
         unreconciled, negative = self._unreconciled(), self._negative()
-        expected = self._widened(fleet.expected(), False)
-        on_schedule = self._widened(fleet.on_schedule(), False)
-        silent = expected & ~(self._grid("reading_count") > 0) & ~on_schedule
-        coverage = np.nan_to_num(self._grid("coverage")) if self.counters else np.where(silent, 0.0, 1.0)
+        expected, on_schedule = fleet.expected, fleet.on_schedule
+        silent = expected & ~(self.fleet["reading_count"] > 0) & ~on_schedule
+        coverage = np.nan_to_num(self.fleet["coverage"]) if self.counters else np.where(silent, 0.0, 1.0)
         coverage[on_schedule] = 1
-        doubts, last_heard = self._doubts(events), self._widened(fleet.last_heard, NEVER_HEARD)
+        doubts, last_heard = self._doubts(events), fleet.last_heard
         hour_edges = calendar.edges("hour", Span(int(fleet.edges[0]) - HOUR, int(fleet.edges[-1])))
         load, estimated = (
             sum_by_window(self.hours, values(self.hours, f"{(*self.counters, '')[0]}_{part}"), hour_edges)
@@ -105,24 +102,24 @@ class Inspection:
                 faults[day].setdefault(meter, text)
 
         for counter in self.counters:
-            total, opening, closing, step = (self._grid(f"{counter}_{x}") for x in ("sum", "open", "close", "step"))
+            total, opening, closing, step = (self.fleet[f"{counter}_{x}"] for x in ("sum", "open", "close", "step"))
             noise = _NOISE * sum(np.abs(np.nan_to_num(size)) for size in (total, opening, closing, step)) + 1e-9
             summed = self._summed(f"{counter}_sum")
             compare(f"{counter}_sum", np.nan_to_num(total), summed, noise, "its hours add up to")
             # The hours between a slow meter's readings are estimates, while its day is none.
-            estimated, most = np.nan_to_num(self._grid(f"{counter}_estimated")), self._summed(f"{counter}_estimated")
+            estimated, most = np.nan_to_num(self.fleet[f"{counter}_estimated"]), self._summed(f"{counter}_estimated")
             compare(f"{counter}_estimated", estimated, np.minimum(estimated, most), noise, "its hours add up to")
             advance = np.nan_to_num(closing - opening) + np.nan_to_num(step)
             compare(f"{counter}_sum", np.nan_to_num(total), advance, noise, "the register advanced by")
             compare(f"{counter}_open", opening, self._last_close(counter), noise, "the day before closed at")
-        readings = np.nan_to_num(self._grid("reading_count"))
+        readings = np.nan_to_num(self.fleet["reading_count"])
         compare("reading_count", readings, self._summed("reading_count"), 0, "its hours add up to")
         return faults
 
     def _negative(self) -> Faults:
         faults: Faults = defaultdict(dict)
         for name in (f"{counter}_sum" for counter in self.counters):
-            total, hourly = self._grid(name), values(self.hours, name)
+            total, hourly = self.fleet[name], values(self.hours, name)
             for day, meter in np.argwhere(total < 0).tolist():
                 faults[day].setdefault(meter, f"{name} is {total[day, meter]:.12g}")
             for row in np.flatnonzero(hourly < 0):
@@ -134,7 +131,7 @@ class Inspection:
         """By day, the meters that are in doubt or were taken for a new one, and why, the gravest first."""
         span = Span(self.partitions[0].start, self.partitions[-1].end)
         places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
-        is_final = self._grid("final") == 1  # in spite of a doubt, where a person has released its hours
+        is_final = self.fleet["final"] == 1  # in spite of a doubt, where a person has released its hours
         nearby = (values(events, "since") < span.end) & (values(events, "until") >= span.start)
         for event in events.filter(nearby).to_pylist():
             why, meter = DOUBTS.get(event["doubt"]) or GUESSES[event["kind"]], places.get(event["key"])
@@ -144,14 +141,6 @@ class Inspection:
                 if meter is not None and not (event["doubt"] and is_final[day, meter]):
                     doubts[day].append((meter, why))
         return {day: list(dict.fromkeys(doubts[day])) for day in range(self.shape[0])}
-
-    def _grid(self, column: str) -> np.ndarray:
-        return self._widened(self.fleet[column], np.nan)
-
-    def _widened(self, grid: np.ndarray, empty: float) -> np.ndarray:
-        wide = np.full(self.shape, empty, grid.dtype)
-        wide[:, self._columns] = grid
-        return wide
 
     def _summed(self, column: str) -> np.ndarray:
         """By another route than the merge that made the days."""
@@ -168,8 +157,9 @@ class Inspection:
         return closes
 
     def _since(self, last_heard: int) -> str:
-        day = self.daily.project.show_day(int(last_heard))
-        return "silent" if last_heard == NEVER_HEARD else f"silent; last reading on {day}"
+        if last_heard == NEVER_HEARD:
+            return "silent"
+        return f"silent; last reading on {self.daily.project.show_day(int(last_heard))}"
 
     def _judge_silence(self, silent: np.ndarray, expected: int) -> Verdict:
         if not len(silent):

@@ -122,7 +122,7 @@ def test_meters_that_follow_one_another_without_a_gap_are_one_delivery_point(tmp
 def test_time_between_two_meters_holds_their_group(tmp_path, devices):
     project = changed(tmp_path, "2026-01-30T06:00", "2026-01-31T00:00", devices, steady("other"))
     found = grouped(project, "monthly", "point").loc["P", "2026-01"]
-    assert "between old's last reading (2026-01-30 06:00) and new's first (2026-01-31 00:00)" in found.reason
+    assert "nothing is measured from the earlier key's last reading to this key's first" in found.reason
     assert list(grouped(project, "daily", "point").loc["P"].final[:5]) == [True, True, False, True, True]
     final = grouped(project, "hourly", "point").loc["P"].final
     assert list(final["01-30 05:00":"01-31 00:00"]) == [True, *[False] * 18, True]
@@ -172,7 +172,8 @@ def test_the_review_lists_a_gap_at_a_change_of_key_with_lines_that_accept_it(tmp
     deliver(project, steady("old", hours(last=last), opening=0.125), steady("new", hours(first), opening=0.125))
     before = grouped(project, "monthly", "point").loc["P", "2026-01"]
     rows, header = reviewed(project)
-    assert rows[["substation_id", "cause"]].to_numpy().tolist() == [["old", "taken_out"], ["new", "fitted"]]
+    assert rows[["substation_id", "cause"]].to_numpy().tolist() == [["new", "fitted"], ["old", "taken_out"]]
+    assert "2 meters are held" in run(project, "status")
     project = saved(project, "corrections.csv", "\n".join([header, *rows.accept_line]))
     assert run(project, "review") == "No meter is held.\n"
     after = grouped(project, "monthly", "point").loc["P", "2026-01"]
@@ -184,12 +185,12 @@ def test_the_review_lists_each_key_once_until_the_fitter_s_register_is_given(tmp
     project = changed(tmp_path, "2026-01-30T06:00", "2026-01-30T20:00", devices, steady("other"))
     rows, header = reviewed(project)
     assert [reason.rpartition("; ")[2] for reason in rows.reason] == [
-        "the other key is new, in point P",
         "the other key is old, in point P",
+        "the other key is new, in point P",
     ]
     assert list(reviewed(project, "--key", "new")[0].cause) == ["fitted"]
     assert "No meter is held" in run(project, "review", "--from", "2026-01-31")
-    old, new = (line.replace("TIME", "2026-01-30 10:00") for line in rows.swap_line)
+    new, old = (line.replace("TIME", "2026-01-30 10:00") for line in rows.swap_line)
     lines = [header, old.replace("REGISTER", "1116"), new.replace("REGISTER", "0")]
     assert list(reviewed(saved(project, "corrections.csv", "\n".join(lines[:2])))[0].cause) == ["fitted"]
     project = saved(project, "corrections.csv", "\n".join(lines))

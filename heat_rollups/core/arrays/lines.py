@@ -1,6 +1,6 @@
 """Lines: stretches of time that each belong to a key. A statement has a row for each of its lines."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,12 @@ class Lines(NamedTuple):
         return cls(pa.array(keys, pa.string()), np.array(start, np.int64), np.array(end, np.int64))
 
     @classmethod
+    def joined(cls, parts: Sequence["Lines"]) -> "Lines":
+        """The parts end to end. Their keys are plain text."""
+        keys, start, end = zip(*parts, strict=True)
+        return cls(pa.concat_arrays(keys), np.concatenate(start), np.concatenate(end))
+
+    @classmethod
     def of_rows(cls, rows: pa.Table) -> "Lines":
         """The first instant of each row."""
         return cls(rows["key"], values(rows, "time"), values(rows, "time") + 1)
@@ -40,6 +46,9 @@ class Lines(NamedTuple):
     @property
     def extent(self) -> Span:
         return Span(int(self.start.min()), int(self.end.max())) if self.size else Span(0, 0)
+
+    def each(self) -> Iterator[tuple[str, int, int]]:
+        return zip(self.keys.to_pylist(), self.start.tolist(), self.end.tolist(), strict=True)
 
     def take(self, chosen: np.ndarray) -> "Lines":
         return Lines(self.keys.take(chosen), self.start[chosen], self.end[chosen])
