@@ -19,7 +19,7 @@ from heat_rollups.connectors.files.cells import (
 )
 from heat_rollups.connectors.files.content import BOM, Content
 from heat_rollups.connectors.files.delimited_body import Body, split_lines
-from heat_rollups.connectors.files.joined import share_names
+from heat_rollups.connectors.files.joined import refuse_other_unit_title, share_names
 from heat_rollups.connectors.files.margins import (
     MARGIN_ROWS,
     count_footer_rows,
@@ -35,6 +35,7 @@ _DELIMITERS = "\t;|,"  # in a tie the first wins: commas are also decimal marks
 _SAMPLE_BYTES = 2**19
 _WIDE_SAMPLE_BYTES = 2**22  # for rows so long that the usual sample holds hardly any
 _FEWEST_LINES = 10
+_TITLE_BYTES = 300
 _SEARCHED_BYTES = 2**24  # a file with no other header in so many is taken for one table
 
 
@@ -81,20 +82,24 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
 
 def _find_later_headers(content: Content, delimiter: str, first: _Header, date_names: list[str]) -> list[_Header]:
     """The lines that name the column of dates again, among other columns. None if they all repeat the first header."""
-    patterns = [re.compile(re.escape(name.encode().lower()) + rb"(?![\w-])") for name in date_names]
+    # A pattern that begins with the name is searched for many times faster than one that begins with its boundary.
+    names = (re.escape(name.encode().lower()) for name in date_names)
+    patterns = [re.compile(rb"%b(?<![\w-]%b)(?![\w-])" % (name, name)) for name in names]
     found: dict[int, _Header] = {}
     known: dict[bytes, tuple[str, ...]] = {}  # by line, its names if it is a header
-    start = first.end
+    title, start = content.read(0, first.end).decode(), first.end
     while start < content.size:
         text = content.read(start, _SEARCHED_BYTES)
-        size = len(text) if start + len(text) == content.size else text.rfind(b"\n") + 1 or len(text)
+        line_end = b"\n" if b"\n" in text else b"\r"
+        size = len(text) if start + len(text) == content.size else text.rfind(line_end) + 1 or len(text)
         lowered = text.lower()
         for match in (match for pattern in patterns for match in pattern.finditer(lowered, 0, size)):
-            begins, ends = text.rfind(b"\n", 0, match.start()) + 1, text.find(b"\n", match.end()) + 1 or size
+            begins, ends = text.rfind(line_end, 0, match.start()) + 1, text.find(line_end, match.end()) + 1 or size
             if (line := text[begins:ends]) not in known:
                 row = split_lines(line.removeprefix(BOM).splitlines()[:1], delimiter)[0][0]
                 known[line] = tuple(row) if is_header_like(row, first.row) else ()
             if known[line]:
+                refuse_other_unit_title(text[max(begins - _TITLE_BYTES, 0) : begins].decode(errors="ignore"), title)
                 found[begins + start] = _Header(known[line], begins + start, ends + start)
         if all(header.row == first.row for header in found.values()):
             return []

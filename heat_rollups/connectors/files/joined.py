@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import Rows
 from heat_rollups.connectors.files.columns import simplify
-from heat_rollups.connectors.files.margins import unnamed
+from heat_rollups.connectors.files.margins import is_unnamed
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.unit_names import UNIT_WORD, unit_in_name
 from heat_rollups.core.words import list_names
@@ -35,14 +35,24 @@ def share_names(headers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
 def refuse_renamed(table: pa.Table, headers: Sequence[Sequence[str]], name: str, field: str) -> None:
     """Rows under a header that lacks a counter's column may have its values under another name, or in another unit."""
     beside = {other for header in headers if name in header for other in header}
-    named = (other for header in headers for place, other in enumerate(header) if other != unnamed(place))
-    instead = dict.fromkeys(other for other in named if other not in beside)
+    instead = sorted({other for header in headers for other in header if not is_unnamed(other)} - beside)
     if instead and table[name].null_count:
         raise UserError(
             f"Some rows stand under another header, which has {list_names(instead)} but no {name!r}, so their {field} "
             "would be lost. Pick the rows of one header at a time with --where COLUMN=VALUE, or save each of the "
             "tables as a file of its own."
         )
+
+
+def refuse_other_unit_title(above: str, first_title: str) -> None:
+    """Only the first title's `Unit: MWh` counts. `above` is the text before a later header."""
+    for line in above.splitlines():
+        label, *unit = re.split(r"[:=]", line, maxsplit=1)
+        if unit and UNIT_WORD.fullmatch(simplify(label)) and simplify(line) not in simplify(first_title):
+            raise UserError(
+                f"Further down, a title ({line[:200]!r}) states another unit. "
+                "Save each of the tables as a file of its own."
+            )
 
 
 def describe_blocks(headers: Sequence[Sequence[str]], used: Iterable[str] = ()) -> list[str]:

@@ -123,6 +123,10 @@ def unnamed(position: int) -> str:
     return f"column {position + 1}"
 
 
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column \d+", name))
+
+
 def _check_header(header: Row, below: Row, dated: bool) -> None:
     """Names may be numbers, such as years, but not in just the columns in which the next row has numbers too."""
     if any(map(is_time_name, header)):
@@ -138,13 +142,15 @@ def _count_captions(rows: Sequence[Row]) -> int:
     """How many of the rows below the header hold units or a rule. Without dates, only a unit tells them from data."""
     top = rows[: _MOST_CAPTIONS + 1]
     count = next((position for position, row in enumerate(top) if _has_value(row)), 0)
-    # Above a row of units, a row with numbers and no date has serial numbers or the like.
-    for position in range(count, next((position for position, row in enumerate(top) if _has_date(row)), 0)):
+    # Above a row of units, a row with numbers and no time has serial numbers or the like.
+    column = _find_date_column(rows)
+    timed = (position for position, row in enumerate(top) if column is None or _has_date(row[column : column + 1]))
+    for position in range(count, next(timed, 0)):
         if not _has_value(top[position]) and any(map(looks_like_unit, top[position])):
             count = position + 1
     starts_blank_or_with_unit = all(not row or not row[0].strip() or looks_like_unit(row[0]) for row in rows[:count])
     has_unit = any(looks_like_unit(cell) for row in rows[:count] for cell in row)
-    return count if (has_unit and starts_blank_or_with_unit) or _find_date_column(rows) is not None else 0
+    return count if (has_unit and starts_blank_or_with_unit) or column is not None else 0
 
 
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:

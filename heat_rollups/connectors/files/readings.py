@@ -15,12 +15,7 @@ from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import describe_blocks, refuse_renamed
 from heat_rollups.connectors.files.margins import describe_left_out
-from heat_rollups.connectors.files.meters.keys import (
-    drop_unused_names,
-    have_been_floats,
-    read_keys,
-    repeat_keys,
-)
+from heat_rollups.connectors.files.meters.keys import drop_unused_names, have_been_floats, read_keys, repeat_keys
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.meters.times import REASONS, TimeReader
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
@@ -29,10 +24,14 @@ from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import KEY_TYPE
 from heat_rollups.core.arrays.threads import in_background
 from heat_rollups.core.parsing import Problem
+from heat_rollups.core.parsing.local_time import NearChange
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text
 from heat_rollups.core.readings.intervals import as_interval_readings
+from heat_rollups.core.time.spans import HOUR
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
+
+_WAITING_AROUND = 12 * HOUR  # the repeated hour; enough hourly rows to show their order
 
 
 class FileReadings(NamedTuple):
@@ -82,7 +81,7 @@ class ReadingsFile:
 
     def notes(self) -> list[str]:
         """Sentences on what the reading has done that the user did not spell out. Complete once all rows are read."""
-        conversions = sorted(each for reader in self._readers.values() for each in reader.converter.conversions())
+        conversions = sorted(each for reader in self._readers.values() for each in reader.converter.conversions)
         notes = [conversion.describe() for conversion in conversions]
         if meters := self._columns.meters:
             left_out = f" Left out: {list_names(self.unused, 10)}." if self.unused else ""
@@ -109,7 +108,8 @@ class ReadingsFile:
         with naming_file(self._path):
             self._picker.check()
             tables, malformed = zip(*(self._waiting.pop(place) for place in sorted(self._waiting)), strict=True)
-            read = self._convert(Rows(stack_tables(tables), list(chain(*malformed))))[0]
+            table = stack_tables([table for table in tables if table.num_rows] or tables[:1])
+            read = self._convert(Rows(table, list(chain(*malformed))))[0]
             self._check_fields()
             if self._why_no_readings and not self._has_readings:
                 raise UserError(self._why_no_readings)
@@ -137,7 +137,7 @@ class ReadingsFile:
         for reader in readers if self._has_rows else ():
             if not reader.has_numbers and (reader.words or all_blank):
                 raise reader.refuse_as_empty()
-            reader.converter.conversions()
+            reader.converter.check()
 
     def _convert(self, rows: Rows, *, may_wait: bool = False) -> tuple[FileReadings, pa.Table]:
         """Also returns the rows that wait: around a repeated hour, a time is told by the meter's other rows."""
@@ -154,9 +154,9 @@ class ReadingsFile:
         waits = np.zeros(len(table), bool)
         for near in near_changes:
             if may_wait and near.change.repeats:
-                waits[near.rows] = True
-            else:
-                self._times.watch(near, row_keys, fields)
+                waits[near.rows] = np.abs(near.shown - near.change.start) <= _WAITING_AROUND
+            passing = ~waits[near.rows]
+            self._times.watch(NearChange(near.change, near.rows[passing], near.shown[passing]), row_keys, fields)
         usable, unusable = (problems == 0) & ~waits, np.flatnonzero((problems > 0) & ~waits)
         if columns.meters:
             readings = _list_by_meter(pa.table(by_row), usable, keys, fields)

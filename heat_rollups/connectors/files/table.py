@@ -12,7 +12,7 @@ from heat_rollups.connectors.files.columns import find_column, find_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
 from heat_rollups.connectors.files.formats import first_lines, naming_file, open_cells
 from heat_rollups.connectors.files.joined import describe_blocks, refuse_other_headers
-from heat_rollups.connectors.files.margins import describe_left_out, unnamed
+from heat_rollups.connectors.files.margins import describe_left_out, is_unnamed
 from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.formulas import unguard_formulas
@@ -83,11 +83,7 @@ def read_table(
 
         columns = zip(table.column_names, map_threaded(type_column, table.column_names), strict=True)
         return pa.table(
-            {
-                name: column
-                for position, (name, column) in enumerate(columns)
-                if name != unnamed(position) or column.null_count < len(column)
-            }
+            {name: column for name, column in columns if not is_unnamed(name) or column.null_count < len(column)}
         )
 
 

@@ -12,11 +12,11 @@ UNIT_WORD = re.compile(r"unitofmeasure(ment)?|units?|uom|(mass)?einheit|enhed|en
 
 # Units that meters report but that cannot be converted here, or not as they are spelled.
 # A file that names one must not pass for kWh.
-_FOREIGN = (
-    r"(kilo|mega|giga)?(watt[\w -]*|joules?|calories?)|[kmg]?(w|ws|varh?|vah?)|(k|mm?)?btus?|d(ek|ec)atherms?|dth"
-)
-_FOREIGN += r"|k?gal(lons?)?|ft3|[chmk]cf|cbm|[kmg]?cal|(vol\w*|[cmnskh]|da)m3|m3\w|m2|[cdmk]l|[°º] ?[cfk]|%"
-_FOREIGN += r"|[km]?lbs?|kg|tons?|tonnes?|toe|(im)?pulses?|cubic[\w -]*|kubik\w*|(kilo|mega|milli|hecto)lit(re|er)s?"
+_FOREIGN_HEAT = r"(kilo|mega|giga)?(joules?|calories?)|[kmg]?cal|(k|mm?)?btus?|d(ek|ec)atherms?|dth|toe"
+_FOREIGN_HEAT += r"|[km]?lbs?|kg|tons?|tonnes?"  # of steam
+_FOREIGN = rf"{_FOREIGN_HEAT}|(kilo|mega|giga)?watt[\w -]*|[kmg]?(w|ws|varh?|vah?)|(im)?pulses?|[°º] ?[cfk]|%|m2"
+_FOREIGN += r"|k?gal(lons?)?|ft3|[chmk]cf|cbm|(vol\w*|[cmnskh]|da)m3|m3\w|[cdmk]l|cubic[\w -]*|kubik\w*"
+_FOREIGN += r"|(kilo|mega|milli|hecto)lit(re|er)s?"
 _ANY = "|".join(UNITS)
 _BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]*?)\s*[\])]")
 _GLUED = re.compile(r"(?i:[kmg]wh|mmbtu)|(?<=[a-z\d])Wh(?![a-z])|(?<![A-Z])[kMGT]J(?=th|[A-Z][a-z]|\b)|(?<=\d)m3")
@@ -82,6 +82,13 @@ def unit_in_name(name: str, expected: str) -> str:
     is_alone = all(same_unit(unit, other) for other in named) and not (_SCALE.search(rest) or _BESIDE_UNIT.search(rest))
     may_mean_thermal = unit.lower() == "therm"
     return unit if is_certain and is_alone and not may_mean_thermal else name
+
+
+def may_hold(name: str, unit: str) -> bool:
+    """Whether a column's name speaks of this unit's quantity, even in a unit that cannot be converted."""
+    stated = unit_in_name(name, unit)
+    is_foreign_heat = re.search(rf"(?<![a-z])({_FOREIGN_HEAT})(?![a-z/])", stated, re.IGNORECASE)
+    return convertible(stated, unit) or bool(is_foreign_heat and convertible(unit, "kWh"))
 
 
 def has_unit_in_key(key: str) -> bool:

@@ -60,6 +60,12 @@ def test_a_second_table_with_the_same_columns_is_read(save, between):
     assert rows_of(read(save(CLEAN + between + BODY)).readings) == EXPECTED * 2
 
 
+def test_a_later_title_may_repeat_the_unit_but_not_change_it(save):
+    assert rows_of(read(save(f"Unit: kWh\n{CLEAN}" * 2)).readings) == EXPECTED * 2
+    with pytest.raises(UserError, match=r"a title \('Unit: MWh'\) states another unit"):
+        read(save(f"Unit: kWh\n{CLEAN}Unit: MWh\n{CLEAN}"))
+
+
 def test_an_unclosed_quote_is_found_by_its_line(save):
     with pytest.raises(UserError, match="see line 5"):
         read(save(CLEAN + '2026-01-13 14:00,"007,1250,72\n' + BODY))

@@ -7,6 +7,8 @@ import pytest
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.receive.advice import advise
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows, run_ingest, whole_state
 from heat_rollups_tests.projects import HEAT, at, make_project
@@ -74,6 +76,13 @@ def test_a_gateway_s_report_has_a_header_for_each_meter(project):
     columns = ("time=created", "substation_id=device-identification", f"energy_kwh={names.split(';')[-1]}")
     run_ingest(project, "report.csv", *(f"--column={each}" for each in columns), report=text)
     assert daily_sums(project) == [("71", 46), ("73", 69)]
+
+
+@pytest.mark.parametrize("steam", ["Steam (MMBtu)", "Steam (klb)"])
+def test_advice_never_chooses_the_electricity_beside_the_steam(project, steam):
+    (path := project.root / "a.csv").write_text(f"time,substation_id,Power (kWh),{steam}\n" + rows(range(9)))
+    advice = advise(project.graph.of_kind(RawStep), path, path, "a.csv")
+    assert f"write one of 'Power (kWh)', '{steam}'" in advice
 
 
 def test_a_net_meter_is_refused_as_one(project):

@@ -169,7 +169,7 @@ def test_only_the_rows_around_the_repeated_hour_wait_for_the_whole_file(tmp_path
     path = save(tmp_path / ("in.csv", "in.parquet")[seed // 2], table.set_column(0, "time", clock), None)
     with in_small_parts():
         received = receive(raws(project), path, DEFAULTS)
-    assert received.delivery.staged.num_rows == (90 - 49) * 36
+    assert received.delivery.staged.num_rows == (90 - 25) * 36 - 3  # all but 25 hours and the instant that ends them
     assert take([received], close_day=True)[0].new == table.num_rows
     assert stored(project) == stored(zoned)
     del received

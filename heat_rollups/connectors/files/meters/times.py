@@ -45,12 +45,15 @@ class TimeReader:
         self._watched: dict[Change, list[pa.Table]] = defaultdict(list)  # `key`, and what its clock has `shown`
 
     def settle_orders(self, other_columns: Sequence[str]) -> None:
+        """With only one part, `parse_times` sees all the dates and finds the same order."""
+
         def pieces(names: Sequence[str]) -> Iterator[Column]:
             return (join_time_columns(table, names) for table in self._parts.peek_and_scan(names))
 
         for names in filter(None, (self._columns.time, self._columns.end, *zip(other_columns))):
             is_written = len(names) > 1 or is_text(self._parts.peek()[names[0]].type)
-            self._orders[names] = self._given_order or (find_date_order(pieces(names)) if is_written else None)
+            is_open = is_written and len(self._parts) > 1 and not self._given_order
+            self._orders[names] = find_date_order(pieces(names)) if is_open else self._given_order
 
     def read(self, table: pa.Table, keys: Column, fields: Mapping[str, Column]) -> Timed:
         """`keys` has one for each row. In a wide file, `fields` have one meter's values below the other's."""

@@ -87,6 +87,7 @@ class Converter:
 
     def __init__(self, target: Target) -> None:
         self._target = target
+        self.conversions: set[Conversion] = set()  # known once the file has been checked
         self._cases: dict[tuple[tuple[str, str], ...], Said] = {}
 
     def convert(self, chunks: list[np.ndarray], statements: Sequence[Statement]) -> list[np.ndarray]:
@@ -106,9 +107,9 @@ class Converter:
             values[chosen] = _convert(values[chosen], unit, self._target)
         return [values]
 
-    def conversions(self) -> set[Conversion]:
-        """Those of all the values so far. Raises `UserError` if the units of some leave others in doubt."""
-        return _choose_units(list(self._cases.values()), self._target)[1]
+    def check(self) -> None:
+        """Raises `UserError` if the units in one part of the file leave the values of another in doubt."""
+        self.conversions = _choose_units(list(self._cases.values()), self._target)[1]
 
     def _choose(self, cases: list[Said]) -> list[str | None]:
         for case in cases:

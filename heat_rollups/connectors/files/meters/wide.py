@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from heat_rollups.config.layouts import KEY
 from heat_rollups.connectors.files.cells import filled_values
-from heat_rollups.connectors.files.margins import TOTAL
+from heat_rollups.connectors.files.margins import TOTAL, is_unnamed
 from heat_rollups.core.parsing.text import is_text
 from heat_rollups.core.parsing.unit_names import without_unit
 from heat_rollups.core.words import list_names
@@ -54,7 +54,7 @@ def list_numeric(head: pa.Table, names: Sequence[str]) -> list[str]:
         if not is_text(column.type):
             return any(test(column.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
         cells = filled_values(column)[:_SAMPLE_ROWS]
-        if re.fullmatch(r"column \d+", name) and cells:
+        if is_unnamed(name) and cells:
             raise UserError(f"In {name} there are values, but no name. Name its meter, or choose columns by a pattern.")
         return bool(cells or not name.startswith("column ")) and 2 * sum(map(_is_amount, cells)) >= len(cells)
 

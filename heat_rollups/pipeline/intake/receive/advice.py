@@ -18,8 +18,7 @@ from heat_rollups.connectors.files.columns import find_time_columns, holds_dates
 from heat_rollups.connectors.files.meters.wide import list_numeric
 from heat_rollups.connectors.files.table import read_head
 from heat_rollups.core.parsing import parse_numbers
-from heat_rollups.core.parsing.unit_names import unit_in_name
-from heat_rollups.core.units import convertible
+from heat_rollups.core.parsing.unit_names import may_hold
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.options import IngestOptions
@@ -114,8 +113,9 @@ class _Advice:
     def _name_key_and_field(self, raw: RawStep, head: pa.Table, free: list[str]) -> None:
         key, field = raw.config.key, next(iter(counter_units(raw)), raw.columns[0])
         unit, numeric = counter_units(raw).get(field, ""), list_numeric(head, free)
-        in_unit = [name for name in numeric if unit and convertible(unit_in_name(name, unit), unit)]
+        in_unit = [name for name in numeric if unit and may_hold(name, unit)]
         keys = [name for name in free if _KEY_NAME.search(name) and name not in in_unit and _repeats(head[name])]
+        keys.sort(key=lambda name: -len(head[name].unique()))  # a gateway's number is the same for all its meters
         has_key, has_field = match_column(free, key), any(match_column(free, ours) for ours in raw.columns)
         values = in_unit or [name for name in numeric if name not in keys and name != has_key and _varies(head[name])]
         totals = [name for name in values if _runs_one_way(head[name])]

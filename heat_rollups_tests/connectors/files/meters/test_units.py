@@ -140,7 +140,7 @@ def test_what_is_not_this_counter_s_unit_converts_nothing(save, content, layout)
 
 
 def test_a_units_row_may_follow_a_row_of_serial_numbers(save):
-    result = read_heat(save(table(captions=",,2110012345678901x\n,,21100\n,,Analog\n,,MWh\n")))
+    result = read_heat(save(table(captions=",,Model X\n,,2110012345\n,,Analog\n,,MWh\n")))
     assert (rows_of(result.readings), result.set_aside.num_rows) == (IN_KWH, 0)
 
 
