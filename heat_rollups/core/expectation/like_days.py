@@ -15,7 +15,6 @@ _ANY_AGE = 0.03  # but never for less than this
 _OTHER_KIND = 0.1  # a working day counts for this much towards a weekend, and the other way round
 _LEAST_LOAD = 0.01  # of the mean load is added to every day's, since a network may stand still all summer
 WEEK = 7
-_FIRST_DAYS = 14  # that a meter is known for speak for the time before them
 
 
 class LikeDays:
@@ -60,8 +59,8 @@ class LikeDays:
         return used / np.where(loaded > 0, loaded, np.nan)
 
     def first_usual_day(self, use: np.ndarray) -> np.ndarray:
-        """Return the same, going by the first days that a meter is known for."""
-        return self.usual_day(np.where(np.cumsum(~np.isnan(use), axis=0, dtype=np.int16) <= _FIRST_DAYS, use, np.nan))
+        """Return the same, going by a meter's first week, which speaks for the time before it."""
+        return self.usual_day(np.where(np.cumsum(~np.isnan(use), axis=0, dtype=np.int16) <= WEEK, use, np.nan))
 
     def weeks(self) -> list[slice]:
         return [slice(first, min(first + WEEK, len(self.load))) for first in range(0, len(self.load), WEEK)]
