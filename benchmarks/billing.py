@@ -1,20 +1,19 @@
-"""The monthly statement of a large fleet, and the error of the estimate for silent meters.
+"""The monthly statement of a large fleet, its review, and the repair of a late reading.
 
-python -m benchmarks.billing [statement] [estimate]
+python -m benchmarks.billing [METERS]
 """
 
-import argparse
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from benchmarks.timing import COMMAND, START, day, fleet, new_project, timed
 from heat_rollups.connectors.simulator import Substations
 from heat_rollups.core.arrays.tables import key_codes, values
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.pipeline.billing.closing import close_month, parse_month, reopen_month
 from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.catch_up import catch_up
@@ -24,7 +23,7 @@ from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.steps.cascade import DailyStep
 
-YEAR = Span(START, START + 367 * DAY)
+YEAR = Span(START, START + 400 * DAY)
 
 
 def with_silent_meters(folder: Path, source: Substations, silent_from: np.ndarray) -> Pipeline:
@@ -59,41 +58,18 @@ def statement(folder: Path, meters: int = 20_000) -> None:
     print(f"  {'close --estimate':48} {timed([*COMMAND, 'close', '2023-12', '--estimate'], folder)}")
     reopen_month(daily, parse_month(project, "2023-12"))
     december("with all eleven months to compare again")
+    late_reading(project, source.keys[-1])
 
 
-def estimate(folder: Path, meters: int = 400) -> None:
-    source, days = fleet(meters, HOUR), np.linspace(20, 275, meters // 2).astype(int)
-    assert isinstance(source, Substations)
-    with_silent_meters(folder, source, days)
-    config = folder / "heat_rollups.toml"
-    print(f"{len(days)} of {meters} simulated meters fall silent between January and October. Error of the estimate:")
-    for gaps in ("fleet", "line"):
-        config.write_text(
-            config.read_text().replace('# gaps = "fleet"', 'gaps = "line"' if gaps == "line" else '# gaps = "fleet"')
-        )
-        for length in (7, 30, 90):
-            periods = {
-                "key": source.keys[: len(days)],
-                "from": map(day, days.tolist()),
-                "to": map(day, (days + length - 1).tolist()),
-            }
-            pd.DataFrame(periods).to_csv(path := folder / "periods.csv", index=False)
-            guessed = values(export(Pipeline.open(folder), "statement", periods=path), "energy_unread")
-            spans = (Span(START + first * DAY, START + (first + length) * DAY) for first in days.tolist())
-            true = np.array([source.true_energy(span)[key] for key, span in zip(source.keys, spans, strict=False)])
-            median, high = np.percentile(np.abs(guessed / true - 1), [50, 95])
-            total = guessed.sum() / true.sum() - 1
-            print(f"  {gaps:5} {length:2} days: median {median:.1%}, 95th percentile {high:.1%}, in all {total:+.1%}")
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parts = {part.__name__: part for part in (statement, estimate)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(parts))
-    for name in parser.parse_args(arguments).parts or parts:
-        with TemporaryDirectory() as folder:
-            parts[name](Path(folder, "project"))
+def late_reading(project: Pipeline, key: str) -> None:
+    """One reading of half a year ago is corrected."""
+    day_row = export(project, "daily", Span(START + 180 * DAY, START + 181 * DAY), [key]).to_pylist()[0]
+    (project.root / "late.csv").write_text(
+        f"time,substation_id,energy_kwh\n{day_row['time'].isoformat()},{key},{day_row['energy_open'] + 1}\n"
+    )
+    print(f"  {'ingest of a late reading':48} {timed([*COMMAND, 'ingest', 'late.csv'], project.root)}")
 
 
 if __name__ == "__main__":
-    main()
+    with TemporaryDirectory() as scratch:
+        statement(Path(scratch, "project"), *map(int, sys.argv[1:]))

@@ -46,7 +46,7 @@ class View {
     return all.slice(this.first, this.end);
   }
 
-  // The fleet's shape at this meter's usual level, which comes from all its measured days.
+  // The fleet's load at this meter's usual level, which comes from all its measured days.
   shape(name) {
     const { meters, shapes } = data.grains.day;
     if (this.meter === undefined || !shapes[name]) return null;
@@ -106,7 +106,7 @@ function counterParts(view, { name }) {
     return { label, colour: COLOURS[label], y, traces, sparse: label !== "measured" };
   });
   const y = view.shape(name);
-  const shape = y && { label: "the fleet's shape", colour: COLOURS.fleet, line: true, y };
+  const shape = y && { label: "the fleet's load", colour: COLOURS.fleet, line: true, y };
   return shape ? [...parts, { ...shape, traces: [lineTrace(view, y, COLOURS.fleet, { width: 1 })] }] : parts;
 }
 
