@@ -15,7 +15,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.store.files import Files
-from heat_rollups.store.manifest import FORMAT, OUTWEIGHS, Manifest, Partition, Stale, next_revision, notes, partitions
+from heat_rollups.store.manifest import OUTWEIGHS, Manifest, Partition, Stale, next_revision, notes, partitions
 from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import row_ranges
 from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
@@ -142,7 +142,7 @@ class Edit(View):
             for name, text in self._notes.items():
                 connection.execute(notes.delete().where(notes.c.name == name))
                 if text:
-                    connection.execute(notes.insert().values(name=name, json=text, format=FORMAT, revision=revision))
+                    connection.execute(notes.insert().values(name=name, json=text, revision=revision))
 
     def overtaken(self) -> bool:
         """Whether another writer has changed something that this edit has read."""
@@ -155,7 +155,7 @@ class Edit(View):
         for name in self._written:
             self.files.delete(name)
 
-    def _stored_note(self, name: str) -> tuple[str, int] | None:
+    def _stored_note(self, name: str) -> str | None:
         self._notes_read.add(name)
         if found := super()._stored_note(name):
             self._notes_found.add(name)

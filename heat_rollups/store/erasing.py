@@ -52,7 +52,6 @@ class Holding(NamedTuple):
 class StoredNote(NamedTuple):
     name: str
     json: str
-    format: int
 
 
 class Eraser:
@@ -168,7 +167,7 @@ def rewrite_notes(store: Store, rewrite: Callable[[StoredNote], StoredNote | Non
 
 
 def _notes(connection: sql.Connection) -> list[StoredNote]:
-    return list(map(StoredNote._make, connection.execute(sql.select(notes.c.name, notes.c.json, notes.c.format))))
+    return list(map(StoredNote._make, connection.execute(sql.select(notes.c.name, notes.c.json))))
 
 
 def delete_unused(store: Store, fence: Callable[[Edit], None]) -> None:

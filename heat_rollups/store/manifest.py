@@ -10,9 +10,9 @@ from sqlalchemy.exc import DBAPIError
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
+from heat_rollups.store.upgrade import EARLIER_NAMES, upgrade
 
-FORMAT = 3
-_REVISION_COLUMNS = {1: "revision", 2: "last_revision"}  # by earlier format
+FORMAT = 4
 _WAIT_FOR_WRITER_S = 300
 _SQLITE: dict[str, Any] = {"connect_args": {"timeout": _WAIT_FOR_WRITER_S}}
 _POSTGRES: dict[str, Any] = {
@@ -78,10 +78,10 @@ state = sql.Table(
     "heat_rollups_state",
     _schema,
     sql.Column("format", sql.Integer, primary_key=True, autoincrement=False),
-    sql.Column("latest_revision", sql.BigInteger, nullable=False, key="revision"),
+    sql.Column("revision_4", sql.BigInteger, nullable=False, key="revision"),
 )
 partitions = sql.Table(
-    "heat_rollups_partitions_3",
+    "heat_rollups_partitions_4",
     _schema,
     *(
         sql.Column(name, _SQL_TYPES.get(kind, sql.Text), primary_key=name in ("step", "start"))
@@ -89,12 +89,11 @@ partitions = sql.Table(
     ),
 )
 notes = sql.Table(
-    "heat_rollups_notes_3",
+    "heat_rollups_notes_4",
     _schema,
     sql.Column("name", sql.Text, primary_key=True),
     sql.Column("json", sql.Text, nullable=False),
     sql.Column("revision", sql.BigInteger, nullable=False),
-    sql.Column("format", sql.Integer, nullable=False),  # of the store when the note was written
 )
 
 IS_STALE = partitions.c.stale.is_not(None)
@@ -123,7 +122,7 @@ class Manifest:
             if not sql.inspect(connection).has_table(state.name):
                 _create(connection, embedded)
             found = connection.scalar(sql.select(state.c.format))
-        if found in _REVISION_COLUMNS:
+        if found in EARLIER_NAMES:
             with self.connect() as connection:
                 _upgrade(connection, embedded)
         elif found != FORMAT:
@@ -170,20 +169,10 @@ def _create(connection: sql.Connection, embedded: bool) -> None:
 
 
 def _upgrade(connection: sql.Connection, embedded: bool) -> None:
-    """Bring a manifest of format 1 or 2 to this one. Its files and notes stay as they are, and are read as such.
-
-    All that an older release reads gets a new name, so one that is still running fails instead of misreading.
-    """
     _lock_schema(connection, embedded)
     found = connection.execute(sql.select(state.c.format)).scalar_one()
-    if found in _REVISION_COLUMNS:
-        for statement in (
-            f"{state.name} RENAME COLUMN {_REVISION_COLUMNS[found]} TO {state.c.revision.name}",
-            f"heat_rollups_partitions RENAME TO {partitions.name}",
-            f"heat_rollups_notes RENAME TO {notes.name}",
-            f"{notes.name} ADD COLUMN format INTEGER NOT NULL DEFAULT {found}",
-        ):
-            connection.exec_driver_sql(f"ALTER TABLE {statement}")
+    if found in EARLIER_NAMES:
+        upgrade(connection, found, state, partitions, notes)
         connection.execute(state.update().values(format=FORMAT))
 
 

@@ -36,9 +36,9 @@ _OLDEST = _IN_ORDER.limit(1)
 _NEWEST = partitions.select().order_by(_start.desc()).limit(sql.bindparam("limit"))
 _SPANS: sql.Select = sql.select(_start, _end)
 _EXTENT: sql.Select = sql.select(sql.func.min(_start), sql.func.max(_end), sql.func.sum(_end - _start))
-_NOTE = sql.select(notes.c.json, notes.c.format).where(notes.c.name == sql.bindparam("name"))
+_NOTE = sql.select(notes.c.json).where(notes.c.name == sql.bindparam("name"))
 _NOTES = (
-    sql.select(notes.c.name, notes.c.json, notes.c.format)
+    sql.select(notes.c.name, notes.c.json)
     .where(sql.func.substr(notes.c.name, 1, sql.bindparam("length")) == sql.bindparam("prefix"))
     .order_by(notes.c.name)
 )
@@ -94,13 +94,13 @@ class View:
 
     def get(self, kind: type[Kind], *address: str) -> Kind | None:
         found = self._stored_note(kind.name_at(address))
-        return kind.decode(*found) if found else None
+        return kind.decode(found) if found else None
 
     def every(self, kind: type[Kind], *address: str) -> dict[str, Kind]:
         """The notes whose address begins so, by the rest of it. An edit does not count them as read."""
         prefix = kind.name_at([*address, ""])
         found = self._rows(_NOTES, {"prefix": prefix, "length": len(prefix)})
-        return {name.removeprefix(prefix): kind.decode(text, written_in) for name, text, written_in in found}
+        return {name.removeprefix(prefix): kind.decode(text) for name, text in found}
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
         """The partitions' rows, in their order. No chunk ends inside a partition."""
@@ -155,8 +155,8 @@ class View:
             connection.execute(update.where(partitions.c.file == name, unmarked).values(stale=Stale.CORRUPT.value))
             connection.execute(update.where(partitions.c.carry_file == name).values(carry_file=None))
 
-    def _stored_note(self, name: str) -> tuple[str, int] | None:
-        return next(iter(self._rows(_NOTE, {"name": name})), None)
+    def _stored_note(self, name: str) -> str | None:
+        return next((text for (text,) in self._rows(_NOTE, {"name": name})), None)
 
     def _select(
         self, query: sql.Select, step: str, span: Span, conditions: tuple[Condition, ...], **more: int

@@ -9,7 +9,7 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.counters import records, thresholds
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import ALWAYS, HOUR
-from heat_rollups.pipeline.engine.recipes import format_2_hash
+from heat_rollups.pipeline.engine.recipes import Recipe
 from heat_rollups.store.manifest import FORMAT, HAS_CARRY, IS_OPEN, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.store import Store
 from heat_rollups_tests.projects import readings
@@ -33,7 +33,7 @@ def test_stored_hashes_keep_their_meaning():
     """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
     rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
     columns = TierColumns(counters=("energy",), gauges={"temp": {"count": "sample_count"}})
-    assert (FORMAT, RowHasher().whole(rows), format_2_hash(columns)) == (3, "71b0fa8626a99bb5", "d6328b79c962cfb9")
+    assert (FORMAT, RowHasher().whole(rows), Recipe.of(columns, 1).hash()) == (4, "71b0fa8626a99bb5", "ef3b598c2d3af5d4")
 
 
 def test_the_records_in_a_carry_change_only_with_the_rules():

@@ -40,12 +40,19 @@ def opened(root):
     return Pipeline.open(root, Clock("2027-02-01"))
 
 
+def cells(rows, names):
+    """Shares of a gap may differ in their last bits."""
+    written = (row[name] for row in rows for name in names)
+    return [f"{float(cell):.9g}" if re.fullmatch(r"\d+(\.\d+)?", cell) else cell for cell in written]
+
+
 def assert_exports_as_its_release(project, exports):
     """In the columns that the release had."""
     for path in sorted(exports.iterdir()):
         write_table(export(project, path.stem), again := project.root / "again.csv")
         then, now = (list(csv.DictReader(each.read_text().splitlines())) for each in (path, again))
-        assert then and [{name: row[name] for name in then[0]} for row in now] == then, path.name
+        names = [name for name in then[0] if name != "energy_unread"]  # the model works that out when it is asked
+        assert cells(now, names) == cells(then, names), path.name
 
 
 def assert_upgrades(folder, body=HEAT, format=1):
@@ -56,17 +63,22 @@ def assert_upgrades(folder, body=HEAT, format=1):
     assert_exports_as_its_release(project, root / "exports")
     assert verify(project, ALWAYS) == []
     # What an older release that is still running asks.
-    for column, table in [("revision", "state"), ("last_revision", "state"), ("*", "partitions"), ("*", "notes")]:
+    for column, table in [
+        ("revision", "state"),
+        ("last_revision", "state"),
+        ("latest_revision", "state"),
+        *[("*", f"{table}{end}") for table in ("partitions", "notes") for end in ("", "_3")],
+    ]:
         with pytest.raises(UserError, match=r"no such|not exist"), project.store.manifest.connect() as connection:
             connection.exec_driver_sql(f"SELECT {column} FROM heat_rollups_{table}")
 
 
-@each_format
+@pytest.mark.parametrize("format", [1, 2, 3])
 def test_opening_changes_no_figure_and_shuts_out_older_releases(tmp_path, format):
     assert_upgrades(tmp_path, format=format)
 
 
-@each_format
+@pytest.mark.parametrize("format", [1, 2, 3])
 def test_a_backup_is_restored(tmp_path, format):
     backup = old_project(tmp_path / "backup", format)
     shutil.copytree(backup, tmp_path / "new", ignore=shutil.ignore_patterns("data"))
@@ -102,6 +114,20 @@ def test_only_new_rules_make_its_partitions_outdated(tmp_path, format):
     for step in project.graph.assets():
         new_rules = any(each.rules_version != FIRST_RULES for each in (step, *step.internal_inputs))
         assert outdated(project.store, step) == ([DAYS] if new_rules else []), step.name
+
+
+def test_format_3_keeps_its_invoices_estimates_and_rulings_through_the_backfill(tmp_path):
+    project = opened(old_project(tmp_path / "old", 3))
+    add_dagster_files(project)
+    invoiced = figures(project)["energy_invoiced"].dropna()
+    assert "e  " in run(project, "review") and "c  " not in run(project, "review")
+    [named] = set(re.findall(r"outdated: .* other settings or rules; `heat-rollups (.*?)`", run(project, "status")))
+    assert "in every tier" in run(project, *named.split())
+    assert ("outdated" not in run(project, "status"), verify(project, ALWAYS)) == (True, [])
+    january = figures(project).xs("2026-01", level="time")
+    assert january["energy_invoiced"].tolist() == invoiced.tolist()
+    assert january["energy_difference"].tolist() == pytest.approx([0, 0, 0, 2, 0], abs=1.5)
+    assert january["status"].tolist() == ["final"] * 4 + ["provisional"]
 
 
 def test_status_names_the_backfill_that_brings_old_history_over(tmp_path):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from heat_rollups.core.time.spans import HOUR, SECOND, Span, intersect_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.notes import Note, name_fields
+from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
 
 _FIRST_WAIT = 30 * SECOND
@@ -36,10 +36,6 @@ class Failures(Note):
 
     kind = "failures"
     failures: list[Failure]
-
-    @classmethod
-    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
-        return {"failures": name_fields(("start", "end", "tries", "at", "message"), stored)}
 
 
 def failing(step: Step, view: View | None = None) -> list[Failure]:

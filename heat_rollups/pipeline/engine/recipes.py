@@ -33,17 +33,15 @@ class Recipe(Note):
     def of(cls, settings: Model, rules: int) -> Self:
         return cls(rules=rules, settings=json.loads(settings.model_dump_json()))
 
-    @classmethod
-    def from_format_2(cls, stored: str) -> dict[str, Any]:
-        return {"rules": FIRST_RULES, "settings": json.loads(stored)}
-
     def hash(self) -> str:
         return xxh3_64_hexdigest(self.encode().encode())
 
 
-def format_2_hash(settings: Model) -> str:
-    """Formats 1 and 2 left defaults out. So a default that they knew may change only along with the rules' version."""
-    return xxh3_64_hexdigest(settings.model_dump_json(exclude_defaults=True).encode())
+class Abridged(Note):
+    """The recipes that left their defaults out. A default that they knew may change only with the rules' version."""
+
+    kind = "abridged"
+    recipes: tuple[str, ...] = ()
 
 
 class Recipes:
@@ -57,7 +55,7 @@ class Recipes:
 
     def current(self) -> list[str]:
         """The digests that stand for today's recipe."""
-        return [self.today, _NOT_COMPUTED, *([self._format_2_hash] if self.rules == FIRST_RULES else [])]
+        return [self.today, _NOT_COMPUTED, *self._abridged]
 
     @cached_property
     def is_older(self) -> Condition:
@@ -101,8 +99,10 @@ class Recipes:
             edit.keep(self._recipe, self.today)
 
     @cached_property
-    def _format_2_hash(self) -> str:
-        return format_2_hash(self.settings)
+    def _abridged(self) -> list[str]:
+        """Those that mean the same as today's."""
+        found = (self.project.store.get(Abridged) if self.rules == FIRST_RULES else None) or Abridged()
+        return [digest for digest in found.recipes if self.same_settings(digest, self.today)]
 
     def _find(self, digest: str) -> Recipe:
         if digest not in self._known:

@@ -1,7 +1,6 @@
 """Adopting corrections.csv and the active periods of devices.csv. The scan reads the copy that the store keeps."""
 
 from collections import defaultdict
-from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
@@ -12,7 +11,7 @@ from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.forgotten import forgotten, has_lapsed
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.notes import Note, name_fields
+from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
 
 
@@ -21,10 +20,6 @@ class Corrections(Note):
 
     kind = "corrections"
     corrections: list[Correction]
-
-    @classmethod
-    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
-        return {"corrections": name_fields(("key", "kind", "start", "end", "field", "old_close", "new_open"), stored)}
 
 
 class Modelled(Note):

@@ -2,14 +2,14 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from heat_rollups.config.flags import Flags, as_arguments
 from heat_rollups.core.time.spans import Span
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.store.notes import Note, name_fields
+from heat_rollups.store.notes import Note
 from heat_rollups.store.view import View
 
 _LISTED_AT_MOST = 20
@@ -43,17 +43,6 @@ class Imports(Note):
 
     kind = "imports"
     entries: list[Import]
-
-    @classmethod
-    def from_format_2(cls, stored: list[list[Any]]) -> dict[str, Any]:
-        entries = name_fields(("turn", "number", "name", "digest", "key", "start", "end", "undone"), stored)
-        turns: dict[tuple[Any, ...], int] = {}
-        for entry in entries:
-            key = entry.pop("key")
-            entry["flags"] = {"--key": [key]} if key else {}
-            # The same file taken in twice is one import.
-            entry["turn"] = turns.setdefault((entry["number"], entry["name"], entry["digest"]), entry["turn"])
-        return {"entries": entries}
 
 
 class Recorded(NamedTuple):

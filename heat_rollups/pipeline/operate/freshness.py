@@ -1,6 +1,6 @@
 """How far a measurement trails the clock: its newest readings, and its latest result."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import partitions
-from heat_rollups.store.notes import Note, name_fields
+from heat_rollups.store.notes import Note
 
 RUN_ALLOWANCE = 3 * MINUTE
 """A result is `every` plus `offset` old at the moment that the next run is due, so that run gets time to finish."""
@@ -33,10 +33,6 @@ class Samples(Note):
 
     kind = "freshness"
     samples: list[Sample]
-
-    @classmethod
-    def from_format_2(cls, stored: list[list[int]]) -> dict[str, Any]:
-        return {"samples": name_fields(("taken_s", "newest_reading_s"), stored)}
 
 
 class Freshness(NamedTuple):

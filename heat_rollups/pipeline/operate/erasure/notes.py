@@ -1,4 +1,4 @@
-"""Taking a meter out of the manifest's notes, of whatever kind and format."""
+"""Taking a meter out of the manifest's notes, of whatever kind."""
 
 import json
 from collections.abc import Callable
@@ -6,9 +6,8 @@ from typing import Any
 
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.pipeline.engine.alerts import Alert
-from heat_rollups.pipeline.engine.failures import Failures
 from heat_rollups.pipeline.engine.recipes import Recipe
-from heat_rollups.pipeline.intake.corrections import Corrections
+from heat_rollups.pipeline.intake.corrections import Corrections, Modelled
 from heat_rollups.pipeline.intake.imports import Imports
 from heat_rollups.pipeline.intake.inbox.watch import Watched
 from heat_rollups.pipeline.intake.problems import FlawedFile
@@ -17,24 +16,19 @@ from heat_rollups.pipeline.project.forgotten import has_lapsed
 from heat_rollups.pipeline.steps.metrics.step import Returned
 from heat_rollups.pipeline.steps.publishing.folder import Published
 from heat_rollups.store.erasing import StoredNote, Subject
-from heat_rollups.store.manifest import FORMAT
 
-# Formats 1 and 2 kept these by position, which says nothing of what a value is.
-_TYPED_FIRST = {kind.kind: kind for kind in (Corrections, Failures, Imports, Recipe)}
 _ABOUT_FILES = (Imports.kind, Watched.kind, FlawedFile.kind)
-_WITHOUT_MESSAGES = (Corrections.kind, Published.kind, Recipe.kind, Returned.kind)  # their text is the user's names
+# The text in these is the user's names.
+_WITHOUT_MESSAGES = (Corrections.kind, Modelled.kind, Published.kind, Recipe.kind, Returned.kind)
 
 
 def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> StoredNote | None:
     """A meter that keeps its later readings also keeps its settings and the record of its files."""
     kind, *address = note.name.split("/")
-    if kind == Corrections.kind and not address:  # formats 1 and 2 kept a hash of the file there
-        return note
     if kind == Alert.kind and mentions.found_in("/".join(address[1:])):
         return None
-    typed = _TYPED_FIRST.get(kind)
-    old = json.loads(typed.decode(note.json, note.format).encode() if typed else note.json)
-    if kind == Corrections.kind and not subject.whole:
+    old = json.loads(note.json)
+    if kind in (Corrections.kind, Modelled.kind) and not subject.whole:
         new = {"corrections": [each for each in old["corrections"] if not _has_lapsed(subject, each)]}
     elif kind in _ABOUT_FILES:
         new = _without_names(mentions, old) if subject.whole else old
@@ -42,7 +36,7 @@ def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> S
         new = mentions.out_of_records(old) if subject.whole else old
     if kind not in (*_WITHOUT_MESSAGES, *_ABOUT_FILES):
         new = mentions.out_of_messages(new)
-    return note if new == old else StoredNote(note.name, json.dumps(new), FORMAT if typed else note.format)
+    return note if new == old else StoredNote(note.name, json.dumps(new))
 
 
 def _has_lapsed(subject: Subject, correction: dict[str, Any]) -> bool:

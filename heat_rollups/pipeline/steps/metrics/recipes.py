@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 from heat_rollups.config.fields import Model
 from heat_rollups.config.measurements import Validity
 from heat_rollups.config.metrics import Where
-from heat_rollups.pipeline.engine.recipes import Recipe, Recipes, format_2_hash
+from heat_rollups.pipeline.engine.recipes import Abridged, Recipe, Recipes
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.notes import Note
@@ -47,16 +47,14 @@ class MetricRecipes(Recipes):
         super().__init__(project, settings, rules)
         self._name = name
 
-    def current(self) -> list[str]:
-        return super().current() if self._first_code == self.settings.code else [self.today]
-
     def adopted(self) -> list[str]:
         """A change to devices.csv is new data, as a late reading is, and no change to the metric."""
         if not self.settings.where:
             return []
-        addresses = [self._picks_address(self.settings), self._format_2_hash_of(_without_keys(self.settings))]
-        found = filter(None, (self.project.store.get(Picks, self._name, address) for address in addresses))
+        address = self._picks_address(self.settings)
+        found = filter(None, (self.project.store.get(Picks, self._name, each) for each in (address, Abridged.kind)))
         others = {digest for picks in found for digest in picks.recipes}.difference(self.current())
+        others = {digest for digest in others if self._picks_address(self.settings_of(digest)) == address}
         return sorted(filter(self.can_repeat, others))
 
     def can_repeat(self, digest: str) -> bool:
@@ -87,13 +85,6 @@ class MetricRecipes(Recipes):
     def _first_code(self) -> str:
         first = self.project.store.get(FirstCode, self._name) if self.settings.code else None
         return first.code if first else self.settings.code
-
-    @cached_property
-    def _format_2_hash(self) -> str:
-        return self._format_2_hash_of(self.settings)
-
-    def _format_2_hash_of(self, settings: MetricSettings) -> str:
-        return format_2_hash(settings.model_copy(update={"code": ""}))
 
     def _picks_address(self, settings: MetricSettings) -> str:
         return Recipe.of(_without_keys(settings), self.rules).hash()

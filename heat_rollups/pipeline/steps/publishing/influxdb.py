@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import orjson
@@ -51,10 +51,6 @@ class Intent(Note):
     kind = "publishing"
     times: list[int]
     digests: list[int]
-
-    @classmethod
-    def from_format_2(cls, stored: list[list[int]]) -> dict[str, Any]:
-        return {"times": [time for time, _ in stored], "digests": [digest for _, digest in stored]}
 
     def outside(self, span: Span) -> "Intent":
         kept = [place for place, time in enumerate(self.times) if not span.start <= time < span.end]
