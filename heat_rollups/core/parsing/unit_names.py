@@ -12,14 +12,16 @@ UNIT_WORD = re.compile(r"unitofmeasure(ment)?|units?|uom|(mass)?einheit|enhed|en
 
 # Units that meters report but that cannot be converted here, or not as they are spelled.
 # A file that names one must not pass for kWh.
-_FOREIGN_HEAT = r"(kilo|mega|giga)?(joules?|calories?)|[kmg]?cal|(k|mm?)?btus?|d(ek|ec)atherms?|dth|toe"
+_FOREIGN_HEAT = r"(kilo|mega|giga)?(joules?|calories?)|[kmg]?cal|(k|mm?)?btus?|d(ek|ec)atherms?|dth|toe|[td]wh|pj"
 _FOREIGN_HEAT += r"|[km]?lbs?|kg|tons?|tonnes?"  # of steam
 _FOREIGN = rf"{_FOREIGN_HEAT}|(kilo|mega|giga)?watt[\w -]*|[kmg]?(w|ws|varh?|vah?)|(im)?pulses?|[°º] ?[cfk]|%|m2"
 _FOREIGN += r"|k?gal(lons?)?|ft3|[chmk]cf|cbm|(vol\w*|[cmnskh]|da)m3|m3\w|[cdmk]l|cubic[\w -]*|kubik\w*"
-_FOREIGN += r"|(kilo|mega|milli|hecto)lit(re|er)s?"
+_FOREIGN += r"|(kilo|mega|milli|hecto)lit(re|er)s?|[кмг]вт\w{0,3}|[кмг]кал|[кмг]дж|м3"
 _ANY = "|".join(UNITS)
 _BRACKETS = re.compile(r"[\[(]\s*([^\[\]()]*?)\s*[\])]")
-_GLUED = re.compile(r"(?i:[kmg]wh|mmbtu)|(?<=[a-z\d])Wh(?![a-z])|(?<![A-Z])[kMGT]J(?=th|[A-Z][a-z]|\b)|(?<=\d)m3")
+_GLUED = re.compile(  # as in EnergyMWh
+    r"(?i:[kmg]wh|mmbtu)|(?<=[a-z\d])Wh(?![a-z])|(?<![A-Z])[kMGT]J(?=th|[A-Z][a-z]|\b)|(?<=[a-z]{4})[gm]j\b|(?<=\d)m3"
+)
 _RAISED = re.compile(r"(?<!\d)10([⁻⁰¹²³⁴-⁹]+)")
 _WORD = re.compile(rf"(?:(?<![^\W_])(?<!\d[.,])(?:{FRACTION_OR_POWER}) +)?[^\W_]+(?![\w]*['’]\w)")
 
@@ -35,8 +37,9 @@ _SCALE = re.compile(
 _BESIDE_UNIT = re.compile(
     r"[§¶][ _]*([/×*·⋅^]|-\d|(x|per|pro)(?![a-z]))"  # a rate or a product
     r"|§[ _.-]*(°|(h|s|k|10+)(?![^\W_]))"
-    r"|([×*·⋅]|(?<![^\W_])([mkgdcnuμ]|da|my|per|pro|10+|10-\d))[ _-]*§"  # a prefix, or a number that may be a factor
-    rf"|({_NUMBER_BEGINS}\d+[.,]\d+|[\[(] ?[\d.,' ]+) *§|[\[(] ?10+ ?[\])]",
+    r"|([×*·⋅]|(?<![^\W_])([mkg]|(?-i:[cdhnuμ])|da|my|per|pro|10+|(10|e)[-+*]+\d))[ _-]*§"  # a prefix or factor
+    rf"|{_NUMBER_BEGINS}\d+[.,]\d+ *§|[\[(] ?10+ ?[\])]"
+    r"|[\[(](?=[^\])]*§)[^\])]*\d",  # any other number in the unit's brackets
     re.IGNORECASE,
 )
 _AMOUNT = r"^(?P<number>[-+−]?[\d.,'’\pZ]*\d(?:[eE][+-]?\d+)?)?\pZ*(?P<unit>[\pL°º%\[(].*)$"

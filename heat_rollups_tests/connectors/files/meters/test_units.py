@@ -62,6 +62,7 @@ def test_a_name_is_understood_whole(save, name, unit, value):
         *((name, "m3") for name in ["Volume (m m^3)", "E8 (m3·°C)", "E8 m3*C", "Volume (cm³)", "Flow m3h", "Volume L"]),
         *((name, "kWh") for name in ["Energy 10 kWh", "Energy 2.5 kWh", "energy_0_01_gj", "Energy (kWh) x 0.1"]),
         *((name, "kWh") for name in ["Energy x1000", "Energy (thousand kWh)", "Energy (1,000 kWh)", "kWh per m2"]),
+        *((name, "kWh") for name in ["Energy (10**3 kWh)", "Energy E-3 MWh", "Energy (hWh)", "Energy TWh", "Q (Гкал)"]),
         *((name, "kWh") for name in ["Steam MBtu total", "Steam (klb)", "Energie (therm)", "Energy (myWh)", "SumWh"]),
     ],
 )
