@@ -36,6 +36,7 @@ _SAMPLE_BYTES = 2**19
 _WIDE_SAMPLE_BYTES = 2**22  # for rows so long that the usual sample holds hardly any
 _FEWEST_LINES = 10
 _TITLE_BYTES = 300
+_SEARCHED_AT_ONCE = 2**20
 _SEARCHED_BYTES = 2**24  # a file with no other header in so many is taken for one table
 
 
@@ -89,7 +90,7 @@ def _find_later_headers(content: Content, delimiter: str, first: _Header, date_n
     known: dict[bytes, tuple[str, ...]] = {}  # by line, its names if it is a header
     title, start = content.read(0, first.end).decode(), first.end
     while start < content.size:
-        text = content.read(start, _SEARCHED_BYTES)
+        text = content.read(start, _SEARCHED_AT_ONCE)
         line_end = b"\n" if b"\n" in text else b"\r"
         size = len(text) if start + len(text) == content.size else text.rfind(line_end) + 1 or len(text)
         lowered = text.lower()
@@ -101,9 +102,9 @@ def _find_later_headers(content: Content, delimiter: str, first: _Header, date_n
             if known[line]:
                 refuse_other_unit_title(text[max(begins - _TITLE_BYTES, 0) : begins].decode(errors="ignore"), title)
                 found[begins + start] = _Header(known[line], begins + start, ends + start)
-        if all(header.row == first.row for header in found.values()):
-            return []
         start += size
+        if start >= min(_SEARCHED_BYTES, content.size) and set(known.values()) <= {(), first.row}:
+            return []
     return [found[position] for position in sorted(found)]
 
 

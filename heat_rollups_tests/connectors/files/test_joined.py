@@ -1,5 +1,6 @@
 import pytest
 
+from heat_rollups.connectors.files import delimited
 from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import read_table
 from heat_rollups.core.time.spans import HOUR
@@ -58,6 +59,15 @@ def test_a_table_that_is_no_such_block_is_refused_and_never_dropped(save, reader
 @pytest.mark.parametrize("between", [HEADER, HEADER.upper(), f"Readings of energy_kwh by time\n\n\ufeff{HEADER}"])
 def test_a_second_table_with_the_same_columns_is_read(save, between):
     assert rows_of(read(save(CLEAN + between + BODY)).readings) == EXPECTED * 2
+
+
+def test_headers_are_found_wherever_the_search_is_cut_and_refused_beyond_its_end(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_SEARCHED_AT_ONCE", 100)
+    path = save((CLEAN * 3 + BLOCKS["another order"][0]) * 7)
+    assert rows_of(read(path).readings) == [*EXPECTED * 3, (NOON + 2 * HOUR, "007", 1250, 72)] * 7
+    monkeypatch.setattr(delimited, "_SEARCHED_BYTES", 200)
+    with pytest.raises(UserError, match="another header"):
+        read(path)
 
 
 def test_a_later_title_may_repeat_the_unit_but_not_change_it(save):
