@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
-from heat_rollups.pipeline.billing.review import holds
+from heat_rollups.pipeline.billing.holds import holds
 
 from heat_rollups.config.flags import FileFlags, NeedsFlag, find_zone
 from heat_rollups.core.time.spans import SECOND
