@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
-from heat_rollups.pipeline.billing.holds import holds
 
 from heat_rollups.config.flags import FileFlags, NeedsFlag, find_zone
 from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import IngestOptions, receive
 from heat_rollups.pipeline.steps.cascade import DailyStep
