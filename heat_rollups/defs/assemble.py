@@ -1,15 +1,14 @@
 """The one builder of a project's Dagster definitions. What differs between kinds of step is decided here."""
 
+import os
 import warnings
-from os import PathLike
 from pathlib import Path
 
 import dagster as dg
 
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.defs.assets.asset import make_asset
-from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.automation.alerts import make_alert_sensor
+from heat_rollups.defs.assets.partitions import RELOADED, Partitions
 from heat_rollups.defs.automation.inbox import make_inbox_sensor
 from heat_rollups.defs.automation.jobs import asset_executor, asset_job, job_name
 from heat_rollups.defs.automation.lateness import lateness_definitions
@@ -27,7 +26,7 @@ from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
-def dagster_definitions(folder: str | PathLike[str], *, prefix: str = "") -> dg.Definitions:
+def dagster_definitions(folder: str | os.PathLike[str], *, prefix: str = "") -> dg.Definitions:
     """The assets, jobs, schedules and sensors of the project in `folder`, to merge with other definitions.
 
     With `prefix="north"`, every name starts with `north_`, so that several projects fit in one deployment.
@@ -37,16 +36,17 @@ def dagster_definitions(folder: str | PathLike[str], *, prefix: str = "") -> dg.
 
 def standalone_definitions(project: Pipeline) -> dg.Definitions:
     """With a code location to itself, the project also chooses the executor of runs that start on an asset's page."""
-    return dg.Definitions.merge(
-        build_definitions(project), dg.Definitions(executor=asset_executor(Partitions(project)))
-    )
+    definitions = build_definitions(project, reloaded=RELOADED in os.environ)
+    return dg.Definitions.merge(definitions, dg.Definitions(executor=asset_executor(Partitions(project))))
 
 
-def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: str = "") -> dg.Definitions:
-    # Dagster's version is pinned, so its notes on young features are nothing that users can act on.
+def build_definitions(
+    project: Pipeline, watch: Watch = unwatched, *, prefix: str = "", reloaded: bool = False
+) -> dg.Definitions:
+    # Dagster's notes on young features are nothing that users can act on.
     for notice in (dg.BetaWarning, dg.PreviewWarning):
         warnings.filterwarnings("ignore", category=notice)
-    graph, keys = project.graph, Partitions(project, prefix)
+    graph, keys = project.graph, Partitions(project, prefix, reloaded=reloaded)
     sources = graph.of_kind(PulledRaw)
     days = graph.of_kind(DailyStep)
     raws = {graph.tiers(raw.measurement)[0]: raw for raw in graph.of_kind(RawStep)}
@@ -67,8 +67,7 @@ def build_definitions(project: Pipeline, watch: Watch = unwatched, *, prefix: st
     sensors = [make_source_sensor(raw, keys, jobs[raw]) for raw in sources]
     sensors += [make_day_sensor(step, keys, jobs[step]) for step in days]
     sensors += [make_repair_sensor(step, keys, jobs[step], scheduled=step in scheduled) for step in others]
-    sensors += [make_inbox_sensor(keys), make_alert_sensor(keys)]
-    sensors += [make_status_sensor(keys), make_sweep_sensor(sources, keys)]
+    sensors += [make_inbox_sensor(keys), make_status_sensor(keys), make_sweep_sensor(sources, keys)]
     tiers = dg.Definitions(
         assets=[make_asset(step, keys, watch) for step in graph.assets()],
         jobs=list(jobs.values()),

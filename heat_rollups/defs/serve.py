@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 from filelock import FileLock, Timeout
 
-from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.partitions import RELOADED, Partitions, end_of_files
 from heat_rollups.defs.assets.runs import fail_dead_runs
 from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.defs.web_server import HOST, Reviver, WebServer
@@ -46,7 +46,7 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
     dagster = psutil.Popen(
         [*command, "--log-level", "warning"],
         cwd=project.root,
-        env=os.environ | {"DAGSTER_HOME": str(project.root), "PYTHONWARNINGS": "ignore"},
+        env=os.environ | {"DAGSTER_HOME": str(project.root), "PYTHONWARNINGS": "ignore", RELOADED: "1"},
         stdin=subprocess.DEVNULL,
         stdout=sys.stderr,
     )
@@ -60,11 +60,11 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
                 family = {member for member in family if member.is_running()} | set(dagster.children(recursive=True))
             if not ready and (ready := server.is_up()):
                 on_ready(f"http://{HOST}:{port}")
-            version = _definitions_version(project)
-            if ready and version != loaded and not _can_be_loaded(project):
-                loaded = version  # the sensors that are running stay, and report the mistake
-            elif ready and version != loaded and server.reload():
-                loaded = version
+            if ready and _definitions_version(project) != loaded:
+                project, loadable = _reopen(project)
+                version = _definitions_version(project)
+                # If it is not, the sensors that are running stay, and report the mistake.
+                loaded = version if not loadable or server.reload() else loaded
             elif ready:
                 reviver.watch()
     finally:
@@ -89,21 +89,26 @@ def _definitions_version(project: Pipeline) -> object:
     for path in project.defining_files():
         with suppress(FileNotFoundError):
             files[path] = path.stat().st_mtime_ns
-    return files, project.start()
+    return files, project.start(), end_of_files(project)
 
 
-def _can_be_loaded(project: Pipeline) -> bool:
-    """A mistake in the configuration is left to Dagster, which shows it in place of the code location."""
+def _reopen(project: Pipeline) -> tuple[Pipeline, bool]:
+    """The project under today's configuration, and whether to load it.
+
+    A mistake in the configuration is left to Dagster, which shows it in place of the code location.
+    """
     try:
         current = Pipeline.open(project.root)
+        current.store  # noqa: B018
     except UserError:
-        return True
+        return project, True
+    project.store.manifest.close()
     try:
         check_devices(current)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
-        return False
-    return True
+        return current, False
+    return current, True
 
 
 def _check_port(port: int) -> None:

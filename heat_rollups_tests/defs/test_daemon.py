@@ -14,7 +14,6 @@ from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.operate.problems import OWN_INCIDENTS
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.projects import command
 from heat_rollups_tests.serving import serving, wait_for
@@ -62,7 +61,7 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
         return {record.partition_key for record in materialized(asset, after)}
 
     def problems():
-        return {incident for incident in open_incidents(project) if incident.startswith(OWN_INCIDENTS)}
+        return set(open_incidents(project))
 
     def settled():
         untold = [part for step in project.graph.assets() for part in project.store.partitions(step.name)]

@@ -1,19 +1,24 @@
 """The Dagster UI of `heat-rollups serve`, in Chromium, on two days of files from two meters, one with an odd name."""
 
 import re
+from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 
+import dagster as dg
 import numpy as np
 import pytest
 import requests
 from playwright.sync_api import expect
 
 from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.browser import chromium, visit  # noqa: F401
+from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.fleets import records
+from heat_rollups_tests.ingesting import HEADER
 from heat_rollups_tests.projects import at, deliver, readings
 from heat_rollups_tests.serving import serving, wait_for
 
@@ -76,6 +81,10 @@ def test_a_held_meter_and_a_mistyped_correction_fail_checks_until_they_are_mende
         page.goto(f"{url}/assets/{asset}?view=checks&checkDetail={check}")
         expect(page.get_by_text(text).first).to_be_visible(timeout=PATIENCE_MS)
 
+    page.goto(f"{url}/assets")
+    expect(page.locator("[data-index]", has_text="project_problems").get_by_label("check_failed").first).to_be_visible(
+        timeout=PATIENCE_MS
+    )
     corrections = project.root / "corrections.csv"
     corrections.write_text(f"substation_id,kind,time\na,swop,{FIRST} 10:00\n")
     shows("substation_daily", "held_meters", f"{SECOND}: 1 meter is held")
@@ -103,6 +112,7 @@ def ask(url, query):
 def wait_until_ended(url, backfill):
     query = f'{{ it: partitionBackfillOrError(backfillId: "{backfill}") {{ ... on PartitionBackfill {{ status }} }} }}'
     wait_for(lambda: ask(url, query)["it"]["status"].startswith("COMPLETED"), "the backfill", seconds=400)
+    return ask(url, query)["it"]["status"]
 
 
 def test_a_changed_setting_shows_as_outdated_until_materialize_all_applies_it(page, url, project):
@@ -124,13 +134,35 @@ def test_a_changed_setting_shows_as_outdated_until_materialize_all_applies_it(pa
 
     page.goto(f"{url}/asset-groups")
     page.get_by_role("button", name="Materialize all").first.click()
-    wait_until_ended(url, launch_backfill(page))
+    assert wait_until_ended(url, launch_backfill(page)) == "COMPLETED_SUCCESS"
     assert max(samples()) == 0
     wait_for(lambda: not shows_warning(), "the warning to go")
     page.goto(f"{url}/assets/substation_hourly?view=partitions")
-    expect(page.get_by_text("Materialized (48)")).to_be_visible(timeout=PATIENCE_MS)
+    for count in ("Materialized (48)", "Failed (0)", "Missing (0)"):
+        expect(page.get_by_text(count)).to_be_visible(timeout=PATIENCE_MS)
     page.goto(f"{url}/assets/substation_daily?view=checks&checkDetail=reconciles")
     expect(page.get_by_text(f"{SECOND}: Every meter reconciles.").first).to_be_visible(timeout=PATIENCE_MS)
+
+
+def test_a_late_file_is_named_on_its_day_and_its_undo_leaves_the_history_of_other_days(page, url, project):
+    def shows(day, *texts):
+        page.goto(f"{url}/assets/substation_daily?view=partitions&partition={day}")
+        page.get_by_text("342.86 kWh of energy").first.wait_for()
+        return all(page.get_by_text(text).count() for text in texts)
+
+    def history():
+        chosen = dg.AssetRecordsFilter(dg.AssetKey("substation_raw"), [f"{FIRST}-05:00"])
+        return [record.storage_id for record in instance.fetch_materializations(chosen, 100).records]
+
+    third = SECOND + timedelta(days=1)
+    with chdir(project.root), open_instance(project) as instance:
+        before = history()
+        (project.root / "late.csv").write_text(f"{HEADER}{SECOND} 12:30,a,521,70\n{third} 12:00,a,857,70\n")
+        in_process(project.root, "ingest", "late.csv")
+        wait_for(lambda: shows(SECOND, "1 late reading for 1 meter", "Materialized (3)"), "the late file")
+        in_process(project.root, "ingest", "--undo", "late.csv")
+        wait_for(lambda: shows(SECOND, "1 removed reading", "Materialized (2)", "Missing (0)"), "the undo")
+        assert history() == before != []
 
 
 def test_wiped_days_come_back(page, url):

@@ -5,20 +5,22 @@ from typing import Any
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
 from heat_rollups.defs.assets.checks import Review, check_outputs, check_specs
 from heat_rollups.defs.assets.event_log import events_kept_open
-from heat_rollups.defs.assets.outcomes import REFUSED
+from heat_rollups.defs.assets.outcomes import EXPLAINED
 from heat_rollups.defs.assets.pages import describe_asset, explain_outdated, outdated_inputs
 from heat_rollups.defs.assets.partitions import PARTITIONS_PER_RUN, Partitions
-from heat_rollups.defs.assets.runs import failing_within, started_by_hand, wait_for_offset, work_of
+from heat_rollups.defs.assets.runs import failing_within, span_tag, started_by_hand, wait_for_offset, work_of
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import Watch
-from heat_rollups.pipeline.engine.gate import NotReady, Wait
+from heat_rollups.pipeline.engine.gate import NotReady, Wait, expected
 from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.intake.late import late_changes, say_late
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partition, partitions
 
+_WHY = "why"  # a tag, which the list of runs shows
 _NEIGHBOURS_REPORTED = 200  # the partition_status sensor reports any more
 
 
@@ -31,11 +33,12 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
 
     @dg.asset(
         key=keys.asset(step),
-        description=describe_asset(step),
+        description=describe_asset(step, keys.end),
         group_name=keys.name(step.measurement),
         deps=list(map(keys.asset, inputs)),
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
+        output_required=False,
         kinds={step.kept_in},
         check_specs=check_specs(step, keys),
     )
@@ -54,23 +57,50 @@ class _Materializing:
         self._by_hand = started_by_hand(context.run)
 
     def run(self, step: Step) -> Iterator[Any]:
-        span = self._keys.span(step, *self._context.partition_key_range)
+        context, project = self._context, step.project
+        asked = self._keys.span(step, *context.partition_key_range)
+        span = self._with_readings(step, asked)
+        parts = (step, *step.internal_inputs)
+        reasons = {str(old.stale) for part in parts for old in project.store.partitions(part.name, span, IS_STALE)}
+        context.instance.add_run_tags(context.run.run_id, span_tag(step, asked))
         built, neighbours, failure = self._build(step, span)
-        if not failure:
+        self._say_why(step, span, reasons)
+        if not failure and span == asked:
             yield from self._report(step, neighbours)
             yield from self._succeed(step, built)
             return
         yield from self._report(step, neighbours + built)
-        refused = self._by_hand and isinstance(failure, NotReady | Outdated)
-        if refused:
-            # Dagster skips whatever follows a failed step, though most of the range may be there to build from.
+        refused = isinstance(failure, NotReady | Outdated)
+        if not failure or (refused and self._by_hand):
+            # Dagster skips whatever follows this step, though most of the range may be there to build from.
             for later in self._later_steps(step):
                 built, neighbours, _ = self._build(later, span)
                 yield from self._report(later, neighbours + built)
-        raise dg.Failure(str(failure), {REFUSED: True} if refused else {}, allow_retries=False)
+        if failure:
+            raise dg.Failure(str(failure), EXPLAINED if refused else {}, allow_retries=False)
+        ending = f"The readings end at {project.show(step.readings_end(project.clock()))}, so nothing later was built."
+        context.log.warning(ending)
+        context.instance.add_run_tags(context.run.run_id, {_WHY: ending})
+        yield from check_outputs(context)
+
+    def _with_readings(self, step: Step, asked: Span) -> Span:
+        """A person may ask for time that no file has reached. It is left missing, as a failure would turn it red."""
+        if not self._by_hand or step.project.config.measurements[step.measurement].source:
+            return asked
+        return Span(asked.start, max(asked.start, min(asked.end, expected(step, step.project.clock()).end)))
+
+    def _say_why(self, step: Step, span: Span, reasons: set[str]) -> None:
+        """Late readings are the reason for a repair if they have only just come."""
+        if reasons and not self._by_hand:
+            fresh = [each for each in late_changes(step, span) if each.at > step.project.clock() - HOUR]
+            why = say_late(step, fresh, span) or "; ".join(sorted(reasons))
+            self._context.log.info(f"Rebuilt {step.project.show_span(span)}: {why}.")
+            self._context.instance.add_run_tags(self._context.run.run_id, {_WHY: why})
 
     def _build(self, step: Step, span: Span) -> tuple[list[Partition], list[Partition], UserError | None]:
         """The partitions of `span` that are in order, the others that changed with them, and what went wrong."""
+        if span.empty:
+            return [], [], None
         store = step.project.store
         revision = store.revision()
         failure: UserError | None = None

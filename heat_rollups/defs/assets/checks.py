@@ -4,36 +4,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard
 
 import dagster as dg
-import sqlalchemy as sql
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
 from heat_rollups.core.time.spans import DAY, Span, intersect_spans
+from heat_rollups.defs.assets.event_log import as_target, events_kept_open
 from heat_rollups.defs.assets.pages import explain_outdated, figures, outdated_inputs, total
 from heat_rollups.defs.assets.partitions import Partitions
+from heat_rollups.defs.assets.runs import project_tag, span_tag
 from heat_rollups.pipeline.billing.holds import held_by_day, holds, say_held
-from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.engine.step import NOTHING, Step
+from heat_rollups.pipeline.intake.late import late_changes, say_late
+from heat_rollups.pipeline.operate.mishaps import Troubles
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.checks import Check, CheckedDay, Verdict, check_days, checks_of
 from heat_rollups.report.load_curve import load_curve
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
-from heat_rollups.store.notes import Note
 
 HELD = Check("held_meters", "No meter's figure for the day is held; see `heat-rollups review`.", withholds=False)
 
 _CONCERNS_SHOWN = 15
 _STILL_NEWS = 3 * DAY  # a warning about a day that ended longer ago is history
-
-_FORGET_RUNLESS = sql.text(
-    "DELETE FROM asset_check_executions WHERE asset_key = :asset AND run_id = '' AND \"partition\" IN :keys"
-).bindparams(sql.bindparam("keys", expanding=True))
-
-
-class Troubles(Note):
-    """The days that hold a check's incident open, each with what is wrong. Kept for each step and check."""
-
-    kind = "checks"
-    by_day: dict[str, str]
 
 
 def check_specs(step: Step, keys: Partitions) -> list[dg.AssetCheckSpec]:
@@ -56,12 +46,6 @@ def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
             yield dg.Output(None, name)
 
 
-def trouble(step: Step, check: Check) -> str | None:
-    """What keeps a check's incident open. Dagster's latest result cannot say: it may be of any partition."""
-    troubles = step.project.store.get(Troubles, step.name, check.name)
-    return ": ".join(max(troubles.by_day.items())) if troubles else None
-
-
 class Review:
     """What Dagster is told of some partitions."""
 
@@ -71,10 +55,11 @@ class Review:
         self._days = {keys.key(step, each.day.start): each for each in checked}
         if self._days and _is_invoiced(step):
             _judge_holds(step, list(self._days.values()))
-        self._outdated = {}
-        if partitions and step.grain == "day":
-            extent = Span(min(part.start for part in partitions), max(part.end for part in partitions))
-            self._outdated = outdated_inputs(step, extent)
+        self._extent = NOTHING
+        if partitions:
+            self._extent = Span(min(part.start for part in partitions), max(part.end for part in partitions))
+        self._outdated = outdated_inputs(step, self._extent) if partitions and step.grain == "day" else {}
+        self._late = late_changes(step, self._extent) if partitions else []
 
     def materialization(self, partition: Partition) -> dg.AssetMaterialization:
         key = self._keys.key(self._step, partition.start)
@@ -84,7 +69,8 @@ class Review:
         behind = {source: intersect_spans(spans, [partition.span]) for source, spans in self._outdated.items()}
         behind = {source: spans for source, spans in behind.items() if spans}
         warning = {"outdated": explain_outdated(self._step, behind)} if behind else {}
-        return total(self._step, partition) | warning | self._pictures(partition) | figures(partition)
+        why = {"changed_by": late} if (late := say_late(self._step, self._late, partition.span)) else {}
+        return total(self._step, partition) | warning | why | self._pictures(partition) | figures(partition)
 
     def _pictures(self, partition: Partition) -> dict[str, Any]:
         checked = self._days.get(self._keys.key(self._step, partition.start)) if self._days else None
@@ -97,16 +83,20 @@ class Review:
         return pictures | _concerns(daily, checked)
 
     def report(self, instance: dg.DagsterInstance) -> None:
-        """Without a run, after the materializations."""
+        """After materializations that have no run.
+
+        Dagster keeps one result for each check, partition and run, and takes all that have no run for one run. So these
+        get a run of their own, which does nothing else. They outlast it.
+        """
         if not self._days:
             return
-        # Dagster keeps one result for each check, partition and run, and takes all that have no run for one run.
-        with instance.event_log_storage.index_connection() as connection:  # type: ignore[attr-defined]
-            connection.execute(
-                _FORGET_RUNLESS, {"asset": self._keys.asset(self._step).to_string(), "keys": list(self._days)}
-            )
-        for evaluation in self.evaluations(instance):
-            instance.report_runless_asset_event(evaluation)
+        job, done = self._keys.name(f"check_{self._step.name}"), dg.DagsterRunStatus.SUCCESS
+        tags = project_tag(self._keys) | span_tag(self._step, self._extent)
+        run_id = instance.add_run(dg.DagsterRun(job, status=done, tags=tags)).run_id
+        with events_kept_open(instance, run_id):
+            for evaluation in self.evaluations(instance):
+                kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION.value
+                instance.report_dagster_event(dg.DagsterEvent(kind, job, event_specific_data=evaluation), run_id)
 
     def evaluations(self, instance: dg.DagsterInstance) -> Iterator[dg.AssetCheckEvaluation]:
         """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range."""
@@ -152,12 +142,8 @@ class Review:
     def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
         """The UI shows a partition's result only if it names that partition's latest materialization."""
         chosen = dg.AssetRecordsFilter(self._keys.asset(self._step), asset_partitions=list(self._days))
-        return {
-            record.partition_key: AssetCheckEvaluationTargetMaterializationData(
-                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-            )
-            for record in reversed(instance.fetch_materializations(chosen, limit=len(self._days)).records)
-        }
+        records = instance.fetch_materializations(chosen, limit=len(self._days)).records
+        return {record.partition_key: as_target(record) for record in reversed(records)}
 
 
 def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:

@@ -1,14 +1,43 @@
-"""Dagster's event log on SQLite, which has a file for each run: writing it quickly, and leaving none behind."""
+"""Dagster's event log: looking up checks, and on SQLite, which has a file for each run, writing and deleting those."""
 
+import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 NO_RUN = ""  # the run id of events that have none
 _RUN_FILES = "????????-????-????-????-????????????.db"
+
+
+def stored_form(class_name: str, **fields: Any) -> str:
+    """A record of a class that Dagster does not export. It goes on reading the form in which it stores them."""
+    packed = {name: json.loads(dg.serialize_value(value)) for name, value in fields.items()}
+    return json.dumps({"__class__": class_name, **packed})
+
+
+def as_target(record: dg.EventLogRecord) -> Any:
+    """How a check's evaluation names the materialization that it is about."""
+    fields = {"storage_id": record.storage_id, "run_id": record.run_id, "timestamp": record.timestamp}
+    return dg.deserialize_value(stored_form("AssetCheckEvaluationTargetMaterializationData", **fields))
+
+
+def latest_target(instance: dg.DagsterInstance, asset: dg.AssetKey) -> Any:
+    return next(map(as_target, instance.fetch_materializations(asset, limit=1).records), None)
+
+
+def latest_evaluation(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey
+) -> tuple[dg.AssetCheckEvaluation | None, float]:
+    """With the time that it was recorded. None if there is none, or a newer one is under way."""
+    record = instance.get_latest_asset_check_evaluation_record(check)
+    evaluation = record.event.get_dagster_event().event_specific_data if record and record.event else None
+    if record and isinstance(evaluation, dg.AssetCheckEvaluation):
+        return evaluation, record.create_timestamp
+    return None, 0
 
 
 @contextmanager

@@ -7,14 +7,15 @@ from typing import Any
 import dagster as dg
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-REFUSED = "refused"  # in the metadata of a failure that only says what a person asked for cannot be had
+# The metadata of a failure that opens no incident: `status` lists its cause already, or there is nothing to mend.
+EXPLAINED = {"see": "heat-rollups status"}
 
 _ENDINGS_PER_TICK = 200
 
 
 def new_endings(
     instance: dg.DagsterInstance, kinds: Sequence[dg.DagsterEventType], cursor: dict[str, Any], *, look_back_s: float
-) -> list[tuple[dg.DagsterRun, dg.DagsterEvent]]:
+) -> list[tuple[dg.DagsterRun, dg.EventLogEntry]]:
     """Anyone's runs that have ended in these ways since `cursor`, oldest first. Moves the cursor past them."""
     since = cursor.setdefault("since", time.time() - look_back_s)
     records: list[dg.EventLogRecord] = []
@@ -24,8 +25,8 @@ def new_endings(
         records += instance.fetch_run_status_changes(chosen, _ENDINGS_PER_TICK, ascending=True).records
     endings = []
     for record in sorted(records, key=lambda record: record.storage_id)[:_ENDINGS_PER_TICK]:
-        ending = record.event_log_entry.get_dagster_event()
-        cursor[ending.event_type_value] = record.storage_id
+        ending = record.event_log_entry
+        cursor[ending.get_dagster_event().event_type_value] = record.storage_id
         if run := instance.get_run_by_id(record.run_id):
             endings.append((run, ending))
     return endings
@@ -50,9 +51,9 @@ def reason(failure: dg.DagsterEvent) -> str:
     return text.partition(": ")[2] if error.cls_name == "UserError" else text
 
 
-def is_refusal(failure: dg.DagsterEvent) -> bool:
+def is_explained(failure: dg.DagsterEvent) -> bool:
     declared = _declared(failure)
-    return bool(declared and REFUSED in declared.metadata)
+    return bool(declared and EXPLAINED.keys() <= declared.metadata.keys())
 
 
 def _declared(failure: dg.DagsterEvent) -> Any:

@@ -9,18 +9,27 @@ from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.engine.gate import outdated
 from heat_rollups.pipeline.engine.step import Step
+from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.store.manifest import Partition
 
 _DIGITS_OF_A_TOTAL = 5
 _DECIMALS = 6
 
 
-def describe_asset(step: Step) -> str:
+def describe_asset(step: Step, end: int | None) -> str:
+    """The list of assets shows some forty letters, so what the asset holds comes first."""
+    config = step.project.config.measurements[step.measurement]
+    counters = (f"{name} in {each.unit}" if each.unit else name for name, each in config.counters.items())
+    holds = ""
+    if config.counters and isinstance(step, HourlyStep | DailyStep):
+        holds = f"{step.name.rpartition('_')[2].capitalize()} {' and '.join(counters)}, by meter. "
     if not step.inputs:
         upkeep = "Materializing reads the source again, if there is one. Files come in through `inbox/` or `ingest`."
     else:
         upkeep = "It is kept up to date by itself. After a changed setting, materialize it together with its inputs."
-    return f"{step.description}\n\nA partition is one local {step.grain}. {upkeep}"
+    if end is not None:
+        upkeep += f" The readings end at {step.project.show(end)}, and so do the partitions."
+    return f"{holds}{step.description}\n\nA partition is one local {step.grain}. {upkeep}"
 
 
 def total(step: Step, partition: Partition) -> dict[str, str]:

@@ -7,12 +7,16 @@ from datetime import datetime, time
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import SECOND, Span, join_spans
+from heat_rollups.core.time.spans import ALWAYS, SECOND, Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.project import Project
+from heat_rollups.store.manifest import IS_COMPLETE
 
 Tags = dict[str, str]
+
+RELOADED = "HEAT_ROLLUPS_RELOADED"  # the variable by which `serve` tells the definitions that it reloads them
 
 _FIRST = "dagster/asset_partition_range_start"
 _LAST = "dagster/asset_partition_range_end"
@@ -22,8 +26,18 @@ _SINGLE = "dagster/partition"
 PARTITIONS_PER_RUN = {"hour": 31 * 24, "day": 366}
 
 
+def end_of_files(project: Project) -> int | None:
+    """Where the complete hours end, in a project that takes files only. None if it has a source."""
+    measurements = project.config.measurements
+    if any(each.source for each in measurements.values()):
+        return None
+    latest = (project.store.last(f"{name}_raw", ALWAYS, IS_COMPLETE) for name in measurements)
+    return max((hour.end for hour in latest if hour), default=ALWAYS.start)
+
+
 class Partitions:
-    def __init__(self, project: Pipeline, prefix: str = "") -> None:
+    def __init__(self, project: Pipeline, prefix: str = "", *, reloaded: bool = False) -> None:
+        """If the definitions are `reloaded` whenever `end_of_files` moves, the partitions end there."""
         if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_]*)?", prefix):
             raise UserError(f"the prefix {prefix!r} must be a letter, and then only letters, digits and underscores")
         self.project = project
@@ -31,9 +45,15 @@ class Partitions:
         self._start = project.start()
         first = project.calendar.local(project.clock() if self._start is None else self._start)
         start, zone = datetime.combine(first.date(), time()), project.config.timezone
+        end = end_of_files(project) if reloaded else None
+        self.end = None if end is None else max(end, project.calendar.midnight(first.date()))
+        hours_end, days_end = (
+            None if self.end is None else project.calendar.local(project.calendar.floor(grain, self.end))
+            for grain in ("hour", "day")
+        )
         self.by_grain: dict[str, dg.TimeWindowPartitionsDefinition] = {
-            "hour": dg.HourlyPartitionsDefinition(start, timezone=zone),
-            "day": dg.DailyPartitionsDefinition(start, timezone=zone),
+            "hour": dg.HourlyPartitionsDefinition(start, end_date=hours_end, timezone=zone),
+            "day": dg.DailyPartitionsDefinition(start, end_date=days_end, timezone=zone),
         }
 
     def name(self, own_name: str) -> str:
@@ -57,15 +77,22 @@ class Partitions:
         step = self.project.graph.steps.get(self.own_name(asset.to_user_string()))
         return None if step is None or step.internal else step
 
+    def unpartitioned(self) -> list[dg.AssetKey]:
+        return [self.problems_asset(), *map(self.lateness_asset, self.project.config.measurements)]
+
     def owns(self, asset: dg.AssetKey) -> bool:
-        unpartitioned = [self.problems_asset(), *map(self.lateness_asset, self.project.config.measurements)]
-        return bool(self.step(asset)) or asset in unpartitioned
+        return bool(self.step(asset)) or asset in self.unpartitioned()
 
     def outgrown(self) -> dg.SkipReason | None:
         """Without a configured start, earlier data can move it after these definitions were loaded."""
         if self.project.start() == self._start:
             return None
         return dg.SkipReason("The project's first day has changed: waiting for its code location to be reloaded.")
+
+    def extent(self, step: Step) -> Span:
+        """The time that can have partitions."""
+        start = ALWAYS.start if self._start is None else self._start
+        return Span(start, ALWAYS.end if self.end is None else self.project.calendar.floor(step.grain, self.end))
 
     def key(self, step: Step, instant: int) -> str:
         """Of the partition that holds `instant`."""

@@ -39,10 +39,15 @@ def project_tag(keys: Partitions) -> dict[str, str]:
     return {PROJECT_TAG: _project_names(keys)[0]}
 
 
+def span_tag(step: Step, span: Span) -> dict[str, str]:
+    """For the list of runs, which shows no range of partitions."""
+    return {f"{step.grain}s": step.project.show_span(span)}
+
+
 def is_own(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions) -> bool:
     if PROJECT_TAG in run.tags:
         return run.tags[PROJECT_TAG] in _project_names(keys)
-    assets = _assets_of(instance, run)
+    assets = assets_of(instance, run)
     return bool(assets) and all(map(keys.owns, assets))
 
 
@@ -91,16 +96,13 @@ def fail_dead_runs(instance: dg.DagsterInstance, keys: Partitions, *, restarted:
         latest = instance.get_run_by_id(run.run_id)
         if latest and not latest.is_finished:
             instance.report_run_failed(latest, "Its process is gone. What it had not committed will be built again.")
-            if not restarted:
-                back_off(instance, run, keys, "the run's process died")
     return len(dead)
 
 
-def back_off(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions, why: str) -> None:
+def back_off(step: Step, span: Span, why: str) -> None:
     """Record a failure that a step could not, so that one which kills its process each time is not retried at once."""
-    for step, span in work_of(instance, run, keys).items():
-        for unbuilt in pending(keys.project.store, step, span):
-            failures.record(step, unbuilt, UserError(why))
+    for unbuilt in pending(step.project.store, step, span):
+        failures.record(step, unbuilt, UserError(why))
 
 
 def sign_of_life() -> dict[str, str]:
@@ -124,7 +126,7 @@ def forget_old_runs(instance: dg.DagsterInstance, keys: Partitions) -> int:
 
 def work_of(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions) -> dict[Step, Span]:
     """The project's steps that a run builds, each with its span."""
-    steps = filter(None, map(keys.step, _assets_of(instance, run)))
+    steps = filter(None, map(keys.step, assets_of(instance, run)))
     return {step: span for step in steps if (span := keys.span_of_run(step, run.tags))}
 
 
@@ -139,7 +141,7 @@ def _project_names(keys: Partitions) -> list[str]:
     return [keys.name(measurement) for measurement in keys.project.config.measurements]
 
 
-def _assets_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Set[dg.AssetKey]:
+def assets_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Set[dg.AssetKey]:
     if not run.asset_selection and run.execution_plan_snapshot_id:
         return _planned_assets(instance, run.execution_plan_snapshot_id)
     return run.asset_selection or frozenset()

@@ -18,24 +18,24 @@ from heat_rollups.defs.assets.runs import may_start
 from heat_rollups.defs.automation.jobs import op_job
 from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox, whole_files
 from heat_rollups.pipeline.intake.ingest import Taken
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.mishaps import end_mishap, run_incident
 from heat_rollups.pipeline.project.devices import load_devices
 
 _LOOK_AGAIN_S = 15
 _MOST_BYTES_IN_A_TICK = 2 * 2**20
 _MOST_READINGS_BUILT = 30_000_000
-_OP = "take_in_files"
+_JOB = "inbox_job"
 
 
 def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
     project = keys.project
 
-    @dg.op(name=keys.name(_OP))
+    @dg.op(name=keys.name("take_in_files"))
     def take_in_files(context: dg.OpExecutionContext) -> None:
         emptied = empty_inbox(project.graph.of_kind(RawStep))
         for line in _what_became_of(emptied):
@@ -43,7 +43,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
         _build_tiers(project, emptied.taken)
 
     description = "Takes in the files in inbox/, and builds their hours and days unless that is long work."
-    job = op_job("inbox_job", description, [take_in_files], keys)
+    job = op_job(_JOB, description, [take_in_files], keys)
     shortcut = _Shortcut(project)
 
     @dg.sensor(
@@ -57,6 +57,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
     def inbox(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         files = whole_files(project, wait=True)  # sooner than the next tick
         if not files:
+            end_mishap(project, run_incident(_JOB))  # whatever a run failed on has gone
             return dg.SkipReason("No whole file is waiting.")
         # Files that the last run left behind are tried again, but not at every tick.
         pause = _LOOK_AGAIN_S if context.cursor == _listed(files) else 0
@@ -100,8 +101,6 @@ class _Shortcut:
         try:
             emptied = empty_inbox(self._project.graph.of_kind(RawStep), files)
             said += _what_became_of(emptied)
-            if said and not set(files) & set(whole_files(self._project)):
-                alerts.resolve(self._project, f"run/{_OP}")  # as a run that succeeds would
             _build_tiers(self._project, emptied.taken)
         finally:
             self.busy = False

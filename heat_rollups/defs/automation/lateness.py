@@ -11,16 +11,18 @@ from heat_rollups.config.fields import format_duration
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.readings.lateness import ALARM_PERCENT
 from heat_rollups.core.time.spans import SECOND
+from heat_rollups.defs.assets.event_log import latest_evaluation, latest_target
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import may_start
-from heat_rollups.defs.automation.alerts import latest_evaluation
 from heat_rollups.defs.automation.jobs import asset_job
 from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.operate.freshness import freshness, sample_lag
+from heat_rollups.pipeline.operate.freshness import freshness, sample_lag, trailing_incident
 from heat_rollups.pipeline.operate.lateness import Finding, last_day, measure
+from heat_rollups.pipeline.operate.mishaps import end_mishap, has_mishap, note_mishap, run_incident
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.report.histogram import lateness_histogram
 
@@ -57,7 +59,12 @@ def lateness_definitions(raw: RawStep, tier: Step, keys: Partitions) -> dg.Defin
     )
     def lateness() -> dg.MaterializeResult:
         finding = measure(raw, last_day(project))
-        checks = [_judge_p99(finding), dg.AssetCheckResult(**_judge_freshness(raw, tier))]
+        p99, incident = _judge_p99(finding), f"check/{raw.measurement}_lateness/{P99_CHECK}"
+        if p99.passed:
+            end_mishap(project, incident)
+        else:
+            note_mishap(project, incident, f"The offset of {raw.measurement} is too short", str(p99.description))
+        checks = [p99, dg.AssetCheckResult(**_judge_freshness(raw, tier))]
         return dg.MaterializeResult(metadata=_metadata(finding), check_results=checks)
 
     job = asset_job(f"{raw.measurement}_lateness_job", "Measures how late readings arrive.", [key], keys)
@@ -101,13 +108,21 @@ def _sensor(raw: RawStep, tier: Step, keys: Partitions, job: Any) -> dg.SensorDe
         instance, verdict = context.instance, _judge_freshness(raw, tier)
         last, recorded_at = latest_evaluation(instance, dg.AssetCheckKey(key, FRESHNESS_CHECK))
         if not last or last.passed != verdict["passed"] or time.time() - recorded_at > _REPEAT_VERDICT_S:
-            instance.report_runless_asset_event(dg.AssetCheckEvaluation(asset_key=key, **verdict))
+            target = latest_target(instance, key)
+            instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(key, target_materialization_data=target, **verdict)
+            )
         try:
             sampling.run()
         except UserError as error:
             return dg.SkipReason(f"Could not sample freshness lag: {error}")
-        unmeasured = verdict["passed"] and _offset_measured(instance, key) != raw.offset // SECOND
-        if unmeasured and may_start(instance, keys, job.name, pause_s=_REMEASURE_PAUSE_S):
+        failed = has_mishap(raw.project, run_incident(keys.own_name(job.name)))
+        unmeasured = failed or _offset_measured(instance, key) != raw.offset // SECOND
+        if (
+            unmeasured
+            and not freshness(raw, tier).problem
+            and may_start(instance, keys, job.name, pause_s=_REMEASURE_PAUSE_S)
+        ):
             return dg.RunRequest()
         return dg.SkipReason(verdict["description"])
 
@@ -141,7 +156,9 @@ def _judge_p99(finding: Finding) -> dg.AssetCheckResult:
 
 def _judge_freshness(raw: RawStep, tier: Step) -> dict[str, Any]:
     """The arguments that a check's result and a runless evaluation share."""
-    trailing, allowed, problem, in_order = freshness(raw, tier)
+    trailing, allowed, problem, in_order, behind = freshness(raw, tier)
+    if problem and behind and trailing_incident(raw) not in open_incidents(raw.project):
+        problem, in_order = None, "is catching up"
     figures = {"allowed_s": allowed // SECOND} | ({} if trailing is None else {"trailing_s": trailing // SECOND})
     return {
         "check_name": FRESHNESS_CHECK,

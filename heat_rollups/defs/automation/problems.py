@@ -1,4 +1,4 @@
-"""The project's problems in Dagster: an asset with a check for each topic, and a sensor that keeps both true."""
+"""The one place where problems are followed: until mended, each fails a check of one asset and is an incident."""
 
 import json
 from collections import defaultdict
@@ -7,23 +7,27 @@ from typing import Any
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from heat_rollups.core.time.spans import DAY, MINUTE, Span
+from heat_rollups.defs.assets.event_log import latest_evaluation, latest_target
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.automation.alerts import latest_evaluation
 from heat_rollups.pipeline.billing.holds import held_by_day
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.operate.problems import OWN_INCIDENTS, Problem, Survey
+from heat_rollups.pipeline.operate.mishaps import end_mishap, note_mishap
+from heat_rollups.pipeline.operate.problems import Problem, Survey
 from heat_rollups.pipeline.steps.cascade import DailyStep
 
 CHECKS = {
+    "sources": "Every source answers, and the hours keep up with it.",
     "corrections": "Every line of corrections.csv and devices.csv can be read, and every ruling matches a step.",
     "inbox_files": "No file from inbox/ was rejected, or taken in with a flaw.",
     "partitions": "No partition is failing or outdated, or has been missing or stale for an hour.",
     "held_meters": "No meter's figures have been held for more than a day.",
+    "runs_and_checks": "No job has failed since it last succeeded, and no other asset's check has an open incident.",
 }
-_TIME_TO_CATCH_UP = HOUR
 _PROBLEMS_SHOWN = 20
+_FIRST_DAY = "definitions/first_day"
+_TIME_TO_RELOAD = 5 * MINUTE
 
 
 def problem_definitions(keys: Partitions) -> dg.Definitions:
@@ -32,58 +36,96 @@ def problem_definitions(keys: Partitions) -> dg.Definitions:
     @dg.asset(
         key=key,
         group_name=keys.name(next(iter(project.config.measurements))),  # the UI folds a graph of several groups
-        description="What needs a person, as `heat-rollups status` lists it. The checks keep themselves up to date.",
+        description="Red while anything needs a person. Its checks say what, as `heat-rollups status` does, and keep "
+        "themselves up to date.",
         check_specs=[dg.AssetCheckSpec(name, asset=key, description=text) for name, text in CHECKS.items()],
     )
     def problems() -> dg.MaterializeResult:
-        found = survey.problems()
-        results = [dg.AssetCheckResult(**verdict) for verdict in _verdicts(found)]
-        return dg.MaterializeResult(metadata={"problems": len(found)}, check_results=results)
+        incidents = alerts.open_incidents(project)
+        lasting = [each for each in survey.problems() if not each.may_pass or each.incident in incidents]
+        results = [dg.AssetCheckResult(**verdict) for verdict in _verdicts(lasting)]
+        return dg.MaterializeResult(metadata=_page(lasting), check_results=results)
 
     @dg.sensor(
         name=keys.name("problems"),
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Looks for what `heat-rollups status` would list. Each problem fails a check of the asset "
-        f"{key.to_user_string()}, and is an open incident, until it is mended.",
+        f"{key.to_user_string()} until it is mended, and is sent once as an alert.",
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         cursor = json.loads(context.cursor or "{}")
-        found = _without_patience(survey.problems(), cursor.setdefault("behind", {}), project.clock())
-        for verdict in _verdicts(found):
-            last = latest_evaluation(context.instance, dg.AssetCheckKey(key, verdict["check_name"]))[0]
-            if not last or (last.passed, last.description) != (verdict["passed"], verdict["description"]):
-                context.instance.report_runless_asset_event(dg.AssetCheckEvaluation(asset_key=key, **verdict))
-        _follow_incidents(project, found, cursor.setdefault("alerted", {}))
+        _note_first_day(keys)
+        found = survey.problems()
+        lasting = _lasting(found, cursor.setdefault("first_seen", {}), project.clock())
+        _follow_incidents(project, lasting, cursor.setdefault("alerted", {}))
+        _show(context.instance, key, lasting)
         for daily in project.graph.of_kind(DailyStep):
             _check_days_again(daily, survey, cursor.setdefault("held", {}))
         context.update_cursor(json.dumps(cursor))
-        return dg.SkipReason("\n".join([f"Problems: {len(found)}", *_lines(found)]))
+        for refusal in (unsent := alerts.deliver(project)):
+            context.log.warning(refusal)
+        return dg.SkipReason("\n".join([f"Problems: {len(found)}", *_lines(found), *unsent]))
 
     return dg.Definitions(assets=[problems], sensors=[watch])
 
 
-def _without_patience(found: Sequence[Problem], behind_since: dict[str, int], now: int) -> list[Problem]:
-    """Partitions that the sensors have had time to build no longer count as about to pass."""
-    behind = {each.incident for each in found if each.topic == "partitions" and each.may_pass and each.incident}
-    for incident in behind_since.keys() - behind:
-        del behind_since[incident]
-    overdue = {incident for incident in behind if now - behind_since.setdefault(incident, now) >= _TIME_TO_CATCH_UP}
-    return [each._replace(may_pass=False) if each.incident in overdue else each for each in found]
+def _note_first_day(keys: Partitions) -> None:
+    """`serve` reloads the definitions when the first day moves. Under any other Dagster, a person has to."""
+    if keys.outgrown():
+        text = "The project's first day has changed, and nothing is built until its code location is reloaded."
+        note_mishap(keys.project, _FIRST_DAY, "Reload the code location in Dagster", text, patience=_TIME_TO_RELOAD)
+    else:
+        end_mishap(keys.project, _FIRST_DAY)
 
 
-def _verdicts(found: Sequence[Problem]) -> Iterator[dict[str, Any]]:
-    """The arguments that a check's result and a runless evaluation share."""
+def _lasting(found: Sequence[Problem], first_seen: dict[str, list[int]], now: int) -> list[Problem]:
+    """The problems that will not pass by themselves, or have had their time to. Progress starts that time anew."""
+    timed = {each.incident: each for each in found if each.patience and each.incident}
+    for incident in first_seen.keys() - timed.keys():
+        del first_seen[incident]
+    for incident, problem in timed.items():
+        if incident not in first_seen or first_seen[incident][1] != problem.progress:
+            first_seen[incident] = [now, problem.progress]
+    overdue = {incident for incident, problem in timed.items() if now - first_seen[incident][0] >= problem.patience}
+    return [each for each in found if not each.may_pass or each.incident in overdue]
+
+
+def _show(instance: dg.DagsterInstance, key: dg.AssetKey, lasting: Sequence[Problem]) -> None:
+    """The UI colours an asset by the checks of its latest materialization, so each change gets a new one."""
+    verdicts, target = list(_verdicts(lasting)), latest_target(instance, key)
+
+    def is_shown(verdict: dict[str, Any]) -> bool:
+        last = latest_evaluation(instance, dg.AssetCheckKey(key, verdict["check_name"]))[0]
+        return bool(last and (last.target_materialization_data, last.description) == (target, verdict["description"]))
+
+    if target and all(map(is_shown, verdicts)):
+        return
+    instance.report_runless_asset_event(dg.AssetMaterialization(key, metadata=_page(lasting)))
+    target = latest_target(instance, key)
+    for verdict in verdicts:
+        instance.report_runless_asset_event(dg.AssetCheckEvaluation(key, target_materialization_data=target, **verdict))
+
+
+def _page(lasting: Sequence[Problem]) -> dict[str, Any]:
+    return {"problems": len(lasting), "to_do": _describe(lasting)}
+
+
+def _verdicts(lasting: Sequence[Problem]) -> Iterator[dict[str, Any]]:
+    """The arguments that a check's result and a runless evaluation share. A warning would leave the asset green."""
     for topic in CHECKS:
-        lasting = [each for each in found if each.topic == topic and not each.may_pass]
-        is_error = any(each.fails for each in lasting)
+        own = [each for each in lasting if each.topic == topic]
         yield {
             "check_name": topic,
-            "passed": not lasting,
-            "severity": dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
-            "description": "\n".join(_lines(lasting)) or "Nothing needs a person.",
-            "metadata": {"problems": len(lasting)},
+            "passed": not own,
+            "severity": dg.AssetCheckSeverity.ERROR,
+            "description": _describe(own),
+            "metadata": {"problems": len(own)},
         }
+
+
+def _describe(found: Sequence[Problem]) -> str:
+    return "\n".join(_lines(found)) or "Nothing needs a person."
 
 
 def _lines(found: Sequence[Problem]) -> list[str]:
@@ -91,16 +133,15 @@ def _lines(found: Sequence[Problem]) -> list[str]:
     return lines + ["`heat-rollups status` lists the rest."] * (len(found) > _PROBLEMS_SHOWN)
 
 
-def _follow_incidents(project: Pipeline, found: Sequence[Problem], alerted: dict[str, list[int]]) -> None:
+def _follow_incidents(project: Pipeline, lasting: Sequence[Problem], alerted: dict[str, list[int]]) -> None:
     """`alerted` has, for each incident, when it was sent and when its newest part had begun.
 
     A large fleet always has some meter held, so an open incident with a new part is sent again, at most once a day.
     """
     now, by_incident = project.clock(), defaultdict(list)
-    for each in (each for each in found if each.topic in CHECKS and not each.may_pass):
+    for each in (each for each in lasting if each.incident):
         by_incident[each.incident].append(each)
-    own = {incident for incident in alerts.open_incidents(project) if incident.startswith(OWN_INCIDENTS)}
-    for incident in (own | alerted.keys()) - by_incident.keys():
+    for incident in (alerts.open_incidents(project).keys() | alerted.keys()) - by_incident.keys():
         alerts.resolve(project, incident)
         alerted.pop(incident, None)
     for incident, parts in by_incident.items():
@@ -108,7 +149,7 @@ def _follow_incidents(project: Pipeline, found: Sequence[Problem], alerted: dict
         if parts[0].began > began and now - sent_at >= DAY:
             alerts.resolve(project, incident)
             alerted[incident] = [now, parts[0].began]
-        alerts.open_incident(project, incident, parts[0].title, "\n".join(_lines(parts)))
+        alerts.open_incident(project, incident, parts[0].title, _describe(parts))
 
 
 def _check_days_again(daily: DailyStep, survey: Survey, seen: dict[str, dict[str, int]]) -> None:

@@ -15,25 +15,30 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.intake.pull import sweep
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.housekeeping import PATROLLED, RECENT, ROUND, Patrol
 
-_RECENT = 3 * HOUR  # fingerprinted at every tick; the daily sweep goes further back
 _SCHEDULE_GOES_FIRST = MINUTE
 _RUNS_AT_ONCE = 2  # of one asset, so that a long repair leaves room in the queue for the live hour
 
 
 def make_source_sensor(raw: RawStep, keys: Partitions, job: Any) -> dg.SensorDefinition:
+    patrol = Patrol(raw)
+    errand = Errand(patrol.look)
+
     def look() -> None:
-        prepare([raw])
-        now = raw.project.clock()
-        sweep(raw, Span(now - _RECENT, now))
+        try:
+            errand.run()
+        except UserError as error:
+            patrol.note_failure(error)
+            raise
 
     description = (
-        f"Asks the source whether readings of the last {_RECENT // HOUR} hours have come late or changed, and reads "
-        "those hours again, along with any that were missed."
+        f"Asks the source whether readings have come late or changed: in the last {RECENT // HOUR} hours at each tick, "
+        f"and in the last {PATROLLED // HOUR} every {ROUND // MINUTE} minutes. Reads those hours again, along with any "
+        "that were missed."
     )
-    return _sensor(raw, keys, job, f"{raw.name}_repair", description, Errand(look).run, every_s=30)
+    return _sensor(raw, keys, job, f"{raw.name}_repair", description, look, every_s=30)
 
 
 def make_day_sensor(daily: Step, keys: Partitions, job: Any) -> dg.SensorDefinition:
@@ -80,7 +85,7 @@ def _sensor(
             return outgrown
         # Runs first: one that ends between the two looks has committed by then, so it is not requested again.
         flying = in_flight(context.instance, keys)
-        spans = to_request(step, flying, scheduled=scheduled)
+        spans = intersect_spans(to_request(step, flying, scheduled=scheduled), [keys.extent(step)])
         runs = (run for span in spans for run in keys.runs(step, span))
         chosen = list(islice(runs, max(0, _RUNS_AT_ONCE - len(flying[step]))))
         if not chosen:

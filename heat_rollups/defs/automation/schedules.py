@@ -6,6 +6,7 @@ from datetime import datetime
 import dagster as dg
 
 from heat_rollups.core.time.spans import HOUR, MINUTE, Span, subtract_spans
+from heat_rollups.defs.assets.outcomes import EXPLAINED
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import NOT_BEFORE_TAG, REPAIR_TAG, in_flight, may_start, wait_for_offset
 from heat_rollups.defs.automation.jobs import asset_job, op_job
@@ -40,6 +41,8 @@ def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.Sch
             return dg.SkipReason(f"{project.show_span(span)} is before the project's first day.")
         if held := first.waits(project.store, span, foresee=True):
             return dg.SkipReason(f"{project.show_span(span)} is waiting for {describe(held)}. A sensor will build it.")
+        if span.end > keys.extent(first).end:
+            return dg.SkipReason(f"{project.show_span(span)} has no partition yet. A sensor will build it.")
         flying = in_flight(context.instance, keys)
         unbuilt = (subtract_spans(wanted(step, end), flying[step]) for step in steps)
         if all(subtract_spans([span], spans) for spans in unbuilt):
@@ -50,21 +53,17 @@ def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.Sch
     return first_build
 
 
-def refresh_op_name(measurement: str) -> str:
-    return f"refresh_{measurement}_open_hour"
-
-
 def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions, *, has_source: bool) -> dg.ScheduleDefinition:
     """For a cadence under an hour. It is no asset job, since an open hour must not show as materialized."""
     project, every = raw.project, raw.config.every
     name = f"{raw.measurement}_open_hour"
 
-    @dg.op(name=keys.name(refresh_op_name(raw.measurement)))
+    @dg.op(name=keys.name(f"refresh_{name}"))
     def refresh(context: dg.OpExecutionContext) -> None:
         wait_for_offset(raw, context.run)
         hour = project.calendar.floor("hour", raw.horizon(project.clock()))
         if errors := catch_up(steps, patient=True, within=Span(hour, hour + HOUR)):
-            raise dg.Failure("; ".join(f"{step}: {error}" for step, error in errors.items()))
+            raise dg.Failure("; ".join(f"{step}: {error}" for step, error in errors.items()), EXPLAINED)
 
     description = "Adds the windows that have ended to the hour that is still open."
     job = op_job(f"{name}_job", description, [refresh], keys)

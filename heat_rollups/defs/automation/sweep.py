@@ -10,8 +10,11 @@ from heat_rollups.defs.automation.jobs import op_job
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.housekeeping import collect_garbage, needs_sweep, sweep_history
+from heat_rollups.pipeline.operate.mishaps import has_mishap, run_incident
 
-_HOUR_S = 3600
+_JOB = "daily_sweep_job"
+_RETRY_S = 600
+_DAY_S = 24 * 3600
 _CHORES = (
     "Looks for older readings that have changed at a source, joins small files, and deletes unused files and "
     f"this project's runs after {RUNS_KEPT.days} days."
@@ -39,17 +42,19 @@ def make_sweep_sensor(sources: Sequence[RawStep], keys: Partitions) -> dg.Sensor
         if errors:
             raise dg.Failure("\n".join(errors))
 
-    job = op_job("daily_sweep_job", _CHORES, [sweep_sources, tidy_up], keys)
+    job = op_job(_JOB, _CHORES, [sweep_sources, tidy_up], keys)
 
     @dg.sensor(
         name=keys.name("daily_sweep"),
         job=job,
         minimum_interval_seconds=60,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        description=f"Runs once a day. {_CHORES}",
+        description=f"Runs once a day, and {_RETRY_S // 60} minutes after a failure. {_CHORES}",
     )
     def daily_sweep(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        pause = _HOUR_S if any(map(needs_sweep, sources)) else 24 * _HOUR_S
+        is_due = any(map(needs_sweep, sources)) or has_mishap(project, run_incident(_JOB))
+        source_is_down = any(has_mishap(project, run_incident(raw.name)) for raw in sources)
+        pause = _RETRY_S if is_due and not source_is_down else _DAY_S
         if may_start(context.instance, keys, job.name, pause_s=pause):
             return dg.RunRequest()
         return dg.SkipReason("The last sweep is recent.")

@@ -15,19 +15,30 @@ import dagster as dg
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
 from heat_rollups.defs.assets.checks import Review
 from heat_rollups.defs.assets.event_log import NO_RUN, events_kept_open
-from heat_rollups.defs.assets.outcomes import new_endings
+from heat_rollups.defs.assets.outcomes import is_explained, new_endings, reason
 from heat_rollups.defs.assets.pages import outdated_inputs
-from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.assets.runs import RUNS_KEPT, fail_dead_runs, failing_within, in_flight, work_of
+from heat_rollups.defs.assets.partitions import Partitions, end_of_files
+from heat_rollups.defs.assets.runs import (
+    PROJECT_TAG,
+    RUNS_KEPT,
+    assets_of,
+    back_off,
+    fail_dead_runs,
+    failing_within,
+    in_flight,
+    is_own,
+    work_of,
+)
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.engine.withdraw import Withdrawal
+from heat_rollups.pipeline.operate.mishaps import end_mishap, note_mishap, run_incident
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, IS_UNTOLD, Partition
 from heat_rollups.store.notes import Note
 
 _TELLING_S = 8
 _TOLD_AT_A_TIME = 48
 _IDENTITY = "dagster_instance"  # the key under which an instance keeps the name that stores know it by
-_CUT_SHORT = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
+_ENDINGS = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
 
 
 class ToldInstance(Note):
@@ -38,13 +49,15 @@ class ToldInstance(Note):
 
 
 def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
+    loaded_at = time.time()
+
     @dg.sensor(
         name=keys.name("partition_status"),
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Keeps the partitions' colours true to what is stored: shows what `ingest` built, and what a "
         "failed run or a wipe has hidden, and clears what an undo has withdrawn. "
-        "Marks this project's runs as failed if their process has died.",
+        "Marks this project's runs as failed if their process has died, and notes why runs have failed.",
     )
     def partition_status(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         instance = context.instance
@@ -52,7 +65,7 @@ def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
         if outgrown := keys.outgrown():
             return outgrown
         cursor = json.loads(context.cursor or "{}")
-        _notice_failed_runs(instance, keys, cursor)
+        _notice_endings(instance, keys, cursor, loaded_at)
         _notice_withdrawals(instance, keys, cursor)
         _notice_wipes(instance, keys, cursor.setdefault("wiped", {}))
         _notice_outdated(keys, cursor.setdefault("outdated", {}))
@@ -106,17 +119,54 @@ def _newest_untold(step: Step) -> list[Partition]:
     return []
 
 
-def _notice_failed_runs(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any]) -> None:
-    """Dagster turns red all that a failed run did not report, however good the stored partitions still are."""
-    for run, _ in new_endings(instance, _CUT_SHORT, cursor, look_back_s=RUNS_KEPT.total_seconds()):
-        if work := work_of(instance, run, keys):
-            reported = keys.reported_by(instance, run.run_id)
-            for step, span in work.items():
-                keys.project.store.mark_untold(step.name, subtract_spans([span], reported[step]))
+def _notice_endings(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any], loaded_at: float) -> None:
+    """A run that failed before these definitions were loaded is no problem: stopping Dagster fails what is running."""
+    for run, ending in new_endings(instance, _ENDINGS, cursor, look_back_s=RUNS_KEPT.total_seconds()):
+        if not run.is_success:
+            _show_again(instance, keys, run)
+        if not is_own(instance, run, keys):
+            continue
+        if run.is_success:
+            end_mishap(keys.project, run_incident(_job_of(keys, run)))
+        elif run.is_failure and ending.timestamp >= loaded_at:
+            _note_failure(instance, keys, run, ending.get_dagster_event())
+
+
+def _show_again(instance: dg.DagsterInstance, keys: Partitions, run: dg.DagsterRun) -> None:
+    """Dagster turns red all that a failed run was to build, however good the stored partitions still are.
+
+    Even what the run did report may be missing from Dagster's index, if the run was killed in between.
+    """
+    for step, span in work_of(instance, run, keys).items():
+        keys.project.store.mark_untold(step.name, [span])
+    if PROJECT_TAG not in run.tags:  # their sensors find this in place of their own, and replace it
+        for asset in assets_of(instance, run) & set(keys.unpartitioned()):
+            instance.report_runless_asset_event(dg.AssetMaterialization(asset, "A run was cut short."))
+
+
+def _note_failure(instance: dg.DagsterInstance, keys: Partitions, run: dg.DagsterRun, ending: dg.DagsterEvent) -> None:
+    """Put into the store what the run could not, so that it is listed as a problem."""
+    logged = instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE)
+    failure = logged[0].get_dagster_event() if logged else ending
+    work = work_of(instance, run, keys)
+    if is_explained(failure) or any(failing_within(step, span) for step, span in work.items()):
+        return
+    for step, span in work.items():
+        back_off(step, span, reason(failure))
+    if PROJECT_TAG in run.tags and not work:
+        title = f"A run of {run.job_name} failed"
+        note_mishap(keys.project, run_incident(_job_of(keys, run)), title, reason(failure))
+
+
+def _job_of(keys: Partitions, run: dg.DagsterRun) -> str:
+    return keys.own_name(run.job_name) or run.job_name
 
 
 def _notice_withdrawals(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any]) -> None:
-    """Dagster cannot forget single partitions, so the asset is wiped, and those that stay are told again."""
+    """Only the first and the last partitions can be withdrawn, so under `serve` they just cease to be partitions.
+
+    Elsewhere the asset is wiped, since Dagster cannot forget single partitions, and those that stay are told again.
+    """
     latest = keys.project.store.get(Withdrawal)
     if latest and latest.after_revision != cursor.get("withdrawal"):
         steps = keys.project.graph.assets()
@@ -126,11 +176,18 @@ def _notice_withdrawals(instance: dg.DagsterInstance, keys: Partitions, cursor: 
 
 
 def _shows_withdrawn(instance: dg.DagsterInstance, keys: Partitions, step: Step) -> bool:
-    green = instance.get_materialized_partitions(keys.asset(step))
+    project = keys.project
+    shown = keys.extent(step)
+    if keys.end is not None:  # it is about to follow the readings, if it has not yet
+        shown = shown.clip(
+            Span(shown.start, project.calendar.floor(step.grain, max(shown.start, end_of_files(project) or 0)))
+        )
     # A publisher keeps its withdrawn partitions until it has cleared its target.
-    stored = keys.project.store.spans((step.inputs[0] if step.publishes else step).name, ALWAYS, IS_COMPLETE)
-    ranges = [(keys.key(step, span.start), keys.key(step, span.end - 1)) for span in stored]  # keys sort as time does
-    return not all(any(first <= key <= last for first, last in ranges) for key in green)
+    stored = project.store.spans((step.inputs[0] if step.publishes else step).name, ALWAYS, IS_COMPLETE)
+    holes = subtract_spans([shown.clip(project.lifetime())], stored)
+    ranges = [(keys.key(step, span.start), keys.key(step, span.end - 1)) for span in holes]  # keys sort as time does
+    green = instance.get_materialized_partitions(keys.asset(step))
+    return any(first <= key <= last for first, last in ranges for key in green)
 
 
 def _notice_wipes(instance: dg.DagsterInstance, keys: Partitions, seen: dict[str, float]) -> None:

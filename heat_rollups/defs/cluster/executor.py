@@ -7,12 +7,12 @@ from contextlib import closing
 from typing import Any
 
 import dagster as dg
-from dagster._grpc.types import ExecuteStepArgs
 from dagster_celery.core_execution_loop import core_celery_execution_loop
 from dagster_celery.executor import CeleryExecutor
 
+from heat_rollups.defs.assets.event_log import stored_form
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.assets.runs import back_off, sign_of_life
+from heat_rollups.defs.assets.runs import back_off, sign_of_life, work_of
 from heat_rollups.defs.cluster.broker import UNREACHABLE, Broker, edition
 from heat_rollups.errors import UserError
 
@@ -42,9 +42,10 @@ class _Workers(CeleryExecutor):
 
             def submit(app: Any, context: Any, step: Any, queue: str, priority: int, known_state: Any) -> _SentStep:
                 job = context.reconstructable_job
-                arguments = ExecuteStepArgs(
-                    job_origin=job.get_python_origin(),
-                    run_id=context.run_id,
+                arguments = stored_form(
+                    "ExecuteStepArgs",
+                    pipeline_origin=job.get_python_origin(),
+                    pipeline_run_id=context.run_id,
                     step_keys_to_execute=[step.key],
                     instance_ref=context.instance.get_ref(),
                     retry_mode=self.retries,
@@ -52,7 +53,7 @@ class _Workers(CeleryExecutor):
                 )
                 message = {
                     "edition": edition(self._keys.project),
-                    "execute_step_args_packed": json.loads(dg.serialize_value(arguments)),
+                    "execute_step_args_packed": json.loads(arguments),
                     "executable_dict": job.to_dict(),
                 }
                 return _SentStep(self._keys, broker, context.for_step(step), message)
@@ -86,7 +87,8 @@ class _SentStep:
             return False
         self._broker.withdraw(self._ticket)
         if why := self._outcome.get("error"):
-            back_off(self._context.instance, self._context.dagster_run, self._keys, why)
+            for step, span in work_of(self._context.instance, self._context.dagster_run, self._keys).items():
+                back_off(step, span, why)
             raise UserError(why)
         return True
 

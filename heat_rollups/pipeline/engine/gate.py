@@ -15,7 +15,10 @@ _NAMED_AT_MOST = 30
 
 class NotReady(UserError):
     def __init__(self, step: Step, waits: Sequence[Wait]) -> None:
-        super().__init__(f"{step.name} is waiting for {describe(waits)}")
+        is_own = all(wait.step is step for wait in waits)
+        super().__init__(
+            f"cannot build {describe(waits)}" if is_own else f"{step.name} is waiting for {describe(waits)}"
+        )
         self.waits = waits
 
 

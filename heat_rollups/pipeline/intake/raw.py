@@ -1,5 +1,6 @@
 """The raw tier: each reading once, whoever delivered it."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +12,11 @@ from heat_rollups.connectors.source import Source
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.pipeline.engine.step import Figures, Step, count_meters
+from heat_rollups.pipeline.intake.late import note_late
 from heat_rollups.pipeline.project.devices import Devices, load_devices
 from heat_rollups.pipeline.project.project import Project
-from heat_rollups.store.manifest import Partition, partitions
+from heat_rollups.store.edit import Edit
+from heat_rollups.store.manifest import Partition, Stale, partitions
 
 _DEFAULT_LOOKBACK = 35 * DAY
 
@@ -91,6 +94,12 @@ class RawStep(Step):
         for name in (name for name in self.columns if name not in readings.column_names):
             readings = readings.append_column(name, pa.array(values(readings, name)))
         return readings
+
+    def mark_dependants(
+        self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
+    ) -> None:
+        note_late(edit, self, changed, stored)
+        super().mark_dependants(edit, changed, stored, why)
 
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
         return {"readings": np.diff(row_edges), "meters": count_meters(rows, row_edges)}

@@ -40,6 +40,11 @@ class Freshness(NamedTuple):
     allowed: int
     problem: str | None
     in_order: str = "keeps up"  # what to say of the tier if there is no problem
+    behind: bool = False  # the problem is the tier's, and not that the readings have stopped
+
+
+def trailing_incident(raw: RawStep) -> str:
+    return f"check/{raw.measurement}_lateness/keeps_up"
 
 
 def freshness(raw: RawStep, tier: Step) -> Freshness:
@@ -53,10 +58,10 @@ def freshness(raw: RawStep, tier: Step) -> Freshness:
     if latest is None:
         overdue = now - project.lifetime().start > allowed + RUN_ALLOWANCE
         never_built = f"{tier.name} has never been built; {limit}"
-        return Freshness(None, allowed, never_built if overdue else None, "has no result due yet")
+        return Freshness(None, allowed, never_built if overdue else None, "has no result due yet", behind=True)
     if now - latest.through > allowed + RUN_ALLOWANCE:
         problem = f"{tier.name} is built only up to {project.show(latest.through)}; {limit}"
-        return Freshness(now - latest.through, allowed, problem)
+        return Freshness(now - latest.through, allowed, problem, behind=True)
     if (newest := _fell_silent(raw, latest.through)) is not None:
         problem = f"{tier.name} is on schedule, but has had no reading since {project.show(newest)}"
         return Freshness(now - newest, allowed, problem)

@@ -1,15 +1,25 @@
-"""The daily chores: searching the sources for old changes, and removing files that nothing uses."""
+"""The chores: searching the sources for changes, and removing files that nothing uses."""
 
-from heat_rollups.core.time.spans import DAY, HOUR, Span
+from collections.abc import Iterator
+
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span, join_spans
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.late import drop_old_changes
 from heat_rollups.pipeline.intake.pull import sweep
 from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.operate.mishaps import end_mishap, note_mishap, run_incident
 from heat_rollups.store.compaction import compact
 from heat_rollups.store.notes import Note
 
 # Longer than any reader holds on to an old manifest, and than any writer takes from its first file to its commit.
 GRACE = 6 * HOUR
 _COMPACTED_AFTER = 2 * DAY
+RECENT = 3 * HOUR
+PATROLLED = 2 * DAY
+ROUND = 10 * MINUTE
+_SOURCE_PATIENCE = MINUTE  # a server that restarts is no problem
 
 
 class Swept(Note):
@@ -27,11 +37,41 @@ class Garbage(Note):
     unused: tuple[str, ...] = ()
 
 
+class Patrol:
+    """Looks for changes at a source: in the last hours at each look, and in the last two days once in each round."""
+
+    def __init__(self, raw: RawStep) -> None:
+        self._raw = raw
+        self._looked_at = raw.project.clock()
+
+    def look(self) -> None:
+        raw, now = self._raw, self._raw.project.clock()
+        prepare([raw])
+        for span in join_spans([Span(now - RECENT, now), *self._due_hours(now)]):
+            sweep(raw, span)
+        self._looked_at = now
+        end_mishap(raw.project, run_incident(raw.name))
+
+    def note_failure(self, error: UserError) -> None:
+        project, name = self._raw.project, self._raw.name
+        title = f"The source of {name} cannot be read"
+        note_mishap(project, run_incident(name), title, str(error), patience=_SOURCE_PATIENCE, of_source=True)
+
+    def _due_hours(self, now: int) -> Iterator[Span]:
+        """Each hour has a moment of its own in the round, so that the work is spread evenly over the looks."""
+        reach, hours = min(self._raw.config.lookback or PATROLLED, PATROLLED), PATROLLED // HOUR
+        for start in self._raw.project.calendar.edges("hour", Span(now - reach, now))[:-1].tolist():
+            moment = start // HOUR % hours * ROUND // hours
+            if (now - moment) // ROUND > (self._looked_at - moment) // ROUND:
+                yield Span(start, start + HOUR)
+
+
 def sweep_history(raw: RawStep) -> list[Span]:
     """Mark the hours that have changed at the source, back to `lookback`."""
     now = raw.project.clock()
     changed = sweep(raw, Span(now - raw.lookback(), now))
     raw.project.store.keep(Swept(at=now), raw.name)
+    end_mishap(raw.project, run_incident(raw.name))
     return changed
 
 
@@ -46,6 +86,7 @@ def collect_garbage(project: Pipeline) -> int:
     last_look = store.get(Garbage) or Garbage()
     if now - last_look.at < GRACE:
         return 0
+    store.change(lambda edit: drop_old_changes(edit, now))
     compact(store, now - _COMPACTED_AFTER)
     unused = store.files.names() - store.files_in_use()
     expired = unused.intersection(last_look.unused)

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from heat_rollups.config.measurements import CascadeMeasurement
-from heat_rollups.core.time.spans import ALWAYS, DAY
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_sentence, holds
 from heat_rollups.pipeline.billing.rulings import idle_rulings
-from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.corrections import unadopted
 from heat_rollups.pipeline.intake.problems import file_problems
-from heat_rollups.pipeline.operate.freshness import freshness
+from heat_rollups.pipeline.operate.freshness import RUN_ALLOWANCE, freshness, trailing_incident
+from heat_rollups.pipeline.operate.mishaps import Mishap, Troubles, run_incident
 from heat_rollups.pipeline.operate.status import Shortfall, standing
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.forgotten import forgotten
@@ -25,12 +25,11 @@ from heat_rollups.pipeline.steps.scan import scan_settings
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_STALE
 
-Topic = Literal["corrections", "inbox_files", "partitions", "held_meters", "runs_and_checks"]
+Topic = Literal["corrections", "inbox_files", "partitions", "held_meters", "runs_and_checks", "sources"]
 
-# The incidents that are open exactly while this list has them. Dagster's runs and checks end the others.
-OWN_INCIDENTS = ("corrections/", "file/", "behind/", "outdated/", "held/")
+_TIME_TO_CATCH_UP = HOUR
 _SPANS_SHOWN = 5
-_LONGEST_QUOTE = 300
+_LONGEST_QUOTE = 400
 
 
 class Problem(NamedTuple):
@@ -41,6 +40,8 @@ class Problem(NamedTuple):
     fails: bool = True  # whether `status` exits with 1
     asset: str = ""
     may_pass: bool = False  # without anyone doing anything
+    patience: int = 0  # if not 0, how long it may last before it no longer counts as about to pass
+    progress: int = 0  # a figure that moves while it is passing, which renews the patience
     began: int = 0  # for a problem with many parts, when the newest of them did
 
 
@@ -67,9 +68,9 @@ class Survey:
             found += self._of_meters(daily)
         if forgotten(project.store).unfinished:
             text = "An erasure is under way or was cut short; if it has ended, run `heat-rollups forget` again."
-            found.append(Problem("behind/erasure", "partitions", "An erasure was cut short", text, may_pass=True))
-        found += self._trailing()
-        return found + list(self._other_incidents(found))
+            erasure = Problem("behind/erasure", "partitions", "An erasure was cut short", text)
+            found.append(erasure._replace(may_pass=True, patience=_TIME_TO_CATCH_UP))
+        return [*found, *self._mishaps(), *self._trailing(), *self._failed_checks()]
 
     def holds(self, daily: DailyStep) -> list[Hold]:
         return self._review(daily).holds
@@ -118,20 +119,32 @@ class Survey:
         return self._reviewed[daily.name]
 
     def _trailing(self) -> Iterator[Problem]:
-        graph = self._project.graph
+        """A tier that is catching up, as at a first start, is no problem for as long as it gets on."""
+        graph, store = self._project.graph, self._project.store
         for raw in graph.of_kind(PulledRaw):
             tier = graph.tiers(raw.measurement)[0]
-            if text := freshness(raw, tier).problem:
-                incident = f"check/{tier.measurement}_lateness/keeps_up"
-                yield Problem(incident, "runs_and_checks", f"{tier.name} does not keep up", text, fails=False)
+            state = freshness(raw, tier)
+            if state.problem:
+                problem = Problem(
+                    trailing_incident(raw), "sources", f"{tier.name} does not keep up", state.problem, False
+                )
+                built = sum(span.end - span.start for step in (raw, tier) for span in store.spans(step.name))
+                yield (
+                    problem._replace(may_pass=True, patience=RUN_ALLOWANCE, progress=built) if state.behind else problem
+                )
 
-    def _other_incidents(self, found: list[Problem]) -> Iterator[Problem]:
-        """What only Dagster has seen, such as a run that died or a day's failed check."""
-        listed = {problem.incident for problem in found}
-        for incident, message in open_incidents(self._project).items():
-            if incident not in listed and not incident.startswith(OWN_INCIDENTS):
-                text = message["text"].replace("\n", ": ", 1).partition("\n")[0][:_LONGEST_QUOTE]
-                yield Problem(incident, "runs_and_checks", message["title"], text, fails=False)
+    def _mishaps(self) -> Iterator[Problem]:
+        for incident, mishap in self._project.store.every(Mishap).items():
+            if mishap.counts_from <= self._project.clock():
+                text = f"{mishap.title}: {mishap.text}".partition("\n")[0][:_LONGEST_QUOTE]
+                topic: Topic = "sources" if mishap.of_source else "runs_and_checks"
+                yield Problem(incident, topic, mishap.title, text, fails=mishap.of_source)
+
+    def _failed_checks(self) -> Iterator[Problem]:
+        for step in self._project.graph.assets():
+            for check, troubles in self._project.store.every(Troubles, step.name).items():
+                title, latest = f"The check {check} of {step.name} failed", ": ".join(max(troubles.by_day.items()))
+                yield Problem(f"check/{step.name}/{check}", "runs_and_checks", title, f"{title}: {latest}", fails=False)
 
 
 def check_devices(project: Project) -> None:
@@ -148,8 +161,10 @@ def _partitions(step: Step, shortfall: Shortfall) -> Problem:
     shown = ", ".join(map(step.project.show_span, spans[:_SPANS_SHOWN])) + and_more(spans, _SPANS_SHOWN)
     problem = Problem("", "partitions", f"{step.name} is {state}", f"{state}: {shown}: {why}", behind, step.name)
     if state == "failing":
-        return problem._replace(incident=f"run/{step.name}")
+        return problem._replace(incident=run_incident(step.name))
     if state == "outdated":
         return problem._replace(incident=f"outdated/{step.measurement}")
     waits_for_another = state == "waiting" and step.inputs
-    return problem._replace(incident="" if waits_for_another else f"behind/{step.measurement}", may_pass=True)
+    return problem._replace(
+        incident="" if waits_for_another else f"behind/{step.measurement}", may_pass=True, patience=_TIME_TO_CATCH_UP
+    )

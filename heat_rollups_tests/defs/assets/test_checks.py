@@ -46,7 +46,7 @@ class Site:
 
     def alert(self):
         context = dg.build_sensor_context(self.instance, definitions=self.definitions)
-        self.definitions.resolve_sensor_def("alerts").evaluate_tick(context)
+        self.definitions.resolve_sensor_def("problems").evaluate_tick(context)
 
     def results(self, check):
         """By day, as the UI works them out."""
@@ -98,10 +98,10 @@ def test_a_day_that_is_built_outside_dagster_twice_shows_its_newer_result(site):
     assert site.results("silent_meters") == [PASSED] * 4
 
 
-def test_the_days_that_a_failed_run_did_build_are_checked(site):
+def test_the_days_that_a_run_past_the_readings_did_build_are_checked(site):
     site.deliver(meter("a", last="2026-01-30T23:59"))
-    assert not site.run().success
-    assert site.results("reconciles") == [PASSED, PASSED, PASSED, "EXECUTION_FAILED"]
+    assert site.run().success
+    assert site.results("reconciles") == [PASSED, PASSED, PASSED, "SKIPPED"]
 
 
 def test_a_day_that_does_not_reconcile_is_one_incident_until_it_is_mended(site, webhook):
@@ -139,6 +139,7 @@ def test_warnings_about_history_alert_nobody_and_those_about_the_newest_day_aler
     site.run(DAYS[2], DAYS[3])
     site.alert()
     site.tell()
-    incidents = [message["incident"].rpartition("/")[2] for message in webhook.received]
-    assert sorted(incidents) == ["fleet_coverage", "silent_meters"]
-    assert len(open_incidents(site.project)) == 2
+    sent = [message["incident"] for message in webhook.received]
+    for incidents in (sent, open_incidents(site.project)):
+        checks = [each.rpartition("/")[2] for each in incidents if each.startswith("check/")]
+        assert sorted(checks) == ["fleet_coverage", "silent_meters"]

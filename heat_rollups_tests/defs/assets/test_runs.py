@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
+from heat_rollups.core.time.spans import MINUTE
 from heat_rollups.defs.assets import runs
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.automation import alerts
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups_tests.defs.ticking import Automation
 from heat_rollups_tests.fleets import steady
@@ -77,7 +77,8 @@ def test_only_the_projects_failures_are_incidents(instance, north, south):
         their_job,
     ):
         instance.report_run_failed(instance.create_run_for_job(job, tags=job.run_tags))
-    north.sense("north_alerts")
+    north.sense("north_partition_status")
+    north.sense("north_problems")
     assert list(open_incidents(north.project)) == ["run/inbox_job"]
 
 
@@ -89,11 +90,13 @@ def test_two_projects_each_report_their_partitions_once(north, south):
             assert site.sense(f"{prefix}_partition_status").skip_message == f"Reported {reported} partitions."
 
 
-def test_definitions_that_nobody_reloads_are_an_incident(tmp_path, instance, monkeypatch):
-    monkeypatch.setattr(alerts, "_TIME_TO_RELOAD_S", -1)
+def test_definitions_that_nobody_reloads_are_an_incident(tmp_path, instance):
     site = Automation(make_project(tmp_path, start=None), instance)
     deliver(site.project, steady(range(3)), close_day=False)
-    site.sense("alerts")
+    site.sense("problems")
+    assert not open_incidents(site.project)
+    site.project.clock.now += 5 * MINUTE
+    site.sense("problems")
     assert list(open_incidents(site.project)) == ["definitions/first_day"]
-    Automation(site.project, instance, cursors=site.cursors).sense("alerts")
+    Automation(site.project, instance, cursors=site.cursors).sense("problems")
     assert not open_incidents(site.project)

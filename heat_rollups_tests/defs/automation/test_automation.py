@@ -1,6 +1,7 @@
 """The definitions on a real instance, with ticks made by hand under a clock that the tests move."""
 
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import dagster as dg
 import numpy as np
@@ -13,6 +14,7 @@ from heat_rollups.defs.assets.runs import RUNS_KEPT, forget_old_runs
 from heat_rollups.defs.automation.upkeep import tell_dagster
 from heat_rollups.defs.backfill import backfill
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.housekeeping import Patrol
 from heat_rollups.pipeline.project.scaffold import write_project
 from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation, pulled
 from heat_rollups_tests.fleets import records, steady
@@ -115,9 +117,30 @@ def test_a_tick_notices_a_late_reading_and_skips_work_in_flight(tmp_path, instan
     assert automation.ranges("substation_raw_repair") == []
 
 
+def test_late_points_of_yesterday_are_noticed_within_ten_minutes_and_each_page_and_run_says_so(tmp_path, instance):
+    project, source, automation = pulled(tmp_path, instance, "2026-01-06T23:10")
+    build_all(project, patient=True)
+    late = readings(START + 7 * HOUR + SECOND * np.arange(10, 3600, 20), "a", energy_kwh=np.nan, supply_temp_c=70)
+    source.table, patrol = pa.concat_tables([source.table, late]), Patrol(project.graph.steps["substation_raw"])
+    with patch.object(source, "fingerprints", wraps=source.fingerprints) as asked:
+        for _ in range(20):
+            project.clock.now += 30 * SECOND
+            patrol.look()
+    assert sum(call.args[0].end - call.args[0].start for call in asked.mock_calls) <= (20 * 3 + 48) * HOUR
+
+    for sensor in ("substation_raw_repair", "substation_hourly_repair", "substation_late_hourly_completion"):
+        assert automation.repair(sensor) == [True]
+    why = "180 late readings for 1 meter"
+    assert [run.tags["why"] for run in instance.get_runs()] == [why] * 3
+    assert instance.get_runs()[-1].tags["hours"] == "2026-01-05 07:00"
+    for asset, key in (("raw", "2026-01-05-07:00"), ("hourly", "2026-01-05-07:00"), ("daily", "2026-01-05")):
+        assert automation.page(f"substation_{asset}", key)["changed_by"] == why
+
+
 def test_a_range_with_one_waiting_day_builds_the_others_and_fails(tmp_path, instance):
-    project = make_project(tmp_path)
-    deliver(project, steady(range(60)), close_day=False)
+    project, _, _ = pulled(tmp_path, instance, "2026-01-07T12:10")
+    build_all(project)
+    project.clock.now += DAY
     automation = Automation(project, instance)
     assert not automation.run("build_substation_daily", tags={FIRST: "2026-01-05", LAST: "2026-01-07"}).success
     assert automation.green("substation_daily") == ["2026-01-05", "2026-01-06"]
@@ -138,7 +161,9 @@ def test_old_runs_are_forgotten_and_their_partitions_stay_green(tmp_path, monkey
         assert forget_old_runs(instance, keys) == len(project.graph.assets()) - 1
         while tell_dagster(instance, keys):
             pass
-        assert (instance.get_runs(), len(automation.green("substation_hourly"))) == ([], 24)
+        assert [run.job_name for run in instance.get_runs()] == ["check_substation_daily"]
+        assert (forget_old_runs(instance, keys), tell_dagster(instance, keys)) == (1, 0)
+        assert len(automation.green("substation_hourly")) == 24
     assert list(tmp_path.glob(".dagster/**/*-*-*.db*")) == []
 
 

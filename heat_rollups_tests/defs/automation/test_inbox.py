@@ -3,6 +3,7 @@ import pytest
 from heat_rollups.defs.automation import inbox
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.intake.inbox import watch
+from heat_rollups.pipeline.operate.mishaps import has_mishap, note_mishap
 from heat_rollups_tests.defs.ticking import Automation
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows
 from heat_rollups_tests.projects import make_project
@@ -18,11 +19,12 @@ def automation(tmp_path, instance, monkeypatch):
 
 
 def test_a_tick_takes_a_small_file_all_the_way_to_its_day(automation):
-    alerts.open_incident(automation.project, "run/take_in_files", "An earlier run failed", "")
+    note_mishap(automation.project, "run/inbox_job", "An earlier run failed", "")
     tick = automation.sense("inbox")
     assert (tick.run_requests, daily_sums(automation.project)) == ([], [("a", 240)])
     assert "took 26 new readings" in tick.skip_message
-    assert not alerts.open_incidents(automation.project)
+    automation.sense("inbox")
+    assert not has_mishap(automation.project, "run/inbox_job")
 
 
 @pytest.mark.parametrize(("in_a_tick", "runs"), [(10**6, []), (100, [True])])
@@ -32,7 +34,6 @@ def test_a_rejected_file_is_one_incident(automation, tmp_path, monkeypatch, in_a
     assert automation.repair("inbox") == runs
     assert daily_sums(automation.project) == [("a", 240)]
     assert (tmp_path / "inbox" / "rejected" / "broken.csv").exists()
-    automation.sense("alerts")
     automation.sense("problems")
     assert list(alerts.open_incidents(automation.project)) == ["file/rejected/broken.csv"]
 

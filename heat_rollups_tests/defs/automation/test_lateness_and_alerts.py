@@ -1,6 +1,7 @@
 """On a real instance, with SQLite storage. The tests tick the sensors, and the alerts go to a loopback webhook."""
 
 from base64 import b64decode
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import dagster as dg
@@ -8,7 +9,7 @@ import pytest
 
 from heat_rollups.core.time.spans import HOUR, MINUTE, Span
 from heat_rollups.defs.assemble import build_definitions
-from heat_rollups.defs.automation.alerts import latest_evaluation
+from heat_rollups.defs.assets.event_log import latest_evaluation
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.operate.freshness import sampled_lags
@@ -35,6 +36,11 @@ class Farm:
             result = self.definitions.resolve_sensor_def(name).evaluate_tick(context)
             self.cursors[name] = result.cursor
         return result
+
+    def follow(self):
+        """The hours would only slow the tests down."""
+        with patch("heat_rollups.defs.automation.upkeep.tell_dagster"):
+            return self.tick("partition_status", "problems")
 
     def break_soil(self, span):
         table = readings(range(START, START + 9 * HOUR, MINUTE), "a", moisture=20)
@@ -68,7 +74,7 @@ def test_p99_past_80_percent_of_the_offset_warns_once_and_a_new_offset_is_measur
     assert len(tight.tick("gps_position_freshness").run_requests) == 1
     for _ in range(2):
         assert tight.run("gps_position_lateness_job").success
-        tight.tick("alerts")
+        tight.follow()
     assert not tight.tick("gps_position_freshness").run_requests
     assert incidents(webhook) == ["check/gps_position_lateness/p99_within_offset"]
     assert "The recommended offset is 14m" in webhook.received[0]["text"]
@@ -78,13 +84,23 @@ def test_freshness_is_checked_while_nothing_runs(farm, webhook):
     check = dg.AssetCheckKey(dg.AssetKey("soil_moisture_lateness"), "keeps_up")
     for incident in (1, 2):
         build_all(farm.project)
-        farm.tick("soil_moisture_freshness", "alerts")
+        farm.tick("problems", "soil_moisture_freshness")
         assert latest_evaluation(farm.instance, check)[0].passed
         for _ in range(2):
             farm.project.clock.now += 15 * MINUTE
-            farm.tick("soil_moisture_freshness", "alerts")
+            farm.tick("problems", "soil_moisture_freshness")
         assert latest_evaluation(farm.instance, check)[0].severity == dg.AssetCheckSeverity.WARN
-        assert incidents(webhook) == ["check/soil_moisture_lateness/keeps_up"] * incident
+        assert incidents(webhook).count("check/soil_moisture_lateness/keeps_up") == incident
+
+
+def test_a_first_start_keeps_up_for_as_long_as_it_gets_on(farm, webhook):
+    check = dg.AssetCheckKey(dg.AssetKey("soil_moisture_lateness"), "keeps_up")
+    for hour in range(2):
+        farm.tick("problems", "soil_moisture_freshness")
+        assert latest_evaluation(farm.instance, check)[0].passed
+        farm.project.clock.now += 5 * MINUTE
+        assert farm.run("build_soil_moisture_raw", hour).success
+    assert "check/soil_moisture_lateness/keeps_up" not in incidents(webhook)
 
 
 def test_the_sensor_samples_freshness_lag_and_outlives_a_broken_source(farm):
@@ -99,33 +115,33 @@ def test_an_outage_is_one_incident_whichever_runs_meet_it(farm, webhook):
     source = farm.break_soil(Span(START, START + 9 * HOUR))
     for job, hour in (("soil_moisture_open_hour_job", None), ("soil_moisture_windows_job", 0)):
         assert not farm.run(job, hour).success
-        farm.tick("alerts")
+        farm.follow()
     assert incidents(webhook) == ["run/soil_moisture_raw"]
     assert "the server is down" in webhook.received[0]["text"]
 
     source.broken = None
     farm.project.clock.now += 5 * MINUTE
     assert farm.run("soil_moisture_open_hour_job").success
-    farm.tick("alerts")
-    assert list(open_incidents(farm.project)) == ["run/soil_moisture_raw"], "the first hour is still failing"
+    farm.follow()
+    assert "run/soil_moisture_raw" in open_incidents(farm.project), "the first hour is still failing"
     assert farm.run("build_soil_moisture_raw", 0).success
-    farm.tick("alerts")
-    assert open_incidents(farm.project) == {}
+    farm.follow()
+    assert "run/soil_moisture_raw" not in open_incidents(farm.project)
 
     source.broken = Span(START, START + HOUR)
     farm.run("build_soil_moisture_raw", 0)
-    farm.tick("alerts", "alerts")
-    assert incidents(webhook) == ["run/soil_moisture_raw"] * 2
+    farm.follow()
+    assert [each for each in incidents(webhook) if each.startswith("run/")] == ["run/soil_moisture_raw"] * 2
 
 
 def test_a_run_that_dies_alerts_when_the_webhook_is_back(farm, webhook):
     job = farm.definitions.resolve_job_def("inbox_job")
     farm.instance.report_run_failed(farm.instance.create_run_for_job(job, tags=job.run_tags), "Its process is gone.")
     webhook.status = 503
-    assert "HTTP 503" in farm.tick("alerts").skip_message
+    assert "HTTP 503" in farm.follow().skip_message
     webhook.status = 200
     farm.project.clock.now += RETRY_AFTER
-    farm.tick("alerts")
+    farm.follow()
     assert incidents(webhook) == ["run/inbox_job"]
     assert "Its process is gone." in webhook.received[0]["text"]
 

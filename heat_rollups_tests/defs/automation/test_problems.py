@@ -1,20 +1,23 @@
 """`status`, the checks and the alerts agree, on a real instance with a loopback webhook."""
 
+from unittest.mock import patch
+
 import dagster as dg
 import pytest
 
-from heat_rollups.core.time.spans import DAY, HOUR
+from heat_rollups.core.time.spans import DAY, HOUR, SECOND
+from heat_rollups.defs.assets.event_log import latest_evaluation
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.defs.automation import upkeep
-from heat_rollups.defs.automation.alerts import latest_evaluation
+from heat_rollups.defs.automation import sweep, upkeep
 from heat_rollups.defs.automation.problems import CHECKS
+from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.engine.failures import record
 from heat_rollups.pipeline.intake.inbox import watch
 from heat_rollups.pipeline.project.forgotten import Forgotten
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import reopened, run
-from heat_rollups_tests.defs.ticking import Automation
+from heat_rollups_tests.defs.ticking import Automation, pulled
 from heat_rollups_tests.ingesting import HEADER, rows
 from heat_rollups_tests.projects import HEAT, Clock, build_all, deliver, make_project
 from heat_rollups_tests.webhook import ALERTS
@@ -27,7 +30,6 @@ class Site(Automation):
     def failed(self):
         """By check, what the UI says after the next tick."""
         self.sense("problems")
-        self.sense("alerts")
         keys = {name: dg.AssetCheckKey(dg.AssetKey("project_problems"), name) for name in CHECKS}
         latest = {name: latest_evaluation(self.instance, key)[0] for name, key in keys.items()}
         return {name: each.description for name, each in latest.items() if not each.passed}
@@ -147,6 +149,55 @@ def test_failing_stale_and_outdated_partitions_are_problems_until_they_are_built
     changed = make_project(project.root, HEAT.replace("200]", "90]") + ALERTS, start=START, clock=project.clock)
     mend = "heat-rollups backfill --from 2026-01-28 --to 2026-01-30"
     Site(changed, instance).assert_everywhere("partitions", "outdated/substation", mend)
+
+
+def test_the_asset_is_red_exactly_while_something_needs_a_person(site, instance):
+    """The UI heeds only errors, and only those about the latest materialization."""
+
+    def shown():
+        site.failed()
+        key = dg.AssetKey("project_problems")
+        [latest] = instance.fetch_materializations(key, 1).records
+        results = [latest_evaluation(instance, dg.AssetCheckKey(key, name))[0] for name in CHECKS]
+        assert {each.target_materialization_data.storage_id for each in results} == {latest.storage_id}
+        return latest.storage_id, [each.severity.value for each in results if not each.passed]
+
+    healthy = shown()
+    assert healthy[1] == [] and shown() == healthy
+    cut_short = dg.DagsterRun("__ASSET_JOB", asset_selection=frozenset([dg.AssetKey("project_problems")]))
+    instance.report_run_failed(instance.add_run(cut_short))
+    site.sense("partition_status")
+    assert shown()[0] > healthy[0]
+    site.assert_nowhere()
+    deliver(site.project, steady("b", TIME, jumps=LEAP))
+    assert shown()[1] == ["ERROR"]
+
+
+def test_a_source_that_is_down_is_a_problem_after_a_minute_though_no_hour_is_due(tmp_path, instance):
+    project, source, _ = pulled(tmp_path, instance, "2026-01-05T06:10")
+    build_all(project, patient=True)
+    site = Site(project, instance)
+    with patch.object(source, "fingerprints", side_effect=UserError("the server is down")):
+        for _ in range(2):
+            site.sense("substation_raw_repair")
+            site.assert_nowhere()
+            project.clock.now += 30 * SECOND
+        site.assert_everywhere("sources", "run/substation_raw", "the server is down")
+        assert "error: " in run(project, "status")
+    site.sense("substation_raw_repair")
+    site.assert_nowhere()
+
+
+def test_a_sweep_that_fails_is_a_problem_and_is_tried_again(site, monkeypatch):
+    monkeypatch.setattr(sweep, "_RETRY_S", 0)
+    with patch.object(sweep, "collect_garbage", side_effect=UserError("the disk is full")):
+        assert site.repair("daily_sweep") == [False]
+    site.sense("partition_status")
+    site.assert_everywhere("runs_and_checks", "run/daily_sweep_job", "the disk is full")
+    assert site.repair("daily_sweep") == [True]
+    site.sense("partition_status")
+    site.assert_nowhere()
+    assert site.repair("daily_sweep") == []
 
 
 def test_an_erasure_that_was_cut_short_is_a_problem(site):

@@ -1,14 +1,20 @@
 """Whatever a person does in the UI, it comes back to what is stored."""
 
+from contextlib import suppress
+from unittest.mock import patch
+
 import dagster as dg
+import numpy as np
 import pytest
+from dagster._core.events import StepMaterializationData
 
 from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation, pulled
 from heat_rollups_tests.fleets import records, steady
 from heat_rollups_tests.ingesting import HEADER, rows, run_ingest
-from heat_rollups_tests.projects import HEAT, Clock, at, build_all, deliver, make_project
+from heat_rollups_tests.projects import HEAT, Clock, at, build_all, deliver, make_project, readings
 
 DAY = "2026-01-05"
 HOURLY = "substation_hourly"
@@ -28,24 +34,59 @@ def with_files(folder, instance, hour_count, body=HEAT):
 def test_a_range_past_the_files_rebuilds_the_hours_that_have_data_and_alerts_nobody(tmp_path, instance):
     before = records(with_files(tmp_path, instance, 4).project, "hourly")
     site = with_files(tmp_path, instance, 0, HEAT.replace("[1, 200]", "[1, 2]"))
-    assert not site.run("substation_hourly_job", tags=hours(0, 6)).success
-    assert site.colours(HOURLY) == {"MATERIALIZED": 4, "FAILED": 3}
+    result = site.run("substation_hourly_job", tags=hours(0, 6))
+    assert result.success and site.colours(HOURLY) == site.colours("substation_raw") == {"MATERIALIZED": 4}
+    assert f"The readings end at {DAY} 04:00" in instance.get_run_by_id(result.run_id).tags["why"]
     assert [[row["sample_count"] for row in rows[:4]] for rows in (before, records(site.project, "hourly"))] == [
         [1] * 4,
         [0] * 4,
     ]
-    site.sense("alerts")
-    assert not open_incidents(site.project)
+    assert site.run("build_substation_daily", partition_key=DAY).success
+    site.sense("problems")
+    assert not [incident for incident in open_incidents(site.project) if incident.startswith("run/")]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 25])
+def test_under_serve_the_partitions_end_with_the_files(tmp_path, count):
+    project = make_project(tmp_path, timezone="Europe/Copenhagen", start="2025-10-26")
+
+    def counts():
+        return [len(each.get_partition_keys()) for each in Partitions(project, reloaded=True).by_grain.values()]
+
+    assert counts() == [0, 0]
+    deliver(project, readings(project.start() + HOUR * np.arange(count + 1), "a", energy_kwh=1), close_day=False)
+    assert counts() == [count, count // 25]
 
 
 def test_good_hours_are_green_again_after_a_killed_re_run(tmp_path, instance):
     site = with_files(tmp_path, instance, 4)
     site.sense("partition_status")
     run = instance.create_run_for_job(site.defs.resolve_job_def(f"build_{HOURLY}"), tags=hours(1, 2))
+    # It was killed after an event had reached its own file, and before that reached the index.
+    reported = dg.AssetMaterialization(HOURLY, partition=f"{DAY}-01:00")
+    with patch.object(instance.event_log_storage, "index_transaction", side_effect=SystemExit), suppress(SystemExit):
+        data = StepMaterializationData(reported)
+        instance.report_dagster_event(
+            dg.DagsterEvent("ASSET_MATERIALIZATION", "", event_specific_data=data), run.run_id
+        )
     instance.report_run_failed(run)
     assert site.colours(HOURLY) == {"MATERIALIZED": 2, "FAILED": 2}
     assert site.sense("partition_status").skip_message == "Reported 2 partitions."
     assert site.colours(HOURLY) == {"MATERIALIZED": 4}
+    site.sense("problems")
+    assert not open_incidents(site.project)
+
+
+def test_a_run_that_dies_is_not_tried_again_at_once_unless_dagster_was_stopped(tmp_path, instance):
+    project, _, site = pulled(tmp_path, instance, f"{DAY}T03:10")
+    for is_restarted in (True, False):
+        job = site.defs.resolve_job_def("build_substation_raw")
+        instance.report_run_failed(instance.create_run_for_job(job, tags=hours(0, 2)), "Its process is gone.")
+        site = Automation(project, instance, cursors=site.cursors) if is_restarted else site
+        site.sense("partition_status")
+        assert bool(site.ranges("substation_raw_repair")) == is_restarted
+    site.sense("problems")
+    assert "Its process is gone." in open_incidents(project)["run/substation_raw"]["text"]
 
 
 def test_an_hour_whose_source_fails_stays_red_until_it_is_mended(tmp_path, instance):
