@@ -108,7 +108,7 @@ def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
             server.kill()
         # A re-run of a good day's hours was cut short too.
         hourly, partitions = project.graph.steps["substation_hourly"], Partitions(project)
-        re_run = build_definitions(project).resolve_job_def("build_substation_hourly")
+        re_run = build_definitions(project).resolve_job_def("hourly_of_substation")
         first_day = partitions.tags(hourly, Span(project.start(), project.start() + DAY))
         instance.create_run_for_job(re_run, tags=first_day, status=dg.DagsterRunStatus.STARTED)
 

@@ -82,9 +82,7 @@ def test_a_held_meter_and_a_mistyped_correction_fail_checks_until_they_are_mende
         expect(page.get_by_text(text).first).to_be_visible(timeout=PATIENCE_MS)
 
     page.goto(f"{url}/assets")
-    expect(page.locator("[data-index]", has_text="project_problems").get_by_label("check_failed").first).to_be_visible(
-        timeout=PATIENCE_MS
-    )
+    expect(page.get_by_role("img", name="check_failed")).to_be_visible(timeout=PATIENCE_MS)
     corrections = project.root / "corrections.csv"
     corrections.write_text(f"substation_id,kind,time\na,swop,{FIRST} 10:00\n")
     shows("substation_daily", "held_meters", f"{SECOND}: 1 meter is held")

@@ -33,7 +33,11 @@ def test_stored_hashes_keep_their_meaning():
     """If this fails, stores that users have will not open whole: raise FORMAT and migrate them."""
     rows = readings([0, 1], ["a", "b"], value=[1.5, np.nan])
     columns = TierColumns(counters=("energy",), gauges={"temp": {"count": "sample_count"}})
-    assert (FORMAT, RowHasher().whole(rows), Recipe.of(columns, 1).hash()) == (4, "71b0fa8626a99bb5", "ef3b598c2d3af5d4")
+    assert (FORMAT, RowHasher().whole(rows), Recipe.of(columns, 1).hash()) == (
+        4,
+        "71b0fa8626a99bb5",
+        "ef3b598c2d3af5d4",
+    )
 
 
 def test_the_records_in_a_carry_change_only_with_the_rules():

@@ -39,7 +39,7 @@ def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinitio
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
         output_required=False,
-        kinds={step.kept_in},
+        kinds=None if step.publishes else {"parquet"},  # a badge would cut their long names to look alike
         check_specs=check_specs(step, keys),
     )
     def build_partitions(context: dg.AssetExecutionContext) -> Iterator[Any]:

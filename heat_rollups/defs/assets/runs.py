@@ -22,8 +22,8 @@ from heat_rollups.pipeline.engine.gate import pending
 from heat_rollups.pipeline.engine.step import Step
 
 PROJECT_TAG = "heat_rollups/project"
-REPAIR_TAG = "heat_rollups/only_if_due"
-NOT_BEFORE_TAG = ".dagster/not_before"  # the UI hides tags with this prefix
+REPAIR_TAG = ".dagster/only_if_due"  # the UI hides tags with this prefix
+NOT_BEFORE_TAG = ".dagster/not_before"
 HOST_TAG = "heat_rollups/host"  # on runs that a command starts; the others are on the daemon's machine
 _ALIVE_TAG = ".dagster/alive_at"
 

@@ -11,7 +11,9 @@ from heat_rollups.pipeline.engine.step import Step
 
 
 def job_name(step: Step) -> str:
-    return f"build_{step.name}"
+    """The list of runs shows only a name's first fourteen letters, so the tier comes before the measurement."""
+    tier = step.name.removeprefix(f"{step.measurement}_")
+    return f"build_{step.name}" if tier == step.name else f"{tier}_of_{step.measurement}"
 
 
 def asset_job(name: str, description: str, assets: Sequence[dg.AssetKey], keys: Partitions) -> Any:

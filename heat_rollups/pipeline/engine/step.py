@@ -56,7 +56,6 @@ class Step:
     # These describe a step to Dagster and the commands. The engine reads none of them.
     stateful = False  # a change can spread to later partitions
     needs_history = False  # it is built from the project's start on, or not at all
-    kept_in = "parquet"
     publishes = False  # building it writes outside the store, so that is never done just to check
 
     def __init__(

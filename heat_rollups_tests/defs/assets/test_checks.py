@@ -38,7 +38,7 @@ class Site:
 
     def run(self, first=DAYS[0], end="2026-02-01", **tags):
         tags |= self.keys.tags(self.daily, Span(at(first), at(end)))
-        job = self.definitions.resolve_job_def("build_substation_daily")
+        job = self.definitions.resolve_job_def("daily_of_substation")
         return job.execute_in_process(instance=self.instance, tags=tags, raise_on_error=False)
 
     def tell(self):

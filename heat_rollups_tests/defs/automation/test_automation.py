@@ -80,7 +80,7 @@ def test_a_day_that_waits_is_a_skipped_tick_and_follows_its_hour_at_once(tmp_pat
 
     tick = automation.tick("substation_daily_schedule", project.clock())
     assert (tick.run_requests, "2026-01-05 13:00" in tick.skip_message) == ([], True)
-    by_hand = automation.run("build_substation_daily", partition_key="2026-01-05")
+    by_hand = automation.run("daily_of_substation", partition_key="2026-01-05")
     assert (
         "2026-01-05 13:00 (missing)"
         in by_hand.get_step_failure_events()[0].step_failure_data.user_failure_data.description
@@ -112,7 +112,7 @@ def test_a_tick_notices_a_late_reading_and_skips_work_in_flight(tmp_path, instan
     [request] = automation.sense("substation_raw_repair").run_requests
     assert (request.tags[FIRST], request.tags[LAST]) == ("2026-01-05-04:00", "2026-01-05-04:00")
 
-    job = automation.defs.resolve_job_def("build_substation_raw")
+    job = automation.defs.resolve_job_def("raw_of_substation")
     instance.create_run_for_job(job, tags=request.tags, status=dg.DagsterRunStatus.STARTED)
     assert automation.ranges("substation_raw_repair") == []
 
@@ -142,7 +142,7 @@ def test_a_range_with_one_waiting_day_builds_the_others_and_fails(tmp_path, inst
     build_all(project)
     project.clock.now += DAY
     automation = Automation(project, instance)
-    assert not automation.run("build_substation_daily", tags={FIRST: "2026-01-05", LAST: "2026-01-07"}).success
+    assert not automation.run("daily_of_substation", tags={FIRST: "2026-01-05", LAST: "2026-01-07"}).success
     assert automation.green("substation_daily") == ["2026-01-05", "2026-01-06"]
 
 

@@ -99,7 +99,7 @@ def test_a_first_start_keeps_up_for_as_long_as_it_gets_on(farm, webhook):
         farm.tick("problems", "soil_moisture_freshness")
         assert latest_evaluation(farm.instance, check)[0].passed
         farm.project.clock.now += 5 * MINUTE
-        assert farm.run("build_soil_moisture_raw", hour).success
+        assert farm.run("raw_of_soil_moisture", hour).success
     assert "check/soil_moisture_lateness/keeps_up" not in incidents(webhook)
 
 
@@ -124,12 +124,12 @@ def test_an_outage_is_one_incident_whichever_runs_meet_it(farm, webhook):
     assert farm.run("soil_moisture_open_hour_job").success
     farm.follow()
     assert "run/soil_moisture_raw" in open_incidents(farm.project), "the first hour is still failing"
-    assert farm.run("build_soil_moisture_raw", 0).success
+    assert farm.run("raw_of_soil_moisture", 0).success
     farm.follow()
     assert "run/soil_moisture_raw" not in open_incidents(farm.project)
 
     source.broken = Span(START, START + HOUR)
-    farm.run("build_soil_moisture_raw", 0)
+    farm.run("raw_of_soil_moisture", 0)
     farm.follow()
     assert [each for each in incidents(webhook) if each.startswith("run/")] == ["run/soil_moisture_raw"] * 2
 

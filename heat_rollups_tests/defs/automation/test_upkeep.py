@@ -41,7 +41,7 @@ def test_a_range_past_the_files_rebuilds_the_hours_that_have_data_and_alerts_nob
         [1] * 4,
         [0] * 4,
     ]
-    assert site.run("build_substation_daily", partition_key=DAY).success
+    assert site.run("daily_of_substation", partition_key=DAY).success
     site.sense("problems")
     assert not [incident for incident in open_incidents(site.project) if incident.startswith("run/")]
 
@@ -61,7 +61,7 @@ def test_under_serve_the_partitions_end_with_the_files(tmp_path, count):
 def test_good_hours_are_green_again_after_a_killed_re_run(tmp_path, instance):
     site = with_files(tmp_path, instance, 4)
     site.sense("partition_status")
-    run = instance.create_run_for_job(site.defs.resolve_job_def(f"build_{HOURLY}"), tags=hours(1, 2))
+    run = instance.create_run_for_job(site.defs.resolve_job_def("hourly_of_substation"), tags=hours(1, 2))
     # It was killed after an event had reached its own file, and before that reached the index.
     reported = dg.AssetMaterialization(HOURLY, partition=f"{DAY}-01:00")
     with patch.object(instance.event_log_storage, "index_transaction", side_effect=SystemExit), suppress(SystemExit):
@@ -80,7 +80,7 @@ def test_good_hours_are_green_again_after_a_killed_re_run(tmp_path, instance):
 def test_a_run_that_dies_is_not_tried_again_at_once_unless_dagster_was_stopped(tmp_path, instance):
     project, _, site = pulled(tmp_path, instance, f"{DAY}T03:10")
     for is_restarted in (True, False):
-        job = site.defs.resolve_job_def("build_substation_raw")
+        job = site.defs.resolve_job_def("raw_of_substation")
         instance.report_run_failed(instance.create_run_for_job(job, tags=hours(0, 2)), "Its process is gone.")
         site = Automation(project, instance, cursors=site.cursors) if is_restarted else site
         site.sense("partition_status")
@@ -93,7 +93,7 @@ def test_an_hour_whose_source_fails_stays_red_until_it_is_mended(tmp_path, insta
     project, source, site = pulled(tmp_path, instance, f"{DAY}T03:10")
     build_all(project, patient=True)
     source.broken = Span(at(DAY), at(DAY) + HOUR)
-    assert not site.run("build_substation_raw", tags=hours(0, 0)).success
+    assert not site.run("raw_of_substation", tags=hours(0, 0)).success
     site.sense("partition_status")
     assert site.colours("substation_raw") == {"MATERIALIZED": 2, "FAILED": 1}
     source.broken = None
@@ -108,7 +108,7 @@ def test_wiped_materializations_come_back(tmp_path, instance, run_meanwhile):
     site.sense("partition_status")
     instance.wipe_assets([dg.AssetKey(HOURLY)])
     if run_meanwhile:
-        site.run(f"build_{HOURLY}", tags=hours(0, 0))
+        site.run("hourly_of_substation", tags=hours(0, 0))
     ticks = [site.sense("partition_status").skip_message for _ in range(3)]
     assert (site.colours(HOURLY), ticks[-1]) == ({"MATERIALIZED": 4}, "Reported 0 partitions.")
 
@@ -129,7 +129,7 @@ def test_partitions_that_an_undo_withdraws_do_not_stay_green(tmp_path, instance)
 def test_a_day_says_that_its_hours_are_outdated_for_as_long_as_they_are(tmp_path, instance):
     with_files(tmp_path, instance, 24)
     site = with_files(tmp_path, instance, 0, HEAT.replace("[1, 200]", "[1, 2]"))
-    [failure] = site.run("build_substation_daily", partition_key=DAY).get_step_failure_events()
+    [failure] = site.run("daily_of_substation", partition_key=DAY).get_step_failure_events()
     said = failure.step_failure_data.user_failure_data.description
     assert "hours behind these figures are outdated" in said and f"backfill --from {DAY} --to {DAY}" in said
     site.sense("partition_status")

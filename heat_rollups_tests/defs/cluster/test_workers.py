@@ -134,12 +134,12 @@ def test_serve_builds_on_a_worker_with_its_files_on_s3_across_a_restart_of_redis
 
     with open_instance(project) as instance, serving(project.root) as server:
         with run_redis(tmp_path, port), require_module("redis").from_url(url) as redis:
-            wait_for(lambda: runs_of("build_substation_hourly") and redis.llen("heat_rollups"), "a queued step")
+            wait_for(lambda: runs_of("hourly_of_substation") and redis.llen("heat_rollups"), "a queued step")
         with run_redis(tmp_path, port), workers(elsewhere, 1) as [worker]:
             wait_for(lambda: instance.get_materialized_partitions(dg.AssetKey("substation_daily")), "the day")
             assert [row["energy_sum"] for row in records(project, "daily")] == [240]
             assert [takers(instance, run) for run in runs_of("inbox_job")] == [[]]
-            assert [worker.process.pid] in [takers(instance, run) for run in runs_of("build_substation_hourly")]
+            assert [worker.process.pid] in [takers(instance, run) for run in runs_of("hourly_of_substation")]
 
             shown = requests.post(f"{server.url}/graphql", json={"query": "{ instance { info } }"}, timeout=120).text
             assert "run_coordinator" in shown

@@ -22,7 +22,7 @@ def test_a_measurement_on_schedule_is_fresh_until_its_runs_stop(tmp_path):
     steps = project.graph.assets("soil_moisture")
     assert "never been built" in freshness(*steps).problem
     build_all(project, patient=True)
-    assert freshness(*steps) == (90 * SECOND, 390 * SECOND, None, "keeps up")
+    assert freshness(*steps) == (90 * SECOND, 390 * SECOND, None, "keeps up", False)
     project.clock.now += 5 * MINUTE + RUN_ALLOWANCE
     assert freshness(*steps).problem is None
     project.clock.now += SECOND

@@ -66,7 +66,6 @@ class _Publication(Output):
 
 class PublishStep(Publisher):
     batch_rows = 100_000
-    kept_in = "influxdb"
 
     def __init__(self, source: Step, target: InfluxTarget) -> None:
         connection = source.project.config.influxdb
