@@ -24,8 +24,8 @@ import psutil
 from benchmarks.influxdb_rollup import QUERIES_AT_ONCE, with_flux, with_influxql
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.influx_server import Influx, find_influxd, run_influxd
 from heat_rollups_tests.projects import HEAT, at, command, make_project

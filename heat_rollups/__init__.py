@@ -7,7 +7,7 @@ _HOMES: dict[str, str] = {
     "dagster_definitions": "heat_rollups.defs.assemble",
     "metric": "heat_rollups.pipeline.steps.metrics.declare",
     "rollup": "heat_rollups.core.rollup.table",
-    "read": "heat_rollups.pipeline.billing.frames",
+    "read": "heat_rollups.pipeline.frames",
 }
 
 __all__ = list(_HOMES)

@@ -4,7 +4,7 @@ import numpy as np
 
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.pipeline.billing.closing import close_month, parse_month, reopen_month
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.projects import at, readings

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups_tests.projects import at, readings
 
 

@@ -11,6 +11,7 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import KEY_TYPE, values
 from heat_rollups.core.time.spans import HOUR, SECOND, Span
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery
@@ -56,6 +57,13 @@ def readings(time, key, **fields):
 
 def build_all(project, **options):
     assert catch_up(project.graph.assets(), **options) == {}
+
+
+def build_again(project, span):
+    """What a backfill of less than a month builds, without Dagster."""
+    for step in project.graph.assets():
+        if step.grain != "month":
+            build(step, span, force=True)
 
 
 def deliver(project, *tables, close_day=True, build=True, measurement=None):

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.billing.holds import holds
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.billing import close, saved
 from heat_rollups_tests.fleets import between

@@ -27,9 +27,9 @@ def run(
 ) -> None:
     """Re-read and recompute days in every tier, as Dagster runs, under today's settings."""
     from heat_rollups.defs.backfill import backfill
-    from heat_rollups.pipeline.billing.export import day_span
     from heat_rollups.pipeline.engine.gate import expected
     from heat_rollups.pipeline.engine.prepare import prepare
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage

@@ -33,7 +33,7 @@ def run(
 
     from heat_rollups.config.influxdb import InfluxTarget
     from heat_rollups.connectors.files.write import write_table
-    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.operate.compare import compare
     from heat_rollups.pipeline.steps.cascade import DailyStep

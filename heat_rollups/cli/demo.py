@@ -54,7 +54,7 @@ def run(
 def _print_totals(project: "Pipeline", span: Span) -> None:
     from collections import Counter
 
-    from heat_rollups.pipeline.billing.export import export
+    from heat_rollups.pipeline.export import export
     from heat_rollups.pipeline.operate.demo import energy_totals
 
     kinds = Counter(export(project, "events", span)["kind"].to_pylist())

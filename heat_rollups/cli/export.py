@@ -10,7 +10,7 @@ def run(
     what: Annotated[
         str,
         typer.Argument(
-            help="hourly, daily, monthly, statement, events, restatements, closes, a windowed measurement or a metric."
+            help="hourly, daily, monthly, invoices, statement, events, restatements, closes, a measurement or a metric."
         ),
     ],
     first: FromOption = None,
@@ -29,13 +29,20 @@ def run(
     periods: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For `statement`: a row for each line, with a key, from and to.")
     ] = None,
+    compare: Annotated[
+        bool,
+        typer.Option("--compare", help="For `monthly` and `invoices`: add last year, the weather and like meters."),
+    ] = False,
+    like: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="With --compare: like meters share this column of devices.csv.")
+    ] = None,
     output: OutputOption = None,
 ) -> None:
     """Write figures as CSV, Parquet or xlsx."""
     from heat_rollups.cli.progress import say
     from heat_rollups.connectors.files.write import check_ending, write_pieces
-    from heat_rollups.pipeline.billing.export import FIGURES, day_span, export_pieces
     from heat_rollups.pipeline.billing.tiers import other_columns
+    from heat_rollups.pipeline.export import FIGURES, day_span, export_pieces
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
@@ -43,7 +50,7 @@ def run(
     project = Pipeline.open()
     span = day_span(project, first, last)
     choices = {"unit": unit, "decimals": decimals, "by": by, "device_columns": device_columns or (), "periods": periods}
-    pieces = export_pieces(project, what, span, keys or (), measurement, **choices)
+    pieces = export_pieces(project, what, span, keys or (), measurement, **choices, compare=compare, like=like)
     if not write_pieces(pieces, output, decimals=decimals):
         hint = "Check the key's spelling and letter case; " if keys else ""
         say(f"There are no such rows. {hint}`heat-rollups status` shows what has been built.")

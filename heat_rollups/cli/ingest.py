@@ -112,7 +112,7 @@ def _fetch(
     project: "Pipeline", bucket: _Bucket, options: "IngestOptions", folder: Path, undo: bool
 ) -> tuple[list[Path], "IngestOptions"]:
     from heat_rollups.core.time.spans import Span
-    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.intake import old_rollups
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.steps.cascade import DailyStep

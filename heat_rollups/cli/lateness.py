@@ -27,7 +27,7 @@ def run(
     apply: Annotated[bool, typer.Option("--apply", help="Write the recommended offsets into the project.")] = False,
 ) -> None:
     """Measure how late readings arrive, and recommend offsets. By default, over the last 24 hours."""
-    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.lateness import last_day, measure

@@ -20,7 +20,7 @@ def run(
 ) -> None:
     """Write one HTML file: what cannot be invoiced and why, the fleet's figures, and a page for each meter."""
     from heat_rollups.pipeline.billing.current import make_current
-    from heat_rollups.pipeline.billing.export import day_span
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
     from heat_rollups.report.page import render_report

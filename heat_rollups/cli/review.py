@@ -18,11 +18,11 @@ def run(
     from heat_rollups.connectors.files.write import check_ending, write_table
     from heat_rollups.pipeline.billing.answers import Answers
     from heat_rollups.pipeline.billing.current import make_current
-    from heat_rollups.pipeline.billing.export import day_span
     from heat_rollups.pipeline.billing.holds import holds
     from heat_rollups.pipeline.billing.review_sheet import review_lines, review_table
     from heat_rollups.pipeline.billing.rulings import idle_rulings
     from heat_rollups.pipeline.engine.gate import unrepeatable
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.steps.cascade import DailyStep
 

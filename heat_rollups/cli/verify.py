@@ -15,8 +15,8 @@ def run(
 ) -> None:
     """Check every file, recompute from raw, and compare with every tier."""
     from heat_rollups.core.time.spans import Span
-    from heat_rollups.pipeline.billing.export import day_span
     from heat_rollups.pipeline.engine.gate import unrepeatable
+    from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.operate.verify import verify
 

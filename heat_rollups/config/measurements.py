@@ -139,7 +139,7 @@ class CascadeMeasurement(_Measurement):
     gaps: Literal["fleet", "line"] = "fleet"
     counters: dict[Name, Counter] = Field(default_factory=dict)
     gauges: dict[Name, Gauge] = Field(default_factory=dict)
-    publish: dict[Literal["hourly", "daily"], Targets] = Field(default_factory=dict)
+    publish: dict[Literal["hourly", "daily", "monthly", "invoices"], Targets] = Field(default_factory=dict)
 
     @property
     def every(self) -> int:
@@ -180,6 +180,13 @@ class CascadeMeasurement(_Measurement):
         for name, uses in Tally([*self.counters, *self.gauges, *counts, "reading_count", "final", self.key]).items():
             if uses > 1:
                 raise ValueError(f"`{name}` names two things; give each counter, gauge and `count` its own name")
+        return self
+
+    @model_validator(mode="after")
+    def _check_months(self) -> Self:
+        for name in self.publish.keys() & {"monthly", "invoices"}:
+            if self.publish[name].influxdb or not self.counters:
+                raise ValueError(f"`publish.{name}` takes only a `folder`, and needs a measurement with a counter")
         return self
 
     @model_validator(mode="after")

@@ -15,6 +15,7 @@ class Targets(Model):
     bucket: InfluxName | None = None
     measurement: InfluxName | None = None
     folder: Path | None = None  # from the project's folder
+    device_columns: tuple[str, ...] = ()  # of devices.csv, to add to each row
 
     @property
     def influxdb(self) -> InfluxTarget | None:

@@ -7,8 +7,8 @@ from typing import TypeVar
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.config.publishing import Targets
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.months import InvoicesStep, MonthlyStep
 from heat_rollups.pipeline.engine.step import Dependants, Step
-from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.estimates import value_estimates
@@ -24,7 +24,7 @@ Kind = TypeVar("Kind", bound=Step)
 class Graph:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self.devices = load_devices(project.root, project.config.key_columns)
+        self.devices = project.devices
         self.steps: dict[str, Step] = {}  # inputs come before their dependants
         self._tiers: dict[str, list[Step]] = {}
         weather = project.config.weather.measurement if project.config.weather else ""
@@ -33,7 +33,7 @@ class Graph:
             if isinstance(config, CascadeMeasurement):
                 load = self._add(LoadStep(self._add(ScanStep(raw, config, self.devices[name])), config))
                 hourly = self._add(HourlyStep(load, config), config.publish.get("hourly"))
-                daily = self._add(DailyStep(hourly, config, self.devices[name]), config.publish.get("daily"))
+                daily = self._add(DailyStep(hourly, config), config.publish.get("daily"))
                 raw.dependants_chores[f"estimates of {name}"] = partial(value_estimates, raw, daily)
                 self._tiers[name] = [hourly, daily]
             else:
@@ -42,6 +42,10 @@ class Graph:
             load.under_its_weather = self.of_kind(LoadStep)
         for step, targets in metric_steps(project, self.steps, self.devices):
             self._add(step, targets)
+        for daily in (daily for daily in self.of_kind(DailyStep) if daily.tier.counters):
+            self._add(MonthlyStep(daily), daily.config.publish.get("monthly"))
+            if targets := daily.config.publish.get("invoices"):
+                self._add(InvoicesStep(daily), targets)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
         """The steps that users see."""
@@ -91,11 +95,11 @@ class Graph:
         if targets and targets.influxdb:
             from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
-            self._add(PublishStep(step, targets.influxdb))
+            self._add(PublishStep(step, targets.influxdb, targets.device_columns))
         if targets and targets.folder:
             from heat_rollups.pipeline.steps.publishing.folder import FolderStep
 
-            files = FolderStep(step, targets.folder)
+            files = FolderStep(step, targets.folder, targets.device_columns)
             files.require_own_place(self.of_kind(FolderStep))
             self._add(files)
         return step

@@ -12,10 +12,10 @@ from heat_rollups.core.tiers.charges import meters_of
 from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.core.time.windows import Grain, wall_times
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import restated
 from heat_rollups.pipeline.billing.holds import EVERY_METER, holds
 from heat_rollups.pipeline.billing.statement import statement
 from heat_rollups.pipeline.engine.stored import stored
+from heat_rollups.pipeline.export import restated
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep

@@ -60,6 +60,19 @@ class Edit(View):
     def put(self, records: Iterable[Partition]) -> None:
         self._partitions.update({(record.step, record.start): record for record in records})
 
+    def put_described(self, records: Sequence[Partition], stored: dict[int, Partition]) -> list[Partition]:
+        """Put partitions that have a hash but no file, and return those that differ from `stored`."""
+        changed = []
+        for new in records:
+            old = stored.get(new.start)
+            if old and (old.hash, old.through) == (new.hash, new.through):
+                new = new._replace(told=old.told, revision=old.revision)
+            else:
+                changed.append(new)
+            if new != old:
+                self.put([new])
+        return changed
+
     def remove(self, step: str, span: Span) -> None:
         """Remove the partitions that overlap `span`, even those that this edit puts. Other writers start again."""
         self._removals.append((step, span))

@@ -22,14 +22,18 @@ Condition = sql.ColumnElement[bool]
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound=Note)
 
-_LONGEST_PARTITION = 26 * 3600 * 10**9
 _start, _end = partitions.c.start, partitions.c.end
 
+# No partition that overlaps a span begins before the last one that has begun by the span's start.
+_earlier = partitions.alias("earlier").c
+_LOWEST = sql.select(sql.func.coalesce(sql.func.max(_earlier.start), ALWAYS.start)).where(
+    _earlier.step == sql.bindparam("of"), _earlier.start <= sql.bindparam("after")
+)
 OVERLAPS = sql.and_(
     partitions.c.step == sql.bindparam("of"),
     _end > sql.bindparam("after"),
     _start < sql.bindparam("before"),
-    _start > sql.bindparam("lowest"),  # bounds the walk along the primary key
+    _start >= _LOWEST.scalar_subquery(),  # bounds the walk along the primary key
 )
 _IN_ORDER = partitions.select().order_by(_start)
 _OLDEST = _IN_ORDER.limit(1)
@@ -171,7 +175,7 @@ class View:
 def overlap(step: str, span: Span) -> dict[str, Any]:
     """The parameters of OVERLAPS."""
     end = ALWAYS.start if span.empty else span.end
-    return {"of": step, "after": span.start, "before": end, "lowest": span.start - _LONGEST_PARTITION}
+    return {"of": step, "after": span.start, "before": end}
 
 
 @lru_cache(maxsize=128)

@@ -15,7 +15,6 @@ from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.batch import Output
-from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery
@@ -27,7 +26,17 @@ from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store.manifest import Stale
 from heat_rollups.store.notes import Note
 from heat_rollups_tests.fleets import between, fleet, records, tiers
-from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import (
+    HEAT,
+    Clock,
+    TableSource,
+    at,
+    build_again,
+    build_all,
+    deliver,
+    make_project,
+    readings,
+)
 from heat_rollups_tests.restatement_logs import assert_log_explains_days
 
 START = at("2026-01-05")
@@ -160,8 +169,7 @@ def test_a_backfill_rebuilds_a_corrupt_file_that_nobody_has_noticed(tmp_path, st
     project = built(tmp_path, TABLE)
     before = tiers(project)
     damage(project, step, "cut")
-    for asset in project.graph.assets():
-        build(asset, Span(START, START + 3 * DAY), force=True)
+    build_again(project, Span(START, START + 3 * DAY))
     assert tiers(project) == before
     assert verify(project, ALWAYS) == []
 

@@ -59,6 +59,10 @@ class Lines(NamedTuple):
             touched |= (self.start < span.end) & (self.end > span.start)
         return touched
 
+    def meets(self, others: "Lines") -> np.ndarray:
+        """For each line, whether it overlaps another with the same key."""
+        return spread(np.True_, self.meet(others)[0], self.size, False)
+
     def meet(self, others: "Lines") -> tuple[np.ndarray, np.ndarray]:
         """Each pair of a line and another with the same key that overlap, as their places, in the order of `others`."""
         near = np.flatnonzero(self.touch([others.extent]))

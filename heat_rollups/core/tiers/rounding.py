@@ -34,7 +34,7 @@ def round_counter(rows: pa.Table, counter: str, decimals: int, period: np.ndarra
         "estimated": np.where(estimated == 0, 0.0, guessed),
         "open": _nearest(opening),
         "close": _nearest(closing),
-        "step": used - advance,
+        "step": used - np.nan_to_num(advance),  # all of it, where no register is known
         "doubted": np.where(np.isnan(values(rows, f"{counter}_doubted")), np.nan, _nearest(end) - _nearest(sure)),
     }
     return with_columns(rows, {f"{counter}_{part}": figure / scale for part, figure in rounded.items()})

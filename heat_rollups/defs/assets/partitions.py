@@ -23,7 +23,7 @@ _LAST = "dagster/asset_partition_range_end"
 _SINGLE = "dagster/partition"
 
 # A run is a month of hours or a year of days: few enough to record quickly, and to spread over several workers.
-PARTITIONS_PER_RUN = {"hour": 31 * 24, "day": 366}
+PARTITIONS_PER_RUN = {"hour": 31 * 24, "day": 366, "month": 120}
 
 
 def end_of_files(project: Project) -> int | None:
@@ -47,13 +47,14 @@ class Partitions:
         start, zone = datetime.combine(first.date(), time()), project.config.timezone
         end = end_of_files(project) if reloaded else None
         self.end = None if end is None else max(end, project.calendar.midnight(first.date()))
-        hours_end, days_end = (
+        hours_end, days_end, months_end = (
             None if self.end is None else project.calendar.local(project.calendar.floor(grain, self.end))
-            for grain in ("hour", "day")
+            for grain in ("hour", "day", "month")
         )
         self.by_grain: dict[str, dg.TimeWindowPartitionsDefinition] = {
             "hour": dg.HourlyPartitionsDefinition(start, end_date=hours_end, timezone=zone),
             "day": dg.DailyPartitionsDefinition(start, end_date=days_end, timezone=zone),
+            "month": dg.MonthlyPartitionsDefinition(start.replace(day=1), end_date=months_end, timezone=zone),
         }
 
     def name(self, own_name: str) -> str:
@@ -91,7 +92,7 @@ class Partitions:
 
     def extent(self, step: Step) -> Span:
         """The time that can have partitions."""
-        start = ALWAYS.start if self._start is None else self._start
+        start = ALWAYS.start if self._start is None else self.project.calendar.floor(step.grain, self._start)
         return Span(start, ALWAYS.end if self.end is None else self.project.calendar.floor(step.grain, self.end))
 
     def key(self, step: Step, instant: int) -> str:

@@ -19,7 +19,7 @@ from heat_rollups.pipeline.steps.cascade import DailyStep
 
 CHECKS = {
     "sources": "Every source answers, and the hours keep up with it.",
-    "corrections": "Every line of corrections.csv and devices.csv can be read, and every ruling matches a step.",
+    "corrections": "corrections.csv, devices.csv and tenancies.csv can be read, and every ruling matches a step.",
     "inbox_files": "No file from inbox/ was rejected, or taken in with a flaw.",
     "partitions": "No partition is failing or outdated, or has been missing or stale for an hour.",
     "held_meters": "No meter's figures have been held for more than a day.",

@@ -9,18 +9,21 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.arrays.tables import concat, row_edges, values
-from heat_rollups.core.tiers.charges import lump_sums
+from heat_rollups.core.tiers.charges import charges_of, lump_sums
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.books import Closing, book_names, write_book
 from heat_rollups.pipeline.billing.current import make_current
-from heat_rollups.pipeline.billing.meters.figures import Meters
+from heat_rollups.pipeline.billing.meters import Meters
 from heat_rollups.pipeline.billing.statement import Month, whole_month
+from heat_rollups.pipeline.billing.tenancies import read_tenancies
 from heat_rollups.pipeline.billing.tiers import Precision, other_columns
+from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import expected, frozen
 from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.stored import local_times
-from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import (
     Closed,
@@ -51,7 +54,7 @@ class Reopened(Note):
     totals: dict[str, float]  # by the statement's column
 
 
-def parse_month(project: Pipeline, text: str) -> Span:
+def parse_month(project: Project, text: str) -> Span:
     written = re.fullmatch(r"((?:19[1-9]|20\d)\d)-(0?[1-9]|1[0-2])", text.strip())
     if not written:
         raise UserError(f"{text!r} is not a month; write it as YYYY-MM")
@@ -64,33 +67,48 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Mon
     project = daily.project
     make_current(daily)
     prepare([daily])
+    tenancies = read_tenancies(daily)
 
     def work(edit: Edit) -> None:
         ledger = Ledger(edit, daily)
         _check_closable(edit, daily, month)
         _check_settled(edit, daily, month, ledger.months_taken_up(month))
         days = edit.partitions(daily.name, month)
-        rows = edit.read(days)
-        if not rows.num_rows and not Meters(daily, month, (), Precision.of(daily)).listed(month):
+        rows, meters = edit.read(days), Meters(daily, month, (), Precision.of(daily))
+        if not rows.num_rows and not meters.listed(month):
             raise UserError(f"{month_name(daily, month)} has no readings, so there is nothing to close")
+        rows = ledger.billed_rows(rows)
         edges = project.calendar.edges("day", Span(days[0].start, month.end))
         drafts = [Partition(invoiced_name(daily), day.start, day.end, day.end) for day in days]
         edit.write(drafts, rows, row_edges(rows, edges), {})
 
         charges = [(counter, ledger.to_take_up(month, counter)) for counter in daily.tier.counters]
-        charges += _estimates(daily, month) if estimate else []
-        entries = concat([as_entries(each, counter, month) for counter, each in charges])
+        estimates = _estimates(meters, ledger.billed(meters.listed(month))) if estimate else {}
+        entries = concat([as_entries(each, counter, month) for counter, each in [*charges, *estimates.items()]])
         draft = Partition(ledger_name(daily), days[0].start, days[0].end, days[0].end)
         edit.write([draft], entries, np.array([0, entries.num_rows]), {})
 
+        closing = Closing(ledger, daily, tenancies)
+        closing.add_own(
+            month, meters, {counter: charges_of(rows, counter) for counter in daily.tier.counters}, estimates
+        )
         for earlier in ledger.months_taken_up(month):
-            _mark_level(edit, ledger, earlier, ledger.fingerprint(earlier))
+            if not closing.is_level(earlier):
+                closing.add_corrections(earlier)
+                _mark_level(edit, ledger, earlier, ledger.fingerprint(earlier), customers=closing.customers_of(earlier))
             forget_moves(edit, daily, earlier)
+        write_book(edit, daily, days[0].span, closing.book())
         number = 1 + max((closed.number for closed in ledger.closed.values()), default=0)
-        closed = Closed(at=project.clock(), number=number, level_with=ledger.fingerprint(month))
+        closed = Closed(
+            at=project.clock(),
+            number=number,
+            level_with=ledger.fingerprint(month),
+            customers=closing.customers_of(month),
+        )
         edit.keep(closed, daily.name, month_name(daily, month))
 
     project.store.change(work)
+    _publish(daily)
     return whole_month(daily, month)
 
 
@@ -129,7 +147,7 @@ def reopen_month(daily: DailyStep, month: Span) -> Reopened:
             totals=_totals(daily, ledger, month),
         )
         edit.keep(trace, daily.name, f"{len(edit.every(Reopened, daily.name)):06d}")
-        for kept in (invoiced_name(daily), ledger_name(daily)):
+        for kept in (invoiced_name(daily), ledger_name(daily), *book_names(daily)):
             edit.remove(kept, month)
         for earlier in ledger.closed:
             _mark_level(edit, ledger, earlier, "")
@@ -137,7 +155,15 @@ def reopen_month(daily: DailyStep, month: Span) -> Reopened:
         forget_moves(edit, daily, month)
         return trace
 
-    return daily.project.store.change(work)
+    trace = daily.project.store.change(work)
+    _publish(daily)
+    return trace
+
+
+def _publish(daily: DailyStep) -> None:
+    """Bring the folders of months and invoices level. A failure there is a problem that `status` lists."""
+    months = [step for step in daily.dependants if step.grain == "month" and step.dependants]
+    catch_up([each for step in months for each in (step, *step.dependants)])
 
 
 def closes(daily: DailyStep, span: Span = ALWAYS) -> pa.Table:
@@ -173,18 +199,17 @@ def _totals(daily: DailyStep, ledger: Ledger, month: Span) -> dict[str, float]:
     return totals
 
 
-def _estimates(daily: DailyStep, month: Span) -> list[tuple[str, pa.Table]]:
-    meters = Meters(daily, month, (), Precision.of(daily))
-    lines = Lines.over(month, meters.listed(month))
-    unread = {name: np.nansum(list(meters.not_shown(lines, name).values()), axis=0) for name in daily.tier.counters}
-    return [
-        (counter, lump_sums(estimate_time(month), lines.keys.filter(used > 0), used[used > 0]))
-        for counter, used in unread.items()
-    ]
+def _estimates(meters: Meters, keys: pa.Array) -> dict[str, pa.Table]:
+    """By counter, what these meters have probably used in the month and not shown."""
+    lines, time, estimates = Lines.over(meters.span, keys), estimate_time(meters.span), {}
+    for counter in meters.daily.tier.counters:
+        used = np.nansum(list(meters.not_shown(lines, counter).values()), axis=0)
+        estimates[counter] = lump_sums(time, keys.filter(used > 0), used[used > 0])
+    return estimates
 
 
-def _mark_level(edit: Edit, ledger: Ledger, month: Span, fingerprint: str) -> None:
-    closed = ledger.closed[month].model_copy(update={"level_with": fingerprint})
+def _mark_level(edit: Edit, ledger: Ledger, month: Span, fingerprint: str, **more: str) -> None:
+    closed = ledger.closed[month].model_copy(update={"level_with": fingerprint, **more})
     edit.keep(closed, ledger.daily.name, month_name(ledger.daily, month))
 
 

@@ -1,4 +1,4 @@
-"""How one meter's day came to its figure, for a customer who disputes it."""
+"""How one meter's day or month came to its figure, for a customer who disputes it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,56 +11,76 @@ import pyarrow as pa
 from heat_rollups.core.arrays.tables import values, with_keys
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.readings.validity import valid_only
-from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
+from heat_rollups.core.tiers.columns import merge_windows
+from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, SECOND, Span
 from heat_rollups.core.words import counted, decimals_for, quantity
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.holds import holds
+from heat_rollups.pipeline.billing.invoices import invoices
+from heat_rollups.pipeline.billing.statement import statement
 from heat_rollups.pipeline.billing.wording import amount, exact_time
 from heat_rollups.pipeline.engine.stored import stored
-from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.imports import recorded_imports
 from heat_rollups.pipeline.intake.land import stored_log
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.steps import restatements
 from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import month_name
 from heat_rollups.pipeline.steps.events import KINDS, LASTING, meter_events
 
 Sections = dict[str, list[str]]  # lines, by their heading
 
 
 def explain(daily: DailyStep, key: str, day: Span) -> Sections:
-    """Sections without lines are left out."""
+    """`day` is a day or a month. Sections without lines are left out."""
     project, unsure = daily.project, make_current(daily)
-    rows = unsure.mark(stored(daily, day, [key], daily.tier.stored())).to_pylist()
+    is_month = day.end - day.start > 2 * DAY
+    ends = [f"{counter}_{end}" for counter in daily.tier.counters for end in ("since", "until")]
+    rows = unsure.mark(stored(daily, day, [key], [*daily.tier.stored(), *ends]))
+    rows = merge_windows(rows, daily.tier, project.calendar.edges("day", day), np.array(day)).to_pylist()
+    window, name = ("month", f"in {month_name(daily, day)}") if is_month else ("day", f"on {project.show_span(day)}")
     held = [
         f"Held from {exact_time(project, hold.since)} to {exact_time(project, hold.until)}: {hold.reason}"
         for hold in holds(daily, day, [key])
     ]
     if not rows and not held:
         raise UserError(
-            f"{key} has no figure for {project.show_span(day)}. Check the key's spelling and letter case; "
+            f"{key} has no figure for {name.partition(' ')[2]}. Check the key's spelling and letter case; "
             "`heat-rollups status` shows what has been built"
         )
     row = rows[0] if rows else {"final": False, "reading_count": 0}
-    state = "final" if row["final"] else "not final"
+    state = "final" if row["final"] and not held else "not final"
     waits = [] if row["final"] or held else ["The day waits for the meter's next reading"]
-    sections = {f"{key} on {project.show_span(day)}": [f"{counted(row['reading_count'], 'reading')}; {state}"]}
-    sections[next(iter(sections))] += held + waits
+    if is_month and (own := statement(daily, day, [key]).to_pylist()):
+        state, waits = own[0]["status"], [own[0]["reason"]] if own[0]["reason"] and not held else []
+    sections = {f"{key} {name}": [f"{counted(row['reading_count'], 'reading')}; {state}", *held, *waits]}
     for counter in daily.tier.counters:
-        sections |= _CounterDay(daily, key, day, counter, row).sections()
+        sections |= _CounterDay(daily, key, day, counter, row).sections(window)
+    sections["Invoices"] = list(_invoiced(daily, key, day)) if is_month else []
     return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _invoiced(daily: DailyStep, key: str, month: Span) -> Iterator[str]:
+    """The lines of any close that are for days of this month."""
+    for line in invoices(daily, Span(month.start, ALWAYS.end), [key]).to_pylist():
+        if daily.project.calendar.midnight(line["from"]) in range(*month):
+            amounts = (quantity(line[f"{name}_to_invoice"], each.unit) for name, each in daily.config.counters.items())
+            days, kind = f"{line['from']} to {line['to']}", "a correction of " * (line["kind"] == "correction")
+            customer = line["customer"] or "no customer"
+            yield f"With {line['time']:%Y-%m}: {kind}{', '.join(amounts)} for {days}, {line['basis']}, to {customer}"
 
 
 class _CounterDay:
     def __init__(self, daily: DailyStep, key: str, day: Span, counter: str, row: dict[str, Any]) -> None:
         self.daily, self.project, self.key, self.day, self.name = daily, daily.project, key, day, counter
         self.counter = daily.config.counters[counter]
-        assert isinstance(daily.project, Pipeline)
-        self.raw = daily.project.graph.only(RawStep, daily.measurement)
+        raw = daily.hourly.scan.inputs[0]
+        assert isinstance(raw, RawStep)
+        self.raw = raw
         self.figures = {
             part: np.nan if (figure := row.get(f"{counter}_{part}")) is None else figure
-            for part in ("sum", "open", "close", "step", "estimated")
+            for part in ("sum", "open", "close", "step", "estimated", "since", "until")
         }
         events = meter_events(daily.hourly, day, [key], overlapping=True).to_pylist()
         self.events = [event for event in events if event["counter"] == counter]
@@ -68,27 +88,36 @@ class _CounterDay:
         self.corrections = [each for each in corrections if each.key == key and each.field in ("", self.counter.field)]
         self.files = {each.entry.number: each.entry.name for each in recorded_imports(self.project.store, [self.raw])}
 
-    def sections(self) -> Sections:
+    def sections(self, window: str) -> Sections:
         return {
-            f"The readings of {self.name} around the day's start": list(self._bracket(self.day.start)),
+            f"The readings of {self.name} around the {window}'s start": list(self._bracket(self.day.start)),
             f"The readings of {self.name} around its end": list(self._bracket(self.day.end)),
             f"What was ignored or estimated in {self.name}": [self._event(event) for event in self.events],
             f"Corrections of {self.name}": list(dict.fromkeys(self._corrections())),
             f"Restatements of {self.name}": list(self._restatements()),
-            f"The sum of {self.name}": list(self._sum()),
+            f"The sum of {self.name}": list(self._sum(window)),
         }
 
-    def _bracket(self, edge: int) -> Iterator[str]:
+    def _around(self, edge: int) -> tuple[int | None, int | None]:
         """The accepted readings on either side, which are an event's ends where one lies across the edge."""
         across = [each for each in self.events if each["since"] < edge < each["until"] and each["kind"] not in LASTING]
         before = across[0]["since"] if across else self._nearest(edge, backward=True)
-        after = across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)
+        return before, across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)
+
+    def _bracket(self, edge: int) -> Iterator[str]:
+        before, after = self._around(edge)
         if before is None:
             yield "There is none before"
         for time in dict.fromkeys(time for time in (before, after) if time is not None):
             yield f"{exact_time(self.project, time)}: {self._deliveries(time)}"
         if after is None:
             yield "There is none after"
+
+    def _origin(self, edge: int, end: str) -> str:
+        """Whether the register at an edge was read. Where the meter's track ends before the edge, it is that `end`."""
+        if abs(self.figures[end] - edge) >= SECOND:
+            return f"read at {exact_time(self.project, int(self.figures[end]))}"
+        return "read" if self._around(edge)[0] == edge else "worked out from the readings on either side"
 
     def _nearest(self, edge: int, *, backward: bool) -> int | None:
         store, order = self.project.store, -1 if backward else 1
@@ -178,15 +207,15 @@ class _CounterDay:
                 cause = entry.get("cause") or restatements.CAUSE_UNKNOWN
                 yield f"{self.project.show(entry['restated_at'])}: from {old} ({was}) to {new}; cause: {cause}"
 
-    def _sum(self) -> Iterator[str]:
-        total, opening, closing, step, estimated = self.figures.values()
+    def _sum(self, window: str) -> Iterator[str]:
+        total, opening, closing, step, estimated, *_ = self.figures.values()
         unit, show = self.counter.unit, partial(quantity, decimals=decimals_for(total or 1))
         if isnan(total):
-            yield "Nothing is counted, since no step between two accepted readings reaches into the day"
+            yield f"Nothing is counted, since no step between two accepted readings reaches into the {window}"
             return
         if not isnan(opening):
-            yield f"  {show(closing)}, the register at the close"
-            yield f"- {show(opening)}, the register at the opening"
+            yield f"  {show(closing)}, the register at the close, {self._origin(self.day.end, 'until')}"
+            yield f"- {show(opening)}, the register at the opening, {self._origin(self.day.start, 'since')}"
         if show(step) != "0" and not isnan(step):
             yield f"{'+' if step > 0 else '-'} {show(abs(step))} for the steps and corrections above"
         yield f"= {show(total, unit)}" + (

@@ -9,17 +9,19 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.writers.given import with_given_column
 from heat_rollups.core.arrays.lines import Columns, Lines, numbered_keys, spread_rows
-from heat_rollups.core.arrays.tables import concat, key_codes, spread, values
+from heat_rollups.core.arrays.tables import concat, key_codes, values
 from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
 from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, shown_names
 from heat_rollups.pipeline.billing.holds import Hold
-from heat_rollups.pipeline.billing.meters.figures import NO_READINGS, Meters
-from heat_rollups.pipeline.billing.meters.periods import Periods
-from heat_rollups.pipeline.billing.tiers import Precision, built_span
+from heat_rollups.pipeline.billing.meters import NO_READINGS, Meters
+from heat_rollups.pipeline.billing.periods import Periods
+from heat_rollups.pipeline.billing.tiers import Precision, built_span, local_dates
 from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger
+
+_SUPPLY_LACKS_DAYS = "the supply meter lacks days on which the others have counted, so the loss is not known"
 
 
 def statement(
@@ -74,11 +76,25 @@ def period_statement(
         span = Span(*(own if abs(own) < ALWAYS.end else other for own, other in zip(span, built, strict=True)))
         sheet, passed = _Sheet(daily, span.clip(span), keys, precision, by), {}
         lines, columns = sheet.of_all(span, sheet.meters.listed(span), {})
-    days = {"from": _dates(daily, lines.start), "to": _dates(daily, lines.end - 1)}
+    days = {"from": local_dates(daily, lines.start), "to": local_dates(daily, lines.end - 1)}
     rows = pa.table({sheet.key_column: shown_names(lines.keys), **days, **sheet.shown(columns, monthly=False)})
     for position, (name, cells) in enumerate(passed.items(), 1 + len(days)):
         rows = with_given_column(rows, position, f"period_{name}" if name in rows.column_names else name, cells)
     return rows
+
+
+def statement_columns(
+    own: Sequence[str], counters: Sequence[str], *, monthly: bool, of_groups: bool = False
+) -> list[str]:
+    """Those of a day, and the statement's own. New ones go last, since programs may read them by position."""
+
+    def parts(*names: str, shown: bool = True) -> list[str]:
+        return [f"{counter}_{part}" for counter in counters for part in names if shown]
+
+    columns = [*own, *parts("step", shown=not of_groups), "meter_events", "status"]
+    columns += [*parts("invoiced", "difference", shown=monthly), "reason"]
+    columns += parts("doubted", "unread", *(("invoiced_unread", "carried", "to_invoice") if monthly else ()))
+    return columns + parts("shortfall")
 
 
 class _Sheet:
@@ -107,8 +123,10 @@ class _Sheet:
             figure = net_by_meter(rows, keys) if is_net else sum_by_meter(rows, values(rows, "amount"), keys)
             billed[f"{counter}_{part}"] = figure if is_closed or part == "carried" else np.full(len(keys), np.nan)
         lines, columns = self.of_all(month, keys, billed)
+        is_billed = True if self.groups else pc.is_in(keys, ledger.billed(keys)).to_numpy(zero_copy_only=False)
         for counter in self.counters:
             sure = np.nan_to_num(columns[f"{counter}_sum"]) - np.nan_to_num(columns[f"{counter}_doubted"])
+            sure *= is_billed
             own = columns[f"{counter}_invoiced"] if is_closed else np.fmax(sure, 0)
             columns[f"{counter}_to_invoice"] = own + columns[f"{counter}_carried"]
         time = local_times(self.daily, pa.chunked_array([lines.start], pa.int64()))
@@ -130,7 +148,7 @@ class _Sheet:
         if self.groups:
             parent, members = self.groups.members(lines)
             columns = self.meters.figures(members)
-            counts = (columns["days"] > 0) | _is_among(members, *self.meters.expected)
+            counts = (columns["days"] > 0) | np.any([members.meets(each) for each in self.meters.expected], 0)
             chosen = np.flatnonzero(counts)
             columns = {name: column[chosen] for name, column in columns.items()}
             columns = self._grouped(lines, parent[chosen], members.take(chosen), columns, [])
@@ -142,19 +160,15 @@ class _Sheet:
         return columns | {"final": columns["reason"] == ""}
 
     def shown(self, columns: Columns, *, monthly: bool) -> dict[str, pa.Array | np.ndarray]:
-        """New columns go last, since programs may read them by position."""
-
-        def parts(names: Sequence[str]) -> Columns:
-            return {f"{counter}_{part}": columns[f"{counter}_{part}"] for counter in self.counters for part in names}
-
-        shown = {name: columns[name] for name in (self.groups.shown() if self.groups else self.daily.columns)}
-        shown |= parts(() if self.groups else ("step",)) | {"meter_events": columns["event_count"]}
+        own = self.groups.shown() if self.groups else self.daily.columns
         status = np.where(columns["final"], 1 + columns["is_estimated"], 0)
-        shown |= {"status": pa.array(["provisional", "final", "estimated"]).take(status)}
-        shown |= parts(("invoiced", "difference") if monthly else ())
-        shown["reason"] = pa.array(columns["reason"], pa.string(), mask=columns["final"])
-        shown |= parts(("doubted", "unread", *(("invoiced_unread", "carried", "to_invoice") if monthly else ())))
-        return shown | parts(("shortfall",))
+        worded = {
+            "meter_events": columns["event_count"],
+            "status": pa.array(["provisional", "final", "estimated"]).take(status),
+            "reason": pa.array(columns["reason"], pa.string(), mask=columns["final"]),
+        }
+        names = statement_columns(own, self.counters, monthly=monthly, of_groups=bool(self.groups))
+        return {name: (columns | worded)[name] for name in names}
 
     def _grouped(
         self, lines: Lines, parent: np.ndarray, members: Lines, figures: Columns, billed: list[str]
@@ -171,6 +185,12 @@ class _Sheet:
         summed = self.groups.add_up(cells, figures | roles, np.array([0, SECOND]), also)
         columns = spread_rows(summed, key_codes(summed)[0], lines.size)
         reason = _reasons_of_groups(lines.size, parent, members, figures)
+        supply_days, most_days = (
+            np.bincount(parent, figures["days"] * roles["is_supply"], lines.size),
+            np.zeros(lines.size),
+        )
+        np.maximum.at(most_days, parent, figures["days"])
+        reason[(reason == "") & (supply_days > 0) & (supply_days < most_days)] = _SUPPLY_LACKS_DAYS
         is_estimated = np.bincount(parent, figures["is_estimated"], lines.size) > 0
         state = {"reason": reason, "final": reason == "", "is_estimated": is_estimated}
         return columns | self.groups.peaks(lines, self.precision) | state
@@ -184,13 +204,3 @@ def _reasons_of_groups(size: int, parent: np.ndarray, members: Lines, figures: C
     reason = np.full(size, "", object)
     reason[lines] = [f"{key}{f' and {count - 1:,} more' if count > 1 else ''}: {why}" for key, why, count in named]
     return reason
-
-
-def _is_among(lines: Lines, *others: Lines) -> np.ndarray:
-    return np.any([spread(np.True_, lines.meet(each)[0], lines.size, False) for each in others], axis=0)
-
-
-def _dates(daily: DailyStep, instants: np.ndarray) -> pa.Array:
-    distinct, places = np.unique(instants, return_inverse=True)
-    days = [daily.project.calendar.local(instant).date() for instant in distinct]
-    return pa.array(days, pa.date32()).take(places)

@@ -80,6 +80,11 @@ def built_span(tier: Step) -> Span:
     return Span(first.start, last.end) if first and last else Span(0, 0)
 
 
+def local_dates(tier: Step, instants: np.ndarray) -> pa.Array:
+    distinct, places = np.unique(instants, return_inverse=True)
+    return pa.array([tier.project.calendar.local(instant).date() for instant in distinct], pa.date32()).take(places)
+
+
 def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
     """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
     recipes = tier.recipes

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -12,6 +12,7 @@ from heat_rollups.config.fields import Model
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import key_codes, values, with_keys
 from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.windows import Grain
 from heat_rollups.pipeline.engine.recipes import FIRST_RULES, Recipes
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
@@ -48,7 +49,7 @@ class Wait(NamedTuple):
 class Step:
     """What the engine asks of any step. One that is made from other steps extends `ComputedStep`."""
 
-    grain: Literal["hour", "day"] = "hour"
+    grain: Grain = "hour"
     rules_version = FIRST_RULES  # raised whenever the same inputs and settings would give other rows
     internal = False  # built along with its dependant, and no asset of its own
     needs_complete = True  # it has a partition only where its inputs' partitions are complete

@@ -13,12 +13,22 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
-from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, TENANCIES_FILE
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.pipeline.steps.publishing.folder import Published
 from heat_rollups.store.store import Store
 
-_OWN_FILES = ("*.toml", "*.yaml", "*.py", "*.pem", DEVICES_FILE, CORRECTIONS_FILE, "metrics/**/*.py", "set_aside/*")
+_OWN_FILES = (
+    "*.toml",
+    "*.yaml",
+    "*.py",
+    "*.pem",
+    DEVICES_FILE,
+    CORRECTIONS_FILE,
+    TENANCIES_FILE,
+    "metrics/**/*.py",
+    "set_aside/*",
+)
 
 
 def back_up(project: Pipeline, folder: Path) -> int:

@@ -9,6 +9,7 @@ from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_sentence, holds
 from heat_rollups.pipeline.billing.rulings import idle_rulings
+from heat_rollups.pipeline.billing.tenancies import read_tenancies
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.corrections import unadopted
@@ -85,6 +86,11 @@ class Survey:
             yield Problem("corrections/bad_line", "corrections", "A correction cannot be read", text)
 
     def _of_meters(self, daily: DailyStep) -> Iterator[Problem]:
+        try:
+            read_tenancies(daily)
+        except UserError as error:
+            text = f"{str(error).rstrip('.')}. No month can be closed until that is mended."
+            yield Problem("corrections/tenancies", "corrections", "A tenancy cannot be read", text)
         _, found, idle = self._review(daily)
         for sentence in idle:
             incident = f"corrections/idle/{daily.measurement}"

@@ -18,12 +18,13 @@ from heat_rollups.store.view import View
 
 
 class Forgotten(Note):
-    """Both tables are by the hash of a key."""
+    """Both tables are by the hash of a key, and `customers` are hashes of names."""
 
     kind = "forgotten"
     salt: str = ""
     before: dict[str, int] = Field(default_factory=dict)  # earlier readings are kept out
     unfinished: dict[str, int] = Field(default_factory=dict)  # from when the figures have yet to be rebuilt
+    customers: tuple[str, ...] = ()
     sweeps: int = 0  # how often the unused files have been deleted without waiting
 
     def salted(self) -> "Forgotten":
@@ -34,6 +35,16 @@ class Forgotten(Note):
 
     def covers(self, key: str, instant: int) -> bool:
         return bool(self.before) and instant < self.before.get(self.hash(key), ALWAYS.start)
+
+    def pseudonym(self, customer: str) -> str:
+        return f"forgotten-{self.hash(customer)[:8]}"
+
+    def pseudonyms(self, customers: pa.Array) -> pa.Array:
+        """The names, with a pseudonym for each customer who has been erased."""
+        if not self.customers:
+            return customers
+        erased, names = set(self.customers), customers.to_pylist()
+        return pa.array([self.pseudonym(name) if self.hash(name) in erased else name for name in names], pa.string())
 
     def keep_out(self, readings: pa.Table) -> pa.Table:
         """The readings without those that have been erased."""

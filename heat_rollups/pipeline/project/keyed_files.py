@@ -9,11 +9,15 @@ import pyarrow as pa
 from heat_rollups.errors import UserError
 
 
+def is_filled(path: Path) -> bool:
+    return path.is_file() and bool(path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"))
+
+
 def read_keyed_table(
     path: Path, key_columns: dict[str, str], text_columns: Sequence[str]
 ) -> tuple[pa.Table, dict[str, str]]:
     """An optional file with rows about meters, and for each measurement that has one, its key column there."""
-    if not path.is_file() or not path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"):
+    if not is_filled(path):
         return pa.table({}), {}
     from heat_rollups.connectors.files.columns import match_column
     from heat_rollups.connectors.files.options import ReadOptions

@@ -14,13 +14,14 @@ from heat_rollups.config.project import CONFIG_FILE, Config, load_config
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.time.windows import Calendar
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, Devices, load_devices
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.notes import Note
 from heat_rollups.store.store import Store
 from heat_rollups.store.view import View
 
 CORRECTIONS_FILE = "corrections.csv"
+TENANCIES_FILE = "tenancies.csv"
 _DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
 
 
@@ -59,6 +60,11 @@ class Project:
     @cached_property
     def calendar(self) -> Calendar:
         return Calendar(ZoneInfo(self.config.timezone))
+
+    @cached_property
+    def devices(self) -> dict[str, Devices]:
+        """By measurement, as devices.csv was when it was first asked for."""
+        return load_devices(self.root, self.config.key_columns)
 
     @cached_property
     def store(self) -> Store:

@@ -19,7 +19,6 @@ from heat_rollups.pipeline.engine.batch import Batch, Output, Written
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import unrepeatable
 from heat_rollups.pipeline.engine.step import Figures, Wait, as_summaries, sum_partitions
-from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.closed_months import invoiced_name
 from heat_rollups.pipeline.steps.load import GapSettings, LoadStep
 from heat_rollups.pipeline.steps.moved_months import alert_moved_months, post_changed_months
@@ -137,8 +136,9 @@ class DailyStep(ComputedStep):
     rules_version = HourlyStep.rules_version
     batch_rows = 3_000_000
 
-    def __init__(self, hourly: HourlyStep, config: CascadeMeasurement, devices: Devices) -> None:
-        self.config, self.tier, self.hourly, self.devices = config, hourly.tier, hourly, devices
+    def __init__(self, hourly: HourlyStep, config: CascadeMeasurement) -> None:
+        self.config, self.tier, self.hourly = config, hourly.tier, hourly
+        self.devices = hourly.project.devices[hourly.measurement]
         super().__init__(
             hourly.project,
             f"{hourly.measurement}_daily",

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from heat_rollups.core.arrays.tables import concat, texts, values
+from heat_rollups.core.arrays.tables import align, concat, spread, texts, values
 from heat_rollups.core.tiers.charges import (
     NO_CHARGES,
     amendments,
@@ -41,6 +41,7 @@ class Closed(Note):
     at: int
     number: int = 0  # in the order of closing; 0 for the closes of formats 1 and 2, which carried nothing
     level_with: str = ""  # the month's fingerprint when a close last left it without a difference
+    customers: str = ""  # that of its tenancies then; empty if it was closed without any
 
 
 def invoiced_name(daily: Step) -> str:
@@ -82,11 +83,19 @@ class Ledger:
         self.view, self.daily = view, daily
         kept = view.spans(invoiced_name(daily))
         self.closed = closed_months(view, daily, Span(kept[0].start, kept[-1].end)) if kept else {}
+        self._supply = pa.array(daily.project.devices[daily.measurement].supply_meters(), pa.string())
         self._outstanding: dict[tuple[Span, str], pa.Table] = {}
 
     @cached_property
     def names(self) -> dict[str, list[str]]:
         return counter_names(self.daily)
+
+    def billed(self, keys: pa.Array) -> pa.Array:
+        """These meters without the supply meters, whose energy the others count again."""
+        return keys.filter(pc.invert(pc.is_in(keys, self._supply)))
+
+    def billed_rows(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(pc.invert(pc.is_in(rows["key"], self._supply))) if len(self._supply) else rows
 
     def dropped_counters(self, month: Span) -> list[str]:
         """Those that a closed month invoiced, and that the configuration no longer has under any name."""
@@ -146,36 +155,46 @@ class Ledger:
         estimated = meters_of(estimates)
         retired = estimated.filter(self._is_retired(estimated)).to_pylist()
         short = [key for counter in self.names for key in estimated.filter(self._is_short(estimated, month, counter))]
-        return xxh3_64_hexdigest(repr((days, retired + [key.as_py() for key in short], sorted(self.names))).encode())
+        special = retired + [key.as_py() for key in short] + sorted(self._supply.to_pylist())
+        return xxh3_64_hexdigest(repr((days, special, sorted(self.names))).encode())
 
-    def _compare(self, month: Span, counter: str) -> pa.Table:
+    def versions(self, month: Span, counter: str, *, all_meters: bool = True) -> tuple[pa.Table, pa.Table, pa.Table]:
+        """A closed month's days as they were charged and as they are now, and the estimates that still stand."""
         estimates = self.estimated(month, counter)
-        then = self._days(invoiced_name(self.daily), month, counter)
-        now = self._days(self.daily.name, month, counter, *(["final"] if estimates.num_rows else []))
+        then = self._days(invoiced_name(self.daily), month, counter, *(["final"] if estimates.num_rows else []))
+        now = self.billed_rows(self._days(self.daily.name, month, counter, *(["final"] if estimates.num_rows else [])))
         # A counter that was added since has not been used all at once.
         if not all(_has_counter(days, counter) for days in (then, now)):
+            return NO_CHARGES, NO_CHARGES, estimates
+        if not all_meters:
+            keys = pa.concat_arrays([meters_that_differ(then, now, counter), meters_of(self._entries(counter, month))])
+            then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
+        standing = self._standing(self.billed_rows(estimates), then, now, month, counter)
+        return charges_of(then, counter), charges_of(now, counter), standing
+
+    def _compare(self, month: Span, counter: str) -> pa.Table:
+        then, now, standing = self.versions(month, counter, all_meters=False)
+        if then is NO_CHARGES:
             return NO_CHARGES
-        entries = self._entries(counter, month)
-        keys = pa.concat_arrays([meters_that_differ(then, now, counter), meters_of(entries)])
-        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
-        charged = concat([charges_of(then, counter), entries])
-        standing = [self._standing(estimates, then, now, month, counter)] if estimates.num_rows else []
-        return amendments(charged, concat([charges_of(now, counter), *standing]))
+        return amendments(concat([then, self._entries(counter, month)]), concat([now, standing]))
 
     def _standing(self, estimates: pa.Table, then: pa.Table, now: pa.Table, month: Span, counter: str) -> pa.Table:
-        """An estimate stands until readings replace it, or its shortfall is answered. Readings in doubt do not."""
+        """An estimate stands, less what has been counted since, while a day of it is unread, short or all in doubt."""
         keys = meters_of(estimates)
-        estimate = sum_by_meter(estimates, values(estimates, "amount"), keys)
-
-        def growth(part: str) -> np.ndarray:
-            old, new = (sum_by_meter(days, values(days, f"{counter}_{part}"), keys) for days in (then, now))
-            return np.fmax(new - old, 0)
-
+        then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
+        cells, places = align(then, now)
+        old, new = (
+            spread(values(charges_of(days, counter), "amount"), place, cells.num_rows, 0.0)
+            for days, place in zip((then, now), places, strict=True)
+        )
+        is_answered = (values(now, "final") == 1) | (new > old)[places[1]]
         is_last_day = values(now, "time") == self.daily.project.calendar.floor("day", month.end - 1)
-        is_read = (values(now, "final") == 1) | (values(now, f"{counter}_doubted") > 0)
-        is_silent = (sum_by_meter(now, 1.0 * (is_last_day & is_read), keys) == 0) & ~self._is_retired(keys)
-        unread = np.where(is_silent | self._is_short(keys, month, counter), np.fmax(estimate - growth("sum"), 0), 0)
-        return lump_sums(estimate_time(month), keys, np.fmin(unread + growth("doubted"), estimate))
+        is_unread = (sum_by_meter(now, 1.0 * (is_last_day & is_answered), keys) == 0) & ~self._is_retired(keys)
+        was_doubted = spread(values(then, f"{counter}_doubted") >= 0, places[0], cells.num_rows, False)[places[1]]
+        is_in_doubt = (values(now, f"{counter}_doubted") >= 0) & ~is_answered & ~was_doubted
+        stands = is_unread | (sum_by_meter(now, 1.0 * is_in_doubt, keys) > 0) | self._is_short(keys, month, counter)
+        left = sum_by_meter(estimates, values(estimates, "amount"), keys) - sum_by_meter(cells, new - old, keys).clip(0)
+        return lump_sums(estimate_time(month), keys, np.where(stands, np.fmax(left, 0), 0))
 
     def _is_retired(self, keys: pa.Array) -> np.ndarray:
         last = self.view.last(self.daily.name)

@@ -4,7 +4,7 @@ import pytest
 
 from heat_rollups.connectors.influxdb.source import InfluxSource
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.intake.pull import find_start, sweep
 from heat_rollups_tests.influx_projects import START, fleet_lines
 from heat_rollups_tests.projects import HEAT, Clock, build_all, make_project

@@ -57,7 +57,7 @@ def test_a_forced_rebuild_under_new_settings_raises_the_alert(project, alerts):
     close(project)
     make_project(project.root, HEAT.replace('unit = "kWh"', 'unit = "kWh", valid = [1010, 1e9]') + ALERTS, start=START)
     changed = Pipeline.open(project.root, project.clock)
-    for step in changed.graph.assets()[1:]:
+    for step in changed.graph.tiers("substation"):
         build(step, parse_month(project, "2026-01").clip(project.lifetime()), force=True)
     assert ["-20 kWh" in sent["text"] for sent in alerts] == [True]
 

@@ -53,8 +53,8 @@ Restatements of energy
   2026-12-01 00:00: from 229 kWh (final) to 239 kWh; cause: late or corrected readings or corrections
 
 The sum of energy
-    180, the register at the close
-  - 1,241, the register at the opening
+    180, the register at the close, worked out from the readings on either side
+  - 1,241, the register at the opening, worked out from the readings on either side
   + 1,300 for the steps and corrections above
   = 239 kWh, of which 30 kWh is estimated
 """  # fmt: skip

@@ -6,8 +6,8 @@ import pytest
 
 from heat_rollups.connectors.files.write import write_pieces
 from heat_rollups.core.time.spans import Span
-from heat_rollups.pipeline.billing.export import export, export_pieces
 from heat_rollups.pipeline.engine.build import build
+from heat_rollups.pipeline.export import export, export_pieces
 from heat_rollups_tests.billing import START, hours, steady
 from heat_rollups_tests.projects import HEAT, at, deliver, make_project
 

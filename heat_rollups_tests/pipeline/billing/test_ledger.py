@@ -6,9 +6,9 @@ import pytest
 from heat_rollups.cli import reopen as reopen_command
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups_tests.billing import START, close, figures, hours, reopen, saved, steady
@@ -121,7 +121,7 @@ def test_a_month_that_is_closed_out_of_turn_carries_nothing(project):
 
 def reconfigured(project, body, backfill_from):
     changed = make_project(project.root, body + ALERTS, start=START)
-    for step in changed.graph.assets()[1:]:
+    for step in changed.graph.tiers("substation"):
         build(step, Span(at(backfill_from), at("2026-04-03")), force=True)
     build_all(changed)
     return changed

@@ -8,7 +8,7 @@ import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups_tests.billing import START, figures, hours, saved, steady
 from heat_rollups_tests.projects import (
     HEAT,

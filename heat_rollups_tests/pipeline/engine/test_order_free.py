@@ -103,7 +103,7 @@ def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeyp
     build_all(project)
 
     assert tiers(project) == clean_build(tmp_path / "clean", table)
-    assert [due(step, patient=False) for step in project.graph.assets()] == [[], [], []]
+    assert not any(due(step, patient=False) for step in project.graph.assets())
     assert verify(project, project.lifetime()) == []
     assert_log_explains_days(project)
 
@@ -131,7 +131,7 @@ def test_a_source_that_fills_in_any_order_ends_in_the_rows_of_one_clean_build(tm
     build_all(project, patient=True)
 
     assert tiers(project) == clean_build(tmp_path / "clean", table)
-    assert [due(step) for step in project.graph.assets()] == [[], [], []]
+    assert not any(due(step) for step in project.graph.assets())
     assert_log_explains_days(project)
 
 

@@ -7,10 +7,9 @@ import pytest
 from heat_rollups.config.fields import Model
 from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
-from heat_rollups.pipeline.billing.export import export
-from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import due, outdated
 from heat_rollups.pipeline.engine.recipes import Recipe
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.operate.verify import verify
@@ -18,7 +17,7 @@ from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.pipeline.steps.tallied import TalliedStep
 from heat_rollups_tests.billing import START, figures, hours, steady
-from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import HEAT, at, build_again, build_all, deliver, make_project, readings
 
 BUILT = Span(at(START), at("2026-02-01"))
 WARM = readings([at("2026-01-29T06:00")], "a", supply_temp_c=94)
@@ -50,8 +49,7 @@ def upgraded(project, monkeypatch):
 
 
 def backfill(project, span):
-    for step in project.graph.assets():
-        build(step, span, force=True)
+    build_again(project, span)
     build_all(project)
 
 

@@ -22,7 +22,17 @@ from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store.manifest import IS_UNTOLD
 from heat_rollups_tests.fleets import between, records, steady, tiers
-from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import (
+    HEAT,
+    Clock,
+    TableSource,
+    at,
+    build_again,
+    build_all,
+    deliver,
+    make_project,
+    readings,
+)
 
 START = at("2026-01-05")
 
@@ -96,7 +106,7 @@ def test_a_repeat_marks_nothing(tmp_path):
     deliver(project, steady(range(49)))
     tell_all(project)
     deliver(project, steady(range(10, 30)), build=False)
-    assert [due(step) for step in project.graph.assets()] == [[], [], []]
+    assert not any(due(step) for step in project.graph.assets())
     assert changed_since_told(project, "substation_raw") == []
 
 
@@ -164,7 +174,7 @@ def test_a_start_moved_earlier_adds_complete_empty_days(tmp_path):
     deliver(make_project(tmp_path), steady(range(24)))
     project = make_project(tmp_path, start="2026-01-01")
     build_all(project)
-    assert [standing(step).findings for step in project.graph.assets()] == [[], [], []]
+    assert not any(standing(step).findings for step in project.graph.assets())
     assert len(project.store.partitions("substation_daily")) == 5
 
 
@@ -210,8 +220,7 @@ def test_an_expired_source_changes_no_figure_and_leaves_nothing_stale(tmp_path):
     before = tiers(project)
     source.keeps = 30 * HOUR + 20 * MINUTE
     sweep_history(raw)
-    for step in project.graph.assets():
-        build(step, Span(START, START + 3 * DAY), force=True)
+    build_again(project, Span(START, START + 3 * DAY))
 
     assert tiers(project) == before
     assert sweep_history(raw) == []

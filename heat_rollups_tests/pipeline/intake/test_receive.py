@@ -6,12 +6,11 @@ import pytest
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive.advice import advise
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows, run_ingest, whole_state
-from heat_rollups_tests.projects import HEAT, at, make_project
+from heat_rollups_tests.projects import HEAT, at, build_again, make_project
 
 CASES = Path(__file__).parents[1] / "cases"
 DAY = HEADER + rows(range(24))
@@ -134,6 +133,5 @@ def test_a_conversion_that_the_file_asks_for_is_mentioned(project):
 def test_a_value_that_is_declared_missing_later_gives_way_in_a_backfill(project):
     run_ingest(project, "day.csv", "bad.csv", day=DAY, bad=HEADER + "2026-01-05 23:00,a,1229,70\n")
     changed = make_project(project.root, HEAT.replace('"kWh"', '"kWh", missing = 1229'), start=None)
-    for step in changed.graph.assets():
-        build(step, Span(at("2026-01-05"), at("2026-01-06")), force=True)
+    build_again(changed, Span(at("2026-01-05"), at("2026-01-06")))
     assert daily_sums(changed) == [("a", 230)]

@@ -5,7 +5,7 @@ import pytest
 
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.intake.corrections import adopt_corrections
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import reopened, run

@@ -70,7 +70,7 @@ def test_files_are_sampled_while_they_are_recent_and_old_samples_go(tmp_path):
 def test_a_measurement_without_a_source_trails_the_clock_and_has_no_problem(tmp_path):
     project = make_project(tmp_path)
     deliver(project, readings(np.arange(START, START + DAY, HOUR), "a", energy_kwh=1))
-    raw, hourly, _ = project.graph.assets()
+    raw, hourly, *_ = project.graph.assets()
     found = freshness(raw, hourly)
     assert found.trailing > DAY
     assert found.problem is None

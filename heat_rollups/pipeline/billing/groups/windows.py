@@ -21,7 +21,7 @@ from heat_rollups.core.arrays.tables import (
 from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.billing.current import Unsure
 from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service
-from heat_rollups.pipeline.billing.meters.figures import Meters
+from heat_rollups.pipeline.billing.meters import Meters
 from heat_rollups.pipeline.billing.tiers import Precision, built_span, tier_pieces
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 

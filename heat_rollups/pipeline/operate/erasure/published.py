@@ -29,6 +29,7 @@ def erase_from_folders(project: Pipeline, subject: Subject) -> Iterator[str]:
         return rows.filter(pc.invert(pc.and_(pc.equal(rows.column(1), subject.key), is_within(rows, erased))))
 
     for folder in known:
+        folder.rename_earlier_subfolders()
         with folder.locked():
             for file in (file for file in folder.files() if file.span.start < subject.before):
                 if folder.owns(file):

@@ -26,7 +26,7 @@ from heat_rollups.pipeline.engine.step import Advance, Step
 from heat_rollups.pipeline.engine.stored import presented
 from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
 from heat_rollups.pipeline.project.project import Project
-from heat_rollups.pipeline.steps.publishing.month_files import File, MonthFiles, conform, is_within
+from heat_rollups.pipeline.steps.publishing.month_files import DATE, File, MonthFiles, conform, is_within
 from heat_rollups.pipeline.steps.publishing.publisher import Publisher
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.manifest import IS_STALE, Partition, Stale, partitions
@@ -63,10 +63,10 @@ class _Copy(Output):
 class FolderStep(Publisher):
     batch_rows = 1_000_000
 
-    def __init__(self, source: Step, folder: Path) -> None:
+    def __init__(self, source: Step, folder: Path, device_columns: Sequence[str] = ()) -> None:
         description = f"The rows of {source.name} as Parquet files in {folder.as_posix()}."
         # The folder is no setting: a new one is filled by itself, without a backfill.
-        super().__init__(source, f"{source.name}_files", description, Model())
+        super().__init__(source, f"{source.name}_files", description, Model(), device_columns)
         self.needs_complete = source.needs_complete
         self.folder = folder.as_posix()
         self.path = Path(os.path.realpath(self.project.root / folder))
@@ -94,8 +94,7 @@ class FolderStep(Publisher):
         return [held for span in spans for held in fill(span, forced.clip(span), advance)]
 
     def compute(self, batch: Batch) -> Output:
-        source = self.inputs[0]
-        return _Copy(NO_ROWS, figures=batch.read(source, ["time", "key", *source.columns]))
+        return _Copy(NO_ROWS, figures=self.read_source(batch))
 
     def write(self, batch: Batch, output: Output) -> Written:
         assert isinstance(output, _Copy)
@@ -104,7 +103,7 @@ class FolderStep(Publisher):
             if batch.edit.overtaken():  # a rival may have written newer rows
                 raise Conflict
             schema = self._adopt_columns(folder, output.figures)
-            rows = conform(presented(source, output.figures, schema.names[2:]), schema)
+            rows = conform(presented(source, output.figures, self.published_columns()), schema)
             for month in self._months([batch.span]):
                 for file in folder.covering(month.clip(batch.span), self._length(folder, month)):
                     folder.put(file, batch.span, rows)
@@ -131,6 +130,7 @@ class FolderStep(Publisher):
         if store.read_only or not (store.first(source) or store.get(Published, self.name)):
             return
         folder = self._files()
+        folder.rename_earlier_subfolders()
         built = store.spans(source)
         files = folder.files()
         lost = subtract_spans(store.spans(source, ALWAYS, _HAS_ROWS), [file.span for file in files])
@@ -168,8 +168,11 @@ class FolderStep(Publisher):
         store = self.project.store
         old = store.get(Published, self.name)
         assert old is not None
-        seen = {name: str(figures[name].type) for name in self.inputs[0].columns if name in figures.column_names}
-        new = old.model_copy(update={"columns": (self.key_column, *self.inputs[0].columns), "types": seen | old.types})
+        columns = self.published_columns()
+        seen = {name: str(figures[name].type) for name in columns if name in figures.column_names}
+        new = old.model_copy(
+            update={"columns": (self.key_column, *dict.fromkeys([*columns, DATE])), "types": seen | old.types}
+        )
         schema = self._schema(new)
         if new == old:
             return schema
@@ -186,9 +189,9 @@ class FolderStep(Publisher):
         return schema
 
     def _schema(self, note: Published) -> pa.Schema:
-        key, *names = note.columns
+        (key, *names), types = note.columns, {DATE: "date32"} | note.types
         time = pa.timestamp("us", self.project.config.timezone)  # Spark reads no nanoseconds
-        return pa.schema({"time": time, key: pa.string()} | {name: note.types.get(name, "double") for name in names})
+        return pa.schema({"time": time, key: pa.string()} | {name: types.get(name, "double") for name in names})
 
     def _months(self, spans: Sequence[Span]) -> list[Span]:
         edges = (self.project.calendar.edges("month", span).tolist() for span in spans if not span.empty)

@@ -67,13 +67,13 @@ class _Publication(Output):
 class PublishStep(Publisher):
     batch_rows = 100_000
 
-    def __init__(self, source: Step, target: InfluxTarget) -> None:
+    def __init__(self, source: Step, target: InfluxTarget, device_columns: Sequence[str] = ()) -> None:
         connection = source.project.config.influxdb
         assert connection is not None
         self.sink = InfluxSink(InfluxClient(connection), target, source.key_column)
         description = f"The rows of {source.name} as points of {self.sink} in InfluxDB."
         settings = PublishSettings(target=target, publish_from=connection.publish_from)
-        super().__init__(source, f"{source.name}_published", description, settings)
+        super().__init__(source, f"{source.name}_published", description, settings, device_columns)
         self.scope = source.project.published_span()
         self.target = target
         self._claim_address = self.name, xxh3_64_hexdigest(target.model_dump_json().encode())
@@ -89,7 +89,7 @@ class PublishStep(Publisher):
         untouched = previous.filter(values(previous, "time") < span.start)
         if span.empty:
             return Output(untouched)
-        wanted = self._points(batch.read(self.inputs[0]), span)
+        wanted = self._points(self.read_source(batch), span)
         erased = forgotten(batch.edit)  # a server that cannot delete keeps their points, zeroed
         found = [
             point
@@ -153,7 +153,7 @@ class PublishStep(Publisher):
 
     def _points(self, rows: pa.Table, span: Span) -> Points:
         """A missing value is a field left out, and a row without values is no point."""
-        names = [name for name in self.inputs[0].columns if name in rows.schema.names]
+        names = [name for name in self.published_columns() if name in rows.schema.names]
         points: Points = {}
         for instant, key, *cells in zip(*(rows[name].to_pylist() for name in ("time", "key", *names)), strict=True):
             fields = {name: cell for name, cell in zip(names, cells, strict=True) if _is_value(cell)}

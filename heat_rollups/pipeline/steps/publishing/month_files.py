@@ -22,6 +22,8 @@ from heat_rollups.core.time.windows import Calendar, Grain
 from heat_rollups.errors import UserError
 from heat_rollups.store.replacing import replacing, sync_folder
 
+DATE = "date"  # the local day of `time`, since DuckDB and Spark lose its zone
+_SUBFOLDER = "month="  # before a month's name, as Hive has it
 _MARK = b"heat_rollups"
 _LOCK, _DRAFT = ".heat-rollups.lock", ".heat-rollups.draft"
 _STEMS = {"month": "%Y-%m", "day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H%z"}
@@ -54,15 +56,23 @@ class MonthFiles:
     def files(self, within: int | None = None) -> list[File]:
         """Those that are named as ours are, in order: all, or those of the month that the instant `within` is in."""
         month = "*" if within is None else self._stem("month", within)
-        return sorted(filter(None, map(self._parse, self.path.glob(f"{month}/*.parquet"))))
+        return sorted(filter(None, map(self._parse, self.path.glob(f"{_SUBFOLDER}{month}/*.parquet"))))
+
+    def rename_earlier_subfolders(self) -> None:
+        """Move our files out of subfolders that are named by the bare month, as earlier releases named them."""
+        for file in filter(None, map(self._parse, list(self.path.glob("????-??/*.parquet")))):
+            with self.locked():
+                if self.owns(file):
+                    self._subfolder(file.span.start).mkdir(exist_ok=True)
+                    file.path.replace(self._subfolder(file.span.start) / file.path.name)
+                    with suppress(OSError):  # the month has other files
+                        file.path.parent.rmdir()
 
     def covering(self, span: Span, length: Grain) -> list[File]:
         """The files of this length that hold `span`, or would."""
         edges = self._calendar.edges(length, span).tolist()
         return [
-            File(
-                each, length, self.path / self._stem("month", each.start) / f"{self._stem(length, each.start)}.parquet"
-            )
+            File(each, length, self._subfolder(each.start) / f"{self._stem(length, each.start)}.parquet")
             for each in map(Span, edges, edges[1:])
         ]
 
@@ -121,11 +131,14 @@ class MonthFiles:
         with replacing(file.path, self.path / _DRAFT) as draft:
             pq.write_table(rows.replace_schema_metadata({_MARK: self._owner}), draft, compression="zstd")
 
+    def _subfolder(self, instant: int) -> Path:
+        return self.path / f"{_SUBFOLDER}{self._stem('month', instant)}"
+
     def _stem(self, length: Grain, instant: int) -> str:
         return self._calendar.local(instant).strftime(_STEMS[length])
 
     def _parse(self, path: Path) -> File | None:
-        if not (name := _NAME.fullmatch(f"{path.parent.name}/{path.name}")):
+        if not (name := _NAME.fullmatch(f"{path.parent.name.removeprefix(_SUBFOLDER)}/{path.name}")):
             return None
         with suppress(ValueError, OverflowError):  # no such day
             if name["hour"]:
@@ -144,6 +157,8 @@ def is_within(rows: pa.Table, span: Span) -> pa.ChunkedArray:
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """With exactly these columns. The first two are the time and the key, whatever the key has been named."""
+    if DATE in schema.names and DATE not in rows.column_names:
+        rows = rows.append_column(DATE, pc.local_timestamp(rows["time"]).cast(pa.date32()))
     columns = rows.columns[:2] + [
         rows[field.name] if field.name in rows.column_names[2:] else pa.nulls(rows.num_rows, field.type)
         for field in list(schema)[2:]

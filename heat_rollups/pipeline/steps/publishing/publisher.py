@@ -1,19 +1,31 @@
 """What publishing has in common, whatever the target. A kind of target is a subclass, in a file of its own."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
+
+import pyarrow as pa
 
 from heat_rollups.config.fields import Model
+from heat_rollups.core.arrays.tables import texts
 from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.batch import Batch
 from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.step import Step, Wait
+from heat_rollups.pipeline.steps.device_columns import DeviceColumns
 from heat_rollups.store.edit import Edit, file_runs
 from heat_rollups.store.manifest import IS_STALE, Partition, Stale
+from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import ReadAhead
 from heat_rollups.store.view import View
+
+
+class PublishedDevices(Note):
+    """The cells of devices.csv that a target has been given, kept under the step's name."""
+
+    kind = "published_devices"
+    fingerprint: str = ""
 
 
 class Publisher(ComputedStep):
@@ -27,7 +39,9 @@ class Publisher(ComputedStep):
     publishes = True
     scope = ALWAYS  # the time that it may touch
 
-    def __init__(self, source: Step, name: str, description: str, settings: Model) -> None:
+    def __init__(
+        self, source: Step, name: str, description: str, settings: Model, device_columns: Sequence[str]
+    ) -> None:
         super().__init__(
             source.project,
             name,
@@ -38,6 +52,25 @@ class Publisher(ComputedStep):
         )
         self.grain = source.grain
         self.chores[self.name] = self.tidy
+        self._device_columns = device_columns
+
+    def read_source(self, batch: Batch) -> pa.Table:
+        """The batch's rows, with any columns of devices.csv."""
+        source = self.inputs[0]
+        rows = batch.read(source, ["time", "key", *source.columns])
+        for name, cells in self._devices.of(texts(rows, "key")).items():
+            rows = rows.append_column(name, cells.cast(pa.string()))
+        return rows
+
+    def published_columns(self) -> list[str]:
+        own, added = self.inputs[0].columns, list(self._devices.of(pa.array([], pa.string())))
+        for name in set(own).intersection(added):
+            raise UserError(f"{self.inputs[0].name} has a column `{name}` already; take it out of `device_columns`")
+        return [*own, *added]
+
+    @cached_property
+    def _devices(self) -> DeviceColumns:
+        return DeviceColumns(self, self._device_columns, None)
 
     def unfit(self, span: Span) -> list[tuple[Span, str]]:
         """The days in `span` that are not to be published, and why."""
@@ -64,8 +97,16 @@ class Publisher(ComputedStep):
         edit.mark_stale(self.name, [old.span for old in stored], Stale.INPUT)
 
     def tidy(self) -> None:
-        """Clear the target where the input's partitions have been withdrawn."""
+        """Clear the target where the input's partitions have been withdrawn, and notice other device columns."""
         store, source = self.project.store, self.inputs[0].name
+
+        def publish_all_again(edit: Edit) -> None:
+            edit.keep(devices, self.name)
+            edit.mark_stale(self.name, [ALWAYS], Stale.INPUT)
+
+        devices = PublishedDevices(fingerprint=self._devices.fingerprint())
+        if devices != (store.get(PublishedDevices, self.name) or PublishedDevices()) and not store.read_only:
+            store.change(publish_all_again)
 
         def work(span: Span, edit: Edit) -> None:
             if not edit.spans(source, span) and (stored := edit.partitions(self.name, span)):

@@ -7,7 +7,7 @@ import pytest
 import heat_rollups
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups_tests.billing import START, close, hours, saved, steady
 from heat_rollups_tests.commands import run
 from heat_rollups_tests.projects import at, deliver, make_project, readings

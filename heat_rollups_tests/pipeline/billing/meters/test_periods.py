@@ -5,7 +5,7 @@ import pytest
 import heat_rollups
 from heat_rollups.connectors.files.write import write_table
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.projects import deliver, make_project
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.time.spans import HOUR, Span
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups_tests.billing import START, close, figures, hours, saved, steady
 from heat_rollups_tests.projects import HEAT, at, deliver, make_project, readings
 

@@ -4,8 +4,8 @@ import pytest
 from heat_rollups import metric
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.gate import outdated
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.pipeline.steps.metrics.state import pack, unpack
 from heat_rollups_tests.pipeline.steps.metrics.helping import (

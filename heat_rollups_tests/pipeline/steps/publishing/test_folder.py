@@ -10,10 +10,10 @@ import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import due
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.ingest import take
 from heat_rollups.pipeline.intake.options import IngestOptions
@@ -51,11 +51,12 @@ def written_at(path):
 def assert_equals_export(project, *tiers):
     for tier in tiers or ("hourly", "daily"):
         path, expected = project.root / "out" / tier, export(project, tier)
-        tables = [pq.read_table(path / name) for name in names(path)]
+        tables = [pq.ParquetFile(path / name).read() for name in names(path)]
         assert all(table.schema == tables[0].schema for table in tables)
-        assert tables[0].schema.types[1:] == expected.schema.types[1:]
+        assert tables[0].schema.types[1:-1] == expected.schema.types[1:]
         found = pd.concat([table.to_pandas() for table in tables]).sort_values(expected.column_names[:2])
         wanted = expected.to_pandas().sort_values(expected.column_names[:2])
+        assert list(found.pop("date")) == list(found["time"].dt.date)
         found["time"] = found["time"].dt.as_unit("ns")
         pd.testing.assert_frame_equal(found.reset_index(drop=True), wanted.reset_index(drop=True))
 
@@ -67,10 +68,21 @@ def project(tmp_path):
     return project
 
 
+def test_subfolders_of_an_earlier_release_are_renamed_and_give_each_row_its_local_month(tmp_path):
+    project = site(tmp_path, timezone="Europe/Copenhagen")
+    deliver(project, use("a"))
+    for path in list(tmp_path.glob("out/*/month=*")):
+        path.rename(path.with_name(path.name.removeprefix("month=")))
+    build_all(Pipeline.open(tmp_path, project.clock))
+    assert names(tmp_path / "out/daily") == ["month=2026-01/2026-01.parquet", "month=2026-02/2026-02.parquet"]
+    query = f"SELECT month, min(date)::text FROM '{tmp_path}/out/daily/**/*.parquet' GROUP BY ALL ORDER BY ALL"
+    assert duckdb.sql(query).fetchall() == [("2026-01", "2026-01-30"), ("2026-02", "2026-02-01")]
+
+
 def test_duckdb_sums_the_figures_once_after_a_repair(project):
     before = written_at(project.root / "out/daily")
     deliver(project, use("c", START + 2 * DAY, days=1), readings([START + 3 * DAY], "no_energy", supply_temp_c=60))
-    assert list(before) == ["2026-01/2026-01.parquet", "2026-02/2026-02.parquet"]
+    assert list(before) == ["month=2026-01/2026-01.parquet", "month=2026-02/2026-02.parquet"]
     for tier in ("hourly", "daily"):
         query = f"SELECT sum(energy_sum) FROM '{project.root}/out/{tier}/**/*.parquet'"
         assert duckdb.sql(query).fetchall() == [(96 * 2 + 96 * 3 + 24 * 2,)]
@@ -83,18 +95,18 @@ def test_a_live_hour_of_a_large_fleet_rewrites_only_the_hours_that_changed(tmp_p
     start = at("2026-10-24T00:00+02:00")
     deliver(project, use("a", start, days=2), close_day=False)
     before = written_at(tmp_path / "out/hourly")
-    assert {"2026-10/2026-10-25T02+0200.parquet", "2026-10/2026-10-25T02+0100.parquet"} < before.keys()
-    assert names(tmp_path / "out/daily") == ["2026-10/2026-10-24.parquet"]
+    assert {"month=2026-10/2026-10-25T02+0200.parquet", "month=2026-10/2026-10-25T02+0100.parquet"} < before.keys()
+    assert names(tmp_path / "out/daily") == ["month=2026-10/2026-10-24.parquet"]
     deliver(project, use("a", start, days=3).slice(49, 1), close_day=False)
     after = written_at(tmp_path / "out/hourly")
-    assert [name for name in after if after[name] != before.get(name)] == ["2026-10/2026-10-25T23+0100.parquet"]
+    assert [name for name in after if after[name] != before.get(name)] == ["month=2026-10/2026-10-25T23+0100.parquet"]
     assert_equals_export(project)
 
 
 def test_a_month_that_has_outgrown_its_file_gets_shorter_ones(project, monkeypatch):
     monkeypatch.setattr(folder, "FILE_ROWS", 100)
     deliver(project, use("c"))
-    assert "2026-01/2026-01-30.parquet" in names(project.root / "out/hourly")
+    assert "month=2026-01/2026-01-30.parquet" in names(project.root / "out/hourly")
     assert_equals_export(project)
 
 
@@ -129,10 +141,10 @@ def test_rows_that_are_taken_back_leave_the_files(project, monkeypatch, killed):
     raws = project.graph.of_kind(RawStep)
     take([receive(raws, wrong, IngestOptions())], close_day=True)
     kill_before_the_commit(project, monkeypatch) if killed else build_all(project)
-    assert "2026-03/2026-03.parquet" in names(project.root / "out/hourly")
+    assert "month=2026-03/2026-03.parquet" in names(project.root / "out/hourly")
     undo(raws, [wrong], IngestOptions())
     build_all(project)
-    assert "2026-03/2026-03.parquet" not in names(project.root / "out/hourly")
+    assert "month=2026-03/2026-03.parquet" not in names(project.root / "out/hourly")
     assert_equals_export(project)
 
 
@@ -162,7 +174,7 @@ def test_a_slow_writer_does_not_put_back_older_rows(project, monkeypatch):
 
 
 def test_lost_files_and_a_new_folder_are_filled_without_a_backfill(project):
-    (project.root / "out/daily/2026-01/2026-01.parquet").unlink()
+    (project.root / "out/daily/month=2026-01/2026-01.parquet").unlink()
     shutil.rmtree(project.root / "out/hourly")
     build_all(project)
     assert_equals_export(project)
@@ -183,11 +195,14 @@ def test_a_restored_store_sets_the_folder_back(project, tmp_path):
     assert_equals_export(project)
 
 
-@pytest.mark.parametrize("theirs", ["2026-01/2026-01.parquet", "2026-01/2026-01-31.parquet"])
+@pytest.mark.parametrize("theirs", ["month=2026-01/2026-01.parquet", "month=2026-01/2026-01-31.parquet"])
 def test_files_of_others_are_never_touched(project, tmp_path, theirs):
     other = site(tmp_path / "other")
-    files = [other.root / "out/daily" / name for name in (theirs, "2026-02/mine.parquet", "2025-01/2025-01.parquet")]
-    content = (project.root / "out/daily/2026-01/2026-01.parquet").read_bytes()
+    files = [
+        other.root / "out/daily" / name
+        for name in (theirs, "month=2026-02/mine.parquet", "month=2025-01/2025-01.parquet")
+    ]
+    content = (project.root / "out/daily/month=2026-01/2026-01.parquet").read_bytes()
     for file in files:
         file.parent.mkdir(parents=True)
         file.write_bytes(content)

@@ -6,10 +6,10 @@ import pytest
 from heat_rollups.connectors.influxdb.sink import InfluxSink
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.gate import due
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Wanted
 from heat_rollups.pipeline.intake.push import push

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import day_span, export
+from heat_rollups.pipeline.export import day_span, export
 from heat_rollups.pipeline.graph import Pipeline
 
 
@@ -23,11 +23,13 @@ def read(
     by: str | None = None,
     with_columns: Iterable[str] | str = (),
     periods: Path | str | None = None,
+    compare: bool = False,
+    like: str | None = None,
 ) -> pd.DataFrame:
     """The rows that `heat-rollups export` writes, unrounded, with `time` in the project's zone.
 
-    `tier` is "hourly", "daily", "monthly", "statement", "events", "restatements", "closes", a windowed measurement or
-    a metric. `by`, `with_columns` and `periods` are the command's `--by`, `--with` and `--periods`.
+    `tier` is anything that the command exports, such as "daily", "monthly" or "invoices". `with_columns` is its
+    `--with`, and `by`, `periods`, `compare` and `like` are its flags of those names.
     `start` and `end` are local days, and both are included. `keys` picks meters, and `project` is the folder.
     """
     opened = Pipeline.open(project)
@@ -37,7 +39,19 @@ def read(
     span = day_span(opened, _day(start), _day(end))
     columns = [with_columns] if isinstance(with_columns, str) else list(with_columns)
     lines = Path(periods) if periods else None
-    table = export(opened, tier, span, chosen, measurement, unit=unit, by=by, device_columns=columns, periods=lines)
+    table = export(
+        opened,
+        tier,
+        span,
+        chosen,
+        measurement,
+        unit=unit,
+        by=by,
+        device_columns=columns,
+        periods=lines,
+        compare=compare,
+        like=like,
+    )
     return table.to_pandas()
 
 

@@ -1,9 +1,10 @@
-"""Adding columns of devices.csv to an export."""
+"""Adding columns of devices.csv to an export, or to what is published."""
 
 from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.connectors.files.writers.given import as_written, with_given_column
 from heat_rollups.core.arrays.tables import texts
@@ -32,6 +33,14 @@ class DeviceColumns:
             if name != self._key_column:
                 self._columns[name] = agreed["cell"].take(pc.index_in(self._keys, agreed["key"]))
 
+    def of(self, keys: pa.Array | pa.ChunkedArray) -> dict[str, pa.Array]:
+        """By name, the cells for these keys."""
+        return {name: cells.take(pc.index_in(keys, self._keys)) for name, cells in self._columns.items()}
+
+    def fingerprint(self) -> str:
+        cells = {name: column.to_pylist() for name, column in self._columns.items()}
+        return xxh3_64_hexdigest(repr((self._keys.to_pylist(), cells)).encode()) if cells else ""
+
     def added_to(self, rows: pa.Table) -> pa.Table:
         """After the key."""
         if not self._columns:
@@ -42,7 +51,7 @@ class DeviceColumns:
             raise UserError(
                 f"these rows have a column `{taken[0]}` already; leave it out, or rename it in {DEVICES_FILE}"
             )
-        places = pc.index_in(rows[self._key_column], self._keys)
-        for position, (name, cells) in enumerate(self._columns.items(), rows.column_names.index(self._key_column) + 1):
-            rows = with_given_column(rows, position, name, cells.take(places))
+        after_the_key = rows.column_names.index(self._key_column) + 1
+        for position, (name, cells) in enumerate(self.of(rows[self._key_column]).items(), after_the_key):
+            rows = with_given_column(rows, position, name, cells)
         return rows

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +22,9 @@ _OPEN_FROM_YEAR = 2100  # customer systems end an open contract on a day like 99
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Periods:
+class Periods(NamedTuple):
     lines: Lines  # an end that is left empty is that of ALWAYS
-    passed: dict[str, pa.Array]
+    passed: dict[str, pa.Array]  # as text
 
     def within(self, span: Span, built: Span, keys: Sequence[str]) -> tuple[Lines, dict[str, pa.Array]]:
         """The parts of the lines that lie in `span`, and their other columns. An open end is that of `built`."""
@@ -33,11 +32,12 @@ class Periods:
         start, end = np.where(start == ALWAYS.start, built.start, start), np.where(end == ALWAYS.end, built.end, end)
         is_chosen = pc.is_in(self.lines.keys, pa.array(keys, pa.string())).to_numpy(zero_copy_only=False)
         kept = np.flatnonzero((start < end) & (is_chosen | (not keys)))
-        passed = {name: column.take(kept) for name, column in self.passed.items()}
+        passed = {name: as_written(column).take(kept) for name, column in self.passed.items()}
         return Lines(self.lines.keys, start, end).take(kept), passed
 
 
-def read_periods(project: Project, path: Path, key_column: str) -> Periods:
+def read_periods(project: Project, path: Path, key_column: str, also: Sequence[str] = ()) -> Periods:
+    """The file must `also` have these columns, which are passed on under exactly these names."""
     from heat_rollups.connectors.files.columns import match_column
     from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_header, read_table
@@ -45,8 +45,11 @@ def read_periods(project: Project, path: Path, key_column: str) -> Periods:
     options = ReadOptions(dated=False)
     table = read_table(path, options, text_columns=read_header(path, options))
     names = table.column_names
-    own = [match_column(names, key_column) or match_column(names, "key"), *(match_column(names, day) for day in _DAYS)]
-    if lacking := [wanted for wanted, found in zip((key_column, *_DAYS), own, strict=True) if not found]:
+    own = [
+        match_column(names, key_column) or match_column(names, "key"),
+        *(match_column(names, name) for name in (*_DAYS, *also)),
+    ]
+    if lacking := [wanted for wanted, found in zip((key_column, *_DAYS, *also), own, strict=True) if not found]:
         raise UserError(f"{path.name} needs a column `{lacking[0]}`; it has {', '.join(names)}")
     cells = [texts(table, str(name)) for name in own]
 
@@ -58,7 +61,7 @@ def read_periods(project: Project, path: Path, key_column: str) -> Periods:
     refuse(cells[0].is_null().to_numpy(zero_copy_only=False), f"it has no {key_column}")
     try:
         # Both together, since one date may show whether the others put the day or the month first.
-        days, is_bad = _read_days(project, pa.concat_arrays(cells[1:]))
+        days, is_bad = _read_days(project, pa.concat_arrays(cells[1:3]))
     except UserError:
         raise UserError(
             f"{path.name}: its dates could have the day or the month first; write them as YYYY-MM-DD"
@@ -69,8 +72,8 @@ def read_periods(project: Project, path: Path, key_column: str) -> Periods:
     )
     lines = Lines(cells[0], days[: table.num_rows, 0], days[table.num_rows :, 1])
     refuse(lines.end <= lines.start, "`to` is before `from`")
-    _mention_overlaps(path, lines)
-    return Periods(lines, {name: as_written(texts(table, name)) for name in names if name not in own})
+    others = {name: texts(table, name) for name in names if name not in own}
+    return Periods(lines, dict(zip(also, cells[3:], strict=True)) | others)
 
 
 def _read_days(project: Project, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -90,13 +93,19 @@ def _read_days(project: Project, cells: pa.Array) -> tuple[np.ndarray, np.ndarra
     return days[places], is_bad[places]
 
 
-def _mention_overlaps(path: Path, lines: Lines) -> None:
-    """Not refused, since a file may list a whole year beside its parts."""
+def overlapping(lines: Lines) -> np.ndarray:
+    """Return a row for each line that overlaps its meter's line before, with the places of the two."""
     codes = lines.keys.dictionary_encode().indices.to_numpy()
     order = np.lexsort((lines.start, codes))
     earlier, later = order[:-1], order[1:]
-    overlapping = later[(codes[earlier] == codes[later]) & (lines.start[later] < lines.end[earlier])]
-    if keys := pc.unique(lines.keys.take(overlapping)).to_pylist():
+    return np.column_stack([earlier, later])[
+        (codes[earlier] == codes[later]) & (lines.start[later] < lines.end[earlier])
+    ]
+
+
+def mention_overlaps(path: Path, lines: Lines) -> None:
+    """A statement does not refuse them, since a file may list a whole year beside its parts."""
+    if keys := pc.unique(lines.keys.take(overlapping(lines)[:, 1])).to_pylist():
         _log.warning(
             "%s: periods of %s%s overlap, so some days count twice. `to` is a period's last day.",
             path.name,

@@ -15,12 +15,13 @@ from heat_rollups.core.arrays.tables import concat, texts, values
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import closes
+from heat_rollups.pipeline.billing.comparison import with_comparison
 from heat_rollups.pipeline.billing.current import Unsure, make_current
-from heat_rollups.pipeline.billing.device_columns import DeviceColumns
 from heat_rollups.pipeline.billing.groups.sums import Groups, shown_names
 from heat_rollups.pipeline.billing.groups.windows import group_pieces
 from heat_rollups.pipeline.billing.holds import held_lines, holds
-from heat_rollups.pipeline.billing.meters.periods import read_periods
+from heat_rollups.pipeline.billing.invoices import invoices
+from heat_rollups.pipeline.billing.periods import Periods, mention_overlaps, read_periods
 from heat_rollups.pipeline.billing.statement import period_statement, statement
 from heat_rollups.pipeline.billing.tiers import Precision, tier_pieces
 from heat_rollups.pipeline.engine.step import Step
@@ -28,11 +29,12 @@ from heat_rollups.pipeline.engine.stored import local_times, presented, stored, 
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps import restatements
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
+from heat_rollups.pipeline.steps.device_columns import DeviceColumns
 from heat_rollups.pipeline.steps.events import events
 from heat_rollups.pipeline.steps.windows import WindowsStep
 
 FIGURES = ("hourly", "daily", "monthly", "statement")
-_OF_TIERS = (*FIGURES, "events", "restatements", "closes")
+_OF_TIERS = (*FIGURES, "invoices", "events", "restatements", "closes")
 
 
 def day_span(project: Pipeline, first: date | None, last: date | None) -> Span:
@@ -56,6 +58,8 @@ class Choices:
     by: str | None = None  # a column of devices.csv, whose values the keys then name
     device_columns: Sequence[str] = ()
     periods: Path | None = None
+    compare: bool = False
+    like: str | None = None  # a column of devices.csv, which says what meters are compared
 
 
 def export(
@@ -80,7 +84,9 @@ def export_pieces(
 ) -> Iterable[pa.Table]:
     """One or more pieces of one schema, each read when it is asked for. `choices` are the fields of `Choices`."""
     chosen, step = Choices(**choices), _step_of(project, what, measurement)
-    for flag, given in (("--unit converts", chosen.unit), ("--by sums", chosen.by)):
+    if (chosen.compare or chosen.like) and (what not in ("monthly", "invoices") or chosen.by or not chosen.compare):
+        raise UserError("--compare goes with `monthly` or `invoices`, without --by, and --like goes with --compare")
+    for flag, given in (("--unit converts", chosen.unit and what != "invoices"), ("--by sums", chosen.by)):
         if given and what not in FIGURES:
             raise UserError(f"{flag} hourly, daily, monthly and statement figures; leave it out for `{what}`")
     if chosen.periods and what != "statement":
@@ -92,7 +98,11 @@ def export_pieces(
 def _step_of(project: Pipeline, what: str, measurement: str | None) -> Step:
     graph = project.graph
     windows = graph.of_kind(WindowsStep)
-    named = {step.measurement if step in windows else step.name: step for step in graph.assets() if step.columns}
+    named = {
+        step.measurement if step in windows else step.name: step
+        for step in graph.assets()
+        if step.grain != "month" and step.columns
+    }
     if _is_of_tiers(project, what):
         return graph.only(HourlyStep if what in ("hourly", "events") else DailyStep, measurement)
     if what not in named:
@@ -108,13 +118,14 @@ def _step_of(project: Pipeline, what: str, measurement: str | None) -> Step:
 
 def _is_of_tiers(project: Pipeline, what: str) -> bool:
     """A metric may have taken one of the newer names."""
-    return what in _OF_TIERS and not (what in ("statement", "closes") and what in project.graph.steps)
+    return what in _OF_TIERS and not (what in ("statement", "closes", "invoices") and what in project.graph.steps)
 
 
 def _pieces(
     project: Pipeline, step: Step, what: str, span: Span, keys: Sequence[str], chosen: Choices
 ) -> Iterable[pa.Table]:
-    unsure = make_current(step)
+    # What has been invoiced depends on no correction, so a bad line cannot keep it from going out.
+    unsure = Unsure([], []) if what == "invoices" and _is_of_tiers(project, what) else make_current(step)
     if not _is_of_tiers(project, what):
         return _presented_alike(step, span, map(unsure.mark, stored_pieces(step, span, keys, step.columns)))
     daily = project.graph.only(DailyStep, step.measurement)
@@ -122,13 +133,22 @@ def _pieces(
         return _tier(daily.hourly if what == "hourly" else daily, daily, span, keys, chosen, unsure)
     options: dict[str, Any] = {"unit": chosen.unit, "decimals": chosen.decimals, "by": chosen.by}
     if what == "statement":
-        periods = read_periods(project, chosen.periods, chosen.by or daily.key_column) if chosen.periods else None
-        return [period_statement(daily, span, keys, periods=periods, **options)]
-    if what == "monthly":
-        return [statement(daily, span, keys, **options)]
+        return [period_statement(daily, span, keys, periods=_periods(daily, chosen), **options)]
+    if what in ("monthly", "invoices"):
+        precision = Precision.of(daily, chosen.unit, chosen.decimals)
+        rows = statement(daily, span, keys, **options) if what == "monthly" else invoices(daily, span, keys, precision)
+        return [with_comparison(rows, daily, precision, chosen.like) if chosen.compare else rows]
     if what == "closes":
         return [closes(daily, span)]
     return [events(daily.hourly, span, keys) if what == "events" else restated(daily, span, keys)]
+
+
+def _periods(daily: DailyStep, chosen: Choices) -> Periods | None:
+    if not chosen.periods:
+        return None
+    periods = read_periods(daily.project, chosen.periods, chosen.by or daily.key_column)
+    mention_overlaps(chosen.periods, periods.lines)
+    return periods
 
 
 def _tier(

@@ -1,1 +1,0 @@
-"""Single meters' figures for any stretch of days, which statements are made of."""
