@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.config.cluster import StoreConfig, WorkersConfig
+from heat_rollups.config.desk import DeskConfig
 from heat_rollups.config.fields import Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.lateness import LatenessConfig
@@ -50,6 +51,7 @@ class Config(Model):
     workers: WorkersConfig | None = None
     alerts: AlertsConfig = AlertsConfig()
     lateness: LatenessConfig = LatenessConfig()
+    desk: DeskConfig = DeskConfig()
 
     @property
     def key_columns(self) -> dict[str, str]:
