@@ -56,7 +56,7 @@ def _grain(
 ) -> dict[str, Any]:
     fleet, meters, summed = dict[str, np.ndarray](), dict[str, dict](), consumers(scope)
     for chart in charts:
-        own = _counter_parts(windows, chart["name"]) if "name" in chart else {}
+        own = counter_parts(windows, chart["name"]) if "name" in chart else {}
         totals = {name: _total(grid[summed]) for name, grid in own.items()}
         for gauge in chart.get("gauges", ()):
             means = own[f"{gauge['name']}_mean"] = windows[f"{gauge['name']}_mean"]
@@ -75,11 +75,11 @@ def _decimals(scope: Scope, counter: str, grain: str) -> int:
     return usual + (grain == "hour" and usual == 1)
 
 
-def _counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
-    """The parts add up to the sum. Energy that is both held and estimated is shown as held."""
+def counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
+    """The parts add up to the sum. What is in doubt counts as estimated in the tiers, and is shown as held."""
     total = windows[f"{counter}_sum"]
     held = np.nan_to_num(np.minimum(windows[f"{counter}_doubted"], total))
-    estimated = np.nan_to_num(np.minimum(windows[f"{counter}_estimated"], total - held))
+    estimated = np.nan_to_num(np.minimum(windows[f"{counter}_estimated"], total) - held).clip(0)
     parts = {"measured": total - held - estimated, "estimated": estimated, "held": held}
     return {f"{counter}_{part}": grid for part, grid in parts.items()}
 

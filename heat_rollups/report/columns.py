@@ -27,6 +27,7 @@ class Column:
     flagged: Cells | None = None
     order: Cells | None = None  # numbers to sort by, in place of the cells
     counters: Cells | None = None  # each row's counter, whose unit and decimals it is shown with
+    summed: bool = False  # whether the table's total row adds it up
 
     def __post_init__(self) -> None:
         if self.kind in ("number", "change"):
@@ -43,6 +44,7 @@ class Table:
     columns: list[Column]
     ranges: np.ndarray | None = None  # the clock times that each row is about
     remarks: Cells | None = None  # a line under a row
+    not_summed: Cells | None = None  # the rows of supply meters, which count the same energy again
     meters: np.ndarray | None = field(init=False)
     size: int = field(init=False)
 

@@ -1,5 +1,6 @@
 """Words for the names in the configuration."""
 
+from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.steps.cascade import DailyStep
 
 # A gauge declares no unit, but its field's name often ends in one.
@@ -22,6 +23,10 @@ def with_unit(label: str, unit: str) -> str:
 
 def meter(daily: DailyStep) -> str:
     return words(daily.key_column.removesuffix("_id"))
+
+
+def month(daily: DailyStep, span: Span) -> str:
+    return f"{daily.project.calendar.local(span.start):%B %Y}"
 
 
 def gauge(daily: DailyStep, name: str) -> tuple[str, str]:

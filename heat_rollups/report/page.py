@@ -4,7 +4,7 @@ The template gives the words. The scripts in web/ draw the tables and charts fro
 """
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 from importlib.metadata import distribution
 from importlib.resources import files
@@ -14,20 +14,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jinja2 import Environment, PackageLoader
+from jinja2 import BaseLoader, Environment, PackageLoader
 
 from heat_rollups.core.arrays.tables import texts, values
 from heat_rollups.core.words import counted
+from heat_rollups.pipeline.billing.holds import Hold
 from heat_rollups.pipeline.project.devices import load_devices_as_text
 from heat_rollups.report import labels
-from heat_rollups.report.charts import consumers, list_charts, read_grains
+from heat_rollups.report.charts import consumers, counter_parts, list_charts, read_grains
 from heat_rollups.report.columns import Table
-from heat_rollups.report.cooling import cooling_table
+from heat_rollups.report.cooling import cooling_table, leaks_table
 from heat_rollups.report.coverage import Coverage
 from heat_rollups.report.history import events_table, restatements_table
 from heat_rollups.report.packing import Grids, pack, pack_json
 from heat_rollups.report.scope import Scope
 from heat_rollups.report.statements import groups_table, statement_tables
+from heat_rollups.report.summary import summarise
 from heat_rollups.report.to_do import moved_table, notices, review_table
 
 _SCRIPTS = ("data.js", "search.js", "strips.js", "tables.js", "charts.js", "page.js")  # joined into one module
@@ -42,10 +44,12 @@ class Tile(NamedTuple):
     troubles: int = 0
 
 
-def render_report(scope: Scope, by: str | None = None) -> str:
-    """`by` is a column of devices.csv."""
+def render_report(
+    scope: Scope, by: str | None = None, *, desk: str = "", answer_at: Callable[[Hold], str] | None = None
+) -> str:
+    """`by` is a column of devices.csv. The desk gives the address to go back to, and that of each hold's page."""
     daily, project, grids = scope.daily, scope.project, Grids()
-    review, moved = review_table(scope), moved_table(scope)
+    review, moved = review_table(scope, answer_at), moved_table(scope)
     tables: list[Table] = []
     tiles: list[Tile] = []
     data: dict[str, Any] = {"charts": [], "grains": {}}
@@ -65,13 +69,15 @@ def render_report(scope: Scope, by: str | None = None) -> str:
     }
     own = [table for table in tables if table.meters is not None and table.name != "coverage"]
     return (
-        _templates()
+        templates(PackageLoader(__package__, "web"))
         .get_template("page.html")
         .render(
             title=f"{labels.words(daily.measurement)} report: {project.root.name}",
             period=project.show_span(scope.span) if scope.has_figures else "No days",
             facts=list(_facts(scope)),
             notices=list(notices(scope)),
+            desk=desk,
+            summary=summarise(scope, review, moved, tables),
             review=review,
             moved=moved,
             tiles=tiles,
@@ -83,8 +89,8 @@ def render_report(scope: Scope, by: str | None = None) -> str:
             own_tables=sorted(own, key=lambda table: table.name != "events"),
             data=pack_json(data),
             grids=pack(bytes(grids.content)),
-            script="\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in _SCRIPTS),
-            library=_read_library() if data["charts"] else "",
+            script=read_web(*_SCRIPTS),
+            library=read_library() if data["charts"] else "",
         )
     )
 
@@ -92,6 +98,7 @@ def render_report(scope: Scope, by: str | None = None) -> str:
 def _tables(scope: Scope, coverage: Coverage, by: str | None) -> Iterator[Table | None]:
     if by:
         yield groups_table(scope, by)
+    yield leaks_table(scope)
     yield cooling_table(scope)
     yield coverage.table()
     yield from statement_tables(scope)
@@ -102,8 +109,10 @@ def _tables(scope: Scope, coverage: Coverage, by: str | None) -> Iterator[Table 
 
 def _tiles(scope: Scope, coverage: Coverage) -> Iterator[Tile]:
     for name in scope.counters:
-        total, estimated = (np.nansum(scope.days[f"{name}_{x}"][consumers(scope)]) for x in ("sum", "estimated"))
-        note = f"{estimated / total if total else 0:.2%} of it estimated"
+        measured, estimated, held = (np.nansum(x[consumers(scope)]) for x in counter_parts(scope.days, name).values())
+        total = measured + estimated
+        note = f"in all these days; {estimated / total if total else 0:.2%} estimated"
+        note += f", and without {labels.figure(scope.daily, name, held)} held" if held else ""
         label = labels.with_unit(labels.words(name), labels.unit(scope.daily, name))
         yield Tile("statement", label, labels.figure(scope.daily, name, total), note)
     covered = "none" if np.isnan(coverage.shares).all() else f"{np.nanmean(coverage.shares):.1%}"
@@ -141,12 +150,16 @@ def _device_columns(scope: Scope) -> Iterator[dict[str, Any]]:
             yield {"label": labels.words(name), "cells": cells.take(rows).fill_null("").to_pylist()}
 
 
-def _read_library() -> str:
+def read_web(*names: str) -> str:
+    return "\n".join((files(__package__) / "web" / name).read_text(encoding="utf-8") for name in names)
+
+
+def read_library() -> str:
     """Plotly's script, from the installed package, which is slow to import."""
     return Path(str(distribution("plotly").locate_file(_LIBRARY))).read_text(encoding="utf-8")
 
 
-def _templates() -> Environment:
-    templates = Environment(loader=PackageLoader(__package__, "web"), autoescape=True, trim_blocks=True)
-    templates.filters["digest"] = lambda script: b64encode(sha256(script.encode()).digest()).decode()
-    return templates
+def templates(loader: BaseLoader) -> Environment:
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True)
+    environment.filters["digest"] = lambda script: b64encode(sha256(script.encode()).digest()).decode()
+    return environment

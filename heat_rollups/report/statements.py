@@ -1,6 +1,7 @@
 """The monthly statement, as a table for each counter so that it fits on paper, and the totals of groups."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,8 +9,10 @@ import pyarrow as pa
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.pipeline.billing.statement import statement
 from heat_rollups.report import labels
+from heat_rollups.report.charts import consumers
 from heat_rollups.report.columns import Column, Table, counter_column, instants, meter_column
 from heat_rollups.report.scope import Scope
+from heat_rollups.report.summary import closed_months
 
 _ALWAYS_SHOWN = {"open": "Opening", "close": "Closing", "step": "Steps", "sum": "", "estimated": "Of which estimated"}
 _SHOWN_IF_ANY = {
@@ -29,7 +32,8 @@ def statement_tables(scope: Scope) -> Iterator[Table]:
     counters = scope.counters or ("",)
     for counter in counters:
         rows = _newest_first(scope.statement(counter))
-        columns = [meter_column(scope, scope.places(rows.column(1))), _months(scope, rows)]
+        places = scope.places(rows.column(1))
+        columns, supplies = [meter_column(scope, places), _months(scope, rows)], ~consumers(scope)[places]
         columns += _counter_columns(scope, rows, counter) if counter else []
         if counter == counters[-1]:
             columns += _gauge_columns(scope, rows)
@@ -38,10 +42,13 @@ def statement_tables(scope: Scope) -> Iterator[Table]:
         if counter == counters[0]:
             about = "Whole months, also where the report covers a part of one."
             about += " Closing minus opening, plus the steps of resets and swaps, is what was used." * bool(counter)
-            yield Table("statement", "Statement", about, [*columns, _status(rows)], remarks=rows["reason"].to_pylist())
+            about += f" {closed_months(scope)}" * bool(counter)
+            columns, remarks = [*columns, _status(rows)], rows["reason"].to_pylist()
+            yield Table("statement", "Statement", about, columns, remarks=remarks, not_summed=supplies)
         else:
             about = f"The same months for the {labels.words(counter).lower()} counter."
-            yield Table(f"statement-{counter}", f"Statement: {labels.words(counter).lower()}", about, columns)
+            title = f"Statement: {labels.words(counter).lower()}"
+            yield Table(f"statement-{counter}", title, about, columns, not_summed=supplies)
 
 
 def groups_table(scope: Scope, by: str) -> Table:
@@ -84,7 +91,8 @@ def _counter_columns(scope: Scope, rows: pa.Table, counter: str) -> Iterator[Col
     for part, label in (_ALWAYS_SHOWN | _SHOWN_IF_ANY).items():
         if part in shown:
             label = label or labels.words(counter)
-            yield counter_column(scope, label, counter, figures[part], "change" if part in _CHANGES else "number")
+            column = counter_column(scope, label, counter, figures[part], "change" if part in _CHANGES else "number")
+            yield replace(column, summed=part not in ("open", "close", "step"))
 
 
 def _gauge_columns(scope: Scope, rows: pa.Table) -> Iterator[Column]:

@@ -1,13 +1,16 @@
 """What the report opens on: the meters that cannot be invoiced, and the closed months that have moved."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
-from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.arrays.tables import concat, texts, values
+from heat_rollups.core.tiers.charges import sum_by_meter
 from heat_rollups.core.time.spans import join_spans
 from heat_rollups.core.words import and_more, counted
 from heat_rollups.pipeline.billing.answers import Answer, Answers
+from heat_rollups.pipeline.billing.holds import Hold
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.report import labels
 from heat_rollups.report.columns import Column, Table, counter_column, instants, meter_column, ranges
@@ -26,24 +29,27 @@ def notices(scope: Scope) -> Iterator[str]:
         yield f"{days}: {reason}."
 
 
-def review_table(scope: Scope) -> Table:
-    """The rows of `heat-rollups review`."""
+def review_table(scope: Scope, answer_at: Callable[[Hold], str] | None = None) -> Table:
+    """The rows of `heat-rollups review`. At the desk, a link to each hold's page takes the place of its lines."""
     holds, answers = scope.holds, Answers(scope.daily, scope.holds)
     since, until = (np.array([getattr(hold, end) for hold in holds], np.int64) for end in ("since", "until"))
     counters = [hold.counter or scope.counters[0] for hold in holds] if scope.counters else None
     ends = [
         "goes on" if hold.ongoing else f"to {end}" for hold, end in zip(holds, scope.show_times(until), strict=True)
     ]
+    offers = [[{"href": answer_at(hold)}] if answer_at else list(map(_offer, answers.to(hold))) for hold in holds]
     columns = [
         meter_column(scope, scope.places([hold.key for hold in holds])),
         Column("Why", [labels.sentence(hold.reason) for hold in holds], "prose"),
         Column("Since", scope.show_times(since), "link", notes=ends),
         Column("At stake", [hold.stake for hold in holds], "number", counters=counters),
-        Column("What to do", [list(map(_offer, answers.to(hold))) for hold in holds], "answers"),
+        Column("What to do", offers, "answers"),
     ]
-    about = f"Add the line that is true to {CORRECTIONS_FILE}, and write the report again."
+    about = f"Answer each at `heat-rollups desk`, or add the line that is true to {CORRECTIONS_FILE}."
     if preparation := answers.preparation():
-        about = f"{preparation[0]}: `{preparation[1]}`. Then add the line that is true, and write the report again."
+        about += f" {preparation[0]}: `{preparation[1]}`."
+    if answer_at:
+        about = "The largest stake comes first."
     if not holds:
         about = "A month is final once it has ended, its days are built and each meter has been read after it."
     return Table("review", _headline(scope), about, columns, ranges=ranges(scope, since, until))
@@ -60,13 +66,25 @@ def moved_table(scope: Scope) -> Table | None:
         difference = values(rows, f"{name}_difference")
         if np.nan_to_num(difference).any():
             totals.append(labels.amount(daily, name, np.nansum(difference), "+"))
-            columns.append(counter_column(scope, "Invoiced", name, values(rows, f"{name}_invoiced")))
-            columns.append(counter_column(scope, "Now", name, values(rows, f"{name}_sum")))
+            invoiced, now = values(rows, f"{name}_invoiced"), _due_now(scope, rows, name)
+            columns.append(counter_column(scope, "Invoiced", name, invoiced))
+            if not np.allclose(carried := now - invoiced - difference, 0, atol=1e-6):
+                columns.append(counter_column(scope, "Carried since", name, carried, "change"))
+            columns.append(counter_column(scope, "Now", name, now))
             columns.append(counter_column(scope, "To carry forward", name, difference, "change"))
     moved = sorted(set(months))
     subject = f"{counted(len(moved), 'closed month')} {'have' if moved[1:] else 'has'} moved"
     about = f"The figures of {', '.join(moved)} differ from what was invoiced. The next close takes that up."
     return Table("moved", f"{subject}: {' and '.join(totals)} to carry forward", about, columns)
+
+
+def _due_now(scope: Scope, rows: pa.Table, counter: str) -> np.ndarray:
+    """What each row's month would invoice today: nothing that is held, and any estimate that still stands."""
+    due, starts = np.zeros(rows.num_rows), instants(rows, "time")
+    for month in (month for month in scope.ledger.closed if month.start in starts):
+        charges, own = concat(scope.ledger.versions(month, counter)[1:]), starts == month.start
+        due[own] = sum_by_meter(charges, values(charges, "amount"), texts(rows, scope.daily.key_column).filter(own))
+    return due
 
 
 def _headline(scope: Scope) -> str:

@@ -15,7 +15,7 @@ from heat_rollups_tests.projects import HEAT, at, deliver, make_project, reading
 LONG_NAME = "Andelsboligforeningen_Solsikkehaven_II"
 ODD_NAME = "</script><b>{{ 1 }}&Ærø #1"
 ODD_ADDRESS = "<img src=x> `a`"
-_CONFIG = HEAT + (
+CONFIG = HEAT + (
     'counters.volume = { field = "volume_m3", unit = "m3" }\n'
     'gauges.return_temp = { field = "return_temp_c", weight = "volume" }\n'
 )
@@ -49,7 +49,7 @@ def make_town(folder):
     # The register read 100,692 at 10:00, and 1,694 at 11:00: 8 on the old meter and 6.6 on the new.
     swap = f"{LONG_NAME},swap,2026-01-15 10:30,100700,1687.4,energy\n"
     (folder / "corrections.csv").write_text("substation_id,kind,time,old_close,new_open,field\n" + swap)
-    project = make_project(folder, _CONFIG, start=_START)
+    project = make_project(folder, CONFIG, start=_START)
     deliver(project, *meters.values())
     close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
     deliver(project, readings([at("2026-02-01")], "m4", energy_kwh=100_000 + 4 * 744 + 1))

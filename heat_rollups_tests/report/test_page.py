@@ -9,12 +9,14 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
 import orjson
 import pytest
 from playwright.sync_api import expect
 
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -22,7 +24,7 @@ from heat_rollups.report import charts, history, scope
 from heat_rollups_tests.billing import hours, steady
 from heat_rollups_tests.browser import Visit, chromium  # noqa: F401
 from heat_rollups_tests.projects import HEAT, at, deliver, make_project, readings
-from heat_rollups_tests.report.reports import LONG_NAME, ODD_ADDRESS, ODD_NAME, make_town, write_report
+from heat_rollups_tests.report.reports import CONFIG, LONG_NAME, ODD_ADDRESS, ODD_NAME, make_town, meter, write_report
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 A4_LANDSCAPE_PX = round((297 - 2 * 12) / 25.4 * 96)
@@ -134,13 +136,61 @@ def test_the_page_opens_on_the_rows_of_review_and_on_moved_months(town, page):
     ]
 
 
+def test_the_top_has_the_last_month_its_change_and_what_needs_doing(page):
+    # m1 to m11 use 66 kWh an hour, and three others 2. `dead` stops on 18 January, and the swap's hour has 14.6 kWh.
+    january, february = 72 * 744 + 2 * 420 + 12.6 + 1, 72 * 672 - 2 - 1
+    delivered, change, tasks = (each.split("\n") for each in page.locator("#summary > div").all_inner_texts())
+    assert delivered[:2] == ["Delivered in February 2026", f"{february:,} kWh"]
+    assert change == ["Against January 2026", f"−{1 - february / january:.1%}", f"{january:,.0f} kWh"]
+    assert {"February 2026 is not closed yet", "Closed: 2026-01."} <= set(tasks)
+    assert [row["Month"] for row in find(page, "statement", "dead 2026-01")] == ["2026-01"]
+    find(page, "statement", "2026-02")
+    assert page.inner_text("#statement tfoot [data-label='Energy, kWh']") == f"{february:,.1f}"
+
+
+def test_held_energy_is_in_no_total_and_a_leak_is_listed_and_every_hold_is_shown(show, tmp_path):
+    project, time = make_project(tmp_path, CONFIG, start="2026-01-01"), hours("2026-01-01", "2026-03-01")
+    hour = np.arange(len(time))
+    heat, water = 2 * hour.clip(0, 40 * 24), hour / 20
+    leak = readings(time, "leak", energy_kwh=heat, volume_m3=water, supply_temp_c=70, return_temp_c=30)
+    silent = [meter(f"silent {n}", 2, last="2026-01-10") for n in range(10)]
+    deliver(project, meter("leaps", 2), leak, *silent)
+    close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
+    deliver(project, meter("leaps", 2, jump=("2026-01-20T10:00", 100)))
+    page = show(project)
+    assert len(rows(page, "review")) >= 11
+    assert [list(row.values())[:3] for row in rows(page, "leaks")] == [["leak", "2026-02-10", "2026-02-28"]]
+    assert [list(row.values()) for row in rows(page, "moved")] == [["leaps", "2026-01", "1,488.0", "1,486.0", "-2.0"]]
+    assert tiles(page)["Energy, kWh"] == f"{2 * (1416 - 1) + 2 * 40 * 24 + 10 * 2 * 216:,}"
+    page.goto(f"{page.url}#meter=leaps&from=2026-01-01&to=2026-01-20")
+    days = drawn(page)
+    assert (days["measured"][-1], days["estimated"], days["held"]) == (46, [], [102])
+
+
+def test_the_keyboard_sorts_and_searches_and_the_address_keeps_a_zoom(whole, show):
+    page = show(whole, address="#from=2026-02-01&to=2026-02-20")
+    expect(page.locator("#use .range")).to_have_text("2026-02-01 to 2026-02-20")
+    page.locator("#use").get_by_role("button", name="Earlier").click()
+    expect(page).to_have_url(f"{whole.as_uri()}#from=2026-01-22&to=2026-02-10")
+    page.get_by_label("Find a meter").fill("nørregade")
+    header = page.locator("#statement").get_by_role("button", name="Energy, kWh")
+    header.press("Enter")
+    expect(header).to_be_focused()
+    expect(page.locator(".found")).to_be_hidden()
+    page.get_by_label("Find a meter").focus()
+    second = page.locator(".found a").nth(1).get_attribute("href")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    expect(page).to_have_url(whole.as_uri() + second)
+
+
 def test_a_meter_that_fell_silent_long_before_the_first_day_is_listed(town, show):
     page = show(town, "--from", "2026-02-25")
     assert tiles(page)["Silent meters"] == "1"
     assert tiles(page)["Energy, kWh"] == f"{(66 + 3 * 2) * 96:,}"  # without the supply meter
     assert list(rows(page, "coverage")[0].values()) == ["dead", "0.0", "4", "2026-01-18", ""]
     assert rows(page, "review")[0]["Why"] == "The meter has stopped sending readings"
-    assert "+1.0 kWh to carry forward" in page.inner_text("#review")
+    assert "+1.0 kWh to carry forward" in page.inner_text("#summary")
     assert [row["Substation"] for row in rows(show(town, "--from", "2026-03-01"), "review")] == ["dead"]
 
 
@@ -257,14 +307,14 @@ def test_a_meters_page_marks_what_is_estimated_or_held_and_zooms_to_hours(whole,
     page = show(whole, address="#meter=m3")
     days = drawn(page)
     assert days["estimated"] == [72] * 3
-    assert days["the fleet's shape"][0] == pytest.approx(72, rel=0.15)
+    assert days["the fleet's load"][0] == pytest.approx(72, rel=0.15)
     assert page.locator("#meter figure strong").all_inner_texts() == ["Energy", "Volume", "Temperatures"]
 
     page.locator("#meter [data-table=events] a").first.click()
     expect(page.locator("#meter .scale").first).to_have_text("kWh per hour")
     assert drawn(page)["estimated"] == [3] * 72
     plot(page).hover()
-    expect(plot(page).locator(".hovertext")).to_contain_text("estimated: 3.00 kWhthe fleet's shape: 3.")
+    expect(plot(page).locator(".hovertext")).to_contain_text("estimated: 3.00 kWhthe fleet's load: 3.")
 
     page.get_by_role("button", name="All days").click()
     box = plot(page).locator(".nsewdrag").bounding_box()
@@ -272,7 +322,7 @@ def test_a_meters_page_marks_what_is_estimated_or_held_and_zooms_to_hours(whole,
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 30 / 59, box["y"] + 50, steps=3)
     page.mouse.up()
-    expect(page).to_have_url(f"{whole.as_uri()}#meter=m3&from=2026-01-11T00:00&to=2026-01-31T00:00")
+    expect(page).to_have_url(f"{whole.as_uri()}#meter=m3&from=2026-01-11&to=2026-01-30")
 
     page.goto(f"{whole.as_uri()}#meter=leaps")
     expect(page.locator("#meter .legend").first).to_contain_text("cannot be invoiced")
@@ -297,7 +347,7 @@ def test_groups_have_their_total_and_their_network_loss(town, show):
 
 def test_a_long_report_has_days_and_a_chosen_meter_has_hours_and_no_neighbours(town, show, monkeypatch):
     monkeypatch.setattr(charts, "MOST_METER_HOURS", 100)
-    address = "#meter=m2&from=2026-02-01&to=2026-02-03"
+    address = "#meter=m2&from=2026-02-01&to=2026-02-02"
     assert drawn(show(town, address=address))["measured"] == [48] * 2
     page = show(town, "--key", "m2", address=address)
     assert drawn(page)["measured"] == [2] * 48
@@ -327,7 +377,7 @@ def test_times_are_the_projects_in_a_zone_that_only_python_knows(show, tmp_path)
         project = make_project(tmp_path, timezone="Elsewhere", start="2026-10-24")
         time = hours("2026-10-23T22:00", "2026-10-26T23:00")
         deliver(project, steady("a", time, opening=1e6, jumps=[("2026-10-26T10:00", 5e6)]))
-        page = show(project, address="#meter=a&from=2026-10-25&to=2026-10-26", timezone_id="America/Lima")
+        page = show(project, address="#meter=a&from=2026-10-25&to=2026-10-25", timezone_id="America/Lima")
     finally:
         zoneinfo.reset_tzpath()
     assert rows(page, "events")[0]["Until"] == "2026-10-26 11:00"

@@ -1,6 +1,6 @@
 // Charts over time, of the fleet or of one meter. Those of one page zoom together, and turn to hours when close enough.
 
-const COLOURS = { measured: "#5b8db8", estimated: "#eab452", held: "#c2563c", fleet: "#2d3a47" };
+const COLOURS = { measured: "#5b8db8", estimated: "#eab452", held: "#c2563c", fleet: "#2d3a47", expected: "#2f7358" };
 const [EVENT_SHADE, HOLD_SHADE] = ["#e9ecf0", "#f6ddd6"];
 const GAUGE_COLOURS = ["#c2563c", "#4a80b5", "#4f9478", "#8a6bb0"];
 const LONGEST_IN_HOURS = 16 * DAY;
@@ -9,8 +9,9 @@ const CHART_HEIGHT = 230;
 
 // The library is most of the page. As a blob it is compiled in the background, while the tables can be used.
 const libraryReady = new Promise((onload) => {
-  const source = new Blob([document.getElementById("library").textContent], { type: "text/javascript;charset=utf-8" });
-  document.head.append(make("script", { src: URL.createObjectURL(source), onload }));
+  const { dataset, textContent } = document.getElementById("library");
+  const src = dataset.src ?? URL.createObjectURL(new Blob([textContent], { type: "text/javascript;charset=utf-8" }));
+  document.head.append(make("script", { src, onload }));
 });
 
 // Plotly reads its texts as markup.
@@ -105,9 +106,26 @@ function counterParts(view, { name }) {
     const traces = [areaTrace(view, base, top, COLOURS[label], gap)];
     return { label, colour: COLOURS[label], y, traces, sparse: label !== "measured" };
   });
-  const y = view.shape(name);
-  const shape = y && { label: "the fleet's load", colour: COLOURS.fleet, line: true, y };
-  return shape ? [...parts, { ...shape, traces: [lineTrace(view, y, COLOURS.fleet, { width: 1 })] }] : parts;
+  const expected = view.source.expected?.[name].slice(view.first, view.end);
+  const shape = view.shape(name)?.map((load, at) => ((expected?.[at] ?? null) === null ? load : null));
+  const lines = [["the fleet's load", COLOURS.fleet, shape, { width: 1 }], ["expected", COLOURS.expected, expected, { width: 2.5 }]];
+  const known = lines.filter(([, , y]) => y?.some((figure) => figure !== null));
+  return [...parts, ...known.map(([label, colour, y, style]) => ({ label, colour, line: true, y, traces: [lineTrace(view, y, colour, style)] }))];
+}
+
+// The register as it is counted at each midnight, and the readings as they came.
+function registerParts(view, { register: { track, dots } }) {
+  const inView = ({ times, registers }) => {
+    const kept = [...times.keys()].filter((at) => times[at] >= view.starts[0] && times[at] <= view.ends.at(-1));
+    return { x: kept.map((at) => times[at]), y: kept.map((at) => registers[at]) };
+  };
+  const [counted, read] = [track, dots].map(inView);
+  const lastIn = ({ x, y }) => view.ends.map((end, at) => y[x.findLastIndex((time) => time > view.starts[at] && time <= end)] ?? null);
+  const [line, marker] = [{ color: COLOURS.measured, width: 1.5 }, { color: COLOURS.fleet, size: read.x.length > 200 ? 3 : 5 }];
+  return [
+    { label: "at midnight", colour: line.color, line: true, y: lastIn(counted), traces: [{ ...counted, mode: "lines", line }] },
+    { label: "as read", colour: marker.color, y: lastIn(read), traces: [{ ...read, mode: "markers", marker }] },
+  ];
 }
 
 function gaugeParts(view, { gauges }) {
@@ -172,14 +190,14 @@ function chartLayout(plot, chart, range, shapes) {
       nticks: 6,
       gridcolor: "#eceff2",
       zerolinecolor: "#c5ccd3",
-      rangemode: chart.gauges ? "normal" : "tozero",
+      rangemode: chart.gauges || chart.register ? "normal" : "tozero",
     },
   };
 }
 
 async function drawChart(figure, chart, view, range) {
   const plot = figure.querySelector(".plot");
-  const parts = (chart.gauges ? gaugeParts : counterParts)(view, chart);
+  const parts = (chart.gauges ? gaugeParts : chart.register ? registerParts : counterParts)(view, chart);
   const held = chart.gauges ? [] : view.touching(data.tables.review, "Why");
   const events = chart.gauges ? [] : view.touching(data.tables.events, "Event", chart.name);
   const remarks = (at) => [held[at] && "cannot be invoiced yet", events[at] && `event: ${events[at]}`].filter(Boolean);
@@ -188,7 +206,7 @@ async function drawChart(figure, chart, view, range) {
   if (held.some(Boolean)) entries.push({ label: "cannot be invoiced", colour: HOLD_SHADE });
   if (events.some(Boolean)) entries.push({ label: "event", colour: EVENT_SHADE });
   figure.querySelector(".legend").replaceChildren(...legend(entries));
-  const scale = chart.gauges ? `mean of each ${view.grain}` : `per ${view.grain}`;
+  const scale = chart.gauges ? `mean of each ${view.grain}` : chart.register ? "" : `per ${view.grain}`;
   figure.querySelector(".scale").textContent = `${chart.unit}${chart.gauges && chart.unit ? "," : ""} ${scale}`;
 
   const traces = parts.flatMap(({ label, traces }) => traces.map((trace) => ({ ...trace, name: escapeMarkup(label), hoverinfo: "skip" })));

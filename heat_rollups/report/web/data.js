@@ -47,15 +47,33 @@ function parseTime(text) {
   return Date.parse(`${text.slice(0, 10)}T${text.slice(11, 16) || "00:00"}Z`);
 }
 
+// An address names a range of whole days by the first and the last of them.
+function rangeAddress([from, to]) {
+  return `from=${formatTime(from, 10)}&to=${formatTime(to - DAY / 2, 10)}`;
+}
+
+function readRange(address) {
+  const [from, to] = ["from", "to"].map((end) => address.get(end) ?? "");
+  const range = [parseTime(from), parseTime(to) + (to.length > 10 ? 0 : DAY)];
+  return range.some(Number.isNaN) ? undefined : range;
+}
+
 function meterAddress(meter, range) {
-  const [from, to] = (range ?? []).map((time) => formatTime(time).replace(" ", "T"));
-  return `#meter=${encodeURIComponent(data.meters[meter])}${range ? `&from=${from}&to=${to}` : ""}`;
+  return `#meter=${encodeURIComponent(data.meters[meter])}${range ? `&${rangeAddress(range)}` : ""}`;
 }
 
 // Whole days that show a stretch of time with some of its surroundings.
 function around(from, to) {
   const margin = Math.max(DAY, (to - from) / 2);
   return [Math.floor((from - margin) / DAY) * DAY, Math.ceil((to + margin) / DAY) * DAY];
+}
+
+function legend(entries) {
+  return entries.map(({ label, colour, line }) => {
+    const swatch = make("i", { className: line ? "line" : "" });
+    swatch.style.background = colour;
+    return make("span", {}, swatch, label);
+  });
 }
 
 function describeMeter(meter) {

@@ -12,7 +12,7 @@ function chartsOf(page, onZoom) {
   return section && new Charts(section, onZoom);
 }
 
-const fleetCharts = chartsOf(overview);
+const fleetCharts = chartsOf(overview, (range) => history.replaceState(null, "", range ? `#${rangeAddress(range)}` : "#use"));
 const meterCharts = chartsOf(meterPage, (range) => history.replaceState(null, "", meterAddress(shownMeter, range)));
 
 function showMeter(name, range) {
@@ -39,12 +39,13 @@ function showMeter(name, range) {
   heading.focus({ preventScroll: true });
 }
 
-function showOverview() {
+function showOverview(range) {
   const isBack = overview.hidden;
   [overview.hidden, meterPage.hidden, shownMeter] = [false, true, undefined];
   document.title = title;
-  if (fleetCharts?.section.ariaBusy !== "false") fleetCharts?.draw();
-  if (!isBack) return;
+  if (range) fleetCharts?.show(undefined, range);
+  else if (fleetCharts?.section.ariaBusy !== "false") fleetCharts?.draw();
+  if (!isBack) return range && fleetCharts?.section.scrollIntoView();
   const section = document.getElementById(location.hash.slice(1));
   if (section && !section.contains(leftAt.focus)) return section.scrollIntoView();
   leftAt.focus?.focus({ preventScroll: true });
@@ -53,9 +54,8 @@ function showOverview() {
 
 function route() {
   const address = new URLSearchParams(location.hash.slice(1));
-  if (!address.has("meter")) return showOverview();
-  const range = ["from", "to"].map((end) => parseTime(address.get(end) ?? ""));
-  showMeter(address.get("meter"), range.some(Number.isNaN) ? undefined : range);
+  if (!address.has("meter")) return showOverview(readRange(address));
+  showMeter(address.get("meter"), readRange(address));
 }
 
 function offerMeters(form) {
@@ -73,6 +73,20 @@ function offerMeters(form) {
     list.replaceChildren(...links, ...(rest ? [make("p", {}, rest)] : []));
   };
   form.onreset = () => list.replaceChildren();
+  form.addEventListener("focusin", () => (list.hidden = false));
+  form.addEventListener("focusout", (event) => (list.hidden = !form.contains(event.relatedTarget)));
+  list.onmousedown = (event) => event.preventDefault(); // Safari gives a link no focus, so the list would go before the click
+  form.onkeydown = (event) => {
+    const stops = [input, ...list.querySelectorAll("a")];
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (event.key === "Escape") {
+      form.reset();
+      input.focus();
+    } else if (step) {
+      event.preventDefault();
+      stops.at((stops.indexOf(document.activeElement) + step) % stops.length).focus();
+    }
+  };
   form.onsubmit = (event) => {
     event.preventDefault();
     list.querySelector("a")?.click();

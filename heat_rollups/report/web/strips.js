@@ -65,11 +65,3 @@ function stripAxis() {
   const edges = data.grains.day.edges;
   return make("div", { className: "axis" }, ...[edges[0], edges.at(-2)].map((day) => make("span", {}, formatTime(day, 10))));
 }
-
-function legend(entries) {
-  return entries.map(({ label, colour, line }) => {
-    const swatch = make("i", { className: line ? "line" : "" });
-    swatch.style.background = colour;
-    return make("span", {}, swatch, label);
-  });
-}

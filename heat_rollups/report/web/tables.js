@@ -1,7 +1,7 @@
 // Tables that sort and filter. Only the rows on show are in the document, which keeps long ones quick.
 
 const FIRST_ROWS = matchMedia("(max-width: 700px)").matches ? 5 : 10;
-const FIRST_TALL_ROWS = 5;
+const FIRST_HOLDS = 50; // paper gets them all
 const MORE_ROWS = 50;
 const MOST_ROWS_AT_ONCE = 5000;
 const NUMERIC = new Set(["number", "change"]);
@@ -12,7 +12,8 @@ function withCode(text) {
   return text.split("`").map((part, at) => (at % 2 ? make("code", {}, part) : part));
 }
 
-function copyableLine({ label, line }) {
+function copyableLine({ label, line, href }) {
+  if (href) return make("li", {}, make("a", { href }, "Answer it"));
   if (!line) return make("li", { className: "other" }, ...withCode(label));
   const code = make("code", {}, line);
   const button = make("button", { ariaLabel: `Copy the line: ${label}` }, "Copy");
@@ -73,12 +74,30 @@ function sortKeys({ kind, cells, order }) {
   return texts.map((text) => ranks.get(text));
 }
 
+// Each summed column's total over these rows.
+function drawTotal({ not_summed }, columns, rows) {
+  const counted = rows.filter((row) => !not_summed?.[row]);
+  const cells = columns.map((column) => {
+    if (!column.summed) return make("td");
+    const total = counted.reduce((sum, row) => sum + column.cells[row], 0);
+    const cell = make("td", { className: column.kind }, ...CONTENTS[column.kind](Number(total.toFixed(6)), column));
+    cell.dataset.label = column.label;
+    return cell;
+  });
+  const note = counted.length < rows.length ? [make("small", {}, "without supply meters")] : [];
+  cells[0] = make("td", { className: "name" }, "Total", ...note);
+  return make("tr", {}, ...cells);
+}
+
+// A date in a sentence is not the row's own, so a filter must not find it.
 function rowText({ meters, columns, remarks }, row) {
+  const undated = (text) => (text ?? "").replace(/\d{4}-\d\d(-\d\d)?( \d\d:\d\d)?/g, "");
   const words = columns.flatMap(({ kind, cells, notes, order }) => {
     if (kind === "meter") return meterText(meters[row]);
+    if (kind === "prose") return [cells[row], notes?.[row]].map(undated);
     return typeof cells[row] === "string" && !order ? [cells[row], notes?.[row] ?? ""] : [];
   });
-  return plain([...words, remarks?.[row] ?? ""].join("\n"));
+  return plain([...words, undated(remarks?.[row])].join("\n"));
 }
 
 // All the rows of a table, or those of one meter. Returns how many there are.
@@ -90,7 +109,8 @@ function showTable(place, table, meter) {
     place.replaceChildren(make("p", { className: "count" }, "None in these days."));
     return 0;
   }
-  const firstRows = columns.some(({ kind }) => kind === "answers") ? FIRST_TALL_ROWS : FIRST_ROWS;
+  const hasHolds = columns.some(({ kind }) => kind === "answers");
+  const firstRows = hasHolds ? FIRST_HOLDS : FIRST_ROWS;
   const texts = [];
   const filter = make("input", { type: "search", placeholder: "Filter by name, date or word", ariaLabel: "Filter" });
   const count = make("span", { role: "status" });
@@ -103,11 +123,13 @@ function showTable(place, table, meter) {
   });
   const head = make("thead", {}, make("tr", {}, ...headers));
   const element = make("table", { className: order.length > firstRows ? "" : "short" }, head);
+  const foot = columns.some(({ summed }) => summed) && !(isOwn && table.not_summed[order[0]]) && make("tfoot");
   let limit = firstRows;
   let kept = order;
 
   function draw() {
     for (const row of kept.slice(element.tBodies.length, limit)) element.append(drawRow(table, columns, row));
+    if (foot) element.appendChild(foot).replaceChildren(drawTotal(table, columns, kept));
     const total = `${formatNumber(kept.length, 0)} row${kept.length === 1 ? "" : "s"}`;
     count.textContent = kept.length > limit ? `${formatNumber(limit, 0)} of ${total}` : total;
     more.hidden = kept.length <= limit + MORE_ROWS;
@@ -127,7 +149,7 @@ function showTable(place, table, meter) {
     const matches = matcher(filter.value);
     kept = filter.value.trim() ? order.filter((row) => matches((texts[row] ??= rowText(table, row)))) : order;
     limit = rows;
-    element.replaceChildren(head);
+    for (const body of [...element.tBodies]) body.remove(); // the head stays, and keeps the focus
     draw();
   }
 
@@ -142,6 +164,7 @@ function showTable(place, table, meter) {
     redraw(Math.min(limit, 10 * MORE_ROWS));
   }
 
+  if (hasHolds && !isOwn) addEventListener("beforeprint", () => redraw(MOST_ROWS_AT_ONCE));
   filter.oninput = () => redraw(firstRows);
   filter.hidden = order.length <= firstRows;
   const footer = make("p", { className: "count", hidden: filter.hidden }, count, more, all);
