@@ -16,6 +16,7 @@ COMMANDS: list[str] = [
     "ingest",
     "backfill",
     "serve",
+    "desk",
     "worker",
     "repair",
     "status",

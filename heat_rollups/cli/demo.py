@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heat_rollups.cli.desk import desk_beside
 from heat_rollups.cli.options import PortOption
 from heat_rollups.cli.progress import Bars, raise_failures, say
 from heat_rollups.core.time.spans import Span
@@ -13,14 +14,14 @@ if TYPE_CHECKING:
 
 def run(
     days: Annotated[int, typer.Option(min=1, max=366, metavar="N", help="How many whole days to simulate.")] = 2,
-    ui: Annotated[bool, typer.Option(help="Open the Dagster UI afterwards, with live hours.")] = True,
+    ui: Annotated[bool, typer.Option(help="Open the desk and the Dagster UI afterwards, with live hours.")] = True,
     template: Annotated[str, typer.Option(metavar="NAME", help="heat or farm.")] = "heat",
     folder: Annotated[
         Path, typer.Option("--dir", metavar="DIR", help="Where its project goes. An earlier demo there is replaced.")
     ] = Path("heat-rollups-demo"),
     port: PortOption = 3000,
 ) -> None:
-    """Simulate a fleet with faults, roll it up with Dagster, verify it, and open the UI."""
+    """Simulate a fleet with faults, roll it up with Dagster, verify it, and open the desk and the UI."""
     import time
     import webbrowser
 
@@ -48,7 +49,10 @@ def run(
         webbrowser.open(f"{url}/asset-groups")
 
     if ui:
-        serve(project, port, show)
+        with desk_beside(project) as desk:
+            if desk:
+                webbrowser.open(desk)
+            serve(project, port, show)
 
 
 def _print_totals(project: "Pipeline", span: Span) -> None:

@@ -20,7 +20,7 @@ from heat_rollups_tests.commands import in_process
 from heat_rollups_tests.fleets import records
 from heat_rollups_tests.ingesting import HEADER
 from heat_rollups_tests.projects import at, deliver, readings
-from heat_rollups_tests.serving import serving, wait_for
+from heat_rollups_tests.serving import free_port, serving, wait_for
 
 ODD_NAME = "<b>=1+1</b>"
 # Three days back, so that two whole days are past their offset at any hour.
@@ -33,6 +33,8 @@ def project(tmp_path_factory):
     """The days are built before Dagster starts, so it learns of them afterwards."""
     folder = tmp_path_factory.mktemp("ui")
     write_project(folder, timezone="UTC", start=FIRST)
+    with (folder / "heat_rollups.toml").open("a") as config:
+        config.write(f"[desk]\nport = {free_port()}\n")
     project, start = Pipeline.open(folder), at(str(FIRST))
     odd = readings(range(start, start + DAY, HOUR), ODD_NAME, energy_kwh=range(100, 124))
     times = range(start, start + 2 * DAY + HOUR, HOUR)
@@ -51,6 +53,10 @@ def url(chromium, project):  # noqa: F811
 def page(visit, url):  # noqa: F811
     visit.page.set_default_timeout(PATIENCE_MS)
     return visit.page
+
+
+def test_the_desk_runs_beside_it(project, url):
+    assert "Who is at the desk?" in requests.get(project.config.desk.address(), timeout=60).text
 
 
 def test_the_graph_shows_every_asset(page, url):

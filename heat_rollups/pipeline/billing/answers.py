@@ -36,11 +36,15 @@ _UNIT_LEEWAY = 0.12  # of the register, for what the meter used in the step
 _SMALL_FACTOR = 100
 
 
+Cells = dict[str, str]  # by column of corrections.csv, with the meter's under "key"
+
+
 class Answer(NamedTuple):
     kind: str  # one of RULINGS, or "other" for what is not done in corrections.csv
     meaning: str
     line: str = ""  # or several, for an estimate of times that lie apart
     quantity: float = nan  # that the model gives an estimate, in the unit of the hold's counter
+    rows: Sequence[Cells] = ()  # the cells of its lines
 
     @property
     def label(self) -> str:
@@ -138,10 +142,9 @@ class Answers:
         if isnan(quantity):
             times, more = [Span(times[0].start, times[-1].end)], {"value": PLACEHOLDER}
             meaning = f"a quantity is agreed for these hours; write it in place of {PLACEHOLDER}"
-        lines = (
-            self._line(hold, "estimate", start, until=exact_time(self._project, end), **more) for start, end in times
-        )
-        return Answer("estimate", meaning, "\n".join(lines), quantity)
+        ranges = ((start, exact_time(self._project, end)) for start, end in times)
+        rows = [row for start, until in ranges for row in self._rows(hold, "estimate", start, until=until, **more)]
+        return self._written("estimate", meaning, rows, quantity)
 
     def _estimated_times(self, hold: Hold) -> list[Span]:
         """Whole hours. Times that are held less than a day apart get one estimate."""
@@ -156,13 +159,13 @@ class Answers:
         start = start if hold.since < start < hold.until else hold.since
         # A range includes its end, and the day after a shortfall is none of it.
         end = hold.until - MINUTE if hold.cause == "shortfall" else hold.until
-        line = self._line(hold, "real", start, until=exact_time(self._project, end))
+        rows = self._rows(hold, "real", start, until=exact_time(self._project, end))
         meaning = _ACCEPTED.get(hold.cause, "the register is right in these hours, and each rise counts in full")
-        return Answer("accept", meaning, line)
+        return self._written("accept", meaning, rows)
 
     def _about_the_gap(self, hold: Hold, side: str) -> Iterator[Answer]:
-        def line(time: str, register: str) -> str:
-            return self._form.line({"key": hold.key, "kind": "swap", "time": time, side: register})
+        def swap(time: str, register: str) -> list[Cells]:
+            return [{"key": hold.key, "kind": "swap", "time": time, side: register}]
 
         # Just inside the gap, since a swap at a reading would rule on the step before it.
         inside = min(MINUTE, (hold.until - hold.since) // 2)
@@ -172,9 +175,9 @@ class Answers:
             else ("fitted", "before its first reading", hold.until - inside)
         )
         meaning = f"you know when it was {done}, and its register then; write them in place of TIME and REGISTER"
-        yield Answer("swap", meaning, line("TIME", "REGISTER"))
-        as_read = line(exact_time(self._project, time), plain_number(hold.register))
-        yield Answer("accept", f"it counted nothing {unused}", as_read)
+        yield self._written("swap", meaning, swap("TIME", "REGISTER"))
+        as_read = swap(exact_time(self._project, time), plain_number(hold.register))
+        yield self._written("accept", f"it counted nothing {unused}", as_read)
 
     def _about_the_meter(self, hold: Hold) -> Iterator[Answer]:
         if hold.cause == "never_reported":
@@ -194,16 +197,19 @@ class Answers:
             yield Answer("other", "wait, since further readings may settle it")
 
     def _answer(self, hold: Hold, kind: str, meaning: str, time: int, **more: str) -> Answer:
-        return Answer(kind, meaning, self._line(hold, kind, time, **more))
+        return self._written(kind, meaning, self._rows(hold, kind, time, **more))
 
-    def _line(self, hold: Hold, kind: str, time: int, **more: str) -> str:
+    def _written(self, kind: str, meaning: str, rows: Sequence[Cells], quantity: float = nan) -> Answer:
+        return Answer(kind, meaning, "\n".join(map(self._form.line, rows)), quantity, rows)
+
+    def _rows(self, hold: Hold, kind: str, time: int, **more: str) -> list[Cells]:
         cells = {"key": hold.key, "kind": kind, "time": exact_time(self._project, time), **more}
         # A new meter changes all its registers, so a swap names no counter.
         if len(self._counters) < 2 or kind == "swap":
-            return self._form.line(cells)
+            return [cells]
         counters = [hold.counter, *(() if "value" in more else hold.other_counters)]
         fields = [ALL_COUNTERS] if len(counters) == len(self._counters) else counters
-        return "\n".join(self._form.line(cells | {"field": field}) for field in fields)
+        return [cells | {"field": field} for field in fields]
 
     def _unit(self, hold: Hold) -> str:
         return self._counters[hold.counter or next(iter(self._counters))].unit

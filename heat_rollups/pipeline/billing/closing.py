@@ -40,6 +40,7 @@ from heat_rollups.pipeline.steps.moved_months import forget_moves
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition
 from heat_rollups.store.notes import Note
+from heat_rollups.store.view import View
 
 _TOTALS = ("invoiced", "invoiced_unread", "carried", "to_invoice")
 
@@ -83,7 +84,7 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Mon
         edit.write(drafts, rows, row_edges(rows, edges), {})
 
         charges = [(counter, ledger.to_take_up(month, counter)) for counter in daily.tier.counters]
-        estimates = _estimates(meters, ledger.billed(meters.listed(month))) if estimate else {}
+        estimates = estimates_of(meters, ledger.billed(meters.listed(month))) if estimate else {}
         entries = concat([as_entries(each, counter, month) for counter, each in [*charges, *estimates.items()]])
         draft = Partition(ledger_name(daily), days[0].start, days[0].end, days[0].end)
         edit.write([draft], entries, np.array([0, entries.num_rows]), {})
@@ -110,6 +111,17 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Mon
     project.store.change(work)
     _publish(daily)
     return whole_month(daily, month)
+
+
+def obstacle_to_closing(daily: DailyStep, month: Span) -> str:
+    """Say why the month cannot be closed just now. Empty if it can."""
+    store = daily.project.store
+    try:
+        _check_closable(store, daily, month)
+        _check_settled(store, daily, month, Ledger(store, daily).months_taken_up(month))
+    except UserError as error:
+        return str(error)
+    return ""
 
 
 def skipped_months(daily: DailyStep, month: Span) -> list[str]:
@@ -199,7 +211,7 @@ def _totals(daily: DailyStep, ledger: Ledger, month: Span) -> dict[str, float]:
     return totals
 
 
-def _estimates(meters: Meters, keys: pa.Array) -> dict[str, pa.Table]:
+def estimates_of(meters: Meters, keys: pa.Array) -> dict[str, pa.Table]:
     """By counter, what these meters have probably used in the month and not shown."""
     lines, time, estimates = Lines.over(meters.span, keys), estimate_time(meters.span), {}
     for counter in meters.daily.tier.counters:
@@ -213,7 +225,7 @@ def _mark_level(edit: Edit, ledger: Ledger, month: Span, fingerprint: str, **mor
     edit.keep(closed, ledger.daily.name, month_name(ledger.daily, month))
 
 
-def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
+def _check_closable(edit: View, daily: DailyStep, month: Span) -> None:
     project, name = daily.project, month_name(daily, month)
     if closed := edit.get(Closed, daily.name, name):
         raise UserError(
@@ -239,7 +251,7 @@ def _check_closable(edit: Edit, daily: DailyStep, month: Span) -> None:
         )
 
 
-def _check_settled(edit: Edit, daily: DailyStep, month: Span, taken_up: list[Span]) -> None:
+def _check_settled(edit: View, daily: DailyStep, month: Span, taken_up: list[Span]) -> None:
     calendar = daily.project.calendar
     # A repair just outside the month can move energy across its edge.
     nearby = Span(ALWAYS.start, month.end + DAY)

@@ -1,6 +1,7 @@
 """The optional tenancies.csv, which says who has each meter on which days."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.periods import overlapping, read_periods
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.project.forgotten import forgotten
-from heat_rollups.pipeline.project.keyed_files import is_filled, name_line
-from heat_rollups.pipeline.project.project import TENANCIES_FILE
+from heat_rollups.pipeline.project.keyed_files import STAMP_COLUMNS, is_filled, name_line
+from heat_rollups.pipeline.project.project import TENANCIES_FILE, Project
 
 VACANT = ""  # the customer of time that no tenancy covers
 
@@ -68,7 +69,16 @@ def read_tenancies(daily: Step) -> Tenancies | None:
     project, path = daily.project, daily.project.root / TENANCIES_FILE
     if not is_filled(path):
         return None
-    lines, passed = read_periods(project, path, daily.key_column, also=["customer"])
+    lines, customers, passed = read_tenancy_lines(project, path, daily.key_column)
+    shown = forgotten(project.store).pseudonyms(customers)
+    return Tenancies(
+        lines, shown, {name: pc.if_else(pc.equal(shown, customers), x, None) for name, x in passed.items()}
+    )
+
+
+def read_tenancy_lines(project: Project, path: Path, key_column: str) -> Tenancies:
+    """Return the lines as they are written, also those of customers who have been forgotten."""
+    lines, passed = read_periods(project, path, key_column, also=["customer"])
     customers = passed.pop("customer").fill_null(VACANT)
     for pair in overlapping(lines)[:1].tolist():
         cells = [[key, customer] for key, customer in zip(lines.keys.to_pylist(), customers.to_pylist(), strict=True)]
@@ -78,7 +88,4 @@ def read_tenancies(daily: Step) -> Tenancies | None:
         raise UserError(
             f"{first} and {second} overlap. `to` is a tenancy's last day, so end one before the other begins"
         )
-    shown = forgotten(project.store).pseudonyms(customers)
-    return Tenancies(
-        lines, shown, {name: pc.if_else(pc.equal(shown, customers), x, None) for name, x in passed.items()}
-    )
+    return Tenancies(lines, customers, {name: cells for name, cells in passed.items() if name not in STAMP_COLUMNS})

@@ -13,7 +13,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
-from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, TENANCIES_FILE
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, JOURNAL_FILE, TENANCIES_FILE
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.pipeline.steps.publishing.folder import Published
 from heat_rollups.store.store import Store
@@ -26,6 +26,7 @@ _OWN_FILES = (
     DEVICES_FILE,
     CORRECTIONS_FILE,
     TENANCIES_FILE,
+    JOURNAL_FILE,
     "metrics/**/*.py",
     "set_aside/*",
 )

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.time.spans import DAY
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.project.keyed_files import name_line, read_keyed_table
+from heat_rollups.pipeline.project.keyed_files import STAMP_COLUMNS, name_line, read_keyed_table
 
 DEVICES_FILE = "devices.csv"
 _INTERVAL = re.compile(r"(\d*)\s*(d|w|mo|y)(?:ays?|aily|eeks?|eekly|nths?|nthly|ears?|early)?")
@@ -41,7 +41,8 @@ class Devices:
         """The columns that are the user's own, and so may name a group."""
         from heat_rollups.connectors.files.columns import simplify
 
-        return [name for name in self.table.column_names if self.keys and not _SETTINGS.fullmatch(simplify(name))]
+        names = (name for name in self.table.column_names if name not in STAMP_COLUMNS)
+        return [name for name in names if self.keys and not _SETTINGS.fullmatch(simplify(name))]
 
     def named(self, name: str) -> str:
         """The header of a column that a user asks for."""

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from heat_rollups.errors import UserError
 
+STAMP_COLUMNS = ("entered_by", "entered_at", "entered_why", "entered_id")  # the desk adds them, and no figure uses them
+
 
 def is_filled(path: Path) -> bool:
     return path.is_file() and bool(path.read_bytes().strip(b"\xef\xbb\xbf \t\r\n"))

@@ -1,0 +1,98 @@
+"""The project as the desk has it open, and what it remembers between two requests."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from heat_rollups.core.time.spans import Span
+from heat_rollups.desk.forms import WebForm, address
+from heat_rollups.desk.journal import Journal
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.closing import parse_month
+from heat_rollups.pipeline.billing.current import make_current
+from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, holds
+from heat_rollups.pipeline.billing.tiers import built_span
+from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.devices import load_devices_as_text
+from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, TENANCIES_FILE
+from heat_rollups.pipeline.steps.cascade import DailyStep
+from heat_rollups.pipeline.steps.closed_months import Ledger, month_name
+from heat_rollups.report import labels
+
+Result = TypeVar("Result")
+
+
+class Desk:
+    def __init__(self, project: Pipeline, measurement: str | None = None) -> None:
+        self._measurement = measurement
+        self._remembered: dict[object, Any] = {}
+        self._basis: object = None
+        self._open(project)
+
+    def refresh(self) -> None:
+        """Take notice of files that have been saved, and of what other programs have stored."""
+        if _versions(self.project.defining_files()) != self._defined_by:
+            self._open(Pipeline.open(self.project.root, self.project.clock))
+        files = [self.project.root / name for name in (CORRECTIONS_FILE, TENANCIES_FILE)]
+        hour = self.project.calendar.floor("hour", self.project.clock())
+        basis = self._defined_by, _versions(files), self.project.store.revision(), hour
+        if basis != self._basis:
+            self._basis, self._remembered = basis, {}
+
+    def put_in_force(self) -> None:
+        self.refresh()
+        make_current(self.daily)
+        self.refresh()
+
+    def remember(self, name: object, work: Callable[[], Result]) -> Result:
+        """Return what `work` gives, which is asked again only when the project has changed."""
+        if name not in self._remembered:
+            self._remembered[name] = work()
+        return self._remembered[name]
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.daily)
+
+    def holds(self, month: Span) -> list[Hold]:
+        """Return the holds of single meters, the largest stake first."""
+        found = self.remember(("holds", month), lambda: holds(self.daily, month))
+        return [hold for hold in found if hold.key != EVERY_METER]
+
+    def month(self, form: WebForm) -> Span:
+        """Return the month that is asked for, or else the one that is to be closed next."""
+        if form["month"]:
+            return parse_month(self.project, form["month"])
+        calendar, built = self.project.calendar, built_span(self.daily)
+        if closed := Ledger(self.project.store, self.daily).closed:
+            inside = max(closed).end
+        elif built.empty:
+            inside = self.project.clock()
+        else:
+            inside = max(calendar.floor("month", built.end) - 1, built.start)
+        return calendar.cover("month", Span(inside, inside + 1))
+
+    def month_address(self, month: Span, path: str = "/", **fields: object) -> str:
+        return address(path, month=month_name(self.daily, month), **fields)
+
+    def attributes(self, key: str) -> dict[str, str]:
+        """Return the meter's own cells of devices.csv, by their labels."""
+        row = self._device_rows.get(key)
+        cells = {} if row is None else {name: self.devices.table[name][row].as_py() for name in self.described_by}
+        return {labels.words(name): cell for name, cell in cells.items() if cell}
+
+    def amount(self, counter: str, number: float, sign: str = "") -> str:
+        return labels.amount(self.daily, counter or self.daily.tier.counters[0], number, sign)
+
+    def _open(self, project: Pipeline) -> None:
+        defined_by, daily = _versions(project.defining_files()), project.graph.only(DailyStep, self._measurement)
+        if not daily.tier.counters:
+            raise UserError(f"`{daily.measurement}` has no counters, so there is nothing to invoice at a desk")
+        self.devices = devices = load_devices_as_text(project.root, daily.measurement, daily.key_column)
+        self.described_by = [x for x in devices.attributes() if devices.table[x].to_pylist() != devices.keys]
+        self._device_rows = {key: row for row, key in enumerate(devices.keys)}
+        self.project, self.daily, self._defined_by = project, daily, defined_by
+
+
+def _versions(paths: list[Path]) -> object:
+    return [(path, found.st_mtime_ns, found.st_size) for path in paths if path.is_file() and (found := path.stat())]

@@ -1,0 +1,83 @@
+"""One meter's figures for the report's charts, with what the desk adds: its registers, and its expected use."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from starlette.responses import JSONResponse, Response
+
+from heat_rollups.core.arrays.lines import Lines
+from heat_rollups.core.arrays.tables import values, with_keys
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.desk.desk import Desk
+from heat_rollups.desk.forms import WebForm
+from heat_rollups.desk.holds import hold_id
+from heat_rollups.desk.meters import known_meter
+from heat_rollups.pipeline.billing.tiers import built_span
+from heat_rollups.pipeline.steps.survey import survey_of
+from heat_rollups.report import labels
+from heat_rollups.report.charts import list_charts, read_grains
+from heat_rollups.report.history import events_table
+from heat_rollups.report.packing import Grids, pack, pack_json
+from heat_rollups.report.scope import Scope
+from heat_rollups.report.to_do import review_table
+
+_BEFORE, _AFTER, _LONGEST = 21 * DAY, 10 * DAY, 120 * DAY
+_MOST_RAW_ROWS = 3_000_000  # of all meters, that are read to find one meter's
+_MOST_DOTS = 1500
+
+
+class _OneMeter(Scope):
+    @cached_property
+    def meters(self) -> pa.Array:
+        return pa.array(self.keys, pa.string())
+
+
+def figures(desk: Desk, form: WebForm) -> Response:
+    """They cover the weeks around a hold, or else a month and all that has come since, within limits."""
+    key, month, daily = known_meter(desk, form), desk.month(form), desk.daily
+    built = built_span(daily)
+    about = next((x.span for x in desk.holds(month) if hold_id(x) == form["hold"]), Span(month.start, built.end))
+    start = min(about.start, built.end) - _BEFORE
+    span = desk.project.calendar.cover("day", Span(start, min(about.end + _AFTER, start + _LONGEST)))
+    scope, grids = _OneMeter(daily, span, [key]), Grids()
+    charts = list_charts(scope) if scope.has_figures else []
+    data: dict[str, Any] = {"meters": [key], "devices": [], "charts": []}
+    if charts:
+        grains = read_grains(scope, charts, grids)
+        for grain, own in grains.items():
+            edges = desk.project.calendar.edges("day" if grain == "day" else "hour", scope.span)
+            windows = Lines(pa.repeat(key, len(edges) - 1), edges[:-1], edges[1:])
+            own["expected"] = {name: survey_of(daily).expected(windows, name) for name in scope.counters}
+        readings = _readings(scope, about)
+        shown = [each for x in charts for each in ([_register_chart(scope, x, readings), x] if "name" in x else [x])]
+        data |= {
+            "charts": shown,
+            "grains": grains,
+            "tables": {"review": review_table(scope), "events": events_table(scope)},
+        }
+    return JSONResponse({"data": pack_json(data), "grids": pack(bytes(grids.content))})
+
+
+def _register_chart(scope: Scope, chart: dict[str, Any], readings: pa.Table) -> dict[str, Any]:
+    """The dots are readings as they came. Of many, those before and after the largest steps are kept."""
+    name = chart["name"]
+    time, register = values(readings, "time"), values(readings, scope.daily.config.counters[name].field)
+    known = np.flatnonzero(np.isfinite(register))
+    known = known[np.argsort(time[known], kind="stable")]
+    steps = np.argsort(-np.abs(np.diff(register[known])))[: _MOST_DOTS // 10]
+    kept = known[np.unique([*steps, *(steps + 1), *range(0, len(known), len(known) // _MOST_DOTS + 1)]).astype(int)]
+    track = {"times": scope.clock_times(scope.days.edges[1:]), "registers": scope.days[f"{name}_close"][0]}
+    own = {"track": track, "dots": {"times": scope.clock_times(time[kept]), "registers": register[kept]}}
+    return chart | {"title": f"{labels.words(name)} register", "register": own}
+
+
+def _readings(scope: Scope, about: Span) -> pa.Table:
+    """Return the meter's raw readings in the hours that are nearest to either end of `about`."""
+    store, fields = scope.project.store, [counter.field for counter in scope.daily.config.counters.values()]
+    hours = store.partitions(scope.daily.hourly.scan.inputs[0].name, scope.span)
+    hours.sort(key=lambda hour: min(abs(hour.start - about.start), abs(hour.end - about.end)))
+    affordable = int(np.searchsorted(np.cumsum([hour.rows for hour in hours]), _MOST_RAW_ROWS)) + 1
+    nearest = sorted(hours[:affordable], key=lambda hour: hour.start)
+    return with_keys(store.read(nearest, ["time", "key", *fields]), scope.keys)

@@ -1,0 +1,173 @@
+"""Finding a meter, its page, and entering a move or its retirement."""
+
+from datetime import date, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from starlette.responses import RedirectResponse, Response
+
+from heat_rollups.core.time.spans import ALWAYS, Span
+from heat_rollups.desk.desk import Desk
+from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, address, version_of
+from heat_rollups.desk.journal import Entry, RowChange
+from heat_rollups.desk.sheets import Sheet
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.tenancies import Tenancies, read_tenancies
+from heat_rollups.pipeline.project.devices import DEVICES_FILE
+from heat_rollups.pipeline.project.project import TENANCIES_FILE
+from heat_rollups.pipeline.steps.closed_months import Ledger
+from heat_rollups.pipeline.steps.service import Service
+from heat_rollups.pipeline.steps.survey import survey_of
+
+_MOST_FOUND = 50
+
+
+class Tenancy(NamedTuple):
+    customer: str
+    span: Span
+
+
+def known_meters(desk: Desk) -> list[str]:
+    return desk.remember("meters", lambda: sorted({*survey_of(desk.daily).roster.keys.to_pylist(), *desk.devices.keys}))
+
+
+def known_meter(desk: Desk, form: WebForm) -> str:
+    if form["key"] not in known_meters(desk):
+        raise UserError(f"There is no meter named {form['key']}.")
+    return form["key"]
+
+
+def search_page(desk: Desk, form: WebForm) -> Page | Response:
+    words, texts = form.text("q").casefold().split(), desk.remember("texts", lambda: _searched_texts(desk))
+    found = [key for key, text in texts.items() if all(word in text for word in words)]
+    if exact := [form["q"]] if form["q"] in texts else found if words and len(found) == 1 else []:
+        return RedirectResponse(address("/meter", key=exact[0]), 303)
+    now = desk.project.clock()
+    rows = [
+        (key, next((each.customer for each in tenancies_of(desk, key) if each.span.start <= now < each.span.end), ""))
+        for key in found[:_MOST_FOUND]
+    ]
+    return Page("meters.html", {"query": form.text("q"), "rows": rows, "count": len(found)})
+
+
+def meter_page(desk: Desk, form: WebForm) -> Page:
+    key, month, journal = known_meter(desk, form), desk.month(form), desk.journal
+    roster = survey_of(desk.daily).roster.of(pa.array([key]))
+    ends = {name: roster.ends(name) for name in desk.daily.tier.counters}
+    context = {
+        "key": key,
+        "span": month,
+        "answered": bool(form["answered"]),
+        "holds": [hold for hold in desk.holds(month) if hold.key == key],
+        "last": {name: (int(end.until[0]), float(end.close[0])) for name, end in ends.items() if end.exists[0]},
+        "tenancies": tenancies_of(desk, key),
+        "retired": _retired_at(desk, key),
+        "version": _version(desk, key),
+        "journal": journal,
+        "entries": [entry for entry in journal.entries if entry.key == key],
+    }
+    return Page("meter.html", context)
+
+
+def tenancies_of(desk: Desk, key: str) -> list[Tenancy]:
+    """Return the meter's lines of tenancies.csv, in the file's order."""
+    if not (found := _tenancies(desk)):
+        return []
+    own = found.take(np.flatnonzero(pc.equal(found.lines.keys, key)))
+    return [Tenancy(name, Span(*x[1:])) for name, x in zip(own.customers.to_pylist(), own.lines.each(), strict=True)]
+
+
+def move(desk: Desk, form: WebForm) -> Done:
+    """End the tenancy that has the day, and begin the new customer's, which lasts until the next that is known."""
+    key, day, customer, journal = known_meter(desk, form), form.day("day"), form.text("customer"), desk.journal
+    form.expect(_version(desk, key), "the meter's customers have changed")
+    start, last_day = desk.project.calendar.midnight(day), day - timedelta(days=1)
+    own = tenancies_of(desk, key) if _tenancies(desk) else [Tenancy(key, ALWAYS)]
+    leaving = next((each for each in own if each.span.start <= start < each.span.end), None)
+    _check_move(leaving, customer, start, day)
+    following = min((each.span.start for each in own if each.span.start > start), default=None)
+    until = desk.project.show_day(following - 1) if following else ""
+    said = [f"{leaving.customer or 'The vacancy'} has the meter up to and including {last_day}."] if leaving else []
+    said.append(f"{customer or 'Nobody'} has it from {day}{until and f' to {until}'}.")
+    form.confirm(Unconfirmed([*said, *_consequences(desk, start)], "Save the move"))
+
+    def plan(sheet: Sheet) -> list[Entry]:
+        if sheet.is_new:
+            sheet.add(*({"key": each, "customer": each} for each in known_meters(desk)))
+        rows, changes = sheet.find({"key": key}), []
+        if len(rows) != len(own):
+            raise UserError(f"{TENANCIES_FILE} has just been saved by someone else. Load the page again.")
+        if leaving:
+            where = {"key": key} | {name: sheet.get(rows[own.index(leaving)], name) for name in ("customer", "from")}
+            changes.append(RowChange(where=where, after={"to": str(last_day)}))
+        if customer:
+            changes.append(RowChange(after={"key": key, "customer": customer, "from": str(day), "to": until}))
+        return [journal.new(form, f"A move. {' '.join(said)}".removesuffix("."), key=key, changes=changes)]
+
+    return Done(address("/meter", key=key), f"Saved the move. {' '.join(said)}", journal.enter(TENANCIES_FILE, plan))
+
+
+def retire(desk: Desk, form: WebForm) -> Done:
+    key, day, journal = known_meter(desk, form), form.day("day"), desk.journal
+    form.expect(_version(desk, key), "the meter has been retired since, or its customers have changed")
+    form.confirm(Unconfirmed([f"Nothing is billed for {key} after {day}, whatever it sends."], "Retire the meter"))
+
+    def plan(sheet: Sheet) -> list[Entry]:
+        what = f"The meter is out of service after {day}"
+        return [journal.new(form, what, key=key, changes=[retirement(sheet, key, str(day))])]
+
+    entries = journal.enter(DEVICES_FILE, plan)
+    desk.put_in_force()
+    return Done(address("/meter", key=key), f"{key} is out of service after {day}.", entries)
+
+
+def retirement(devices: Sheet, key: str, last: str) -> RowChange:
+    if devices.find({"key": key}):
+        return RowChange(where={"key": key}, after={"active_to": last})
+    return RowChange(after={"key": key, "active_to": last})
+
+
+def _check_move(leaving: Tenancy | None, customer: str, start: int, day: date) -> None:
+    if not (leaving or customer):
+        raise UserError(f"Nobody has the meter on {day}. Name the customer who moves in.")
+    if leaving and leaving.customer == customer:
+        raise UserError(f"{customer or 'Nobody'} has the meter on {day} already.")
+    if leaving and leaving.span.start == start:
+        raise UserError(f"{leaving.customer} moves in on {day}. If that is a mistake, take that move back first.")
+
+
+def _consequences(desk: Desk, start: int) -> list[str]:
+    said = []
+    if any(month.end > start for month in Ledger(desk.project.store, desk.daily).closed):
+        said.append("Some of those days have been invoiced. The next close credits and charges them anew.")
+    if not _tenancies(desk):
+        said.append(f"This makes {TENANCIES_FILE}, in which every other meter stays its own customer.")
+    return said
+
+
+def _tenancies(desk: Desk) -> Tenancies | None:
+    return desk.remember("tenancies", lambda: read_tenancies(desk.daily))
+
+
+def _retired_at(desk: Desk, key: str) -> int | None:
+    end = int(Service(desk.daily).of(pa.array([key])).end[0])
+    return end if end < ALWAYS.end else None
+
+
+def _version(desk: Desk, key: str) -> str:
+    return version_of(tenancies_of(desk, key), _retired_at(desk, key))
+
+
+def _searched_texts(desk: Desk) -> dict[str, str]:
+    """Return for each meter its key, its cells of devices.csv and its customers, in lower case."""
+    texts = {key: key for key in known_meters(desk)}
+    columns = [(desk.devices.keys, desk.devices.table[name]) for name in desk.described_by]
+    if found := _tenancies(desk):
+        columns.append((found.lines.keys.to_pylist(), found.customers))
+    for keys, cells in columns:
+        for key, cell in zip(keys, cells.to_pylist(), strict=True):
+            if cell and key in texts:
+                texts[key] += f"\n{cell}"
+    return {key: text.casefold() for key, text in texts.items()}

@@ -1,0 +1,144 @@
+"""Readings that come through the desk: one that is taken by hand, or a file. Both go through the inbox."""
+
+import re
+from itertools import count
+from math import isnan
+from pathlib import Path, PureWindowsPath
+
+import pyarrow as pa
+
+from heat_rollups.connectors.files.write import write_table
+from heat_rollups.core.arrays.lines import Lines
+from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.time.spans import DAY, Span
+from heat_rollups.desk.desk import Desk
+from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, address
+from heat_rollups.desk.journal import Entry
+from heat_rollups.desk.meters import known_meter
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.tiers import built_span
+from heat_rollups.pipeline.billing.wording import amount, plain_number
+from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.stored import stored
+from heat_rollups.pipeline.intake import problems
+from heat_rollups.pipeline.intake.imports import recorded_imports
+from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.steps.survey import survey_of
+from heat_rollups.report import labels
+
+MOST_UPLOADED_BYTES = 500 * 10**6
+_FILES_LISTED = 15
+_ODD_FACTOR = 3  # a use that is this many times the expected, or that much less, gets a warning
+
+
+def files_page(desk: Desk, form: WebForm) -> Page:
+    project = desk.project
+    imports = recorded_imports(project.store, project.graph.of_kind(RawStep))[::-1][:_FILES_LISTED]
+    context = {"problems": problems.file_problems(project), "imports": imports, "most": MOST_UPLOADED_BYTES}
+    return Page("files.html", context)
+
+
+def take_file(desk: Desk, form: WebForm, arrived: Path) -> Done:
+    """`arrived` has the whole file, in the inbox under a name that the inbox passes over."""
+    name = re.sub(r'[<>:"|?*]', "_", PureWindowsPath(form.text("name")).name).lstrip(".~ ")[-100:]
+    if not name or name in (problems.DONE, problems.REJECTED):
+        raise UserError("Choose a file first.")
+    places = (arrived.with_name(f"{number}-{name}" if number > 1 else name) for number in count(1))
+    entry = desk.journal.new(form, f"Handed in {name}")
+    emptied = _take_in(desk, entry, arrived.rename(next(place for place in places if not place.exists())))
+    if emptied.rejected:
+        return Done("/files", f"{name} was rejected, for the reason below. No reading has changed.", is_warning=True)
+    outcome = "\n".join(map(str, emptied.taken)).removeprefix(f"{desk.daily.measurement}: ")
+    has_flaws = any(taken.set_aside for taken in emptied.taken)
+    return Done("/files", f"{name}: {outcome}", [entry.id] * (entry.turn is not None), has_flaws)
+
+
+def dismiss(desk: Desk, form: WebForm) -> Done:
+    [file] = problems.dismiss(desk.project, [desk.project.root / form["file"]])
+    desk.journal.record(desk.journal.new(form, f"Dismissed the problem of {file}"))
+    return Done("/files", f"Dismissed the problem of {file}. No reading has changed.")
+
+
+def enter_reading(desk: Desk, form: WebForm) -> Done:
+    project, daily, journal = desk.project, desk.daily, desk.journal
+    key, time = known_meter(desk, form), form.instant("time", project.calendar)
+    registers = {name: x for name in daily.tier.counters if (x := form.number(f"register-{name}")) is not None}
+    if not registers:
+        raise UserError("Fill in the register first.")
+    if time > project.clock():
+        raise UserError(f"{project.show(time)} has not come yet. Give the time at which the meter was read.")
+    checks = [_check(desk, key, time, name, register) for name, register in registers.items()]
+    is_odd = any(is_odd for _, is_odd in checks)
+    button = "Save it anyway" if is_odd else "Save the reading"
+    form.confirm(Unconfirmed([sentence for sentence, _ in checks], button, is_warning=is_odd))
+
+    read = " and ".join(amount(register, labels.unit(daily, name)) for name, register in registers.items())
+    entry = journal.new(form, f"A reading by hand: {read} at {project.show(time)}", key=key)
+    cells = {"time": project.calendar.local(time).isoformat(), daily.key_column: key}
+    cells |= {daily.config.counters[name].field: plain_number(register) for name, register in registers.items()}
+    path = project.root / problems.INBOX_FOLDER / f"by-hand-{entry.id}.csv"
+    path.parent.mkdir(exist_ok=True)
+    write_table(pa.Table.from_pylist([cells]), path)
+    for name, reason in _take_in(desk, entry, path).rejected.items():
+        (rejected := path.parent / problems.REJECTED / name).unlink()
+        problems.reason_file(rejected).unlink()
+        raise UserError(f"The reading was not saved. {reason}")
+    return Done(address("/meter", key=key), f"Saved the reading of {read} at {project.show(time)}.", [entry.id])
+
+
+def rebuild(desk: Desk) -> None:
+    """Bring up to date all that readings have touched."""
+    graph = desk.project.graph
+    errors = catch_up(graph.affected_by(graph.of_kind(RawStep)))
+    for error in errors.values():
+        raise UserError(f"The readings are as you asked, but not everything could be built: {error}")
+    desk.put_in_force()
+
+
+def _take_in(desk: Desk, entry: Entry, path: Path) -> Emptied:
+    emptied = empty_inbox(desk.project.graph.of_kind(RawStep), [path], are_whole=True)
+    changed = (taken for taken in emptied.taken if taken.new or taken.corrected)
+    entry.file = path.name
+    entry.turn = next((each.turn for taken in changed for each in taken.imports.values()), None)
+    if emptied.taken:
+        desk.journal.record(entry)
+        rebuild(desk)
+    return emptied
+
+
+def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tuple[str, bool]:
+    """Compare a register with what is known of the meter. Returns a sentence, and whether it is a warning."""
+    daily, show, unit = desk.daily, desk.project.show, labels.unit(desk.daily, counter)
+    scales = (each for each in daily.hourly.scan.corrections() if each.kind == "scale" and each.key == key)
+    field = daily.config.counters[counter].field
+    register *= next((x.value or 1 for x in scales if x.field == field and x.start <= time < x.end), 1)
+    since, until, opening, closing = (x.item() for x in survey_of(daily).roster.of(pa.array([key])).ends(counter))
+    if since > until:
+        return f"{amount(register, unit)} is the meter's first reading, so there is none to check it against.", False
+    if time < since:
+        return f"The meter's first reading so far is {amount(opening, unit)}, at {show(since)}.", register > opening
+    if time <= until:
+        return _check_inside(desk, key, time, counter, register)
+    last, used = f"The last reading was {amount(closing, unit)}, at {show(until)}.", register - closing
+    if used < 0:
+        return f"{last} This one is {desk.amount(counter, -used)} lower. Check it, unless the meter was changed.", True
+    known = Span(until, min(time, built_span(daily).end))
+    rate = float(survey_of(daily).expected(Lines.listed([(key, *known)]), counter)[0]) / max(known.end - until, 1)
+    expected = (rate if rate > 0 else (closing - opening) / max(until - since, 1)) * (time - until)
+    sentence = f"{last} That makes {desk.amount(counter, used)} in {(time - until) / DAY:,.1f} days"
+    if not expected > 0:
+        return f"{sentence}.", False
+    is_odd = not expected / _ODD_FACTOR <= used <= expected * _ODD_FACTOR
+    return f"{sentence}, where about {desk.amount(counter, expected)} is expected.{' Check it.' * is_odd}", is_odd
+
+
+def _check_inside(desk: Desk, key: str, time: int, counter: str, register: float) -> tuple[str, bool]:
+    day, columns = desk.project.calendar.cover("day", Span(time - 1, time)), [f"{counter}_open", f"{counter}_close"]
+    row = stored(desk.daily, day, [key], columns)
+    low, high = (float(values(row, name)[0]) if row.num_rows else float("nan") for name in columns)
+    if isnan(low + high):
+        return "The meter has later readings, but no register is known for that day. Check the date.", True
+    known = f"By the meter's other readings, its register went from {amount(low, digits=7)} to "
+    known += f"{amount(high, labels.unit(desk.daily, counter), 7)} on {desk.project.show_span(day)}."
+    return (known, False) if low <= register <= high else (f"{known} This one lies outside that. Check it.", True)
