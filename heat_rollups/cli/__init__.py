@@ -1,6 +1,7 @@
 """The `heat-rollups` command. Each command is the function `run` of the module with its name."""
 
 import gc
+import os
 import signal
 import sys
 from importlib import import_module
@@ -64,6 +65,8 @@ def build_app() -> typer.Typer:
 def main() -> None:
     # Imports and manifest rows are many small objects that stay alive, so frequent collections only cost time.
     gc.set_threshold(500_000)
+    # Work is spread over the cores already, and the threads of NumPy's matrix products would only fight with it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Ending by an exception removes the files that are half written.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:

@@ -25,7 +25,7 @@ from heat_rollups.config.desk import LOOPBACK
 from heat_rollups.core.time.spans import ALWAYS
 from heat_rollups.core.words import counted
 from heat_rollups.desk import figures, history, holds, meters, months, readings
-from heat_rollups.desk.desk import Desk
+from heat_rollups.desk.desk import PATIENCE_S, Desk
 from heat_rollups.desk.forms import Done, OutOfDate, Page, Unconfirmed, WebForm, address, one_line
 from heat_rollups.desk.guards import Guards
 from heat_rollups.errors import UserError
@@ -64,6 +64,7 @@ ACTIONS: dict[str, Acts] = {
     "/take-back": history.take_back,
     "/put-back": history.put_back,
 }
+_NEVER_WAIT = ("/hold", "/together", "/figures")  # for earlier answers to be in force
 _MOST_FORM_BYTES = 10**6
 _NAME_COOKIE, _NAME_KEPT_S = "heat_rollups_clerk", 365 * 86_400
 _MESSAGES_KEPT = 100
@@ -121,7 +122,10 @@ class _Site:
         form = WebForm(request.url.query, self._clerk(request))
         with self._turn:
             try:
-                self._desk.refresh()
+                if request.url.path in _NEVER_WAIT:
+                    self._desk.settle(0)
+                elif not self._desk.settle(PATIENCE_S):
+                    return self._render(Page("waiting.html", {"query_string": request.url.query}), form, request)
                 shown = page(self._desk, form) if form.clerk else Page("name.html", {})
                 return shown if isinstance(shown, Response) else self._render(shown, form, request)
             except (UserError, OSError) as error:
@@ -147,7 +151,7 @@ class _Site:
         """The lock on a file keeps out a second desk on the same project."""
         self._desk.project.store.refuse_read_only()
         with self._turn, FileLock(self._desk.project.root / ".desk.lock"):
-            self._desk.refresh()
+            self._desk.settle(0 if action is holds.answer else None)
             done, token = action(self._desk, form), secrets.token_hex(6)
             self._said = dict([*self._said.items(), (token, done)][-_MESSAGES_KEPT:])
         return JSONResponse({"next": f"{done.next}{'&' if '?' in done.next else '?'}said={token}"})

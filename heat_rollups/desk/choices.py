@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
 class HoldChoices:
     def __init__(self, desk: Desk, found: Sequence[Hold]) -> None:
-        self._desk, self._daily, self._answers = desk, desk.daily, Answers(desk.daily, found)
+        self._desk, self._daily, self._answers = desk, desk.daily, Answers(desk.daily, found, desk.standing.survey)
         self._counters = desk.daily.tier.counters
 
     def to(self, hold: Hold) -> list[Choice]:
@@ -55,7 +55,8 @@ class HoldChoices:
         return [meaning for meaning in others if not (_can_retire(hold) and "`active_to`" in meaning)]
 
     def version(self, hold: Hold) -> str:
-        return version_of(hold[:4], [(choice.says, choice.bills, choice.rows) for choice in self.to(hold)])
+        """The model's quantities are left out, since every other answer moves them a little."""
+        return version_of(hold[:4], [(choice.name, choice.rows) for choice in self.to(hold)])
 
     def filled(self, hold: Hold, choice: Choice, form: WebForm) -> tuple[list[Cells], str]:
         """Return the choice's rows with what the clerk has typed, and the answer in words."""
@@ -85,7 +86,9 @@ class HoldChoices:
         return [Choice(answer.kind, says, bills[answer.kind], rows)]
 
     def _about_an_estimate(self, hold: Hold, answer: Answer, rows: list[Cells]) -> list[Choice]:
-        time = f"{rows[0]['time']} to {rows[-1]['until']}"
+        project = self._desk.project
+        is_whole_days = hold.span == project.calendar.cover("day", hold.span)
+        time = project.show_span(hold.span) if is_whole_days else f"{rows[0]['time']} to {rows[-1]['until']}"
         fields = [Field(f"value-{name}", self._label(labels.words(name), name)) for name in self._troubled(hold)]
         typed = Choice("estimate", "Another quantity is agreed", f"Bills what you enter, for {time}", rows, fields)
         if isnan(answer.quantity):

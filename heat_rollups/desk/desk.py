@@ -1,9 +1,15 @@
-"""The project as the desk has it open, and what it remembers between two requests."""
+"""The project as the desk has it open, and what it remembers between two requests.
+
+In a large fleet it takes seconds to put an answer in force. A thread does that, while the clerk goes on through the
+holds as they were last worked out, less those of the meters that have been ruled on since.
+"""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import Span
 from heat_rollups.desk.forms import WebForm, address
 from heat_rollups.desk.journal import Journal
@@ -13,20 +19,36 @@ from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, holds
 from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.intake.correction_files import read_corrections
+from heat_rollups.pipeline.intake.corrections import adopted_corrections
 from heat_rollups.pipeline.project.devices import load_devices_as_text
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, TENANCIES_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger, month_name
+from heat_rollups.pipeline.steps.survey import Survey, survey_of
 from heat_rollups.report import labels
 
+PATIENCE_S = 1.0  # for which a request waits until the answers are in force
 Result = TypeVar("Result")
 
 
+class Standing(NamedTuple):
+    """The holds of single meters in all months, with what they were worked out from."""
+
+    rulings: set[Correction]
+    holds: list[Hold]
+    survey: Survey
+
+
 class Desk:
+    _latest: Standing
+
     def __init__(self, project: Pipeline, measurement: str | None = None) -> None:
         self._measurement = measurement
         self._remembered: dict[object, Any] = {}
         self._basis: object = None
+        self._worker = ThreadPoolExecutor(1)
+        self._work: Future[None] | None = None
         self._open(project)
 
     def refresh(self) -> None:
@@ -37,12 +59,29 @@ class Desk:
         hour = self.project.calendar.floor("hour", self.project.clock())
         basis = self._defined_by, _versions(files), self.project.store.revision(), hour
         if basis != self._basis:
-            self._basis, self._remembered = basis, {}
+            self._basis, self._remembered = None if self._work else basis, {}
 
     def put_in_force(self) -> None:
-        self.refresh()
+        self.settle()
         make_current(self.daily)
         self.refresh()
+
+    def begin_putting_in_force(self) -> None:
+        def work(daily: DailyStep) -> None:
+            rulings = set(read_corrections(daily.project)[daily.measurement])
+            make_current(daily)
+            self._look(daily, rulings)
+
+        self.refresh()
+        self._work, self._basis = self._worker.submit(work, self.daily), None
+
+    def settle(self, patience_s: float | None = None) -> bool:
+        """Wait until the answers are in force, and return whether they are. Raises what has kept them from it."""
+        if (work := self._work) and wait([work], patience_s).done:
+            self._work = None
+            work.result()
+        self.refresh()
+        return not self._work
 
     def remember(self, name: object, work: Callable[[], Result]) -> Result:
         """Return what `work` gives, which is asked again only when the project has changed."""
@@ -54,10 +93,20 @@ class Desk:
     def journal(self) -> Journal:
         return Journal(self.daily)
 
+    @property
+    def standing(self) -> Standing:
+        def look() -> Standing:
+            if not self._work:
+                return self._look(self.daily, set(adopted_corrections(self.project.store, self.daily.measurement)))
+            then = self._latest
+            ruled = {each.key for each in then.rulings ^ set(read_corrections(self.project)[self.daily.measurement])}
+            return then._replace(holds=[hold for hold in then.holds if hold.key not in ruled])
+
+        return self.remember("standing", look)
+
     def holds(self, month: Span) -> list[Hold]:
-        """Return the holds of single meters, the largest stake first."""
-        found = self.remember(("holds", month), lambda: holds(self.daily, month))
-        return [hold for hold in found if hold.key != EVERY_METER]
+        """Return the holds that bear on a month, the largest stake first."""
+        return [hold for hold in self.standing.holds if any(not span.clip(month).empty for span in hold.spans)]
 
     def month(self, form: WebForm) -> Span:
         """Return the month that is asked for, or else the one that is to be closed next."""
@@ -83,6 +132,10 @@ class Desk:
 
     def amount(self, counter: str, number: float, sign: str = "") -> str:
         return labels.amount(self.daily, counter or self.daily.tier.counters[0], number, sign)
+
+    def _look(self, daily: DailyStep, rulings: set[Correction]) -> Standing:
+        self._latest = Standing(rulings, [hold for hold in holds(daily) if hold.key != EVERY_METER], survey_of(daily))
+        return self._latest
 
     def _open(self, project: Pipeline) -> None:
         defined_by, daily = _versions(project.defining_files()), project.graph.only(DailyStep, self._measurement)

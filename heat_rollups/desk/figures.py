@@ -1,6 +1,6 @@
 """One meter's figures for the report's charts, with what the desk adds: its registers, and its expected use."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,9 @@ from heat_rollups.core.arrays.tables import values, with_keys
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.desk.desk import Desk
 from heat_rollups.desk.forms import WebForm
-from heat_rollups.desk.holds import hold_id
+from heat_rollups.desk.holds import hold_address, hold_id
 from heat_rollups.desk.meters import known_meter
 from heat_rollups.pipeline.billing.tiers import built_span
-from heat_rollups.pipeline.steps.survey import survey_of
 from heat_rollups.report import labels
 from heat_rollups.report.charts import list_charts, read_grains
 from heat_rollups.report.history import events_table
@@ -24,11 +23,13 @@ from heat_rollups.report.scope import Scope
 from heat_rollups.report.to_do import review_table
 
 _BEFORE, _AFTER, _LONGEST = 21 * DAY, 10 * DAY, 120 * DAY
-_MOST_RAW_ROWS = 3_000_000  # of all meters, that are read to find one meter's
+_MOST_ROWS = 3_000_000  # of all meters, that are read to find one meter's
 _MOST_DOTS = 1500
 
 
 class _OneMeter(Scope):
+    counter_columns = (*Scope.counter_columns, "close")
+
     @cached_property
     def meters(self) -> pa.Array:
         return pa.array(self.keys, pa.string())
@@ -41,22 +42,20 @@ def figures(desk: Desk, form: WebForm) -> Response:
     about = next((x.span for x in desk.holds(month) if hold_id(x) == form["hold"]), Span(month.start, built.end))
     start = min(about.start, built.end) - _BEFORE
     span = desk.project.calendar.cover("day", Span(start, min(about.end + _AFTER, start + _LONGEST)))
-    scope, grids = _OneMeter(daily, span, [key]), Grids()
+    scope, grids = _OneMeter(daily, span, [key], [hold for hold in desk.standing.holds if hold.key == key]), Grids()
     charts = list_charts(scope) if scope.has_figures else []
     data: dict[str, Any] = {"meters": [key], "devices": [], "charts": []}
     if charts:
-        grains = read_grains(scope, charts, grids)
+        fleet_hours = sum(hour.rows for hour in desk.project.store.partitions(daily.hourly.name, scope.span))
+        grains = read_grains(scope, charts, grids, hours=fleet_hours <= _MOST_ROWS)
         for grain, own in grains.items():
             edges = desk.project.calendar.edges("day" if grain == "day" else "hour", scope.span)
             windows = Lines(pa.repeat(key, len(edges) - 1), edges[:-1], edges[1:])
-            own["expected"] = {name: survey_of(daily).expected(windows, name) for name in scope.counters}
+            own["expected"] = {name: desk.standing.survey.expected(windows, name) for name in scope.counters}
         readings = _readings(scope, about)
         shown = [each for x in charts for each in ([_register_chart(scope, x, readings), x] if "name" in x else [x])]
-        data |= {
-            "charts": shown,
-            "grains": grains,
-            "tables": {"review": review_table(scope), "events": events_table(scope)},
-        }
+        tables = {"review": review_table(scope, partial(hold_address, desk, month)), "events": events_table(scope)}
+        data |= {"charts": shown, "grains": grains, "tables": tables}
     return JSONResponse({"data": pack_json(data), "grids": pack(bytes(grids.content))})
 
 
@@ -78,6 +77,6 @@ def _readings(scope: Scope, about: Span) -> pa.Table:
     store, fields = scope.project.store, [counter.field for counter in scope.daily.config.counters.values()]
     hours = store.partitions(scope.daily.hourly.scan.inputs[0].name, scope.span)
     hours.sort(key=lambda hour: min(abs(hour.start - about.start), abs(hour.end - about.end)))
-    affordable = int(np.searchsorted(np.cumsum([hour.rows for hour in hours]), _MOST_RAW_ROWS)) + 1
+    affordable = int(np.searchsorted(np.cumsum([hour.rows for hour in hours]), _MOST_ROWS)) + 1
     nearest = sorted(hours[:affordable], key=lambda hour: hour.start)
     return with_keys(store.read(nearest, ["time", "key", *fields]), scope.keys)

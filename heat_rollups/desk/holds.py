@@ -8,10 +8,10 @@ from starlette.responses import RedirectResponse, Response
 from heat_rollups.core.time.spans import Span
 from heat_rollups.core.words import counted
 from heat_rollups.desk.choices import Choice, HoldChoices
-from heat_rollups.desk.desk import Desk
+from heat_rollups.desk.desk import PATIENCE_S, Desk
 from heat_rollups.desk.forms import Done, OutOfDate, Page, WebForm, version_of
 from heat_rollups.desk.journal import Entry, added
-from heat_rollups.desk.meters import retirement
+from heat_rollups.desk.meters import customer_on, retirement
 from heat_rollups.desk.sheets import Sheet
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import REASONS, Hold
@@ -56,6 +56,7 @@ def hold_page(desk: Desk, form: WebForm) -> Page | Response:
         "place": place,
         "found": found,
         "alike": sum(each.cause == hold.cause for each in found),
+        "customer": customer_on(desk, hold.key, hold.since),
         "step": _step(desk, hold),
         "choices": choices.to(hold),
         "advice": choices.advice(hold),
@@ -86,7 +87,8 @@ def together_page(desk: Desk, form: WebForm) -> Page:
 
 def answer(desk: Desk, form: WebForm) -> Done:
     """Give one answer to each of the holds that the form has a ticket for, and then open the next hold."""
-    desk.put_in_force()
+    if was_settled := desk.settle(0):
+        desk.put_in_force()
     month, tickets = desk.month(form), set(form.every("ticket"))
     if not tickets:
         raise UserError("Tick at least one meter.")
@@ -96,17 +98,19 @@ def answer(desk: Desk, form: WebForm) -> Done:
     if {_ticket(choices, hold) for hold in found} != tickets:
         raise OutOfDate("someone has answered since, or new readings have come")
     entries = _enter(desk, form, choices, [(hold, _chosen(choices, hold, form["choice"])) for hold in found])
-    desk.put_in_force()
-    left = desk.holds(month)
+    desk.begin_putting_in_force()
+    is_in_force, left = desk.settle(PATIENCE_S * was_settled), desk.holds(month)
     if len(found) > 1:
         return Done(desk.month_address(month), f"Answered {counted(len(found), 'hold')}.", entries)
     [hold] = found
     again = [each for each in left if each.key == hold.key]
     following = again or left[before.index(hold) :] or left
-    totals = delivered(desk.daily, month, [hold.key]).totals
-    billed = " and ".join(desk.amount(name, total) for name, total in totals.items()) or "nothing"
-    message = f"Answered {hold.key}. Its {labels.month(desk.daily, month)} now comes to {billed}"
-    message += ", but it is still held." if again else "."
+    message = f"Answered {hold.key}. The answer is saved, and is being put in force."
+    if is_in_force:
+        totals = delivered(desk.daily, month, [hold.key]).totals
+        billed = " and ".join(desk.amount(name, total) for name, total in totals.items()) or "nothing"
+        message = f"Answered {hold.key}. Its {labels.month(desk.daily, month)} now comes to {billed}"
+        message += ", but it is still held." if again else "."
     next_page = hold_address(desk, month, following[0]) if following else desk.month_address(month)
     return Done(next_page, message, entries, is_warning=bool(again))
 
@@ -140,8 +144,5 @@ def _step(desk: Desk, hold: Hold) -> str:
     before, after = (event.get(name) for name in ("before", "after"))
     if before is None or after is None or isnan(before + after):
         return ""
-    unit, show = labels.unit(desk.daily, hold.counter), desk.project.show
-    return (
-        f"The register read {amount(before, unit)} at {show(event['since'])}, "
-        f"and {amount(after, unit)} at {show(event['time'])}."
-    )
+    unit, time = labels.unit(desk.daily, hold.counter), desk.project.show(event["time"])
+    return f"The register went from {amount(before, unit)} to {amount(after, unit)} with the reading of {time}."

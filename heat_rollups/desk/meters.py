@@ -1,5 +1,6 @@
 """Finding a meter, its page, and entering a move or its retirement."""
 
+import re
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import TENANCIES_FILE
 from heat_rollups.pipeline.steps.closed_months import Ledger
 from heat_rollups.pipeline.steps.service import Service
-from heat_rollups.pipeline.steps.survey import survey_of
 
 _MOST_FOUND = 50
 
@@ -30,7 +30,8 @@ class Tenancy(NamedTuple):
 
 
 def known_meters(desk: Desk) -> list[str]:
-    return desk.remember("meters", lambda: sorted({*survey_of(desk.daily).roster.keys.to_pylist(), *desk.devices.keys}))
+    roster = desk.standing.survey.roster
+    return desk.remember("meters", lambda: sorted({*roster.keys.to_pylist(), *desk.devices.keys}))
 
 
 def known_meter(desk: Desk, form: WebForm) -> str:
@@ -40,21 +41,20 @@ def known_meter(desk: Desk, form: WebForm) -> str:
 
 
 def search_page(desk: Desk, form: WebForm) -> Page | Response:
+    """Words that are together a name or an address are found together, so `Elm Street 1` is not number 12."""
     words, texts = form.text("q").casefold().split(), desk.remember("texts", lambda: _searched_texts(desk))
     found = [key for key, text in texts.items() if all(word in text for word in words)]
+    phrase = re.compile(rf"(?<!\w){re.escape(' '.join(words))}(?!\w)")
+    found = (words and [key for key in found if phrase.search(texts[key])]) or found
     if exact := [form["q"]] if form["q"] in texts else found if words and len(found) == 1 else []:
         return RedirectResponse(address("/meter", key=exact[0]), 303)
-    now = desk.project.clock()
-    rows = [
-        (key, next((each.customer for each in tenancies_of(desk, key) if each.span.start <= now < each.span.end), ""))
-        for key in found[:_MOST_FOUND]
-    ]
+    rows = [(key, customer_on(desk, key, desk.project.clock())) for key in found[:_MOST_FOUND]]
     return Page("meters.html", {"query": form.text("q"), "rows": rows, "count": len(found)})
 
 
 def meter_page(desk: Desk, form: WebForm) -> Page:
     key, month, journal = known_meter(desk, form), desk.month(form), desk.journal
-    roster = survey_of(desk.daily).roster.of(pa.array([key]))
+    roster = desk.standing.survey.roster.of(pa.array([key]))
     ends = {name: roster.ends(name) for name in desk.daily.tier.counters}
     context = {
         "key": key,
@@ -77,6 +77,10 @@ def tenancies_of(desk: Desk, key: str) -> list[Tenancy]:
         return []
     own = found.take(np.flatnonzero(pc.equal(found.lines.keys, key)))
     return [Tenancy(name, Span(*x[1:])) for name, x in zip(own.customers.to_pylist(), own.lines.each(), strict=True)]
+
+
+def customer_on(desk: Desk, key: str, time: int) -> str:
+    return next((each.customer for each in tenancies_of(desk, key) if each.span.start <= time < each.span.end), "")
 
 
 def move(desk: Desk, form: WebForm) -> Done:

@@ -17,7 +17,7 @@ from heat_rollups.core.words import counted
 from heat_rollups.desk.desk import Desk
 from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, version_of
 from heat_rollups.desk.guards import NO_FRAMES
-from heat_rollups.desk.holds import hold_address
+from heat_rollups.desk.holds import hold_address, hold_id
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import (
     close_month,
@@ -51,7 +51,6 @@ class Run:
         daily, self._ledger = desk.daily, Ledger(desk.project.store, desk.daily)
         self.name, self.closed = labels.month(daily, month), self._ledger.closed.get(month)
         self._meters = Meters(daily, month, (), Precision.of(daily))
-        desk.remember(("holds", month), lambda: self._meters.holds)
         self.holds = desk.holds(month)
         self.held_meters = len({hold.key for hold in self.holds})
         self.waiting = [hold for hold in self._meters.holds if hold.key == EVERY_METER]
@@ -123,13 +122,15 @@ def month_page(desk: Desk, form: WebForm) -> Page:
         bad_line, is_behind = "", bool(unsure(desk.daily).keys or (run.waiting and run.is_over))
     except UserError as error:
         bad_line, is_behind = str(error), False
-    name = month_name(desk.daily, run.month)
+    name, own = month_name(desk.daily, run.month), set(map(hold_id, run.holds))
+    elsewhere = (hold for hold in desk.standing.holds if hold_id(hold) not in own)
     context = {
         "run": run,
         "month": name,
         "neighbours": [months_away(desk.daily, run.month, step) for step in (-1, 1)],
         "listed": run.holds[:_HOLDS_LISTED],
         "kinds": Counter(hold.cause for hold in run.holds).most_common(),
+        "elsewhere": sorted(Counter(desk.project.show(hold.until - 1)[:7] for hold in elsewhere).items()),
         "bad_line": bad_line,
         "is_behind": is_behind,
         "lost": len(journal.lost),

@@ -35,13 +35,13 @@ def list_charts(scope: Scope) -> list[dict[str, Any]]:
     return charts
 
 
-def read_grains(scope: Scope, charts: list[dict[str, Any]], grids: Grids) -> dict[str, dict[str, Any]]:
+def read_grains(scope: Scope, charts: list[dict[str, Any]], grids: Grids, *, hours: bool = True) -> dict[str, Any]:
     """The figures by day, and by hour where the page has room for them."""
     length = scope.span.end - scope.span.start
     loads = {chart["name"]: _fleet_load(scope, chart["name"]) for chart in charts if "name" in chart}
     grains = {"day": _grain(scope, scope.days, charts, loads, grids)}
     each_meter = bool(scope.keys) or len(scope.meters) * length // HOUR <= MOST_METER_HOURS
-    if each_meter or length <= _LONGEST_WITH_FLEET_HOURS:
+    if hours and (each_meter or length <= _LONGEST_WITH_FLEET_HOURS):
         grains["hour"] = _grain(scope, scope.read_hours(), charts, loads, grids if each_meter else None)
     return grains
 

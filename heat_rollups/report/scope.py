@@ -12,7 +12,7 @@ from heat_rollups.core.tiers.charges import meters_of
 from heat_rollups.core.time.spans import MINUTE, Span
 from heat_rollups.core.time.windows import Grain, wall_times
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.holds import EVERY_METER, holds
+from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, holds
 from heat_rollups.pipeline.billing.statement import statement
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.export import restated
@@ -21,7 +21,7 @@ from heat_rollups.pipeline.project.devices import Devices
 from heat_rollups.pipeline.steps.cascade import DailyStep, HourlyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger
 from heat_rollups.pipeline.steps.events import meter_events
-from heat_rollups.pipeline.steps.survey import survey_of
+from heat_rollups.pipeline.steps.survey import Roster, survey_of
 from heat_rollups.report import labels
 from heat_rollups.store.manifest import partitions
 
@@ -47,8 +47,15 @@ class Windows:
 
 
 class Scope:
-    def __init__(self, daily: DailyStep, asked: Span, keys: Sequence[str] = ()) -> None:
-        """`span` runs from the first day of `asked` that has a row to the last that the readings reach."""
+    counter_columns: Sequence[str] = ("sum", "estimated", "doubted")
+
+    def __init__(
+        self, daily: DailyStep, asked: Span, keys: Sequence[str] = (), found: Sequence[Hold] | None = None
+    ) -> None:
+        """`span` runs from the first day of `asked` that has a row to the last that the readings reach.
+
+        `found` are the holds, where the caller has them already.
+        """
         assert isinstance(daily.project, Pipeline)
         self.daily, self.project, self.asked, self.keys = daily, daily.project, asked, keys
         self.counters = daily.tier.counters
@@ -67,7 +74,7 @@ class Scope:
                 "choose fewer days with --from and --to, or meters with --key"
             )
         self.ledger = Ledger(store, daily)  # shared, since it remembers each month's comparison
-        found, self.roster = holds(daily, asked, keys), survey_of(daily).roster
+        found = holds(daily, asked, keys) if found is None else found
         self.holds = [hold for hold in found if hold.key != EVERY_METER]
         self.waiting = [hold for hold in found if hold.key == EVERY_METER]
         self._daily_rows = self._read(daily)
@@ -80,6 +87,10 @@ class Scope:
         named = [table.column(1).cast(pa.string()).unique() for table in tables]
         held = pa.array([hold.key for hold in self.holds], pa.string())
         return shared_names([meters_of(self._daily_rows), held, self.silent_gauges, *named])[0]
+
+    @cached_property
+    def roster(self) -> Roster:
+        return survey_of(self.daily).roster
 
     @property
     def has_figures(self) -> bool:
@@ -155,7 +166,7 @@ class Scope:
         return np.array([text.replace("T", " ") for text in distinct.astype(str).tolist()], object)[places].tolist()
 
     def _read(self, tier: DailyStep | HourlyStep) -> pa.Table:
-        columns = [f"{name}_{part}" for name in self.counters for part in ("sum", "estimated", "doubted")]
+        columns = [f"{name}_{part}" for name in self.counters for part in self.counter_columns]
         columns += [f"{name}_{part}" for name in tier.config.gauges for part in ("mean", "weight")]
         columns += [gauge.count for gauge in tier.tier.gauges.values()]
         return stored(tier, self.span, self.keys, [*columns, "coverage", "reading_count"])

@@ -31,13 +31,19 @@ def notices(scope: Scope) -> Iterator[str]:
 
 def review_table(scope: Scope, answer_at: Callable[[Hold], str] | None = None) -> Table:
     """The rows of `heat-rollups review`. At the desk, a link to each hold's page takes the place of its lines."""
-    holds, answers = scope.holds, Answers(scope.daily, scope.holds)
+    holds = scope.holds
     since, until = (np.array([getattr(hold, end) for hold in holds], np.int64) for end in ("since", "until"))
     counters = [hold.counter or scope.counters[0] for hold in holds] if scope.counters else None
     ends = [
         "goes on" if hold.ongoing else f"to {end}" for hold, end in zip(holds, scope.show_times(until), strict=True)
     ]
-    offers = [[{"href": answer_at(hold)}] if answer_at else list(map(_offer, answers.to(hold))) for hold in holds]
+    if answer_at:
+        offers, about = [[{"href": answer_at(hold)}] for hold in holds], "The largest stake comes first."
+    else:
+        answers = Answers(scope.daily, holds)
+        offers = [list(map(_offer, answers.to(hold))) for hold in holds]
+        about = f"Answer each at `heat-rollups desk`, or add the line that is true to {CORRECTIONS_FILE}."
+        about += " {}: `{}`.".format(*preparation) if (preparation := answers.preparation()) else ""
     columns = [
         meter_column(scope, scope.places([hold.key for hold in holds])),
         Column("Why", [labels.sentence(hold.reason) for hold in holds], "prose"),
@@ -45,11 +51,6 @@ def review_table(scope: Scope, answer_at: Callable[[Hold], str] | None = None) -
         Column("At stake", [hold.stake for hold in holds], "number", counters=counters),
         Column("What to do", offers, "answers"),
     ]
-    about = f"Answer each at `heat-rollups desk`, or add the line that is true to {CORRECTIONS_FILE}."
-    if preparation := answers.preparation():
-        about += f" {preparation[0]}: `{preparation[1]}`."
-    if answer_at:
-        about = "The largest stake comes first."
     if not holds:
         about = "A month is final once it has ended, its days are built and each meter has been read after it."
     return Table("review", _headline(scope), about, columns, ranges=ranges(scope, since, until))

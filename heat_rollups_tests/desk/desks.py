@@ -53,6 +53,9 @@ class Reply(NamedTuple):
     def words(self):
         return " ".join(html.unescape(re.sub("<[^>]*>", "", self.text)).split())
 
+    def link(self, path):
+        return html.unescape(re.search(rf'"({path}\?[^"]*)"', self.text)[1])
+
     def field(self, name):
         return html.unescape(re.search(rf'name="{name}" value="([^"]*)"', self.text)[1])
 
@@ -83,10 +86,10 @@ class Clerk:
         assert "next" in reply, reply
         return self.get(reply["next"])
 
-    def hold(self, key):
-        """The fields that the page of a meter's first hold in January sends with an answer."""
-        link = re.search(r'href="(/hold[^"]*)"', self.get("/meter", key=key, month="2026-01").text)[1]
-        return {"month": "2026-01", "ticket": self.get(html.unescape(link)).field("ticket")}
+    def hold(self, key, month="2026-01"):
+        """The fields that the page of a meter's first hold in a month sends with an answer."""
+        page = self.get(self.get("/meter", key=key, month=month).link("/hold"))
+        return {"month": month, "ticket": page.field("ticket")}
 
     def meter(self, key):
         return {"key": key, "version": self.get("/meter", key=key).field("version")}

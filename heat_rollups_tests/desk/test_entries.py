@@ -1,10 +1,11 @@
 """What the desk writes to the project's files, and what it refuses to."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from heat_rollups.desk import sheets
+from heat_rollups.desk import app, desk, holds, sheets
 from heat_rollups.desk.app import running_desk
 from heat_rollups.pipeline.intake.correction_files import read_corrections
 from heat_rollups_tests.billing import figures
@@ -78,6 +79,35 @@ def test_a_page_that_is_out_of_date_says_so_and_does_nothing(town, anna):
     ):
         assert (reply.status, reply.json["error"][:24]) == (409, "This page is out of date")
     assert "Bo" not in anna.get("/history").words
+
+
+def test_the_clerk_goes_on_while_slow_answers_are_put_in_force(town, anna, monkeypatch):
+    tickets = {key: anna.hold(key) for key in ("swapped", "quiet")}
+    may_finish, make_current = threading.Event(), desk.make_current
+    monkeypatch.setattr(holds, "PATIENCE_S", 0)
+    monkeypatch.setattr(app, "PATIENCE_S", 0)
+
+    def slowly(daily):
+        assert not (town.root / "corrections.csv").exists() or may_finish.wait(100)
+        make_current(daily)
+
+    monkeypatch.setattr(desk, "make_current", slowly)
+    try:
+        page = anna.do("/answer", choice="swap", **tickets["swapped"])
+        assert "is being put in force" in page.words and "gone Hold 1 of 4" in page.words
+        assert anna.post("/answer", choice="real", **tickets["swapped"]).status == 409
+        page = anna.do("/answer", choice="retire", month="2026-01", ticket=page.field("ticket"))
+        assert "quiet Hold 1 of 3" in page.words
+        assert anna.get("/figures", key="quiet").status == 200
+        with (town.root / "corrections.csv").open("a") as editor:
+            editor.write("quiet,swap,2026-01-05 12:00\n")
+        assert anna.post("/answer", choice="estimate", **tickets["quiet"]).status == 409
+        assert "One moment" in anna.get("/").words
+    finally:
+        may_finish.set()
+    monkeypatch.setattr(app, "PATIENCE_S", 100)
+    assert "Answer 3 holds" in anna.get("/").words
+    assert "Other months have holds too: 3 in 2026-02" in anna.get("/", month="2025-12").words
 
 
 def test_two_desks_at_once_lose_nothing(town, anna):

@@ -59,7 +59,7 @@ def test_a_months_run_gives_the_invoices_that_commands_give(anna, visit, copy_to
     titles = ["Energy register", "Energy", "Volume register", "Volume", "Supply temperature"]
     assert page.locator("figure strong").all_inner_texts() == titles
     lines = {trace.get("name"): trace["y"] for trace in page.locator(".plot").first.evaluate("plot => plot.data")}
-    assert {14_400, 74_500} <= set(lines["as read"])
+    assert {14_400, 74_500} <= set(lines["as read"]) and 14_400 in lines["at midnight"]
     page.get_by_text("I have the fitter's registers").click()
     for side, unit, register in [("Old", "kWh", 14440), ("New", "kWh", 74445), ("Old", "m³", 589), ("New", "m³", 2589)]:
         page.locator("label", has_text=side).filter(has_text=unit).locator("input").fill(str(register))

@@ -6,6 +6,7 @@ for (const { title } of data.charts) {
   hint.before(make("figure", {}, caption, make("div", { className: "plot", role: "img", ariaLabel: `A chart: ${title}` })));
 }
 if (data.charts.length) {
+  if (data.grains.hour) hint.append("Up to 16 days are shown by hour.");
   new Charts(section).show(0);
 } else {
   section.querySelector(".zoom").remove();

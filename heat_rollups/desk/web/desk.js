@@ -43,7 +43,7 @@ async function send(form, fields, submitter) {
   if (error) return reply(form, "warning", [error], ...(is_stale ? [button("plain", "Load the page again", () => location.reload())] : []));
   fields.set("confirmed", question.token);
   const cancel = () => (form.querySelector(".reply").remove(), submitter.focus());
-  const confirm = button("primary", question.button, () => send(form, fields, submitter));
+  const confirm = button(question.is_warning ? "plain" : "primary", question.button, () => send(form, fields, submitter));
   reply(form, question.is_warning ? "warning" : "", question.sentences, confirm, button("plain", "Cancel", cancel));
 }
 

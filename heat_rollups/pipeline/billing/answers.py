@@ -20,7 +20,7 @@ from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.events import LASTING
-from heat_rollups.pipeline.steps.survey import survey_of
+from heat_rollups.pipeline.steps.survey import Survey, survey_of
 
 RULINGS = ("real", "swap", "scale", "estimate", "accept")
 PLACEHOLDER = "QUANTITY"
@@ -54,7 +54,7 @@ class Answer(NamedTuple):
 class Answers:
     """The possible answers to a daily tier's holds."""
 
-    def __init__(self, daily: DailyStep, found: Sequence[Hold]) -> None:
+    def __init__(self, daily: DailyStep, found: Sequence[Hold], survey: Survey | None = None) -> None:
         """`found` are the holds that will be asked about. All lines have the columns that any of those needs."""
         self._project, self._counters = daily.project, daily.config.counters
         self._form = read_line_form(daily.project, daily.key_column, with_field=len(self._counters) > 1)
@@ -62,10 +62,11 @@ class Answers:
             self._form = self._form.with_columns(list(GAP_CAUSES))
         self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
         self._modelled: dict[tuple[str, str, int], float] = {}
+        survey = survey or survey_of(daily)
         for counter in self._counters:
             own = [hold for hold in found if hold.counter == counter]
             times = [(place, span) for place, hold in enumerate(own) for span in self._estimated_times(hold)]
-            used = survey_of(daily).expected(Lines.listed((own[place].key, *span) for place, span in times), counter)
+            used = survey.expected(Lines.listed((own[place].key, *span) for place, span in times), counter)
             totals = np.bincount(np.array([place for place, _ in times], int), used, len(own)).tolist()
             self._modelled |= {(x.key, counter, x.since): total for x, total in zip(own, totals, strict=True)}
 

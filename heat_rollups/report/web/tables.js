@@ -1,7 +1,7 @@
 // Tables that sort and filter. Only the rows on show are in the document, which keeps long ones quick.
 
 const FIRST_ROWS = matchMedia("(max-width: 700px)").matches ? 5 : 10;
-const FIRST_HOLDS = 50; // paper gets them all
+const FIRST_HOLDS = 20; // paper gets them all
 const MORE_ROWS = 50;
 const MOST_ROWS_AT_ONCE = 5000;
 const NUMERIC = new Set(["number", "change"]);
