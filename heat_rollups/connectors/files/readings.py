@@ -150,7 +150,8 @@ class ReadingsFile:
         fields = {field: self._read_field(table, field, keys) for field in columns.fields}
         # In a wide file, the first meter's rows stand for all.
         row_keys = keys[: len(table)]
-        by_row, problems, near_changes = self._times.read(table, row_keys, fields)
+        by_row, problems, near_changes, changed_fields = self._times.read(table, row_keys, fields)
+        fields |= changed_fields
         waits = np.zeros(len(table), bool)
         for near in near_changes:
             if may_wait and near.change.repeats:

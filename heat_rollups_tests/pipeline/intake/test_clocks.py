@@ -8,10 +8,8 @@ import pytest
 from heat_rollups.config.flags import FileFlags, NeedsFlag, find_zone
 from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.receive import IngestOptions, receive
-from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups_tests.ingesting import daily_sums, run_ingest
 from heat_rollups_tests.pipeline.intake.test_staging import in_small_parts
 from heat_rollups_tests.projects import make_project
@@ -102,8 +100,8 @@ def test_interval_values_on_standard_time_all_count_once_the_zone_is_given(proje
     assert [used for _, used in daily_sums(project)] == [48, 46, 48, 2]
 
 
-@pytest.mark.parametrize(("used", "held"), [(5, True), (0, False)])
-def test_use_in_the_skipped_hour_holds_its_month(project, used, held):
-    text = HEADER + lines(SPRING, LOCAL, 30, used=1) + f"2026-03-29 02:00,a,{used}\n"
-    assert f"{1 + held} set aside" in run_ingest(project, "a.csv", *INTERVALS, a=text)
-    assert bool(list(holds(project.graph.only(DailyStep)))) == held
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_use_in_the_skipped_hour_counts_once_in_the_next_interval(project, repeats):
+    text = HEADER + lines(SPRING, LOCAL, 30, used=1) + "2026-03-29 02:00,a,5\n" * repeats
+    assert f"{repeats} set aside" in run_ingest(project, "a.csv", *INTERVALS, a=text)
+    assert [used for _, used in daily_sums(project)][:2] == [48, 46 + 5]

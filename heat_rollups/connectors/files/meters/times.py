@@ -24,8 +24,8 @@ from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_m
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 
 CLOCK_SKEW = 5 * MINUTE
-REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key", "beside use in the skipped hour"]
-_FUTURE, _NO_KEY, _BESIDE_SKIPPED = range(len(Problem), len(REASONS))
+REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key"]
+_FUTURE, _NO_KEY = range(len(Problem), len(REASONS))
 _METERS_WATCHED = 100
 
 
@@ -33,6 +33,7 @@ class Timed(NamedTuple):
     columns: dict[str, Column]  # `time`, and for interval values the two edges
     problems: np.ndarray  # for each row 0, or the position of its reason in `REASONS`
     near_changes: Sequence[NearChange] = ()
+    changed_fields: Mapping[str, Column] = {}
 
 
 class TimeReader:
@@ -71,7 +72,7 @@ class TimeReader:
 
     def watch(self, near: NearChange, keys: Column, fields: Mapping[str, Column]) -> None:
         """Keeps the times of the first meters by name, which are the same in every part that has them."""
-        has_value = _in_any_column(fields, near.rows, len(keys), above=-np.inf)
+        has_value = _in_any_column(fields, near.rows, len(keys))
         names, codes = split_distinct(keys.take(near.rows[has_value]))
         first_names = names.take(np.unique(codes)).sort()[:_METERS_WATCHED]
         kept = to_mask(pc.is_in(names, first_names))[codes]
@@ -120,9 +121,9 @@ class TimeReader:
         problems[edges.end > self._latest] = _FUTURE
         used = {field: fields[field] for field in self._columns.interval_fields}
         for near in (near for near in times.near_changes if not near.change.repeats):
-            problems[_beside_skipped_use(near, keys, used, problems == 0)] = _BESIDE_SKIPPED
+            used = {field: _with_skipped_use(column, near, keys, problems) for field, column in used.items()}
         columns = {"time": pa.array(times.ns), ".start": pa.array(edges.start), ".end": pa.array(edges.end)}
-        return Timed(columns, problems, times.near_changes)
+        return Timed(columns, problems, times.near_changes, used)
 
     def _parse(
         self,
@@ -144,25 +145,30 @@ def _most_ignore(watched: pa.Table, change: Change) -> bool | None:
     return 2 * sum(votes) > len(votes) if votes else None
 
 
-def _beside_skipped_use(near: NearChange, keys: Column, used: Mapping[str, Column], usable: np.ndarray) -> np.ndarray:
-    """The rows of each meter's next interval, or else its last one, where it has use in the hour that was skipped.
+def _with_skipped_use(column: Column, near: NearChange, keys: Column, problems: np.ndarray) -> Column:
+    """Add the use in the hour that the clocks skipped to each meter's next interval, or else to its last one.
 
-    The intervals around that hour adjoin, so nothing would show that use has been set aside. With one of them set
-    aside too, the meter has a missing interval there, which holds its month.
+    The intervals around that hour adjoin, so nothing would show that use had been set aside with its rows.
     """
-    meters = split_distinct(keys.take(near.rows))[1]
-    has_use = near.inside & _in_any_column(used, near.rows, len(keys), above=0)
-    candidates = np.flatnonzero(usable[near.rows] & np.isin(meters, meters[has_use]))
-    after = near.shown[candidates] - near.change.start
+    meters, problems = split_distinct(keys.take(near.rows))[1], problems[near.rows]
+    after = near.shown - near.change.start
     distance = np.where(after > 0, after, after.max(initial=0) + 1 - after)
-    nearest = np.full(meters.max() + 1, ALWAYS.end)
-    np.minimum.at(nearest, meters[candidates], distance)
-    return near.rows[candidates[distance == nearest[meters[candidates]]]]
+    used = np.asarray(column).reshape(-1, len(keys)).copy()  # a wide file has a row here for each meter
+    for own in used:
+        skipped = np.flatnonzero((problems == Problem.NONEXISTENT) & (own[near.rows] > 0))[::-1]
+        skipped = skipped[np.unique([meters[skipped], after[skipped]], axis=1, return_index=True)[1]]  # without repeats
+        moved = np.bincount(meters[skipped], own[near.rows[skipped]], len(meters))
+        usable = np.flatnonzero((problems == 0) & (own[near.rows] >= 0))
+        nearest = np.full(len(meters), ALWAYS.end)
+        np.minimum.at(nearest, meters[usable], distance[usable])
+        taking = usable[distance[usable] == nearest[meters[usable]]]
+        own[near.rows[taking]] += moved[meters[taking]]
+    return pa.chunked_array([used.ravel()])
 
 
-def _in_any_column(fields: Mapping[str, Column], rows: np.ndarray, count: int, *, above: float) -> np.ndarray:
-    """Which of these rows, in a table of `count`, have a value above the limit."""
+def _in_any_column(fields: Mapping[str, Column], rows: np.ndarray, count: int) -> np.ndarray:
+    """Which of these rows, in a table of `count`, have a value."""
     found = np.zeros(len(rows), bool)
     for column in fields.values():
-        found |= (np.asarray(column).reshape(-1, count)[:, rows] > above).any(axis=0)
+        found |= np.isfinite(np.asarray(column).reshape(-1, count)[:, rows]).any(axis=0)
     return found
