@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.arrays.hashing import RowHasher
-from heat_rollups.core.counters import records, thresholds
+from heat_rollups.core.counters import outline, records, thresholds
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import ALWAYS, HOUR
 from heat_rollups.pipeline.engine.recipes import Recipe
@@ -42,5 +42,5 @@ def test_stored_hashes_keep_their_meaning():
 
 def test_the_records_in_a_carry_change_only_with_the_rules():
     """If this fails, raise VERSION in thresholds.py, so that no carry of the old layout is read."""
-    layout = repr([records.STATE, records.FORTNIGHT_SEEN, records.BREAK, records.JOINT])
-    assert (thresholds.VERSION, zlib.crc32(layout.encode())) == (3, 3285820319)
+    layout = repr([outline.STATE, outline.POINT, records.SPAN])
+    assert (thresholds.VERSION, zlib.crc32(layout.encode())) == (4, 4117094126)

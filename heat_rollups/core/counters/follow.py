@@ -11,35 +11,17 @@ from xxhash import xxh3_64_intdigest
 from heat_rollups.core.arrays.loops import order_by_meter
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.carry import CARRY_SCHEMA, ByMeter, Carried
-from heat_rollups.core.counters.habit import habits_of
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules, meters_named
-from heat_rollups.core.counters.judging.agreed import cut_at_estimates
-from heat_rollups.core.counters.judging.doubts import ruling_on
-from heat_rollups.core.counters.judging.lasting import may_stand_still
-from heat_rollups.core.counters.judging.story import Latest, tell
-from heat_rollups.core.counters.records import (
-    BREAK,
-    LONG_AGO,
-    NEVER,
-    NO_REGISTER,
-    RIPE,
-    SPAN,
-    VOUCHED,
-    Break,
-    CounterSpan,
-    Doubt,
-    Form,
-    Habit,
-    Joint,
-    Kind,
-    Ruled,
-)
-from heat_rollups.core.counters.sorting import Readings, Sorted, sort_steps
+from heat_rollups.core.counters.outline import FIRST, LEAP, ORDINARY, POINT
+from heat_rollups.core.counters.records import LONG_AGO, NEVER, NO_REGISTER, SPAN, CounterSpan, Doubt, Kind, Ruled
+from heat_rollups.core.counters.rulings import cut_at_estimates, ruled_ranges, rulings_on
+from heat_rollups.core.counters.screen import REAL_RULED, SWAP_RULED, Readings, Screened, Terms, screen
 from heat_rollups.core.counters.spans import Change, as_table, changes_table, no_spans, revisions
 from heat_rollups.core.counters.thin import is_usable
-from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.counters.thresholds import TAIL, WITNESSES
+from heat_rollups.core.counters.verdicts import Case, Series
+from heat_rollups.core.time.spans import DAY, HOUR, Span
 
 _BLOCK_READINGS = 150_000
 
@@ -57,19 +39,18 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     """
     carry = CARRY_SCHEMA.empty_table() if carry is None else carry
     given = readings.keys.cast(pa.string())
-    ruled = pa.array(
-        [key for key, own in rules.rulings.items() if any((each.value, each.new_open) != (None, None) for each in own)],
-        pa.string(),
-    )
+    ruled = pa.array([key for key, own in rules.rulings.items() if any(x.kind == "estimate" for x in own)], pa.string())
     keys = pc.unique(pa.concat_arrays([*carry["key"].cast(pa.string()).chunks, given, ruled])).sort()
     order, of = order_by_meter(readings.meter, pc.index_in(given, keys).to_numpy(), len(keys))
     time, value = read_only(readings.time, np.int64), read_only(readings.value, np.float64)
-    ruled_swap = np.zeros(len(time), bool)
-    rest = readings.stands_for, readings.smooth, ruled_swap, read_only(readings.serial, np.float64)
+    serial, length = read_only(readings.serial, np.float64), read_only(readings.length, np.int64)
+    rest = readings.stands_for, readings.smooth, serial, length, np.zeros(len(time), np.int8)
+    extent = Span(int(time.min()), int(time.max()) + 1) if len(time) else Span(batch.start, batch.start + 1)
+    terms = Terms(rules.max_gap, float(rules.negligible), batch.start % HOUR, rules.calendar.edges("month", extent))
 
     def follow_block(block: slice) -> tuple[pa.Table, pa.Table]:
         own = Readings(order, of[block.start : block.stop + 1], time, value, *rest)
-        meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, batch)
+        meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, terms, batch)
         return meters.follow(keys, block.start), meters.carried.pack(keys[block])
 
     work = np.diff(of) + 20
@@ -83,110 +64,102 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
 class _Meters:
     """Some meters, few enough for their records to stay in the cache."""
 
-    def __init__(self, keys: pa.Array, carried: Carried, readings: Readings, rules: CounterRules, batch: Span) -> None:
-        self.keys, self.carried, self.readings, self.rules, self.batch = keys, carried, readings, rules, batch
-        self.before = carried.states[["read_at", "unusable_until"]].copy()
-        self.ruled = meters_named(keys, rules.rulings)
+    def __init__(
+        self, keys: pa.Array, carried: Carried, readings: Readings, rules: CounterRules, terms: Terms, batch: Span
+    ) -> None:
+        self.keys, self.carried, self.readings = keys, carried, readings
+        self.rules, self.terms, self.batch = rules, terms, batch
+        self.ruled, self.max_rates = meters_named(keys, rules.rulings), rules.max_rates(keys)
+        self.changes: list[Change] = []
+        self.steps: list[tuple[np.ndarray, np.ndarray]] = []  # the screen's spans, after their meters
 
     def follow(self, keys: pa.Array, first: int) -> pa.Table:
         """The spans that their readings make or change; they are `keys` from `first` on. Moves `carried` on."""
-        fitted = self._fit_new_meters()
-        self._mark_ruled_swaps()
-        done = self._sort()
-        spans = ByMeter(done.spans[: done.spans_of[-1]], done.spans_of)
-        pieces = self._rule_on_outages(spans)
-        meter = np.repeat(first + np.arange(len(self.keys)), np.diff(spans.of))
-        steps = as_table(spans.records["start"], meter, keys, spans.records)
-        changes = self._tell(done.stirred)
+        states, outlines, told = self.carried
+        self._mark_ruled_steps()
+        done = self._screen(slice(0, len(states)), self.readings.of, outlines)
+        retired, outlines = self._retirements(), ByMeter(done.points, done.points_of)
+        meters = self._needing_judge(done.is_troubled, retired)
+        judged = {
+            meter: self._judge(meter, key, outlines.own(meter), int(done.reached[meter]), retired.get(meter, NEVER))
+            for meter, key in zip(meters.tolist(), self.keys.take(meters).to_pylist(), strict=True)
+        }
+        outlines = outlines.replaced({meter: points for meter, (points, _) in judged.items()})
+        self.carried = Carried(states, outlines, told.replaced({meter: spans for meter, (_, spans) in judged.items()}))
         self._note_rulings()
-        changes += fitted + pieces + self._ruled_ranges()
-        return pa.concat_tables([steps, changes_table([(at, first + own, span) for at, own, span in changes], keys)])
+        meter, steps = map(np.concatenate, zip(*self.steps, strict=True)) if self.steps[1:] else self.steps[0]
+        changes = changes_table([(at, first + own, span) for at, own, span in self.changes], keys)
+        return pa.concat_tables([as_table(steps["start"], first + meter, keys, steps), changes])
 
-    def _sort(self) -> Sorted:
-        carried, size, count = self.carried, len(self.keys), int(self.readings.of[-1] - self.readings.of[0])
-        max_rates = self.rules.max_rates(self.keys)
-        done = Sorted(
-            np.empty(count + len(carried.breaks.records), BREAK),
-            np.empty(size + 1, np.int64),
-            np.zeros(count + 2 * size + 1, SPAN),
-            np.empty(size + 1, np.int64),
-            np.zeros(size, bool),
-        )
-        (queued, queued_of), max_gap, origin = carried.breaks, self.rules.max_gap, self.batch.start % HOUR
-        sort_steps(
-            self.readings, carried.states, carried.fortnights, queued, queued_of, max_rates, max_gap, origin, done
-        )
-        self.carried = carried._replace(breaks=ByMeter(done.breaks[: done.breaks_of[-1]], done.breaks_of))
+    def _screen(self, meters: slice, of: np.ndarray, outlines: ByMeter, *, is_resumed: bool = False) -> Screened:
+        size, count = len(of) - 1, int(of[-1] - of[0])
+        # An interval value may come with a hole or an overlap, and each day's move with the days before it.
+        most = count * (2 if len(self.readings.length) else 1)
+        daily_moves = min(count, size * 2 * int(np.ptp(self.terms.months) // DAY))
+        points, spans = np.empty(most + len(outlines.records), POINT), np.empty(most + WITNESSES * daily_moves, SPAN)
+        points_of, spans_of = np.empty((2, size + 1), np.int64)
+        done = Screened(points, points_of, spans, spans_of, np.empty(size, np.int64), np.empty(size, bool))
+        readings, states = self.readings._replace(of=of), self.carried.states[meters]
+        screen(readings, states, *outlines, self.max_rates[meters], self.terms, is_resumed, done)
+        written = ByMeter(spans[: spans_of[-1]], spans_of)
+        for meter in (meter for meter in self.ruled if meters.start <= meter < meters.stop):
+            self._rule_on_steps(meter, written.own(meter - meters.start))
+        self.steps.append((np.repeat(np.arange(meters.start, meters.stop), np.diff(spans_of)), written.records))
         return done
 
-    def _usable_rows(self, meter: int) -> np.ndarray:
-        rows = self.readings.order[self.readings.of[meter] : self.readings.of[meter + 1]]
-        return rows[is_usable(self.readings.value[rows])]
+    def _judge(self, meter: int, key: str, points: np.ndarray, reached: int, retired_at: int) -> tuple[np.ndarray, ...]:
+        """Take a meter through the rest of its readings. Returns its outline, and its spans that are not settled."""
+        state, end = self.carried.states.view(np.recarray)[meter], int(self.readings.of[meter + 1])
+        earlier = list(map(CounterSpan._make, self.carried.told.own(meter).tolist()))
+        series = Series(points, state, self.rules.of(key), _lasting_pace(earlier, points, state), self.batch)
+        settled: list[CounterSpan] = []
+        while reached < end:
+            case = Case(series)
+            spans, points = case.spans(), case.settled()
+            state.screened -= len(series.points) - len(points)
+            state.is_troubled = (points["mark"][: state.screened] >= LEAP).any()
+            settled += [span for span in spans if state.is_anchored and span.end <= points["since"][0]]
+            rest, outline = np.array([reached, end]), ByMeter(points, np.array([0, len(points)]))
+            done = self._screen(slice(meter, meter + 1), rest, outline, is_resumed=True)
+            points, reached = done.points[: done.points_of[1]].copy(), int(done.reached[0])
+            series = series._replace(points=points, other_pace=_lasting_pace(spans, points, state))
+        spans = Case(series._replace(retired_at=retired_at)).spans()
+        self.changes += [(since, meter, span) for since, span in revisions(earlier, settled + spans)]
+        return points, np.array(spans, SPAN)
 
-    def _fit_new_meters(self) -> list[Change]:
-        """A swap before a key's first reading begins its track, at the register that the new meter opened with."""
-        events = []
+    def _mark_ruled_steps(self) -> None:
+        """A step that is ruled a swap is a break however ordinary it looks, and one that is ruled real is learnt."""
+        readings = self.readings
         for meter, key in self.ruled.items():
-            state, openings = (
-                self.carried.states[meter],
-                (each for each in self.rules.rulings[key] if each.new_open is not None),
-            )
-            swap = min(
-                (each for each in openings if not each.span.clip(self.batch).empty),
-                key=lambda each: each.start,
-                default=None,
-            )
-            if swap and state["level"] < 0 and (self.readings.time[self._usable_rows(meter)[:1]] > swap.start).all():
-                state["level"], state["shown"], state["earlier"] = swap.new_open, NO_REGISTER, NO_REGISTER
-                state["read_at"] = state["changed_at"] = swap.start
-                event = CounterSpan(swap.start - 1, swap.start, Kind.SWAP, Form.MARK, at=swap.start, ruled=Ruled.SWAP)
-                events.append((swap.start, meter, event._replace(shown=state["level"], close=state["level"])))
-        return events
+            state, rows = self.carried.states[meter], readings.order[readings.of[meter] : readings.of[meter + 1]]
+            since = state["heard_at"] if len(self.carried.outlines.own(meter)) else LONG_AGO
+            rows = rows[is_usable(readings.value[rows])]
+            for kind, mark in (("swap", SWAP_RULED), ("real", REAL_RULED)):
+                lines = rulings_on(self.rules.rulings[key], kind, since, NEVER)
+                after = np.searchsorted(readings.time[rows], [each.start for each in lines if not each.is_range])
+                readings.ruled[rows[after[after < len(rows)]]] |= mark
 
-    def _mark_ruled_swaps(self) -> None:
-        """A step that is ruled a swap is a break, however ordinary it looks."""
-        for meter, key in self.ruled.items():
-            since = self.carried.states["read_at"][meter]
-            if times := [each.start for each in self.rules.rulings[key] if each.kind == "swap" and each.start > since]:
-                rows = self._usable_rows(meter)
-                after = np.searchsorted(self.readings.time[rows], times)
-                self.readings.ruled_swap[rows[after[after < len(rows)]]] = True
-
-    def _rule_on_outages(self, spans: ByMeter) -> list[Change]:
-        """An outage that an estimate cuts becomes its first piece. Returns the other pieces."""
-        others = []
-        for meter, key in self.ruled.items():
-            own, rulings = spans.own(meter), self.rules.rulings[key]
-            for row in np.flatnonzero(own["kind"] == Kind.OUTAGE):
-                outage = CounterSpan._make(own[row].tolist())
-                outage = outage._replace(ruled=Ruled.REAL) if ruling_on(rulings, outage.start, outage.end) else outage
-                own[row], *later = cut_at_estimates(outage, rulings)
-                others += [(piece.start, meter, piece) for piece in later]
-        return others
-
-    def _ruled_ranges(self) -> list[Change]:
-        """The batch's part of each range that is accepted or has an estimate, which is shared evenly by the hour."""
-        found = []
-        whole_hours = Span(self.batch.start, self.batch.end + (self.batch.start - self.batch.end) % HOUR)
-        for meter, key in self.ruled.items():
-            for ruling in (each for each in self.rules.rulings[key] if each.is_range):
-                if not (part := ruling.span.clip(whole_hours)).empty:
-                    kind = Kind.ESTIMATE if ruling.kind == "estimate" else Kind.ACCEPTED
-                    hourly = (ruling.value or 0.0) * HOUR / (ruling.end - ruling.start)
-                    found.append((part.start, meter, CounterSpan(*part, kind, Form.MARK, counted=hourly)))
-        return found
+    def _rule_on_steps(self, meter: int, spans: np.ndarray) -> None:
+        """Apply the rulings to the screen's spans. A gap that an estimate cuts becomes its first piece."""
+        rulings = self.rules.rulings[self.ruled[meter]]
+        for row in np.flatnonzero(spans["kind"] > Kind.PLAIN):
+            span = CounterSpan._make(spans[row].tolist())
+            if rulings_on(rulings, "real", span.start, span.end):
+                span = span._replace(doubt=Doubt.NONE, ruled=Ruled.REAL)
+            spans[row], *later = cut_at_estimates(span, rulings)
+            self.changes += [(piece.start, meter, piece) for piece in later]
 
     def _note_rulings(self) -> None:
-        """So that a repair goes on until a changed ruling's step is settled, however long the standstill."""
-        states, (_, _, breaks, joints, told) = self.carried.states, self.carried
+        """Write the batch's part of each range, and have a repair go on until a changed ruling's step is settled."""
+        states, outlines, told = self.carried
         states["rulings"] = 0
+        hours = Span(self.batch.start, self.batch.end + (self.batch.start - self.batch.end) % HOUR)
         for meter, key in self.ruled.items():
-            starts = [*breaks.own(meter)["start"], *joints.own(meter)["span"]["start"], *told.own(meter)["start"]]
-            since = min([states["read_at"][meter], states["changed_at"][meter] or NEVER, *starts])
-            if bearing := [
-                each for each in self.rules.rulings[key] if each.end > since and each.start < self.batch.end
-            ]:
-                states["rulings"][meter] = xxh3_64_intdigest(repr(bearing).encode())
+            rulings = self.rules.rulings[key]
+            self.changes += [(span.start, meter, span) for span in ruled_ranges(rulings, hours)]
+            starts = [states["heard_at"][meter], *_open_since(outlines.own(meter)), *told.own(meter)["start"]]
+            if bearing := sorted(repr(x) for x in rulings if x.end > min(starts) and x.start < self.batch.end):
+                states["rulings"][meter] = xxh3_64_intdigest("".join(bearing).encode())
 
     def _retirements(self) -> dict[int, int]:
         """For each retired meter, the end of its last hour."""
@@ -199,62 +172,29 @@ class _Meters:
             if at - 1 <= self.batch.end
         }
 
-    def _needing_rules(self, stirred: np.ndarray, retired: dict[int, int]) -> np.ndarray:
-        """The meters whose story may have changed. On a healthy fleet there are none."""
-        states, _, breaks, joints, told = self.carried
-        marks, remembers = breaks.records["marks"], np.diff(joints.of) > 0
-        is_troubled = remembers | breaks.any(marks & (VOUCHED | RIPE) != VOUCHED) | (np.diff(told.of) > 0)
-        has_news = (states["read_at"] != self.before["read_at"]) | (
-            states["unusable_until"] != self.before["unusable_until"]
-        )
-        lasting = np.isin(told.records["kind"], [Kind.HELD, Kind.STANDSTILL, Kind.OTHER_PACE, Kind.UNUSABLE])
-        goes_on = told.any(lasting | (told.records["doubt"] == Doubt.TOO_NEW)) | (states["unusable"] > 0)
-        oldest_kept = np.repeat(states["changed_at"] - limit.RETURN_WITHIN, np.diff(joints.of))
-        forgets = joints.any(joints.records["span"]["end"] < oldest_kept)
-        stands = (states["level"] >= 0) & may_stand_still(states["changed_at"], states["read_at"], self.rules.calendar)
-        # A register that has just come back from a glitch may have stood still long before it.
-        stands |= breaks.any(breaks.records["end"] == np.repeat(states["changed_at"], np.diff(breaks.of))) & is_troubled
-        needing = (stirred & is_troubled) | (has_news & (goes_on | stands | forgets))
+    def _needing_judge(self, is_troubled: np.ndarray, retired: dict[int, int]) -> np.ndarray:
+        """The meters whose verdicts may have changed. On a healthy fleet there are none."""
+        states, _, told = self.carried
+        is_known = states["heard_at"] != LONG_AGO
+        needing = (np.diff(self.readings.of) > 0) & (is_troubled | (np.diff(told.of) > 0) | (states["unusable"] > 0))
         for meter, key in self.ruled.items():
-            has_ruling = any(not each.span.clip(self.batch).empty for each in self.rules.rulings[key])
-            needing[meter] |= (has_news[meter] and is_troubled[meter]) or (has_ruling and states["level"][meter] >= 0)
-        is_retired = np.isin(np.arange(len(states)), list(retired)) & (states["read_at"] != LONG_AGO)
-        needing |= is_retired != states["retired"]
-        states["retired"] = is_retired
+            closings = rulings_on(self.rules.rulings[key], "swap", states["heard_at"][meter], self.batch.end - 1)
+            needing[meter] |= is_known[meter] and bool(closings)
+        is_retired = np.isin(np.arange(len(states)), list(retired)) & is_known
+        needing |= is_retired != states["is_retired"]
+        states["is_retired"] = is_retired
         return np.flatnonzero(needing)
 
-    def _tell(self, stirred: np.ndarray) -> list[Change]:
-        carried, retired, changes = self.carried, self._retirements(), []
-        queues, remembered, told = dict[int, list[Break]](), dict[int, list[Joint]](), dict[int, list[CounterSpan]]()
-        meters = self._needing_rules(stirred, retired)
-        if not len(meters):
-            return []
-        keys = self.keys.take(meters).to_pylist()
-        for meter, key, latest in zip(meters.tolist(), keys, self._latest(meters, retired), strict=True):
-            breaks = [Break._make((*each[:-1], Habit._make(each[-1]))) for each in carried.breaks.own(meter).tolist()]
-            joints = list(map(_as_joint, carried.joints.own(meter).tolist()))
-            story = tell(joints, breaks, latest, self.rules.of(key))
-            earlier = list(map(CounterSpan._make, carried.told.own(meter).tolist()))
-            changes += [(since, meter, span) for since, span in revisions(earlier, story.closed + story.open)]
-            queues[meter] = [each for each in breaks if not each.marks & RIPE]
-            remembered[meter], told[meter] = story.joints, story.open
-        self.carried = carried._replace(
-            breaks=carried.breaks.replaced(queues),
-            joints=carried.joints.replaced(remembered),
-            told=carried.told.replaced(told),
-        )
-        return changes
 
-    def _latest(self, meters: np.ndarray, retired: dict[int, int]) -> list[Latest]:
-        states = self.carried.states[meters]
-        figures, habits = states[list(Latest._fields[:-3])].tolist(), habits_of(states, self.carried.fortnights[meters])
-        return [
-            Latest._make((*own, habit, retired.get(meter, NEVER), self.batch))
-            for meter, own, habit in zip(meters.tolist(), figures, habits, strict=True)
-        ]
+def _open_since(points: np.ndarray) -> np.ndarray:
+    """From when on the judge may yet be asked about an outline; nothing if it is empty."""
+    may_be_judged = points["is_kept"] | ~np.isin(points["mark"], [ORDINARY, FIRST])
+    may_be_judged[-TAIL:] = True
+    return points["since"][:-1][may_be_judged[1:]][:1] if len(points) > 1 else points["since"]
 
 
-def _as_joint(record: tuple) -> Joint:
-    span, *numbers, habit, ignored, stood, drifts = record
-    spans = CounterSpan._make(ignored), CounterSpan._make(stood)
-    return Joint._make((CounterSpan._make(span), *numbers, Habit._make(habit), *spans, drifts))
+def _lasting_pace(spans: list[CounterSpan], points: np.ndarray, state: np.record) -> CounterSpan | None:
+    """The span of another pace that began before the outline does, and reaches into it."""
+    began = points["since"][0] if state["is_anchored"] else LONG_AGO
+    earlier = (each for each in spans if each.kind == Kind.OTHER_PACE and each.at <= began)
+    return next((each for each in earlier if each.close == NO_REGISTER or each.end > began), None)

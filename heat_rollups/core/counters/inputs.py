@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import MINUTE
 from heat_rollups.core.time.windows import Calendar
+
+_UTC = Calendar(ZoneInfo("UTC"))
 
 
 class CounterReadings(NamedTuple):
@@ -25,6 +28,7 @@ class CounterReadings(NamedTuple):
     stands_for: np.ndarray  # int32: itself, and the readings just before it that have been left out
     smooth: np.ndarray  # whether the step to it lies inside a smooth hour
     serial: np.ndarray  # empty where the counter has none
+    length: np.ndarray = np.empty(0, np.int64)  # of an interval value, which ends at `time`; empty if there are none
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
@@ -42,11 +46,11 @@ class CounterRules:
     rollover: float | None = None  # the value at which the register shows zero again
     max_gap: int = 90 * MINUTE
     negligible: float = 0.0  # a stake up to this is no doubt on any meter
-    calendar: Calendar | None = None  # without one, a month's end is like any other time
+    calendar: Calendar = _UTC
     max_rate_by_key: Mapping[str, float] = field(default_factory=dict)
     rollover_by_key: Mapping[str, float] = field(default_factory=dict)
     retired_at: Mapping[str, int] = field(default_factory=dict)  # the meter has no readings from this instant
-    rulings: Mapping[str, Sequence[Correction]] = field(default_factory=dict)  # of two on one step, the later wins
+    rulings: Mapping[str, Sequence[Correction]] = field(default_factory=dict)
 
     def max_rates(self, keys: pa.Array) -> np.ndarray:
         """For each of these meters; infinite without one."""
@@ -71,7 +75,7 @@ class MeterRules(NamedTuple):
     rollover: float
     max_gap: int
     negligible: float
-    calendar: Calendar | None
+    calendar: Calendar
     rulings: Sequence[Correction]
 
 

@@ -17,6 +17,7 @@ from heat_rollups.core.counters.thin import MeterHours, is_usable, thin
 from heat_rollups.core.time.spans import Span
 
 _DEFAULT_RULES = CounterRules()
+_AS_READ = (Kind.PLAIN, Kind.OUTAGE, Kind.SCHEDULED)
 
 
 def counted_rises(
@@ -49,7 +50,7 @@ def _rises(time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: Count
         ]
 
     level = value.astype(float)
-    jitter = spans.filter((values(spans, "kind") == Kind.PLAIN) & (values(spans, "stake") > 0))
+    jitter = spans.filter(np.isin(values(spans, "kind"), _AS_READ) & (values(spans, "stake") > 0))
     for (first, last), high in zip(
         rows_of(key_codes(jitter)[0], values(jitter, "start"), values(jitter, "end")),
         values(jitter, "close"),
@@ -59,7 +60,7 @@ def _rises(time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: Count
     rises = np.maximum(np.diff(level, prepend=level[0]), 0)
     rises[starts[:-1][np.diff(starts) > 0]] = 0
     verdicts = Verdicts.of(spans)
-    filling = verdicts.spans["form"] != Form.MARK
+    filling = (verdicts.spans["form"] != Form.MARK) & ~np.isin(verdicts.spans["kind"], _AS_READ)
     meters, filled = verdicts.numbered_by(keys)[filling], verdicts.spans[filling]
     for (first, last), span in zip(rows_of(meters, filled["start"], filled["end"]), filled, strict=True):
         rises[first + (span["open"] >= 0) : last] = np.nan

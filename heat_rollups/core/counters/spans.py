@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.aggregates import group_starts
 from heat_rollups.core.arrays.tables import key_codes, keyed_table, values
-from heat_rollups.core.counters.records import SPAN, CounterSpan, Form, Kind
+from heat_rollups.core.counters.records import NEVER, SPAN, CounterSpan, Form, Kind
 
 Change = tuple[int, int, CounterSpan]  # the earliest instant at which a span changes a row, its meter, and the span
 
-_NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | dict.fromkeys(("slack", "swing"), np.float32)
+_NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | {"slack": np.float32}
 
 
 class Verdicts(NamedTuple):
@@ -81,23 +81,29 @@ def revisions(earlier: Sequence[CounterSpan], now: Sequence[CounterSpan]) -> Ite
         old = before.pop((span.start, span.kind), None)
         if old == span:
             continue
-        only_grew = old and span.form in (Form.MARK, Form.BLANK) and span.end >= old.end
-        yield (old.end if old and only_grew and _weighed_by(old) == _weighed_by(span) else span.start), span
+        yield (_changed_from(old, span) if old else span.start), span
     for old in before.values():
         yield old.start, old._replace(form=Form.WITHDRAWN)
 
 
 def is_event(spans: np.ndarray) -> np.ndarray:
-    return (spans["kind"] >= Kind.OUTAGE) & (spans["kind"] != Kind.ESTIMATE)
+    return (spans["kind"] >= Kind.OUTAGE) & ~np.isin(spans["kind"], [Kind.ESTIMATE, Kind.SCHEDULED])
+
+
+def _changed_from(old: CounterSpan, new: CounterSpan) -> int:
+    """A new stake changes no row, and a state that goes on changes only the rows that it has reached since."""
+    but_for_the_figures = new._replace(stake=old.stake, slack=old.slack, readings=old.readings)
+    if but_for_the_figures == old:
+        return NEVER
+    only_grew = new.form in (Form.MARK, Form.BLANK) and but_for_the_figures._replace(end=old.end) == old
+    return min(old.end, new.end) if only_grew else new.start
 
 
 def _is_overruled(meter: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Marks the outages that lie inside a verdict, as between the zeros of a dropout."""
-    ends, rank = np.unique(spans["end"], return_inverse=True)
-    reach = np.where(spans["form"] == Form.MARK, 0, rank + 1) + meter.astype(np.int64) * (len(ends) + 1)
-    reached_before = np.append(0, np.maximum.accumulate(reach)[:-1])[: len(reach)]
-    return (spans["kind"] == Kind.OUTAGE) & (reach <= reached_before)
-
-
-def _weighed_by(span: CounterSpan) -> tuple[int, int, float]:
-    return span.doubt, span.form, span.swing
+    """Marks the screen's spans that overlap one of the judge's, as an outage does between the zeros of a dropout."""
+    instants, ranks = np.unique([spans["start"], spans["end"]], return_inverse=True)
+    start, end = ranks.reshape(2, -1) + meter.astype(np.int64) * len(instants)
+    is_screened, fills = np.isin(spans["kind"], [Kind.OUTAGE, Kind.SCHEDULED]), spans["form"] != Form.MARK
+    reached_before = np.append(0, np.maximum.accumulate(np.where(fills, end, 0)))[:-1]
+    next_verdict = np.minimum.accumulate(np.where(fills & ~is_screened, start, NEVER)[::-1])[::-1]
+    return is_screened & ((start < reached_before) | (next_verdict < end))

@@ -1,7 +1,7 @@
 """Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own.
 
 A meter's hour is *smooth* if its register never falls, is never silent or unusable, and makes no step that stands out.
-Every step inside it is ordinary. `thin` keeps only the ends of such an hour; `keep_all` is the plain way, for `verify`.
+Every step inside it is ordinary. `thin` keeps only the ends of such an hour.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpack_times, unpack_values, unpacked
 from heat_rollups.core.arrays.tables import read_only
 from heat_rollups.core.counters.inputs import CounterReadings
-from heat_rollups.core.counters.thresholds import SMOOTH_SHARE
+from heat_rollups.core.counters.thresholds import HEADROOM, WITNESSES
 
 _NO_SERIALS = np.empty(0)
 
@@ -51,24 +51,6 @@ def thin(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
     return readings, _ends(readings, starts)
 
 
-def keep_all(hours: MeterHours, max_gap: int) -> tuple[CounterReadings, HourEnds]:
-    time, value, sizes = unpacked(hours.times), unpacked(hours.values), np.diff(hours.starts)
-    group, usable = np.repeat(np.arange(len(sizes)), sizes), np.flatnonzero(is_usable(value))
-    within_hour = group[usable[1:]] == group[usable[:-1]]
-    before, after = usable[:-1][within_hour], usable[1:][within_hour]
-    rise, of = value[after] - value[before], group[after]
-    registers = np.where(is_usable(value), value, np.nan)
-    total = aggregates.last(registers, hours.starts) - aggregates.first(registers, hours.starts)
-    rough = hours.whole.copy()
-    rough[of[(rise < 0) | (rise > SMOOTH_SHARE * total[of]) | (time[after] - time[before] > max_gap)]] = True
-    rough[group[np.isnan(registers) & ~np.isnan(value)]] = True
-    smooth = np.zeros(len(time), bool)
-    smooth[after] = ~rough[of]
-    each = np.ones(len(time), np.int32)
-    readings = CounterReadings(hours.keys, hours.meter[group], time, value, each, smooth, hours.serial)
-    return readings, _ends(readings, hours.starts)
-
-
 def is_usable(value: np.ndarray) -> np.ndarray:
     return (value >= 0) & (value < np.inf)
 
@@ -92,12 +74,14 @@ def _ends(readings: CounterReadings, starts: np.ndarray) -> HourEnds:
 @part
 def _is_smooth(time: np.ndarray, value: np.ndarray, max_gap: int) -> bool:
     """Of readings that all have a value."""
-    largest = SMOOTH_SHARE * (value[-1] - value[0])
-    smooth = (value[0] >= 0) & (value[-1] < np.inf)
+    smooth, largest, alike = (value[0] >= 0) & (value[-1] < np.inf), 0.0, 0
     for i in range(len(time) - 1):
         rise = value[i + 1] - value[i]
-        smooth &= (rise >= 0) & (rise <= largest) & (time[i + 1] - time[i] <= max_gap)
-    return smooth
+        smooth &= (rise >= 0) & (time[i + 1] - time[i] <= max_gap)
+        largest = max(largest, rise)
+    for i in range(len(time) - 1):
+        alike += HEADROOM * (value[i + 1] - value[i]) >= largest
+    return smooth & ((alike > WITNESSES) | (largest == 0))
 
 
 @part

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays.tables import narrowed, values, with_columns
-from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
+from heat_rollups.core.time.spans import ALWAYS, SECOND, Span, join_spans, subtract_spans
 
 
 class Correction(NamedTuple):
@@ -87,17 +87,28 @@ def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -
     firsts, ends = (np.searchsorted(codes[rows], meters, side) for side in ("left", "right"))
 
     fields = [name for name in piece.schema.names if name not in ("time", "key")]
-    active, changed = np.ones(piece.num_rows, bool), {}
+    active, ending, changed = np.ones(piece.num_rows, bool), np.zeros(piece.num_rows, bool), {}
     for stretch, first, end in zip(stretches, firsts, ends, strict=True):
         own = rows[first:end]
         within = own[(time[own] >= stretch.start) & (time[own] < stretch.end)]
         if stretch.kind == "inactive":
             active[within] = False
+            if stretch.end == ALWAYS.end:
+                ending[within] = _began_before(piece, within, stretch.start - 1)
             continue
         own_fields = (stretch.field, interval_fields(stretch.field)[0])
         for name in (name for name in fields if not stretch.field or name in own_fields):
             if name not in changed:
                 changed[name] = values(piece, name).astype(float)
             changed[name][within] *= stretch.value if stretch.kind == "scale" else np.nan
+    for name in (name for name in fields if ending.any() and not name.endswith(interval_fields(""))):
+        changed[name] = np.where(ending, np.nan, changed.get(name, values(piece, name)))
     piece = with_columns(piece, changed)
-    return piece if active.all() else piece.filter(active)
+    return piece if active.all() else piece.filter(active | ending)
+
+
+def _began_before(piece: pa.RecordBatch, rows: np.ndarray, instant: int) -> np.ndarray:
+    """Marks the rows with an interval value that began before `instant`. It is the meter's last, and still counts."""
+    lengths = [values(piece, name)[rows] for name in piece.schema.names if name.endswith(interval_fields("")[1])]
+    seconds_since = (values(piece, "time")[rows] - instant) / SECOND + 1
+    return np.any([length > seconds_since for length in lengths], axis=0)

@@ -8,8 +8,7 @@ import numpy as np
 
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.arrays.lines import Lines
-from heat_rollups.core.counters.judging.pace import unit_factor
-from heat_rollups.core.counters.thresholds import SURE_LEEWAY
+from heat_rollups.core.counters.units import SURE_LEEWAY, unit_factor
 from heat_rollups.core.time.spans import DAY, MINUTE, SECOND, Span, join_spans
 from heat_rollups.core.units import UNITS, convertible, factor
 from heat_rollups.pipeline.billing.holds import GAP_CAUSES, REPEATING, Hold

@@ -92,12 +92,18 @@ def _add(earlier: list[Correction], new: Correction) -> None:
     if new in earlier:
         return
     for old in (old for old in earlier if old.field == new.field and old.start < new.end and new.start < old.end):
-        rules_on_the_same = old.is_ruling and new.is_ruling and old.span == new.span
+        rules_on_the_same = old.is_ruling and new.is_ruling and old.span == new.span and not _are_one_swap(old, new)
         if rules_on_the_same or (old.kind == new.kind == "scale" and old.start == new.start):
             raise _BadLine("an earlier line rules otherwise on the same time; keep one")
         if old.kind == new.kind == "estimate":
             raise _BadLine("an earlier line has an estimate for some of these hours; shorten one of the two")
     earlier.append(new)
+
+
+def _are_one_swap(one: Correction, other: Correction) -> bool:
+    """Each of a swap's registers may have a line of its own."""
+    registers = (one.old_close, other.old_close), (one.new_open, other.new_open)
+    return one.kind == other.kind == "swap" and all(None in pair for pair in registers)
 
 
 def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:

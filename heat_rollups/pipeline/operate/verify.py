@@ -25,7 +25,6 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.raw import PulledRaw
 from heat_rollups.pipeline.steps.restatements import differences
-from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
@@ -87,8 +86,6 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
         scratch = Pipeline(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
         scratch.store = project.store.branch(Path(folder))
         steps = [step for step in scratch.graph.steps.values() if step.inputs and not step.publishes]
-        for scan in scratch.graph.of_kind(ScanStep):
-            scan.stop_thinning()
         before = {step: _repeatable(step, span) for step in steps}
         for stored in before.values():
             doubted = [part._replace(stale=Stale.INPUT, carry_file=None, carry_hash=None) for part in stored]

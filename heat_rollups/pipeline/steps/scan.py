@@ -63,7 +63,6 @@ class ScanStep(StatefulStep):
         )
         self._counters = max(len(config.counters), 1)
         self._raw = raw
-        self._thins = True
         self._carried: dict[str, int] = {}  # meters, by a carry's file
         self.spans = SpanTable(f"{self.name}.spans")
         raw.dependants_chores[f"corrections of {self.measurement}"] = self._adopt_corrections
@@ -72,16 +71,11 @@ class ScanStep(StatefulStep):
     def corrections(self, view: View | None = None) -> list[Correction]:
         return corrections_in_force(view or self.project.store, self.measurement)
 
-    def stop_thinning(self) -> None:
-        """Take every reading through the rules, the slow and plain way."""
-        self._thins, self.batch_rows = False, self.batch_rows // 4
-
     def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
         self._rebuild_lost_spans()
         return super().fill(asked, forced, advance)
 
     def compute(self, batch: Batch) -> Scanned:
-        from heat_rollups.core.counters.thin import keep_all, thin
         from heat_rollups.core.tiers.scan.reduce import Reduced, join_pieces, reduce_piece
         from heat_rollups.core.tiers.scan.stitch import stitch, without_retired
 
@@ -97,8 +91,7 @@ class ScanStep(StatefulStep):
             pieces = readings.to_batches()
             if bearing:
                 pieces = [correct_readings(piece, bearing) for piece in unpack(readings).to_batches()]
-            thinning = thin if self._thins else keep_all
-            return [reduce_piece(piece, settings, rules, span.start, thinning) for piece in pieces if piece.num_rows]
+            return [reduce_piece(piece, settings, rules, span.start) for piece in pieces if piece.num_rows]
 
         def reduce_file(cut: Cut) -> list[list[Reduced]]:
             return list(map(reduce, cut.pieces(store.files.read(cut.file, columns))))

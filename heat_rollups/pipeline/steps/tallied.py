@@ -37,18 +37,11 @@ class TalliedStep(ComputedStep):
 
     def put(self, batch: Batch, output: Output) -> list[Partition]:
         assert isinstance(output, Tally)
-        changed = []
-        for draft, summary, digest, rows in zip(
-            batch.drafts, output.summaries, output.hashes, output.counts, strict=True
-        ):
-            new, old = draft._replace(summary=summary, hash=digest, rows=rows), batch.stored.get(draft.start)
-            if old and (old.hash, old.through) == (new.hash, new.through):
-                new = new._replace(told=old.told, revision=old.revision)
-            else:
-                changed.append(new)
-            if new != old:
-                batch.edit.put([new])
-        return changed
+        described = zip(batch.drafts, output.summaries, output.hashes, output.counts, strict=True)
+        records = [
+            draft._replace(summary=summary, hash=digest, rows=rows) for draft, summary, digest, rows in described
+        ]
+        return batch.edit.put_described(records, batch.stored)
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
         return cutting_costs(self.scan, inputs)

@@ -11,7 +11,6 @@ from heat_rollups.core.arrays.tables import concat, keyed_table, values
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.records import CounterSpan, Doubt, Kind
 from heat_rollups.core.counters.spans import Verdicts, is_event
-from heat_rollups.core.counters.thin import thin
 from heat_rollups.core.expectation.gaps import straight_lines
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.tiers.columns import TierColumns
@@ -64,8 +63,8 @@ def evenly(counter, verdicts):
 class Rolled:
     """A fleet, scanned in batches that end at `cuts` hours from START."""
 
-    def __init__(self, fleet, cuts=None, rules=DEFAULT_RULES, thinning=thin):
-        self.raw, self.rules, self.thinning = raw_table(fleet), rules, thinning
+    def __init__(self, fleet, cuts=None, rules=DEFAULT_RULES):
+        self.raw, self.rules = raw_table(fleet), rules
         counter = {"field": "register", "serial": "serial" if "serial" in self.raw.column_names else ""}
         self.settings = ScanSettings(counters={"e": counter}, gauges={}, max_gap=f"{rules.max_gap // MINUTE}m")
         self.scanned, self.carry = [], None
@@ -77,7 +76,7 @@ class Rolled:
         batch, rules = Span(self.end, START + int(hour) * HOUR), {"e": self.rules}
         time = values(self.raw, "time")
         pieces = self.raw.filter((time >= batch.start) & (time < batch.end)).to_batches()
-        reduced = [reduce_piece(piece, self.settings, rules, START, self.thinning) for piece in pieces if len(piece)]
+        reduced = [reduce_piece(piece, self.settings, rules, START) for piece in pieces if len(piece)]
         self.scanned.append(stitch(join_pieces(reduced, self.settings), self.carry, self.settings, rules, batch))
         self.carry, self.end = self.scanned[-1].carry, batch.end
         return self.scanned[-1]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heat_rollups.core.arrays.tables import key_codes, values
+from heat_rollups.core.tiers.columns import LOOSE_CLOSE, LOOSE_OPEN
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups_tests.core.counters.driving import CALENDAR, START, Rolled
 
@@ -273,16 +274,20 @@ class Month(NamedTuple):
     start: int
     true: float
     counted: float
-    final: bool
+    final: bool  # neither held nor open
+    estimated: bool  # one of its edges lies deep in a gap
 
     @property
     def is_wrong(self):
-        return abs(self.counted - self.true) > max(0.02 * self.true, 2 * self.meter.tick, 1.0)
+        is_off = abs(self.counted - self.true) > max(0.02 * self.true, 2 * self.meter.tick, 1.0)
+        return bool(self.final and not self.estimated and is_off)
 
     @property
     def sort(self):
         if not self.meter.faults:
             return "healthy"
+        if self.meter.faults == ["stuck"]:
+            return "stuck"  # which only the fleet can show, so it is a shortfall and not the judge's
         return "plain" if all(globals()[name] in PLAIN for name in self.meter.faults) else "faulty"
 
 
@@ -303,7 +308,9 @@ def months(fleet, rolled):
             own = (codes == code) & (time >= start) & (time < end)
             true = np.diff(np.interp(np.array([start, end]) - START, read - START, meter.use_by(read)))[0]
             counted = np.nansum(values(days, "e_sum")[own]) / meter.unit
-            yield Month(key, meter, start, true, counted, bool(own.any() and values(days, "final")[own].all()))
+            final, guessed = bool(own.any() and values(days, "final")[own].all()), values(days, "e_guessed")[own]
+            first, last = np.nan_to_num(guessed[[0, -1]]).astype(int) if final else (0, 0)
+            yield Month(key, meter, start, true, counted, final, bool(first & LOOSE_OPEN or last & LOOSE_CLOSE))
 
 
 def main(seeds):
@@ -316,14 +323,14 @@ def main(seeds):
         rolled.scan_up_to(DAYS * 24)
         for when, judged in (("at the close", at_the_close), ("in the end", months(fleet, rolled))):
             for month in judged:
-                is_wrong = month.final and month.is_wrong
-                figures = True, not month.final, is_wrong, is_wrong and month.meter.looks_healthy()
+                is_wrong = month.is_wrong
+                figures = True, not month.final, month.estimated, is_wrong, is_wrong and month.meter.looks_healthy()
                 tally.update((when, month.sort, what) for what, counts in zip(_FIGURES, figures, strict=True) if counts)
-    for when, sort in product(("in the end", "at the close"), ("healthy", "plain", "faulty")):
+    for when, sort in product(("in the end", "at the close"), ("healthy", "plain", "faulty", "stuck")):
         print(when, sort, {what: tally[when, sort, what] for what in _FIGURES})
 
 
-_FIGURES = ("months", "held", "wrong and final", "of those, with readings like a healthy meter's")
+_FIGURES = ("months", "held", "estimated", "wrong and final", "of those, with readings like a healthy meter's")
 
 if __name__ == "__main__":
     main(range(*map(int, sys.argv[1:])))

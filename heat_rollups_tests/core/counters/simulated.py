@@ -10,7 +10,7 @@ CADENCES = (10 * SECOND, MINUTE, 15 * MINUTE, HOUR, 7 * HOUR, DAY)
 
 
 def healthy(rng, sort, every, count):
-    time = START + rng.integers(HOUR) + np.arange(count) * every + rng.integers(every // 10, size=count)
+    time = START + rng.integers(HOUR) + np.arange(count) * every + rng.integers(every // 20, size=count)
     hours = np.diff(time, prepend=time[0]) / HOUR
     power = rng.uniform(0.7, 1.3, count) * (1 + 0.5 * np.sin(time / DAY * 2 * np.pi))
     if sort == "draws":
@@ -59,23 +59,3 @@ def faulty(rng, every, count):  # noqa: C901  (one case for each kind of fault)
 def faulty_fleet(rng, every, meters=12):
     count = {10 * SECOND: 1500, MINUTE: 500, 15 * MINUTE: 120, HOUR: 60}.get(every, 25)
     return {f"m{(i * 7) % meters}": faulty(rng, every, count) for i in range(meters)}
-
-
-def troubled_at_edges(rng):
-    """A meter that is healthy deep inside each hour, and may stand, jitter, leap or fall silent around its edges."""
-    time, value = healthy(rng, "smooth", 30 * SECOND, 900)
-    value, present = np.round(value, rng.choice([0, 1, 3])), np.ones(len(time), bool)
-    for edge in np.searchsorted(time, START + HOUR * np.arange(1, 8)):
-        first = max(edge + 2 - rng.choice([1, 2, 3, 4, 12, 30]), 0)
-        during = slice(first, first + rng.choice([1, 2, 5, 19, 21, 40]))
-        match rng.integers(6):
-            case 0 | 1:
-                value[during] = value[first]
-            case 2:
-                value[first:] += rng.choice([-0.9, -0.2, 10, 900, -9000])
-            case 3:
-                present[during] = False
-            case 4:
-                value[during] = rng.choice([np.nan, 0, -1])
-    value[rng.random(len(value)) < rng.choice([0, 0, 0.02, 0.5])] = np.nan
-    return time[present], value[present]

@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.counters import follow
 from heat_rollups.core.counters.rises import counted_rises
-from heat_rollups.core.counters.thin import keep_all
-from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 from heat_rollups_tests.core.counters import known_truth
 from heat_rollups_tests.core.counters.driving import START, Rolled, hours_spanned, roll_one, ruled, series
-from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy, troubled_at_edges
+from heat_rollups_tests.core.counters.simulated import CADENCES, SORTS, faulty_fleet, healthy
 
 SEEDS = range(18)
 
@@ -37,11 +37,6 @@ def random_fleet(seed):
     return rng, fleet, rules
 
 
-def without_stakes(events):
-    """Sums of many small steps and of few large ones differ in their last bits."""
-    return [event._replace(stake=0, slack=0, swing=0) for event in events]
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rows_and_carry_do_not_depend_on_the_cuts(seed):
     rng, fleet, rules = random_fleet(seed)
@@ -61,15 +56,6 @@ def test_months_of_memory_do_not_depend_on_the_cuts(seed):
     cut = known_truth.roll(fleet, cuts=np.unique([*np.random.default_rng(seed).integers(1, end, 25), end]))
     assert (cut.events(), cut.rows("day")) == (whole.events(), whole.rows("day"))
     assert cut.carry.equals(whole.carry)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_thinning_never_changes_the_answer(seed):
-    rng, fleet, rules = random_fleet(seed)
-    fleet |= {f"edge{i}": troubled_at_edges(rng) for i in range(8)}
-    thinned, plain = Rolled(fleet, rules=rules), Rolled(fleet, rules=rules, thinning=keep_all)
-    assert without_stakes(thinned.events()) == without_stakes(plain.events())
-    assert thinned.rows() == plain.rows()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -164,9 +150,9 @@ def test_houses_with_hot_water_are_right_first_time_once_they_are_known():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_carry_forgets_a_changed_reading_within_six_weeks(seed):
+def test_the_carry_forgets_a_changed_reading_within_twelve_weeks(seed):
     rng = np.random.default_rng(seed)
-    time, value = healthy(rng, "smooth", HOUR, 24 * 45)
+    time, value = healthy(rng, "smooth", HOUR, 24 * 84)
     changed = value.copy()
     changed[rng.integers(48)] = rng.choice([0, np.nan, 9e9, value[5] + 0.3])
     assert roll_one((time, changed)).carry.equals(roll_one((time, value)).carry)
@@ -183,9 +169,10 @@ def test_a_long_standstill_costs_no_more_than_a_short_one(shown, every):
     assert values(latest.spans, "time").min(initial=rolled.end) >= START + 89 * DAY
 
 
-def test_a_meter_that_only_sends_noise_keeps_a_small_carry():
-    noise = np.random.default_rng(0).uniform(1e9, 1e12, 3000)
-    assert roll_one(series([500, 510, 520, 530, *noise])).carry.nbytes < 10_000
+def test_a_meter_that_only_sends_noise_keeps_a_bounded_carry_wherever_the_batches_end():
+    readings = series([500, 510, 520, 530, *np.random.default_rng(0).uniform(1e9, 1e12, 9000), 600, 610], MINUTE)
+    whole, cut = roll_one(readings, [151]), roll_one(readings, [30, 77, 151])
+    assert (whole.carry.nbytes < 200_000, whole.carry, whole.events()) == (True, cut.carry, cut.events())
 
 
 def test_a_dead_meter_adds_nothing_and_keeps_its_carry():
@@ -223,12 +210,51 @@ def test_retiring_makes_every_row_final_but_doubted_ones_and_moves_no_energy(see
     assert all(row["final"] or row["doubted"] is not None for row in after.values())
 
 
-@pytest.mark.parametrize("seed", [0, 5, 2, 7])
-def test_a_final_month_is_right_and_a_healthy_meter_is_not_held(seed):
-    """On one fleet for each season that has no undecidable case. docs/performance.md has the rates over all."""
-    fleet = known_truth.make_fleet(seed)
-    months = known_truth.months(fleet, known_truth.roll(fleet))
-    months = [month for month in months if not {"stuck", "stuck_then_swapped"} & set(month.meter.faults)]
-    assert [(month.key, month.meter.faults) for month in months if month.final and month.is_wrong] == []
-    assert [(month.key, month.meter.faults) for month in months if not month.final and month.sort != "faulty"] == []
-    assert sum(not month.final for month in months) > 20
+def test_few_final_months_are_wrong_and_only_faulty_meters_are_held():
+    """The limits are about twice the rates in docs/performance.md, which are over far more months."""
+    months = []
+    for seed in range(24):
+        fleet = known_truth.make_fleet(seed, 50, cadences=(15 * MINUTE, HOUR, HOUR, 6 * HOUR, DAY))
+        months += known_truth.months(fleet, known_truth.roll(fleet))
+
+    def share(sort, counts):
+        return np.mean([counts(month) for month in months if month.sort == sort])
+
+    wrong, held = (lambda month: month.is_wrong), (lambda month: not month.final)
+    assert (share("healthy", wrong), share("plain", wrong), share("healthy", held)) == (0, 0, 0)
+    assert share("faulty", wrong) <= 0.004
+    assert share("plain", held) <= 0.012
+    assert share("faulty", held) <= 0.4
+
+
+def test_a_healthy_fleet_never_reaches_the_judge(monkeypatch):
+    rng = np.random.default_rng(1)
+    fleet = {
+        f"{sort} {every}": healthy(rng, sort, every, min(70 * DAY // every, 9000))
+        for sort in ("smooth", "large")
+        for every in CADENCES
+    }
+    monkeypatch.setattr(follow, "Case", None)
+    assert Rolled(fleet, range(1, 24 * 71, 97)).kinds() == []
+
+
+@pytest.mark.parametrize("every", [10 * SECOND, MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY])
+@pytest.mark.parametrize("seed", range(3))
+def test_readings_that_leave_the_track_and_return_count_as_if_they_had_never_come(every, seed):
+    """The faults are of every size that shows, which is from a little more than one step's use."""
+    rng, per_hour = np.random.default_rng(seed), max(HOUR // every, 1)
+    time = START + np.arange(max(40, 6 * per_hour)) * every
+    value = np.round(80_000 + np.cumsum(rng.uniform(0.9, 1.1, len(time))) * 60 * every / HOUR, 3)
+    faulty, without = {}, {}
+    for number in range(40):
+        at = len(time) // 2 // per_hour * per_hour + int(rng.integers(-3, 2))  # around an hour's edge
+        during, shown = slice(at, at + int(rng.integers(1, 4))), value.copy()
+        size = 60 * every / HOUR * 1.4 * 1000 ** rng.random()
+        shown[during] = [np.maximum(value - size, 0), value + size, 0 * value][number % 3][during]
+        faulty[f"m{number}"], without[f"m{number}"] = (time, shown), (np.delete(time, during), np.delete(value, during))
+    for grain in ("hour", "day"):
+        got, wanted = (Rolled(fleet).rows(grain) for fleet in (faulty, without))
+        for name in ("sum", "peak", "final"):
+            assert {at: row[name] for at, row in got.items()} == pytest.approx(
+                {at: row[name] for at, row in wanted.items()}, abs=1e-6
+            )

@@ -1,16 +1,15 @@
-"""Each rule and each doubt, on readings long enough for the meter to have a habit."""
+"""Each kind of link and each doubt, on readings long enough for the meter to have a habit."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from heat_rollups.core.counters.inputs import CounterRules
-from heat_rollups.core.counters.judging.rules import RULES
-from heat_rollups.core.counters.records import Doubt, Ruled
+from heat_rollups.core.counters.records import Ruled
 from heat_rollups.core.counters.rises import counted_rises
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
+from heat_rollups.pipeline.steps.events import DOUBTS, KINDS
 from heat_rollups_tests.core.counters.driving import START, Rolled, held_days, house, roll_one, ruled, series
 
 
@@ -22,11 +21,13 @@ def test_the_step_into_an_hour_is_not_skipped():
 def test_a_small_dip_is_not_a_reset():
     # Flux's increase() books 499,999.9 for it.
     rolled = roll_one(series([499_998.0, 499_999.0, 500_000.0, 499_999.9, 500_001.0]))
-    assert (rolled.column("sum"), rolled.kinds()) == ([1, 1, 0, 1, 0], [])
+    assert (rolled.total(), rolled.kinds(), rolled.doubts()) == (3, ["glitch"], [])
 
 
-def test_a_sliver_survives_conversion_from_a_larger_unit():
-    megawatt_hours = np.array([16_383.997, 16_384.000, 16_384.003, 16_384.002, 16_384.002, 16_384.004])
+def test_jitter_survives_conversion_from_a_larger_unit():
+    megawatt_hours = np.array(
+        [16_383.994, 16_383.997, 16_383.997, 16_383.999, 16_384.003, 16_384.002, 16_384.002, 16_384.004]
+    )
     for offset in np.arange(20) / 1000:
         assert roll_one(series((megawatt_hours + offset) * 1000)).kinds() == []
 
@@ -138,7 +139,7 @@ def test_readings_dated_a_year_back_add_nothing_to_this_year(earlier):
     time = np.append(START - 365 * DAY + np.arange(len(earlier)) * HOUR, time)
     days = roll_one((time, np.append(earlier, value))).rows("day")
     assert [(row["sum"], row["final"]) for (_, hour), row in days.items() if 0 <= hour < 480] == [(48, True)] * 20
-    assert sum(row["sum"] or 0 for row in days.values()) <= 970
+    assert sum((row["sum"] or 0) - (row["doubted"] or 0) for row in days.values()) <= 970
 
 
 @pytest.mark.parametrize("offset", [15_620, -40_000])
@@ -147,7 +148,7 @@ def test_a_swap_during_an_outage_is_held(offset):
     value[24 * 11 :] += offset
     sent = (time <= START + 8 * DAY) | (time >= START + 11 * DAY)
     rolled = roll_one((time[sent], value[sent]))
-    assert (rolled.total(), held_days(rolled)) == (17 * 1440, [8, 9, 10])
+    assert (rolled.total() - rolled.total("doubted"), held_days(rolled)) == (pytest.approx(17 * 1440), [8, 9, 10])
 
 
 def test_a_plant_that_draws_24_mw_for_eight_hours_is_counted():
@@ -273,7 +274,7 @@ def test_a_daily_meter_is_covered_and_gives_no_peak(max_gap):
 
 
 def test_counted_rises_belong_to_the_reading_that_ends_the_step():
-    time, value = series([490, 500, 510, 509.5, 520, 0, 0, "unavailable", 560, 560, -1, 560, 570, 90, 100])
+    time, value = series([490, 500, 510, 510, 520, 0, 0, "unavailable", 560, 560, -1, 560, 570, 90, 100])
     expected = [0, 10, 10, 0, 10, *[np.nan] * 3, 40, 0, np.nan, 0, 10, 0, 10]
     np.testing.assert_array_equal(counted_rises(time, value, np.array([0, 13, 13, 15])), expected)
 
@@ -308,11 +309,9 @@ def test_a_fault_gets_the_same_verdict_at_any_cadence(fault, every):
         assert (rolled.total(), rolled.kinds()) == (pytest.approx(used), [kind])
 
 
-def test_the_manual_has_every_rule_in_order_and_every_doubt():
+def test_the_manual_names_every_doubt_and_every_event():
     page = (Path(__file__).parents[3] / "docs" / "counter-rules.md").read_text()
-    rules, doubts = (page.split(f"## {title}")[1].split("\n## ")[0] for title in ("What counts", "What is held"))
-    assert re.findall(r"^\| `(\w+)` \|", rules, re.MULTILINE) == [rule.__name__ for rule in RULES]
-    assert [doubt.name for doubt in Doubt if doubt and f"`{doubt.name.lower()}`" not in doubts] == []
+    assert [name for name in (*DOUBTS, *KINDS) if f"`{name}`" not in page] == []
 
 
 def test_a_frozen_feed_is_found_on_a_substation_that_stops_every_night():
@@ -323,3 +322,48 @@ def test_a_frozen_feed_is_found_on_a_substation_that_stops_every_night():
     rolled = roll_one(series(value))
     assert rolled.kinds() == ["catch_up"]
     assert max(rolled.column("sum")) == 500
+
+
+def test_an_idle_meters_first_draw_is_no_doubt():
+    rolled = roll_one(series([812.4] * 200 + [812.421] * 400, DAY))
+    assert (rolled.total(), rolled.kinds()) == (pytest.approx(0.021), [])
+
+
+@pytest.mark.parametrize("every", [HOUR, DAY])
+def test_heating_that_starts_after_a_low_summer_is_no_doubt(every):
+    rng, count = np.random.default_rng(3), 60 * DAY // every
+    used = np.repeat([0.2, 30], count) * rng.uniform(0.7, 1.3, 2 * count)
+    rolled = roll_one(series(np.cumsum([50_000, *used]), every))
+    assert (rolled.total(), rolled.kinds()) == (pytest.approx(used.sum()), [])
+
+
+@pytest.mark.parametrize("lines", [(0, 1), (1, 0)])
+def test_a_real_range_leaves_a_swaps_registers_alone(lines):
+    time, value = house(10)
+    value[101:] += 90_000
+    swap = ("m", "swap", int(time[100]) + 1, {"old_close": value[100] + 1, "new_open": value[101] - 1})
+    both = swap, ("m", "real", START + 2 * DAY, {"end": START + 8 * DAY})
+    assert roll_one((time, value), rules=ruled(*(both[line] for line in lines))).total() == pytest.approx(480)
+
+
+@pytest.mark.parametrize("later_by", [0, HOUR])
+def test_a_swaps_registers_may_stand_on_two_lines(later_by):
+    time, value = house(10, DAY)
+    value[5:] -= value[4] + 24
+    at = int(time[4]) + 12 * HOUR
+    rules = ruled(("m", "swap", at, {"old_close": value[4] + 24}), ("m", "swap", at + later_by, {"new_open": 0.0}))
+    assert roll_one((time, value), rules=rules).total() == pytest.approx(480)
+
+
+def test_a_real_line_in_a_standstill_does_not_count_the_leap_that_ends_it():
+    time, value = house(30)
+    value[240:480] = value[240]
+    value[480:] += 90_000
+    rolled = roll_one((time, value), rules=ruled(("m", "real", START + 11 * DAY, {"end": START + 15 * DAY})))
+    assert (rolled.total(), rolled.doubts()) == (pytest.approx(960), ["stake"])
+
+
+def test_another_pace_is_still_held_long_after_its_step_has_been_settled():
+    time, value = house(200, DAY)
+    value[10:] = 9000 + 0.2 * (value[10:] - 45_000)
+    assert held_days(roll_one((time, value), range(240, 4802, 240))) == list(range(9, 199))

@@ -43,7 +43,7 @@ def faulty_fleet():
         *(meter(f"healthy {number}", TRUE) for number in range(4)),
         meter("stake leap", TRUE + 9000 * AFTER),
         meter("stake swap in an outage", TRUE - 3000 * AFTER, ~AFTER | (TIME > FAULT + 72 * HOUR)),
-        meter("stake reset in an outage", TRUE - TRUE[AFTER][0] * AFTER, ~AFTER | (TIME > FAULT + 72 * HOUR)),
+        meter("stake reset in an outage", TRUE - TRUE[AFTER][60] * AFTER, ~AFTER | (TIME > FAULT + 72 * HOUR)),
         meter("too_new", TRUE - 3000 * (TIME[-2] <= TIME)),
         meter("recurring", np.where(AFTER, (TIME - at("2026-02-03")) // HOUR % 24 * 2 + 1, TRUE), TIME[-8] > TIME),
         meter("rollover", TRUE % 171.3),
@@ -58,7 +58,7 @@ def faulty_fleet():
         meter("silent", TRUE, ~AFTER),
         meter("no_value", np.where(AFTER, np.nan, TRUE)),
         intervals("healthy intervals", TIME[1:]),
-        intervals("missing", np.delete(TIME[1:], 100)),
+        intervals("missing", np.delete(TIME[1:], range(100, 120))),
         intervals("overlap", np.sort(np.append(TIME[1:], FAULT + HOUR // 2))),
         intervals("excess", TIME[1:], np.where(AFTER[1:], 2000, 2)),
         intervals("silent intervals", TIME[~AFTER][1:]),
@@ -148,7 +148,7 @@ def test_review_as_csv_has_a_row_for_each_hold_and_keeps_to_its_days(fleet):
     [row] = csv.DictReader(printed.splitlines()[:2])
     assert (row["substation_id"], row["stake"], row["ongoing"]) == ("never_reported", "", "true")
     [row] = csv.DictReader(run(fleet, "review", "--csv", "--key", "stake leap").splitlines()[:2])
-    assert (row["stake"], row["unit"], row["real_line"]) == ("9002", "kWh", ";2026-02-03 10:00;real;stake leap;;;;")
+    assert (row["stake"], row["unit"], row["real_line"]) == ("9000", "kWh", ";2026-02-03 10:00;real;stake leap;;;;")
     assert "Replace the header of corrections.csv" in printed
 
 

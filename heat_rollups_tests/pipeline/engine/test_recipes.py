@@ -43,7 +43,7 @@ def upgraded(project, monkeypatch):
         return replace(output, rows=rows, carry=output.carry.append_column("new", [[0] * output.carry.num_rows]))
 
     monkeypatch.setattr(ScanStep, "compute", new_rules)
-    for kind in (ScanStep, TalliedStep, DailyStep):
+    for kind in (ScanStep, TalliedStep, HourlyStep, DailyStep):
         monkeypatch.setattr(kind, "rules_version", kind.rules_version + 1)
     return Pipeline.open(project.root, project.clock)
 

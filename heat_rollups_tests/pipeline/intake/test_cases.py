@@ -17,8 +17,8 @@ from heat_rollups_tests.projects import HEAT, build_all, make_project
 CASES = Path(__file__).parents[1] / "cases"
 
 
-def ingested(folder, name, *flags, body=HEAT):
-    project = make_project(folder, body, timezone="Europe/Amsterdam", start=None)
+def ingested(folder, name, *flags, body=HEAT, timezone="Europe/Amsterdam"):
+    project = make_project(folder, body, timezone=timezone, start=None)
     return project, run_ingest(project, CASES / f"{name}.csv", *flags)
 
 
@@ -93,3 +93,46 @@ def test_a_column_for_each_meter(tmp_path):
 def test_a_sensor_that_sends_on_change_is_weighted_by_time(tmp_path):
     project, _ = ingested(tmp_path, "on_change", body=HEAT.replace("valid =", 'weight = "time", valid ='))
     assert records(project, "daily")[0]["temp_mean"] == pytest.approx(41.667, abs=0.001)
+
+
+def test_error_codes_among_interval_values_do_not_vouch_for_each_other(tmp_path):
+    project, _ = ingested(tmp_path, "early_error_code", "--interval", "energy_kwh", "--stamped", "start")
+    assert total(project) == pytest.approx(372, abs=2)
+    assert [event["doubt"] for event in records(project, "events")] == ["excess"] * 3
+
+
+def test_the_weeks_in_which_a_register_showed_only_zero_are_held(tmp_path):
+    project, _ = ingested(tmp_path, "zero_until_fixed")
+    assert [month["status"] for month in records(project, "monthly")[:2]] == ["provisional"] * 2
+
+
+def test_a_register_that_moves_only_at_midnight_has_estimated_hours_and_no_peak(tmp_path):
+    project, _ = ingested(tmp_path, "midnight_only")
+    january = records(project, "monthly")[0]
+    assert (january["energy_sum"], january["energy_peak"]) == (pytest.approx(1490, abs=0.5), None)
+    assert all(hour["energy_estimated"] == hour["energy_sum"] > 0 for hour in records(project, "hourly")[:744])
+
+
+def test_dips_of_hours_that_return_change_nothing(tmp_path):
+    project, _ = ingested(tmp_path, "long_dips")
+    january = records(project, "monthly")[0]
+    assert (january["energy_sum"], january["status"]) == (pytest.approx(740.7, abs=0.05), "final")
+
+
+def test_a_change_of_unit_has_a_stake_in_the_larger_figures(tmp_path):
+    project, _ = ingested(tmp_path, "thousandth")
+    [hold] = holds(project.graph.only(DailyStep))
+    assert (hold.cause, 250 < hold.stake < 550) == ("pace", True)
+
+
+def test_48_half_hours_on_the_day_of_23_hours_all_count(tmp_path):
+    flags = "--interval", "energy_kwh", "--stamped", "start", "--timezone", "America/New_York"
+    project, _ = ingested(tmp_path, "48_slots", *flags, timezone="America/New_York")
+    march = records(project, "monthly")[0]
+    assert (march["energy_sum"], march["status"]) == (pytest.approx(738.651), "final")
+
+
+def test_a_counter_that_restarts_every_day_is_held_with_what_it_has_shown(tmp_path):
+    project, _ = ingested(tmp_path, "restarts_daily", timezone="Europe/Copenhagen")
+    january = records(project, "monthly")[0]
+    assert (january["energy_sum"], january["status"]) == (186, "provisional")

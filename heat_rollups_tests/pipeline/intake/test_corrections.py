@@ -46,13 +46,20 @@ def test_a_meter_change_with_registers_counts_what_both_meters_used(project):
     assert january(project, "energy_sum", "energy_step") == [190 + 0.5 + 1.25, -400_000.25]
 
 
-@pytest.mark.parametrize("time", ["08:30", "10:30"])
+@pytest.mark.parametrize("time", ["01:30", "18:30"])
 def test_registers_written_against_the_wrong_step_are_not_counted(project, time):
     deliver(project, steady("a", opening=9000, jumps=[(CHANGE, -9115)]))
     correct(project, f"a,swap,2026-01-30 {time},,9115,0\n")
     energy, final = january(project, "energy_sum", "final")
     assert 188 <= energy <= 192
     assert not final
+
+
+@pytest.mark.parametrize("time", ["08:30", "10:30"])
+def test_registers_written_one_step_off_still_explain_the_change(project, time):
+    deliver(project, steady("a", opening=9000, jumps=[(CHANGE, -9115)]))
+    correct(project, f"a,swap,2026-01-30 {time},,9115,0\n")
+    assert january(project, "energy_sum", "final") == [192, True]
 
 
 def test_a_void_stretch_is_bridged_and_removing_it_restores_every_figure(project):

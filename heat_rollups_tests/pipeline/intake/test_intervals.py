@@ -75,12 +75,12 @@ def test_an_end_may_be_on_the_clock_of_its_own_interval(project, day, hours):
 
 
 def test_a_missing_row_is_a_missing_interval_and_a_negative_value_is_one_too(project):
-    text = HEADER + lines([*range(30), *range(32, 60), *range(61, 72)]) + lines([60], -2)
+    text = HEADER + lines([*range(30), *range(44, 60), *range(61, 72)]) + lines([60], -2)
     said = run_ingest(project, "a.csv", *START, a=text)
     assert [final for _, final in days(project).values()] == [True, False, False]
     assert "1 invalid value of energy_kwh" in said
     assert "1 meter is held" in said
-    run_ingest(project, "b.csv", *START, "--interval-length", "1h", b=HEADER + lines([30, 31, 60]))
+    run_ingest(project, "b.csv", *START, "--interval-length", "1h", b=HEADER + lines([*range(30, 44), 60]))
     assert (list(days(project).values()), causes(project)) == ([(48, True)] * 3, [])
 
 
@@ -170,7 +170,7 @@ def test_a_register_beside_interval_values_keeps_its_time_and_a_gauge_goes_with_
 
 
 def test_a_wide_files_blank_cells_are_missing_intervals(project):
-    rows = "".join(f"2026-02-02 {hour:02}:00,1,{'' if hour % 2 else 3}\n" for hour in range(24))
+    rows = "".join(f"2026-02-02 {hour:02}:00,1,{'' if hour % 3 else 3}\n" for hour in range(24))
     run_ingest(project, "a.csv", *START, "--wide", "energy_kwh", a="time,a,b\n" + rows)
     assert lengths(project) == [("a", 1), ("b", 1)]
     assert (days(project), days(project, "b")["02-02"][1]) == ({"02-02": (24, True)}, False)

@@ -76,10 +76,54 @@ def test_time_without_interval_values_is_no_standstill(tmp_path):
     assert [event["kind"] for event in records(project, "events")] == ["missing"]
 
 
-def test_a_value_that_makes_up_for_days_of_zeros_holds_those_days_too(tmp_path):
+def test_a_value_that_makes_up_for_days_of_zeros_is_shared_out_over_them(tmp_path):
     project = make_project(tmp_path)
     deliver(project, intervals(range(16), DAY, [48] * 10 + [0] * 4 + [240, 48]))
-    assert [final for (final,) in days(project, "final")] == [True] * 10 + [False] * 5 + [True]
+    assert days(project, "energy_sum", "energy_open", "final") == [(pytest.approx(48), None, True)] * 16
+
+
+def test_a_first_value_that_is_far_too_high_is_held_and_not_counted(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(72), HOUR, [1_498_000] + [2] * 71))
+    assert days(project, "energy_sum", "final") == [(46, False), (48, True), (48, True)]
+
+
+def test_interval_values_count_between_two_meters_registers(tmp_path):
+    project = make_project(tmp_path)
+    new_meter = readings(START + np.arange(96, 145) * HOUR, "a", energy_kwh=3.0 * np.arange(49))
+    deliver(project, registers(range(25)), intervals(range(24, 96), HOUR, 3), new_meter)
+    assert (days(project, "energy_sum", "final")[:6], records(project, "events")) == ([(72, True)] * 6, [])
+
+
+def test_registers_between_interval_values_leave_nothing_missing(tmp_path):
+    project = make_project(tmp_path)
+    deliver(project, intervals([*range(24), *range(72, 120)], HOUR, 3), registers(range(24, 73)))
+    assert (days(project, "energy_sum", "final"), records(project, "events")) == ([(72, True)] * 5, [])
+
+
+@pytest.mark.parametrize("line", ["a,swap,2026-01-12 10:00,", "a,real,2026-01-12,2026-01-12"])
+def test_a_line_that_only_touches_missing_days_leaves_the_others_held(tmp_path, line):
+    project = make_project(tmp_path)
+    deliver(project, intervals([*range(5), *range(15, 20)], DAY, 48))
+    project = saved(project, "corrections.csv", f"substation_id,kind,time,until\n{line}\n")
+    build_all(project)
+    assert [final for (final,) in days(project, "final")].count(False) >= 9
+
+
+def test_a_meter_that_is_retired_inside_a_long_interval_has_used_all_of_it(tmp_path):
+    (tmp_path / "devices.csv").write_text("substation_id,active_to\na,2026-01-19\n")
+    project = make_project(tmp_path)
+    deliver(project, intervals(range(3), 10 * DAY, 1000))
+    assert [sum(used or 0 for (used,) in days(project, "energy_sum")[:end]) for end in (15, 30)] == pytest.approx(
+        [2000, 2000]
+    )
+
+
+def test_a_few_missing_values_hold_nothing_until_they_add_up(tmp_path):
+    few, many = make_project(tmp_path / "few"), make_project(tmp_path / "many")
+    deliver(few, intervals(np.delete(np.arange(240), [30, 100]), HOUR, 2))
+    deliver(many, intervals(np.delete(np.arange(240), np.arange(5, 235, 12)), HOUR, 2))
+    assert (set(days(few, "final")), set(days(many, "final"))) == ({(True,)}, {(False,)})
 
 
 def test_a_value_above_max_rate_is_held(tmp_path):
@@ -121,8 +165,8 @@ def test_registers_take_over_without_a_swap_and_win_where_both_exist(tmp_path):
 def test_time_between_the_last_interval_and_the_first_register_is_missing(tmp_path):
     project = make_project(tmp_path)
     deliver(project, intervals(range(24), HOUR, 2))
-    deliver(project, registers(np.arange(30, 73)))
-    assert days(project, "energy_sum", "final")[:3] == [(48, True), (54, False), (72, True)]
+    deliver(project, registers(np.arange(42, 73)))
+    assert days(project, "energy_sum", "final")[:3] == [(48, True), (18, False), (72, True)]
 
 
 def test_overlapping_intervals_count_no_time_twice_and_are_held(tmp_path):

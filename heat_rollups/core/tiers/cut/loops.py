@@ -109,10 +109,7 @@ def cut(
             _clear(hours[h])
         readings = wanted.readings[: _line_up(ends, m, wanted.readings)]
         _trace(hours, start, readings, steps, ruled, wanted.shares, m)
-        for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:
-            _add_interval(
-                hours, start, intervals.start[row], intervals.end[row], intervals.counted[row], intervals.form[row]
-            )
+        _add_intervals(hours, start, intervals, ruled, m)
         for i in range(ruled.of[m], ruled.of[m + 1]):
             _hold(hours, start, ruled.spans[i])
         for i in range(ruled.of[m], ruled.of[m + 1]):
@@ -241,9 +238,10 @@ def _fill(
         before = energy * shares[h - first] if len(shares) else energy * (entry - since) / took
         by_then = energy * shares[h - first + 1] if len(shares) else energy * (leave - since) / took
         used = (energy if leave == until else min(by_then, energy)) - min(before, energy)
-        hour.open = opening + before if np.isnan(hour.open) else hour.open
-        hour.close = closing if leave == until else opening + by_then
-        hour.traced_from, hour.traced_until = min(hour.traced_from, entry - edge), leave - edge
+        if opening >= 0:  # interval values have no register
+            hour.open = opening + before if np.isnan(hour.open) else hour.open
+            hour.close = closing if leave == until else opening + by_then
+            hour.traced_from, hour.traced_until = min(hour.traced_from, entry - edge), leave - edge
         _book(hour, used, leave - entry, form, took)
         _reach(hour, entry, leave)
         if form == _GAP and energy > 0:
@@ -264,6 +262,18 @@ def _book(hour: Record, used: float, length: int, form: int, took: int) -> None:
         hour.measured += length
     else:
         hour.unmeasured += used
+
+
+@part
+def _add_intervals(hours: np.ndarray, start: int, intervals: Steps, ruled: Ruled, m: int) -> None:
+    """Add the meter's interval values, but for those whose time a verdict on them has filled."""
+    v, end = ruled.of[m], ruled.of[m + 1]
+    for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:
+        since, until = intervals.start[row], intervals.end[row]
+        while v < end and (ruled.spans[v].form < _LINE or ruled.spans[v].open >= 0 or ruled.spans[v].end <= since):
+            v += 1
+        if v == end or ruled.spans[v].start >= until:
+            _add_interval(hours, start, since, until, intervals.counted[row], intervals.form[row])
 
 
 @part

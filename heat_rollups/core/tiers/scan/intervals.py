@@ -1,32 +1,19 @@
-"""Interval values: each is a span with its own quantity, and no register. Time that none covers is missing."""
+"""Interval values at the door: from here on they are readings of a counter, each with a length."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.packing.columns import Times, Values
 from heat_rollups.core.arrays.packing.loops import unpacked
-from heat_rollups.core.arrays.tables import NO_ROWS, concat, key_codes, keyed_table, shared_names, spread, values
-from heat_rollups.core.counters.carry import Carried
-from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
-from heat_rollups.core.counters.judging.doubts import ruling_on
-from heat_rollups.core.counters.records import LONG_AGO, NEVER, NO_REGISTER, SPAN, Doubt, Form, Kind, Ruled
-from heat_rollups.core.counters.spans import as_table, changes_table
+from heat_rollups.core.arrays.tables import NO_ROWS, key_codes, keyed_table, shared_names, values
+from heat_rollups.core.counters.inputs import CounterReadings, meters_named
+from heat_rollups.core.counters.records import NEVER
 from heat_rollups.core.counters.thin import is_usable
-from heat_rollups.core.tiers.scan.interval_doubts import LEARNT, Intervals, find_excess, tell_standstills
 from heat_rollups.core.time.spans import HOUR, SECOND
-
-# Where a meter's intervals end so far, and its first register reading: NEVER for none, LONG_AGO for one before that.
-_END = np.dtype([("until", "<i8"), ("register_from", "<i8"), ("learnt", LEARNT)])
-
-
-class Chained(NamedTuple):
-    spans: pa.Table
-    carry: pa.Table
 
 
 def intervals_of(piece: pa.RecordBatch, field: str, origin: int) -> pa.Table:
@@ -45,91 +32,32 @@ def intervals_of(piece: pa.RecordBatch, field: str, origin: int) -> pa.Table:
     return keyed_table(end[runs[1:] - 1], meter[runs[:-1]], piece["key"].dictionary, columns)
 
 
-def chain(
-    intervals: pa.Table, carry: pa.Table, registers: CounterReadings, counter_carry: pa.Table, rules: CounterRules
-) -> Chained:
-    """The spans of a batch's intervals, and of the time missing before each and before a register takes over.
+def with_intervals(registers: CounterReadings, intervals: pa.Table, retired_at: Mapping[str, int]) -> CounterReadings:
+    """The readings of both forms in order of time. An interval comes before a register that is read at its end.
 
-    `counter_carry` is the one from before the batch.
+    A meter that was retired during an interval has used all of it by then.
     """
+    if not intervals.num_rows:
+        return registers
     codes, names = key_codes(intervals)
-    keys, (places, carried) = shared_names([names.take(np.unique(codes)), carry["key"].combine_chunks()])
-    meter = places[np.unique(codes, return_inverse=True)[1]]
-    order = np.argsort(meter, kind="stable")
-    meter, (start, end, used) = meter[order], (values(intervals, name)[order] for name in ("start", "time", "used"))
-    start = start.astype(np.int64, copy=False)
-    groups = aggregates.group_starts(meter)
-    firsts, lasts = groups[:-1], groups[1:] - 1
+    keys, (register_places, places) = shared_names([registers.keys, names])
+    end, count = values(intervals, "time"), intervals.num_rows
+    order = np.argsort(np.append(registers.time, end - SECOND), kind="stable")
+    last_instants = np.full(len(names), NEVER)
+    for place, key in meters_named(names, retired_at).items():
+        last_instants[place] = retired_at[key] - 1
+    start, end = values(intervals, "start").astype(np.int64), np.minimum(end, last_instants[codes])
 
-    before = np.zeros(len(keys), _END)
-    before["until"], before["register_from"] = LONG_AGO, NEVER
-    before[carried] = np.frombuffer(b"".join(carry["state"].to_pylist()), _END)
-    read_meter, read_at = _register_readings(keys, registers, counter_carry)
-    after = before.copy()
-    after["until"][meter[lasts]] = end[lasts]
-    np.minimum.at(after["register_from"], read_meter, read_at)
-    after["register_from"][after["register_from"] <= after["until"]] = LONG_AGO
+    def both(of_registers: np.ndarray, of_intervals: np.ndarray) -> np.ndarray:
+        return np.concatenate([of_registers, of_intervals], dtype=of_registers.dtype)[order]
 
-    # A meter's very first interval follows its last register reading, if it has had one.
-    first_end, last_read = spread(end[firsts], meter[firsts], len(keys), LONG_AGO), np.full(len(keys), LONG_AGO)
-    np.maximum.at(last_read, read_meter, np.where(read_at < first_end[read_meter], read_at, LONG_AGO))
-    known_until = np.roll(end, 1)
-    known_until[firsts] = before["until"][meter[firsts]]
-    overlaps = start < known_until
-    known_until = np.where(known_until == LONG_AGO, last_read[meter], known_until)
-    gaps = (start > known_until) & (known_until != LONG_AGO)
-
-    counted = _spans(np.where(overlaps, known_until, start), end, Kind.INTERVAL)
-    counted["counted"] = used * ((end - counted["start"]) / (end - start))
-    counted["form"] = np.where(end - start <= rules.max_gap, Form.LINE, Form.SLOW)
-    doubted_from = find_excess(Intervals(meter, start, end, used), keys, after["learnt"], rules)
-    excess = doubted_from != NEVER
-    too_high = _spans(doubted_from[excess], end[excess], Kind.EXCESS, Doubt.EXCESS)
-    too_high["stake"] = used[excess]
-    moved = np.flatnonzero((before["until"] != after["until"]) | (before["register_from"] != after["register_from"]))
-    marks = [
-        _handover(before, moved, Form.WITHDRAWN),
-        (meter[gaps], _spans(known_until[gaps], start[gaps], Kind.MISSING, Doubt.MISSING)),
-        (meter[overlaps], _spans(start[overlaps], end[overlaps], Kind.OVERLAP, Doubt.OVERLAP)),
-        (meter[excess], too_high),
-        _handover(after, moved, Form.MARK),
-    ]
-    marked, spans = map(np.concatenate, zip(*marks, strict=True))
-    for row, key in enumerate(keys.take(marked).to_pylist() if rules.rulings else ()):
-        if ruling_on(rules.rulings.get(key, ()), spans["start"][row] - 1, spans["end"][row]):
-            spans["doubt"][row], spans["ruled"][row] = Doubt.NONE, Ruled.REAL
-    standstills = changes_table(tell_standstills(keys, after["learnt"], rules), keys)
-    spans = np.concatenate([counted, spans])
-    written = concat([as_table(spans["start"], np.append(meter, marked), keys, spans), standstills])
-    states = pa.array([each.tobytes() for each in after], pa.large_binary())
-    return Chained(written, pa.table({"key": keys, "state": states}))
-
-
-def _handover(ends: np.ndarray, meters: np.ndarray, form: Form) -> tuple[np.ndarray, np.ndarray]:
-    """The time between these meters' last interval and their first register reading, where there is any."""
-    meters = meters[(ends["register_from"][meters] > ends["until"][meters]) & (ends["register_from"][meters] != NEVER)]
-    spans = _spans(ends["until"][meters], ends["register_from"][meters], Kind.MISSING, Doubt.MISSING)
-    spans["form"] = form
-    return meters, spans
-
-
-def _register_readings(keys: pa.Array, registers: CounterReadings, carry: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """The meter and the time of these meters' usable readings in the batch, and of their last one before it."""
-    states = Carried.unpack(carry, keys).states
-    earlier = np.flatnonzero(states["level"] >= 0)
-    meter = pc.index_in(registers.keys, keys).fill_null(-1).to_numpy()[registers.meter]
-    rows = np.flatnonzero((meter >= 0) & is_usable(registers.value))
-    return np.append(earlier, meter[rows]), np.append(states["read_at"][earlier], registers.time[rows])
-
-
-def _spans(start: np.ndarray, end: np.ndarray, kind: Kind, doubt: Doubt = Doubt.NONE) -> np.ndarray:
-    spans = np.zeros(len(start), SPAN)
-    spans["start"], spans["end"], spans["at"], spans["kind"], spans["doubt"] = (
-        start,
-        end,
-        start * bool(doubt),
-        kind,
-        doubt,
+    return CounterReadings(
+        keys,
+        both(register_places[registers.meter], places[codes]),
+        both(registers.time, end),
+        both(registers.value, values(intervals, "used")),
+        both(registers.stands_for, np.ones(count, np.int32)),
+        both(registers.smooth, np.zeros(count, bool)),
+        both(registers.serial, np.full(count, np.nan)) if len(registers.serial) else registers.serial,
+        both(np.zeros_like(registers.time), np.maximum(end - start, 1)),
     )
-    spans["open"] = spans["close"] = spans["shown"] = NO_REGISTER
-    return spans

@@ -1,6 +1,6 @@
 """Making a piece of raw small. It holds meters' whole hours, may be packed, and needs nothing from any other piece."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from heat_rollups.core.arrays.tables import as_numpy, concat, joined, shared_nam
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.inputs import CounterReadings, CounterRules
 from heat_rollups.core.counters.records import NO_REGISTER
-from heat_rollups.core.counters.thin import HourEnds, MeterHours, thin
+from heat_rollups.core.counters.thin import MeterHours, thin
 from heat_rollups.core.readings.validity import valid_only, valid_range
 from heat_rollups.core.tiers.scan.gauges import summarise
 from heat_rollups.core.tiers.scan.holds import gauge_ends
@@ -24,8 +24,6 @@ from heat_rollups.core.tiers.scan.intervals import intervals_of
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.tiers.weighting import mean_by, rises_within, standing_times
 from heat_rollups.core.time.spans import HOUR
-
-Thinning = Callable[[MeterHours, int], tuple[CounterReadings, HourEnds]]
 
 
 class Reduced(NamedTuple):
@@ -44,7 +42,6 @@ def reduce_piece(
     settings: ScanSettings,
     rules: Mapping[str, CounterRules],
     origin: int,
-    thinning: Thinning = thin,
 ) -> Reduced:
     """`origin` is the start of any hour."""
     times, key = Times.of(piece), piece["key"]
@@ -57,7 +54,7 @@ def reduce_piece(
         if counter.serial:
             whole |= aggregates.minimum(serial, starts) != aggregates.maximum(serial, starts)
         groups = MeterHours(keys, meter, starts, times, registers[name], whole, serial)
-        counters[name], ends = thinning(groups, settings.max_gap)
+        counters[name], ends = thin(groups, settings.max_gap)
         # As the time since the hour began, and nothing where there is no such reading, they take little space.
         columns |= {f"{name}_first": ends.first, f"{name}_first_at": (ends.first_at - hours) * (ends.first >= 0)}
         columns |= {

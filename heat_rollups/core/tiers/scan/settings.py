@@ -31,9 +31,8 @@ class ScanSettings(Model):
 
     def rules(self, name: str, corrections: Sequence[Correction], calendar: Calendar) -> CounterRules:
         counter, rulings = self.counters[name], defaultdict(list)
-        # Of two rulings on one step the later wins, so those on this very field come last.
-        for field in ("", counter.field):
-            for each in (each for each in corrections if each.field == field and each.is_ruling):
+        for each in corrections:
+            if each.is_ruling and each.field in ("", counter.field):
                 rulings[each.key].append(each)
         return CounterRules(
             max_rate=counter.max_rate,

@@ -13,7 +13,7 @@ from heat_rollups.core.counters.follow import follow
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.spans import no_spans
 from heat_rollups.core.tiers.scan.holds import hold
-from heat_rollups.core.tiers.scan.intervals import chain
+from heat_rollups.core.tiers.scan.intervals import with_intervals
 from heat_rollups.core.tiers.scan.reduce import Reduced
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.time.spans import ALWAYS, Span
@@ -41,11 +41,8 @@ def stitch(
         return carry.filter(pc.equal(carry["of"], name)).drop_columns("of")
 
     for name, its_rules in rules.items():
-        spans[name], carries[name] = follow(reduced.counters[name], carry_of(name), its_rules, batch)
-        intervals, ends = reduced.intervals[name], f"{name} intervals"
-        if intervals.num_rows or carry_of(ends).num_rows:
-            chained, carries[ends] = chain(intervals, carry_of(ends), reduced.counters[name], carry_of(name), its_rules)
-            spans[name] = concat([spans[name], chained])
+        readings = with_intervals(reduced.counters[name], reduced.intervals[name], its_rules.retired_at)
+        spans[name], carries[name] = follow(readings, carry_of(name), its_rules, batch)
     for name in (name for name, gauge in settings.gauges.items() if gauge.weight == "time"):
         mean, spans[name], carries[name] = hold(rows, name, carry_of(name))
         helping = [f"{name}_{part}" for part in ("first", "last", "before") if rows.num_rows]

@@ -116,11 +116,12 @@ class Survey:
         for first in range(0, len(edges) - 1, LOOK_BACK):
             own = edges[max(first - LOOK_BACK, 0) : first + LOOK_BACK + 1]
             window = Span(int(own[0]), int(own[-1]))
+            with_its_end = Span(window.start, window.end + 1)  # a `real` at that instant is about the step before
             yield Given(
                 window,
                 int(edges[first]),
                 [day for day in days if window.start <= day.start < window.end],
-                [each for each in corrections if each.kind == "inactive" or not each.span.clip(window).empty],
+                [each for each in corrections if each.kind == "inactive" or not each.span.clip(with_its_end).empty],
                 weather_load(read_degree_days(self._store, weather, own)),
             )
 
