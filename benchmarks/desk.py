@@ -30,9 +30,9 @@ def build(folder: Path, meters: int = 20_000) -> Sequence[str]:
     source = fleet(meters, DAY, faults=False)
     assert isinstance(source, Substations)
     with_silent_meters(folder, source, np.linspace(20, 360, meters // 100).astype(int))
-    lines = "".join(f"{key},Name {number}\n" for number, key in enumerate(source.keys))
-    (folder / "devices.csv").write_text(f"substation_id,address\n{lines}")
-    (folder / "tenancies.csv").write_text(f"substation_id,customer\n{lines}")
+    lines = "".join(f"{key},Name {number},,\n" for number, key in enumerate(source.keys))
+    (folder / "devices.csv").write_text(f"substation_id,address,district,note\n{lines}")
+    (folder / "tenancies.csv").write_text(f"substation_id,customer,from,to\n{lines}")
     project = Pipeline.open(folder)
     for month in range(1, 12):
         close_month(project.graph.only(DailyStep), parse_month(project, f"2023-{month}"), estimate=True)

@@ -32,7 +32,6 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import REASONS
 from heat_rollups.pipeline.billing.wording import amount
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
 from heat_rollups.report import labels
 from heat_rollups.report.page import read_library, read_web, templates
 
@@ -136,9 +135,9 @@ class _Site:
         return await run_in_threadpool(self._act, action, form)
 
     async def upload(self, request: Request) -> Response:
-        form, inbox = WebForm(request.url.query, self._signed(request)), self._desk.project.root / INBOX_FOLDER
-        inbox.mkdir(exist_ok=True)
-        arriving = inbox / f".{secrets.token_hex(8)}.part"
+        form = WebForm(request.url.query, self._signed(request))
+        arriving = self._desk.project.root / readings.ARRIVALS / f".{secrets.token_hex(8)}.part"
+        arriving.parent.mkdir(parents=True, exist_ok=True)
         try:
             with arriving.open("xb") as file:
                 async for piece in _body(request, readings.MOST_UPLOADED_BYTES):

@@ -17,6 +17,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import parse_month
 from heat_rollups.pipeline.billing.current import make_current
 from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, holds
+from heat_rollups.pipeline.billing.tenancies import Tenancies, read_tenancies
 from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.correction_files import read_corrections
@@ -92,6 +93,10 @@ class Desk:
     @property
     def journal(self) -> Journal:
         return Journal(self.daily)
+
+    @property
+    def tenancies(self) -> Tenancies | None:
+        return self.remember("tenancies", lambda: read_tenancies(self.daily))
 
     @property
     def standing(self) -> Standing:

@@ -4,9 +4,8 @@ from heat_rollups.core.words import counted
 from heat_rollups.desk.desk import Desk
 from heat_rollups.desk.forms import Done, OutOfDate, Page, WebForm, address
 from heat_rollups.desk.journal import Entry
-from heat_rollups.desk.readings import rebuild
+from heat_rollups.desk.readings import ARRIVALS, rebuild
 from heat_rollups.pipeline.intake.options import IngestOptions
-from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.undo import undo
 
@@ -25,8 +24,12 @@ def take_back(desk: Desk, form: WebForm) -> Done:
     entries = _chosen(form, desk.journal.standing, "it has been taken back already")
     for entry in entries:
         if entry.turn is not None:
-            file = desk.project.root / INBOX_FOLDER / entry.file
-            undo(desk.project.graph.of_kind(RawStep), [file], IngestOptions(), entry.turn)
+            undo(
+                desk.project.graph.of_kind(RawStep),
+                [desk.project.root / ARRIVALS / entry.file],
+                IngestOptions(),
+                entry.turn,
+            )
         desk.journal.take_back(form, entry)
     if any(entry.turn is not None for entry in entries):
         rebuild(desk)

@@ -15,11 +15,13 @@ from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, address, v
 from heat_rollups.desk.journal import Entry, RowChange
 from heat_rollups.desk.sheets import Sheet
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.tenancies import Tenancies, read_tenancies
+from heat_rollups.pipeline.intake.raw import RawStep
+from heat_rollups.pipeline.intake.receive.reading import IngestOptions, layout_for
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
 from heat_rollups.pipeline.project.project import TENANCIES_FILE
 from heat_rollups.pipeline.steps.closed_months import Ledger
 from heat_rollups.pipeline.steps.service import Service
+from heat_rollups.report import labels
 
 _MOST_FOUND = 50
 
@@ -62,6 +64,7 @@ def meter_page(desk: Desk, form: WebForm) -> Page:
         "answered": bool(form["answered"]),
         "holds": [hold for hold in desk.holds(month) if hold.key == key],
         "last": {name: (int(end.until[0]), float(end.close[0])) for name, end in ends.items() if end.exists[0]},
+        "units": {name: register_unit(desk, key, name) for name in ends},
         "tenancies": tenancies_of(desk, key),
         "retired": _retired_at(desk, key),
         "version": _version(desk, key),
@@ -73,7 +76,7 @@ def meter_page(desk: Desk, form: WebForm) -> Page:
 
 def tenancies_of(desk: Desk, key: str) -> list[Tenancy]:
     """Return the meter's lines of tenancies.csv, in the file's order."""
-    if not (found := _tenancies(desk)):
+    if not (found := desk.tenancies):
         return []
     own = found.take(np.flatnonzero(pc.equal(found.lines.keys, key)))
     return [Tenancy(name, Span(*x[1:])) for name, x in zip(own.customers.to_pylist(), own.lines.each(), strict=True)]
@@ -83,19 +86,31 @@ def customer_on(desk: Desk, key: str, time: int) -> str:
     return next((each.customer for each in tenancies_of(desk, key) if each.span.start <= time < each.span.end), "")
 
 
+def register_unit(desk: Desk, key: str, counter: str) -> str:
+    """Return the unit in which the meter is read, which devices.csv may give."""
+    layout = layout_for(desk.project.graph.only(RawStep, desk.daily.measurement), IngestOptions())
+    stated = layout.meter_units.get(desk.daily.config.counters[counter].field, {})
+    return stated.get(key) or labels.unit(desk.daily, counter)
+
+
 def move(desk: Desk, form: WebForm) -> Done:
     """End the tenancy that has the day, and begin the new customer's, which lasts until the next that is known."""
     key, day, customer, journal = known_meter(desk, form), form.day("day"), form.text("customer"), desk.journal
     form.expect(_version(desk, key), "the meter's customers have changed")
     start, last_day = desk.project.calendar.midnight(day), day - timedelta(days=1)
-    own = tenancies_of(desk, key) if _tenancies(desk) else [Tenancy(key, ALWAYS)]
+    own = tenancies_of(desk, key) if desk.tenancies else [Tenancy(key, ALWAYS)]
     leaving = next((each for each in own if each.span.start <= start < each.span.end), None)
     _check_move(leaving, customer, start, day)
     following = min((each.span.start for each in own if each.span.start > start), default=None)
     until = desk.project.show_day(following - 1) if following else ""
     said = [f"{leaving.customer or 'The vacancy'} has the meter up to and including {last_day}."] if leaving else []
     said.append(f"{customer or 'Nobody'} has it from {day}{until and f' to {until}'}.")
-    form.confirm(Unconfirmed([*said, *_consequences(desk, start)], "Save the move"))
+    asked = list(said)
+    if _is_invoiced(desk, start):
+        asked.append("Some of those days have been invoiced. The next close credits and charges them anew.")
+    if not desk.tenancies:
+        asked.append(f"This makes {TENANCIES_FILE}, in which every other meter stays its own customer.")
+    form.confirm(Unconfirmed(asked, "Save the move"))
 
     def plan(sheet: Sheet) -> list[Entry]:
         if sheet.is_new:
@@ -116,7 +131,10 @@ def move(desk: Desk, form: WebForm) -> Done:
 def retire(desk: Desk, form: WebForm) -> Done:
     key, day, journal = known_meter(desk, form), form.day("day"), desk.journal
     form.expect(_version(desk, key), "the meter has been retired since, or its customers have changed")
-    form.confirm(Unconfirmed([f"Nothing is billed for {key} after {day}, whatever it sends."], "Retire the meter"))
+    said = [f"Nothing is billed for {key} after {day}, whatever it sends."]
+    if _is_invoiced(desk, desk.project.calendar.midnight(day + timedelta(days=1))):
+        said.append("Some of those days have been invoiced. The next close credits them.")
+    form.confirm(Unconfirmed(said, "Retire the meter", is_warning=len(said) > 1))
 
     def plan(sheet: Sheet) -> list[Entry]:
         what = f"The meter is out of service after {day}"
@@ -142,17 +160,8 @@ def _check_move(leaving: Tenancy | None, customer: str, start: int, day: date) -
         raise UserError(f"{leaving.customer} moves in on {day}. If that is a mistake, take that move back first.")
 
 
-def _consequences(desk: Desk, start: int) -> list[str]:
-    said = []
-    if any(month.end > start for month in Ledger(desk.project.store, desk.daily).closed):
-        said.append("Some of those days have been invoiced. The next close credits and charges them anew.")
-    if not _tenancies(desk):
-        said.append(f"This makes {TENANCIES_FILE}, in which every other meter stays its own customer.")
-    return said
-
-
-def _tenancies(desk: Desk) -> Tenancies | None:
-    return desk.remember("tenancies", lambda: read_tenancies(desk.daily))
+def _is_invoiced(desk: Desk, since: int) -> bool:
+    return any(month.end > since for month in Ledger(desk.project.store, desk.daily).closed)
 
 
 def _retired_at(desk: Desk, key: str) -> int | None:
@@ -168,7 +177,7 @@ def _searched_texts(desk: Desk) -> dict[str, str]:
     """Return for each meter its key, its cells of devices.csv and its customers, in lower case."""
     texts = {key: key for key in known_meters(desk)}
     columns = [(desk.devices.keys, desk.devices.table[name]) for name in desk.described_by]
-    if found := _tenancies(desk):
+    if found := desk.tenancies:
         columns.append((found.lines.keys.to_pylist(), found.customers))
     for keys, cells in columns:
         for key, cell in zip(keys, cells.to_pylist(), strict=True):

@@ -119,6 +119,7 @@ def _run(desk: Desk, form: WebForm) -> Run:
 def month_page(desk: Desk, form: WebForm) -> Page:
     run, journal = _run(desk, form), desk.journal
     try:
+        desk.tenancies  # noqa: B018
         bad_line, is_behind = "", bool(unsure(desk.daily).keys or (run.waiting and run.is_over))
     except UserError as error:
         bad_line, is_behind = str(error), False

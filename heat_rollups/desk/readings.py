@@ -1,9 +1,9 @@
-"""Readings that come through the desk: one that is taken by hand, or a file. Both go through the inbox."""
+"""Readings that come through the desk: one that is taken by hand, or a file."""
 
 import re
-from itertools import count
 from math import isnan
 from pathlib import Path, PureWindowsPath
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.desk.desk import Desk
 from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, address
 from heat_rollups.desk.journal import Entry
-from heat_rollups.desk.meters import known_meter
+from heat_rollups.desk.meters import known_meter, register_unit
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.billing.wording import amount, plain_number
@@ -22,11 +22,13 @@ from heat_rollups.pipeline.engine.catch_up import catch_up
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.intake import problems
 from heat_rollups.pipeline.intake.imports import recorded_imports
-from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox
+from heat_rollups.pipeline.intake.inbox import empty_inbox
+from heat_rollups.pipeline.intake.ingest import Taken, take
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.steps.survey import survey_of
+from heat_rollups.pipeline.intake.receive import IngestOptions, receive
 from heat_rollups.report import labels
 
+ARRIVALS = f"{problems.INBOX_FOLDER}/.desk"  # hidden, so that the inbox's sensor does not take the same file
 MOST_UPLOADED_BYTES = 500 * 10**6
 _FILES_LISTED = 15
 _ODD_FACTOR = 3  # a use that is this many times the expected, or that much less, gets a warning
@@ -36,22 +38,22 @@ def files_page(desk: Desk, form: WebForm) -> Page:
     project = desk.project
     imports = recorded_imports(project.store, project.graph.of_kind(RawStep))[::-1][:_FILES_LISTED]
     context = {"problems": problems.file_problems(project), "imports": imports, "most": MOST_UPLOADED_BYTES}
-    return Page("files.html", context)
+    return Page("files.html", context | {"arrivals": f"{project.root / ARRIVALS}/"})
 
 
 def take_file(desk: Desk, form: WebForm, arrived: Path) -> Done:
-    """`arrived` has the whole file, in the inbox under a name that the inbox passes over."""
+    """`arrived` has the whole file, and lies in the ARRIVALS folder."""
     name = re.sub(r'[<>:"|?*]', "_", PureWindowsPath(form.text("name")).name).lstrip(".~ ")[-100:]
-    if not name or name in (problems.DONE, problems.REJECTED):
+    if not name:
         raise UserError("Choose a file first.")
-    places = (arrived.with_name(f"{number}-{name}" if number > 1 else name) for number in count(1))
-    entry = desk.journal.new(form, f"Handed in {name}")
-    emptied = _take_in(desk, entry, arrived.rename(next(place for place in places if not place.exists())))
+    raws = desk.project.graph.of_kind(RawStep)
+    emptied = empty_inbox(raws, [arrived.replace(arrived.with_name(name))], handed_in=True)
     if emptied.rejected:
         return Done("/files", f"{name} was rejected, for the reason below. No reading has changed.", is_warning=True)
-    outcome = "\n".join(map(str, emptied.taken)).removeprefix(f"{desk.daily.measurement}: ")
-    has_flaws = any(taken.set_aside for taken in emptied.taken)
-    return Done("/files", f"{name}: {outcome}", [entry.id] * (entry.turn is not None), has_flaws)
+    [taken] = emptied.taken
+    entries = _record(desk, desk.journal.new(form, f"Handed in {name}", file=name), taken)
+    outcome = str(taken).removeprefix(f"{desk.daily.measurement}: ")
+    return Done("/files", f"{name}: {outcome}", entries, is_warning=bool(taken.set_aside))
 
 
 def dismiss(desk: Desk, form: WebForm) -> Done:
@@ -61,30 +63,29 @@ def dismiss(desk: Desk, form: WebForm) -> Done:
 
 
 def enter_reading(desk: Desk, form: WebForm) -> Done:
-    project, daily, journal = desk.project, desk.daily, desk.journal
+    project, counters = desk.project, desk.daily.config.counters
     key, time = known_meter(desk, form), form.instant("time", project.calendar)
-    registers = {name: x for name in daily.tier.counters if (x := form.number(f"register-{name}")) is not None}
-    if not registers:
+    typed = {name: x for name in counters if (x := form.number(f"register-{name}")) is not None}
+    if not typed:
         raise UserError("Fill in the register first.")
     if time > project.clock():
         raise UserError(f"{project.show(time)} has not come yet. Give the time at which the meter was read.")
-    checks = [_check(desk, key, time, name, register) for name, register in registers.items()]
+    read = " and ".join(amount(register, register_unit(desk, key, name)) for name, register in typed.items())
+    entry = desk.journal.new(form, f"A reading by hand: {read} at {project.show(time)}", key=key, file="by-hand.csv")
+    cells = {"time": project.calendar.local(time).isoformat(), desk.daily.key_column: key}
+    cells |= {counters[name].field: plain_number(register) for name, register in typed.items()}
+    with TemporaryDirectory() as folder:
+        write_table(pa.Table.from_pylist([cells]), path := Path(folder, entry.file))
+        raw = project.graph.only(RawStep, desk.daily.measurement)
+        file = receive([raw], path, IngestOptions(layout=""))
+    if file.set_aside.num_rows:
+        raise UserError(f"The reading cannot be saved: {file.set_aside['reason'][0]}.")
+    checks = [_check(desk, key, time, x, float(values(file.delivery.readings, counters[x].field)[0])) for x in typed]
     is_odd = any(is_odd for _, is_odd in checks)
     button = "Save it anyway" if is_odd else "Save the reading"
     form.confirm(Unconfirmed([sentence for sentence, _ in checks], button, is_warning=is_odd))
-
-    read = " and ".join(amount(register, labels.unit(daily, name)) for name, register in registers.items())
-    entry = journal.new(form, f"A reading by hand: {read} at {project.show(time)}", key=key)
-    cells = {"time": project.calendar.local(time).isoformat(), daily.key_column: key}
-    cells |= {daily.config.counters[name].field: plain_number(register) for name, register in registers.items()}
-    path = project.root / problems.INBOX_FOLDER / f"by-hand-{entry.id}.csv"
-    path.parent.mkdir(exist_ok=True)
-    write_table(pa.Table.from_pylist([cells]), path)
-    for name, reason in _take_in(desk, entry, path).rejected.items():
-        (rejected := path.parent / problems.REJECTED / name).unlink()
-        problems.reason_file(rejected).unlink()
-        raise UserError(f"The reading was not saved. {reason}")
-    return Done(address("/meter", key=key), f"Saved the reading of {read} at {project.show(time)}.", [entry.id])
+    entries = _record(desk, entry, take([file], close_day=False, again=True)[0])
+    return Done(address("/meter", key=key), f"Saved the reading of {read} at {project.show(time)}.", entries)
 
 
 def rebuild(desk: Desk) -> None:
@@ -96,15 +97,12 @@ def rebuild(desk: Desk) -> None:
     desk.put_in_force()
 
 
-def _take_in(desk: Desk, entry: Entry, path: Path) -> Emptied:
-    emptied = empty_inbox(desk.project.graph.of_kind(RawStep), [path], are_whole=True)
-    changed = (taken for taken in emptied.taken if taken.new or taken.corrected)
-    entry.file = path.name
-    entry.turn = next((each.turn for taken in changed for each in taken.imports.values()), None)
-    if emptied.taken:
-        desk.journal.record(entry)
-        rebuild(desk)
-    return emptied
+def _record(desk: Desk, entry: Entry, taken: Taken) -> list[str]:
+    """Return the entry's id if it has changed a reading, and so can be taken back."""
+    entry.turn = next((each.turn for each in taken.imports.values() if taken.new or taken.corrected), None)
+    desk.journal.record(entry)
+    rebuild(desk)
+    return [] if entry.turn is None else [entry.id]
 
 
 def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tuple[str, bool]:
@@ -113,7 +111,7 @@ def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tu
     scales = (each for each in daily.hourly.scan.corrections() if each.kind == "scale" and each.key == key)
     field = daily.config.counters[counter].field
     register *= next((x.value or 1 for x in scales if x.field == field and x.start <= time < x.end), 1)
-    since, until, opening, closing = (x.item() for x in survey_of(daily).roster.of(pa.array([key])).ends(counter))
+    since, until, opening, closing = (x.item() for x in desk.standing.survey.roster.of(pa.array([key])).ends(counter))
     if since > until:
         return f"{amount(register, unit)} is the meter's first reading, so there is none to check it against.", False
     if time < since:
@@ -124,7 +122,7 @@ def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tu
     if used < 0:
         return f"{last} This one is {desk.amount(counter, -used)} lower. Check it, unless the meter was changed.", True
     known = Span(until, min(time, built_span(daily).end))
-    rate = float(survey_of(daily).expected(Lines.listed([(key, *known)]), counter)[0]) / max(known.end - until, 1)
+    rate = float(desk.standing.survey.expected(Lines.listed([(key, *known)]), counter)[0]) / max(known.end - until, 1)
     expected = (rate if rate > 0 else (closing - opening) / max(until - since, 1)) * (time - until)
     sentence = f"{last} That makes {desk.amount(counter, used)} in {(time - until) / DAY:,.1f} days"
     if not expected > 0:

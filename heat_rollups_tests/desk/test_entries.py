@@ -145,6 +145,8 @@ def test_a_bad_line_is_named_and_nothing_is_added_to_it(town, anna):
     assert "corrections.csv, line 2" in anna.get("/").words
     assert "line 2" in anna.post("/answer", choice="estimate", **hold).json["error"]
     assert text(town, "corrections.csv") == bad
+    (town.root / "tenancies.csv").write_text("substation_id,customer,from,to\nm1,Berg,soon,\n")
+    assert "tenancies.csv, period 1" in anna.get("/").words
 
 
 def test_the_first_move_leaves_other_meters_their_own_customers_and_moves_are_undone_in_turn(town, anna):
@@ -180,6 +182,7 @@ def test_a_reading_is_checked_against_the_last_and_can_be_taken_back(town, anna)
         assert question["is_warning"] == is_odd and words in question["sentences"][0]
     assert ask("12000", "2026-01-10T12:00")["question"]["is_warning"]
     assert "has not come yet" in ask("16300", "2026-03-02T00:00")["error"]
+    assert "cannot be saved: years before" in ask("900", "2020-03-02T00:00")["error"]
     assert january(town, "walked") == 2400
     page = anna.do("/reading", key="walked", time="2026-02-02T00:00", **{"register-energy": "16300"})
     assert january(town, "walked") == pytest.approx(3100)
@@ -187,8 +190,20 @@ def test_a_reading_is_checked_against_the_last_and_can_be_taken_back(town, anna)
     assert january(town, "walked") == 2400
 
 
+def test_a_meter_is_read_in_its_own_unit_and_a_file_is_taken_back_by_itself(town, anna):
+    (town.root / "devices.csv").write_text("substation_id,unit\nwalked,MWh\n")
+    assert "Energy register, MWh" in anna.get("/meter", key="walked").words
+    fields = {"key": "walked", "time": "2026-02-02T00:00", "register-energy": "16.3"}
+    assert "That makes 800.0 kWh" in anna.post("/reading", **fields).json["question"]["sentences"][0]
+    assert "Saved the reading of 16.3 MWh" in anna.do("/reading", **fields).words
+    files = (f"time,substation_id,energy_kwh\n2026-01-2{day} 00:00,quiet,15{day}00\n" for day in (1, 2))
+    pages = [anna.get(anna.send("POST", "/upload?name=late.csv", file).json["next"]) for file in files]
+    anna.do("/take-back", entry=pages[1].field("entry"))
+    assert (january(town, "walked"), january(town, "quiet")) == pytest.approx((3100, 2000))
+
+
 def test_a_file_that_is_rejected_says_why_until_it_is_dismissed(anna):
     page = anna.get(anna.send("POST", "/upload?name=list.csv", "name,phone\nBo,1\n").json["next"])
-    assert "list.csv was rejected" in page.words and "substation_id" in page.words
+    assert "list.csv was rejected" in page.words and "It was rejected: list.csv: It has no column" in page.words
     assert "1 file in the inbox" in anna.get("/").words
     assert "to look at" not in anna.do("/dismiss", file=page.field("file")).words

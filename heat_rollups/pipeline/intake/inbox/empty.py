@@ -38,12 +38,12 @@ class Emptied(NamedTuple):
     rejected: dict[str, str]  # the reason, by file name
 
 
-def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None, *, are_whole: bool = False) -> Emptied:
-    """`raws` are all of the project's raw steps. Files that `are_whole` get no time to be completed."""
+def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None, *, handed_in: bool = False) -> Emptied:
+    """`raws` are all of the project's raw steps. Files that are `handed_in` are whole, and wait in a hidden folder."""
     inbox = _Inbox(raws)
     for path in whole_files(inbox.project) if only is None else only:
         with suppress(FileNotFoundError):
-            inbox.read(path, is_whole=are_whole)
+            inbox.read(path, handed_in=handed_in)
     inbox.land()
     return inbox.emptied
 
@@ -58,14 +58,15 @@ class _Inbox:
         self._waiting: list[tuple[Received, Moved]] = []
         self._waiting_rows = 0
 
-    def read(self, path: Path, *, is_whole: bool) -> None:
+    def read(self, path: Path, *, handed_in: bool) -> None:
         known = self._watched.get(self._place(path))
         version, now = Version.of(path), self.project.clock()
-        moved = known._replace(version=version, read_at=now) if known else Moved(self._place(path), version, now)
+        name = path.name if handed_in else self._place(path)
+        moved = known._replace(version=version, read_at=now) if known else Moved(name, version, now)
         try:
             file, moved = self._receive(path, moved, is_new=known is None)
         except UserError as error:
-            if is_whole or not may_be_paused(path):
+            if handed_in or not may_be_paused(path):
                 self._reject(path, moved, str(error))
             return
         self._waiting.append((file._replace(delivery=file.delivery._replace(continues=moved.taken_as)), moved))
