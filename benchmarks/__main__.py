@@ -4,7 +4,19 @@ import shutil
 import subprocess
 import sys
 
-NAMES = ["cascade", "households", "outages", "town", "billing", "desk", "rollup", "metrics", "influxdb", "daemon"]
+NAMES = [
+    "cascade",
+    "households",
+    "outages",
+    "town",
+    "billing",
+    "desk",
+    "rollup",
+    "metrics",
+    "retention",
+    "influxdb",
+    "daemon",
+]
 
 for name, *flags in [sys.argv[1:]] if sys.argv[1:] else [[name] for name in NAMES]:
     print(f"\n== {name}", flush=True)

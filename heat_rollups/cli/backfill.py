@@ -50,23 +50,28 @@ def run(
         raise UserError(f"those days are outside the project's readings, which cover {project.show_span(whole)}")
     if span != asked:
         say(f"The project's readings cover {project.show_span(whole)}, so the backfill keeps to that.")
+    for raw in (sealed := [raw for raw in raws if span.start < raw.sealed_until(project.store)]):
+        say(f"{raw.say_sealed()} Their hours and days stay as they are.")
     if replace:
         _replace(project, span, keys or [], yes)
     with Bars() as bars:
         errors = backfill(project, span, bars.watch, keep_raw=keep_raw)
     collect_garbage(project)
     raise_failures("the backfill is not complete", errors)
-    say(f"Built {project.show_span(span)} in every tier.")
+    say(f"Built {project.show_span(span)} in every tier{', apart from what is sealed' * bool(sealed)}.")
     for step in project.graph.assets():
         if step.needs_history and not project.store.spans(step.name, span) and span.start > whole.start:
             say(f"{step.name} counts from {project.show_day(whole.start)}, so it waits until those days are built too.")
 
 
 def _replace(project: "Pipeline", span: Span, keys: list[str], yes: bool) -> None:
+    from heat_rollups.pipeline.engine.gate import unsealed
     from heat_rollups.pipeline.intake.replace import count_deleted, drop_deleted
     from heat_rollups.pipeline.steps.raw import PulledRaw
 
-    counts = {raw: count_deleted(raw, span, keys) for raw in project.graph.of_kind(PulledRaw)}
+    counts = {
+        raw: count_deleted(raw, unsealed(project.store, raw, span), keys) for raw in project.graph.of_kind(PulledRaw)
+    }
     if not counts:
         raise UserError("--replace compares with a source, and there is none; `ingest --undo FILE` takes a file back")
     for raw, count in counts.items():
@@ -76,4 +81,4 @@ def _replace(project: "Pipeline", span: Span, keys: list[str], yes: bool) -> Non
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise UserError("nothing was dropped; answer y, or pass --yes")
     for raw in (raw for raw, count in counts.items() if count):
-        drop_deleted(raw, span, keys)
+        drop_deleted(raw, unsealed(project.store, raw, span), keys)

@@ -10,6 +10,7 @@ def run() -> None:
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage, sweep_history
     from heat_rollups.pipeline.operate.problems import Survey
+    from heat_rollups.pipeline.operate.retention import expire
     from heat_rollups.pipeline.steps.raw import PulledRaw
 
     project = Pipeline.open()
@@ -24,6 +25,11 @@ def run() -> None:
             errors[raw.name] = str(error)
     with Bars() as bars:
         failed = catch_up(project.graph.assets(), watch=bars.watch)
+    try:
+        for line in expire(project):
+            say(line)
+    except UserError as error:
+        errors["retention"] = str(error)
     collect_garbage(project)
     raise_failures("not everything could be repaired", {**errors, **failed})
     say("Everything that was due is built.")

@@ -14,9 +14,11 @@ def run(
     """Show what is built, and every problem. Exits with 1 when behind, or when a problem needs mending."""
     from heat_rollups.config.fields import parse_duration
     from heat_rollups.core.time.spans import ALWAYS
+    from heat_rollups.core.words import counted
     from heat_rollups.pipeline.engine.prepare import try_to_prepare
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.operate.problems import Survey
+    from heat_rollups.pipeline.operate.retention import disk_in_use, expiries, old_inbox_files
     from heat_rollups.store.manifest import IS_COMPLETE
 
     try:
@@ -41,6 +43,11 @@ def run(
         for problem in own:
             print(f"    {problem.text}")
         behind |= late
+    for expiry in expiries(project):
+        print(expiry)
+    if project.config.keep_done:
+        print(f"The next sweep deletes {counted(len(old_inbox_files(project)), 'file')} from inbox/done/.")
+    print(disk_in_use(project))
     others = [problem for problem in problems if not problem.asset]
     for problem in others:
         print(f"{'PROBLEM' if problem.fails else 'warning'}: {problem.text}")

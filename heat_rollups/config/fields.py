@@ -63,3 +63,13 @@ Variable = Annotated[str, AfterValidator(_check_variable)]
 def duration(text: str) -> Any:
     """The default of a `Duration` field, written as the user would write it."""
     return text
+
+
+def _at_least_a_day(length: int) -> int:
+    if length < parse_duration("1d"):  # "13m" is minutes, though it may be meant as months
+        raise ValueError('write a time of a day or more, such as "400d"')
+    return length
+
+
+Kept = Annotated[Duration, AfterValidator(_at_least_a_day)] | None
+"""How long something is kept; None is for ever."""

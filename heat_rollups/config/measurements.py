@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, field_validator, model_validator
 
-from heat_rollups.config.fields import Duration, Model, Name, duration, format_duration, parse_duration
+from heat_rollups.config.fields import Duration, Kept, Model, Name, duration, format_duration, parse_duration
 from heat_rollups.config.influxdb import InfluxSourceConfig
 from heat_rollups.config.publishing import Targets
 
@@ -113,6 +113,7 @@ class _Measurement(Model):
     key: str = Field(min_length=1)
     offset: Duration = duration("5m")
     lookback: Duration | None = None
+    keep_raw: Kept = None
     source: Annotated[InfluxSourceConfig | SimulatorConfig, Field(discriminator="type")] | None = None
 
     @property
@@ -137,6 +138,7 @@ class CascadeMeasurement(_Measurement):
     daily_offset: Duration = duration("45m")
     max_gap: Duration = duration("90m")
     gaps: Literal["fleet", "line"] = "fleet"
+    keep_hours: Kept = None
     counters: dict[Name, Counter] = Field(default_factory=dict)
     gauges: dict[Name, Gauge] = Field(default_factory=dict)
     publish: dict[Literal["hourly", "daily", "monthly", "invoices"], Targets] = Field(default_factory=dict)
@@ -176,6 +178,10 @@ class CascadeMeasurement(_Measurement):
             raise ValueError("`offset` must be under 1h; readings that come later than it are repaired in any case")
         if not self.offset <= self.daily_offset < 24 * _HOUR:
             raise ValueError(f"`daily_offset` must be from `offset` ({format_duration(self.offset)}) to under 24h")
+        if self.keep_hours and not (self.keep_raw and self.keep_raw <= self.keep_hours):
+            raise ValueError(
+                "`keep_hours` needs a `keep_raw` that is no longer, since hours go only after their readings"
+            )
         counts = [gauge.count or f"{name}_count" for name, gauge in self.gauges.items()]
         for name, uses in Tally([*self.counters, *self.gauges, *counts, "reading_count", "final", self.key]).items():
             if uses > 1:

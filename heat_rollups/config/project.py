@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.config.cluster import StoreConfig, WorkersConfig
 from heat_rollups.config.desk import DeskConfig
-from heat_rollups.config.fields import Model, Name
+from heat_rollups.config.fields import Kept, Model, Name
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
 from heat_rollups.config.lateness import LatenessConfig
 from heat_rollups.config.layouts import LayoutConfig
@@ -42,6 +42,7 @@ class WeatherConfig(Model):
 class Config(Model):
     timezone: str = "UTC"
     start: date | None = Field(None, ge=date(1990, 1, 1))
+    keep_done: Kept = None
     measurements: dict[Name, Measurement] = Field(min_length=1)
     metrics: dict[Name, BuiltInMetric] = Field(default_factory=dict)
     layouts: dict[str, LayoutConfig] = Field(default_factory=dict)

@@ -31,7 +31,7 @@ def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_ra
         for step in project.graph.assets():
             if any(source.name in errors for source in step.ancestors()) or (keep_raw and not step.inputs):
                 continue
-            asked = span.clip(expected(step, project.clock()))
+            asked = span.clip(expected(step, project.clock())).clip(Span(step.backfills_from(project.store), span.end))
             if step.needs_history and not ready(project.store, step, [asked]):
                 continue  # it counts from the project's start, so it is built once the earlier days are
             runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in keys.runs(step, asked)}

@@ -18,7 +18,7 @@ from heat_rollups.store.files import Files
 from heat_rollups.store.manifest import OUTWEIGHS, Manifest, Partition, Stale, next_revision, notes, partitions
 from heat_rollups.store.notes import Note
 from heat_rollups.store.pieces import row_ranges
-from heat_rollups.store.view import OVERLAPS, Condition, View, overlap
+from heat_rollups.store.view import OVERLAPS, Condition, Seals, View, overlap
 
 FILE_ROWS = 250_000
 
@@ -79,7 +79,8 @@ class Edit(View):
         self.keep(_Removal())
 
     def mark_stale(self, step: str, spans: Iterable[Span], reason: Stale) -> None:
-        for span in join_spans(spans):
+        unsealed = Span((self.get(Seals) or Seals()).sealed.get(step, ALWAYS.start), ALWAYS.end)
+        for span in intersect_spans(join_spans(spans), [unsealed]):
             self._marks.setdefault(reason, []).append((step, span))
 
     def write_file(self, step: str, table: pa.Table) -> str:

@@ -78,9 +78,16 @@ class Files:
 
     def names(self) -> set[str]:
         """The store's own files, finished or not."""
-        found = self._system.get_file_info(pafs.FileSelector(self._root, recursive=True, allow_not_found=True))
-        names = (info.path.removeprefix(f"{self._root}/") for info in found if info.is_file)
+        names = (info.path.removeprefix(f"{self._root}/") for info in self._listing())
         return {name for name in names if _OWN_NAME.fullmatch(name)}
+
+    def size(self) -> int:
+        """In bytes, with a manifest that lies beside the files."""
+        return sum(info.size for info in self._listing())
+
+    def _listing(self) -> list[pafs.FileInfo]:
+        found = self._system.get_file_info(pafs.FileSelector(self._root, recursive=True, allow_not_found=True))
+        return [info for info in found if info.is_file]
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):

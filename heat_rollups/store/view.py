@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 import sqlalchemy as sql
+from pydantic import Field
 
 from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.arrays.tables import concat
@@ -46,6 +47,14 @@ _NOTES = (
     .where(sql.func.substr(notes.c.name, 1, sql.bindparam("length")) == sql.bindparam("prefix"))
     .order_by(notes.c.name)
 )
+
+
+class Seals(Note):
+    """Each limit is a midnight, by a step's name."""
+
+    kind = "seals"
+    sealed: dict[str, int] = Field(default_factory=dict)  # earlier partitions are never built, nor marked stale
+    expired: dict[str, int] = Field(default_factory=dict)  # earlier rows have been dropped
 
 
 class View:

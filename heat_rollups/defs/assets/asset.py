@@ -65,6 +65,7 @@ class _Materializing:
         context.instance.add_run_tags(context.run.run_id, span_tag(step, asked))
         built, neighbours, failure = self._build(step, span)
         self._say_why(step, span, reasons)
+        self._say_limits(step, asked, span)
         if not failure and span == asked:
             yield from self._report(step, neighbours)
             yield from self._succeed(step, built)
@@ -78,24 +79,33 @@ class _Materializing:
                 yield from self._report(later, neighbours + built)
         if failure:
             raise dg.Failure(str(failure), EXPLAINED if refused else {}, allow_retries=False)
-        ending = f"The readings end at {project.show(step.readings_end(project.clock()))}, so nothing later was built."
-        context.log.warning(ending)
-        context.instance.add_run_tags(context.run.run_id, {_WHY: ending})
         yield from check_outputs(context)
 
     def _with_readings(self, step: Step, asked: Span) -> Span:
-        """A person may ask for time that no file has reached. It is left missing, as a failure would turn it red."""
-        if not self._by_hand or step.project.config.measurements[step.measurement].source:
-            return asked
-        return Span(asked.start, max(asked.start, min(asked.end, expected(step, step.project.clock()).end)))
+        """A person may ask for time without readings. It is left missing, as a failure would turn it red."""
+        project = step.project
+        has_source = project.config.measurements[step.measurement].source
+        end = asked.end if has_source else expected(step, project.clock()).end
+        return asked.clip(Span(step.first_instant(project.store), end)) if self._by_hand else asked
+
+    def _say_limits(self, step: Step, asked: Span, span: Span) -> None:
+        project = step.project
+        if self._by_hand and asked.start < (unsealed_from := step.backfills_from(project.store)):
+            self._say(f"The days before {project.show_day(unsealed_from)} are sealed, so they stay as they are.")
+        elif span != asked:
+            self._say(
+                f"The readings end at {project.show(step.readings_end(project.clock()))}, so nothing later was built."
+            )
+
+    def _say(self, why: str) -> None:
+        self._context.log.info(why)
+        self._context.instance.add_run_tags(self._context.run.run_id, {_WHY: why})
 
     def _say_why(self, step: Step, span: Span, reasons: set[str]) -> None:
         """Late readings are the reason for a repair if they have only just come."""
         if reasons and not self._by_hand:
             fresh = [each for each in late_changes(step, span) if each.at > step.project.clock() - HOUR]
-            why = say_late(step, fresh, span) or "; ".join(sorted(reasons))
-            self._context.log.info(f"Rebuilt {step.project.show_span(span)}: {why}.")
-            self._context.instance.add_run_tags(self._context.run.run_id, {_WHY: why})
+            self._say(say_late(step, fresh, span) or "; ".join(sorted(reasons)))
 
     def _build(self, step: Step, span: Span) -> tuple[list[Partition], list[Partition], UserError | None]:
         """The partitions of `span` that are in order, the others that changed with them, and what went wrong."""

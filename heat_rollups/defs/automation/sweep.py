@@ -11,19 +11,24 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.housekeeping import collect_garbage, needs_sweep, sweep_history
 from heat_rollups.pipeline.operate.mishaps import has_mishap, run_incident
+from heat_rollups.pipeline.operate.retention import expire
 
 _JOB = "daily_sweep_job"
 _RETRY_S = 600
 _DAY_S = 24 * 3600
 _CHORES = (
-    "Looks for older readings that have changed at a source, joins small files, and deletes unused files and "
-    f"this project's runs after {RUNS_KEPT.days} days."
+    "Looks for older readings that have changed at a source, drops what is past its `keep_` setting, joins small "
+    f"files, and deletes unused files and this project's runs after {RUNS_KEPT.days} days."
 )
 
 
 def make_sweep_sensor(sources: Sequence[RawStep], keys: Partitions) -> dg.SensorDefinition:
     """A schedule would not make up for a day on which the daemon was down."""
     project = keys.project
+
+    @dg.op(name=keys.name("drop_expired"))
+    def drop_expired(context: dg.OpExecutionContext) -> None:
+        context.log.info("\n".join(expire(project)) or "Nothing has expired.")
 
     @dg.op(name=keys.name("tidy_up"))
     def tidy_up(context: dg.OpExecutionContext) -> None:
@@ -42,7 +47,7 @@ def make_sweep_sensor(sources: Sequence[RawStep], keys: Partitions) -> dg.Sensor
         if errors:
             raise dg.Failure("\n".join(errors))
 
-    job = op_job(_JOB, _CHORES, [sweep_sources, tidy_up], keys)
+    job = op_job(_JOB, _CHORES, [drop_expired, sweep_sources, tidy_up], keys)
 
     @dg.sensor(
         name=keys.name("daily_sweep"),

@@ -100,6 +100,9 @@ class _CounterDay:
 
     def _around(self, edge: int) -> tuple[int | None, int | None]:
         """The accepted readings on either side, which are an event's ends where one lies across the edge."""
+        if edge < self.raw.expired_until(self.project.store):
+            yield "They have expired"
+            return
         across = [each for each in self.events if each["since"] < edge < each["until"] and each["kind"] not in LASTING]
         before = across[0]["since"] if across else self._nearest(edge, backward=True)
         return before, across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)

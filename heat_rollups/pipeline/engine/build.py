@@ -9,10 +9,12 @@ def build(step: Step, span: Span, *, force: bool = False, advance: Advance = lam
     """Bring the partitions of `span` up to date, and any of the step's others that this changes.
 
     `force` re-reads and recomputes them, stale or not, under today's recipe. Partitions that the gate holds back
-    raise NotReady, after the rest have been built. `advance` is told of each span that is done.
+    raise NotReady, after the rest have been built. Sealed ones are left as they are.
+    `advance` is told of each span that is done.
     """
     span = step.project.calendar.cover(step.grain, span)
-    left = [part.clip(span) for part in step.fill(span, span if force else NOTHING, advance)]
+    forced = span.clip(Span(step.backfills_from(step.project.store), span.end)) if force else NOTHING
+    left = [part.clip(span) for part in step.fill(span, forced, advance)]
     # What a later step has to send may have waited for this one, even if no row has changed.
     for sender in (step, *step.descendants()):
         sender.outbox()

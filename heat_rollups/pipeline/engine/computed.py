@@ -9,7 +9,7 @@ from heat_rollups.core.arrays.tables import row_edges
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, join_spans, subtract_spans
 from heat_rollups.pipeline.engine import failures
 from heat_rollups.pipeline.engine.batch import Batch, Output, Written
-from heat_rollups.pipeline.engine.gate import frozen, pending, ready, unfinished
+from heat_rollups.pipeline.engine.gate import frozen, pending, ready, unfinished, unsealed
 from heat_rollups.pipeline.engine.step import NOTHING, Advance, Dependants, Step, Wait
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.files import CorruptFile
@@ -52,7 +52,7 @@ class ComputedStep(Step):
         for source in (source for source in self.internal_inputs if source not in built_by_others):
             # Later readings revise earlier rows, so all of them are taken into account before a row is written.
             source.fill(Span(asked.start, self.project.lifetime().end), forced, advance)
-        revised = store.spans(self.name, ALWAYS, IS_STALE) if self.internal_inputs else []
+        revised = store.spans(self.name, unsealed(store, self, ALWAYS), IS_STALE) if self.internal_inputs else []
         spans = join_spans([forced, *pending(store, self, asked), *revised])
         unrepeatable = subtract_spans(frozen(store, self, ALWAYS), [forced])
         todo = subtract_spans(ready(store, self, spans), unrepeatable)
@@ -61,7 +61,7 @@ class ComputedStep(Step):
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
         """The first batch of `wanted`; None if its first partition cannot be built."""
         end = self.affordable_end(Span(wanted.start, min(wanted.end, self._furthest_end(wanted.start))))
-        open_spans = ready(edit, self, [Span(wanted.start, end)])
+        open_spans = ready(edit, self, join_spans([unsealed(edit, self, Span(wanted.start, end))]))
         if not open_spans or open_spans[0].start != wanted.start:
             return None
         found = {partition.start: partition for partition in edit.partitions(self.name, open_spans[0])}

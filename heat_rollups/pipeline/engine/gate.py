@@ -36,8 +36,13 @@ def ready(view: View, step: Step, spans: Sequence[Span], *, foresee: bool = Fals
     return subtract_spans(spans, [step.project.calendar.cover(step.grain, span) for span in held])
 
 
+def unsealed(view: View, step: Step, span: Span) -> Span:
+    return span.clip(Span(step.sealed_until(view), ALWAYS.end))
+
+
 def pending(view: View, step: Step, span: Span) -> list[Span]:
     """The partitions in `span` that are missing, stale or failing, or whose recipe the step adopts."""
+    span = unsealed(view, step, span)
     missing = subtract_spans([span], view.spans(step.name, span))
     digests = step.recipes.adopted()
     adopted = view.spans(step.name, span, partitions.c.settings.in_(digests)) if digests else []
@@ -46,6 +51,7 @@ def pending(view: View, step: Step, span: Span) -> list[Span]:
 
 def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
     """The complete partitions that another recipe built. Only a backfill brings them to today's."""
+    span = span.clip(Span(step.backfills_from(view), ALWAYS.end))
     is_older = partitions.c.settings.not_in([*step.recipes.current(), *step.recipes.adopted()])
     found = view.spans(step.name, span, is_older, ~IS_OPEN)
     return join_spans(found + [old for source in step.internal_inputs for old in outdated(view, source, span)])

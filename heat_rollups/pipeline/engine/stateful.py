@@ -24,7 +24,27 @@ class StatefulStep(ComputedStep):
 
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
         """The batch starts at the last stored carry, so it may start, and even end, before `wanted`."""
-        checkpoint = edit.checkpoint(self.name, wanted.start)
+        return self._plan(edit, wanted, forced, ahead, to_next_carry=True)
+
+    def keep_carry_at(self, instant: int) -> None:
+        """Have the stored partition that ends there keep its carry."""
+
+        def work(edit: Edit) -> bool:
+            last = edit.last(self.name, Span(instant - 1, instant))
+            if last is None or last.carry_file:
+                return False
+            with ReadAhead() as ahead:
+                if batch := self._plan(edit, last.span, NOTHING, ahead, to_next_carry=False):
+                    self.write(batch, self.compute(batch))
+            return batch is not None
+
+        while self.project.store.change(work):
+            pass
+
+    def _plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead, *, to_next_carry: bool) -> Batch | None:
+        checkpoint, sealed = edit.checkpoint(self.name, wanted.start), self.sealed_until(edit)
+        if wanted.start < sealed:
+            return None
         resumed = checkpoint.end if checkpoint else min(self.project.lifetime().start, wanted.start)
         unbroken = self.unbroken_since(edit, Span(resumed, wanted.start))
         between = (
@@ -32,15 +52,19 @@ class StatefulStep(ComputedStep):
         )
         unrepeatable = {each for each in {old.settings for old in between} if not self.recipes.can_repeat(each)}
         start = max((old.end for old in between if old.settings in unrepeatable), default=unbroken)
+        start = max(start, sealed)
         # Ending where a carry is stored lets the build stop there if it is unchanged.
-        following = edit.first(self.name, Span(wanted.end - 1, start + LONGEST_BATCH), HAS_CARRY)
+        reach = Span(wanted.end - 1, start + LONGEST_BATCH)
+        following = edit.first(self.name, reach, HAS_CARRY) if to_next_carry else None
         batch = super().plan(edit, Span(start, following.end if following else wanted.end), forced, ahead)
         if batch is None:
             return None
         batch = replace(batch, causes=_carried_on(batch))
+        if start > unbroken:  # the partitions on the way cannot be built again
+            return replace(batch, carry=self._replay(batch))
         if checkpoint is None or unbroken != resumed:
-            return replace(batch, carry=self._replay(batch)) if unrepeatable else batch
-        if unrepeatable or not self.can_resume(checkpoint.settings, batch.recipe):
+            return batch
+        if not self.can_resume(checkpoint.settings, batch.recipe):
             return replace(batch, carry=self._replay(batch))
         return replace(batch, carry=edit.read_file(str(checkpoint.carry_file)))
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from heat_rollups.config.fields import Model
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import key_codes, values, with_keys
-from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.core.time.windows import Grain
 from heat_rollups.pipeline.engine.recipes import FIRST_RULES, Recipes
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition, Stale
 from heat_rollups.store.notes import Note
-from heat_rollups.store.view import View
+from heat_rollups.store.view import Seals, View
 
 Figures = dict[str, np.ndarray]
 Advance = Callable[[Span], None]
@@ -52,6 +52,7 @@ class Step:
     grain: Grain = "hour"
     rules_version = FIRST_RULES  # raised whenever the same inputs and settings would give other rows
     internal = False  # built along with its dependant, and no asset of its own
+    is_tier = False  # one of a measurement's hours and days
     needs_complete = True  # it has a partition only where its inputs' partitions are complete
 
     # These describe a step to Dagster and the commands. The engine reads none of them.
@@ -147,7 +148,29 @@ class Step:
 
     def must_keep(self, view: View) -> list[Span]:
         """The time whose partitions stay even if all its readings are taken back."""
-        return []
+        return join_spans([Span(self.first_instant(view), self.sealed_until(view))])
+
+    def expired_until(self, view: View) -> int:
+        """Up to where its rows have been dropped."""
+        return (view.get(Seals) or Seals()).expired.get(self.name, ALWAYS.start)
+
+    def sealed_until(self, view: View) -> int:
+        """Up to where it cannot be built, since the rows that it is made from have expired, or never existed."""
+        if (seals := view.get(Seals)) is None:
+            return ALWAYS.start
+        lacking = (max(each.expired_until(view), each.first_instant(view)) for each in self.inputs)
+        return max([seals.sealed.get(self.name, ALWAYS.start), *lacking])
+
+    def first_instant(self, view: View) -> int:
+        """A step that was added after days were sealed begins after them."""
+        sealed = self.sealed_until(view)
+        first = view.first(self.name, Span(ALWAYS.start, sealed)) if sealed > ALWAYS.start else None
+        return first.start if first else sealed
+
+    def backfills_from(self, view: View) -> int:
+        """Earlier partitions keep their recipe. A tier takes another only along with the readings behind it."""
+        behind = self.ancestors() if self.is_tier else ()
+        return max(each.sealed_until(view) for each in (self, *behind))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -57,14 +57,18 @@ def take(
         pushed = push(raw, [file.delivery for file in own], close_day=close_day, again=again, advance=advance)
         set_aside = {_write_set_aside(file): file.set_aside.num_rows for file in own if file.set_aside.num_rows}
         end_mended(raw.project, own)
-        new, corrected, kept_out = pushed.landed
+        new, corrected, kept_out, sealed = pushed.landed
         conflicting = sum(file.conflicting for file in own)
         gone = forgotten(raw.project.store)
         erased = sum(file.delivery.count_erased(gone) for file in own)
-        repeated = sum(file.delivery.num_rows for file in own) - new - corrected - kept_out - conflicting - erased
+        repeated = (
+            sum(file.delivery.num_rows for file in own) - new - corrected - kept_out - sealed - conflicting - erased
+        )
         remarks = [remark for file in own for remark in file.remarks]
         if erased:
             remarks.append(f"Left out: {counted(erased, 'reading')} from time that `heat-rollups forget` has erased.")
+        if sealed:
+            remarks.append(f"Left out: {counted(sealed, 'reading')}. {raw.say_sealed()}")
         filled = [file.path for file in own if not file.delivery.extent().empty]
         imports = dict(zip(filled, pushed.imports, strict=True))
         results.append(

@@ -28,6 +28,7 @@ class Landed(NamedTuple):
     added: int = 0  # negative when readings were taken out
     corrected: int = 0
     kept_out: int = 0  # with a value that had been replaced before
+    sealed: int = 0  # left out, since their days are
 
 
 def land(
@@ -58,10 +59,12 @@ def land(
     held = np.array([draft.rows for draft in drafts], np.int64)
     corrupt = np.array([draft.stale == Stale.CORRUPT for draft in drafts], bool)
     touched = (incoming > 0) | ((held > 0) & (keep is not None)) | (corrupt & raw.pulled)
+    is_sealed = hours < raw.sealed_until(edit)
+    touched &= ~is_sealed
 
-    results, to_merge = [], touched.copy()
+    results, to_merge = [(list[Partition](), Landed(sealed=int(incoming[is_sealed].sum())))], touched.copy()
     for number, delivery, counts in staged:
-        alone = (counts > 0) & (counts == incoming + held) & ~corrupt & (number == delivery.number)
+        alone = touched & (counts > 0) & (counts == incoming + held) & ~corrupt & (number == delivery.number)
         for index in np.flatnonzero(alone):
             if hour := delivery.hand_over(drafts[index]):
                 edit.put([hour])

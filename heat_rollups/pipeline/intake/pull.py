@@ -14,6 +14,7 @@ from heat_rollups.core.readings.deliveries import pulled_number
 from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
+from heat_rollups.pipeline.engine.gate import unsealed
 from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stamp_through
@@ -50,7 +51,7 @@ def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], keep: Keep |
     `keep` is given a stored log and what the source holds now, and returns the rows of the log to keep.
     """
     project = raw.project
-    span = span.clip(Span(span.start, project.calendar.ceil("hour", project.clock())))
+    span = unsealed(project.store, raw, span).clip(Span(span.start, project.calendar.ceil("hour", project.clock())))
     for answer in read_source(raw, span):
         with failures.recorded(raw, answer.span):
             _land_answer(raw, answer, keep)
@@ -103,7 +104,7 @@ def find_start(raw: RawStep) -> None:
 def sweep(raw: RawStep, span: Span) -> list[Span]:
     """Mark as stale, and return, the complete hours whose fingerprint is not the one last seen."""
     store, changed = raw.project.store, []
-    for held in store.spans(raw.name, span, IS_COMPLETE):
+    for held in store.spans(raw.name, unsealed(store, raw, span), IS_COMPLETE):
         for start in range(held.start, held.end, DAY):
             day = Span(start, min(start + DAY, held.end))
             # Read first: if a run lands newer readings meanwhile, the worst is one needless re-read.

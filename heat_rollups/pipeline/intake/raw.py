@@ -90,6 +90,10 @@ class RawStep(Step):
         """How far back the source is searched for changes."""
         return self.config.lookback or self.retention() or _DEFAULT_LOOKBACK
 
+    def say_sealed(self) -> str:
+        first_day = self.project.show_day(self.sealed_until(self.project.store))
+        return f"The days of `{self.measurement}` before {first_day} are sealed, since their readings have expired."
+
     def with_every_field(self, readings: pa.Table) -> pa.Table:
         for name in (name for name in self.columns if name not in readings.column_names):
             readings = readings.append_column(name, pa.array(values(readings, name)))

@@ -45,7 +45,10 @@ class Undone(NamedTuple):
     def __str__(self) -> str:
         lines = [f"{self.raw.measurement}: took back {each}." for each in self.imports]
         removed = f"Removed {counted(self.removed, 'reading')} that no other delivery had"
-        return "\n".join([*lines, f"{removed}; values that had been replaced count again."])
+        lines.append(f"{removed}; values that had been replaced count again.")
+        if any(each.entry.start < self.raw.sealed_until(self.raw.project.store) for each in self.imports):
+            lines.append(f"{self.raw.say_sealed()} What the file gave for them stays in their figures.")
+        return "\n".join(lines)
 
 
 class _Removal(NamedTuple):
@@ -97,6 +100,7 @@ def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence
         chosen = {found.identity: found for found in (find_import(eligible, each) for each in wanted)}
         going = [each for each in recorded if each.identity in chosen]
         staying = [each for each in recorded if each.identity not in chosen and not each.entry.undone]
+        _refuse_sealed(edit, going)
         _mark_undone(edit, going)
 
         results, earliest = [], []
@@ -119,6 +123,13 @@ def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence
         return results
 
     return raws[0].project.store.change(work)
+
+
+def _refuse_sealed(edit: Edit, going: Sequence[Recorded]) -> None:
+    """A file that grew has several entries, of which the last reaches furthest."""
+    for each in {each.identity: each for each in sorted(going, key=lambda each: each.entry.end)}.values():
+        if each.entry.end <= each.raw.sealed_until(edit):
+            raise UserError(f"{each.entry.name} cannot be taken back. {each.raw.say_sealed()} Nothing was changed")
 
 
 def _mark_undone(edit: Edit, going: Sequence[Recorded]) -> None:

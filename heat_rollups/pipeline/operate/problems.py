@@ -14,8 +14,10 @@ from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.corrections import unadopted
 from heat_rollups.pipeline.intake.problems import file_problems
+from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.freshness import RUN_ALLOWANCE, freshness, trailing_incident
 from heat_rollups.pipeline.operate.mishaps import Mishap, Troubles, run_incident
+from heat_rollups.pipeline.operate.retention import too_late
 from heat_rollups.pipeline.operate.status import Shortfall, standing
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.forgotten import forgotten
@@ -62,7 +64,7 @@ class Survey:
     def problems(self) -> list[Problem]:
         project, graph = self._project, self._project.graph
         found = [_partitions(step, each) for step in graph.assets() for each in standing(step).findings]
-        found += self._bad_lines()
+        found += [*self._bad_lines(), *self._sealed_lines()]
         for each in file_problems(project):
             found.append(Problem(f"file/{each.identity}", "inbox_files", f"{each.file} needs attention", str(each)))
         for daily in graph.of_kind(DailyStep):
@@ -84,6 +86,13 @@ class Survey:
         except UserError as error:
             text = f"{str(error).rstrip('.')}. No change to the file is in force until that is mended."
             yield Problem("corrections/bad_line", "corrections", "A correction cannot be read", text)
+
+    def _sealed_lines(self) -> Iterator[Problem]:
+        for raw in self._project.graph.of_kind(RawStep):
+            for line in too_late(raw):
+                text = f"`{line.kind}` of {line.key} changes nothing in sealed days. {raw.say_sealed()}"
+                incident = f"corrections/sealed/{raw.measurement}"
+                yield Problem(incident, "corrections", "A correction comes too late", text, fails=False)
 
     def _of_meters(self, daily: DailyStep) -> Iterator[Problem]:
         try:

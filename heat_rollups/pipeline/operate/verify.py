@@ -17,6 +17,7 @@ from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
+from heat_rollups.pipeline.engine.gate import unsealed
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.land import stored_log
@@ -73,14 +74,16 @@ def _clear_corrupt(edit: Edit, project: Pipeline, restored: list[Partition]) -> 
     name = restored[0].step
     now = edit.partitions(name, Span(restored[0].start, restored[-1].end))
     # Its inputs, if it has any, may have changed while it was marked.
-    stale = Stale.INPUT if project.graph.is_derived(name) else None
-    edit.put(part._replace(stale=stale) for part in now if part.file == restored[0].file)
+    restored = [part._replace(stale=None) for part in now if part.file == restored[0].file]
+    edit.put(restored)
+    if project.graph.is_derived(name):
+        edit.mark_stale(name, [part.span for part in restored], Stale.INPUT)
 
 
 def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iterator[str]:
     """Rebuild the span from raw in a scratch copy of the manifest, and compare.
 
-    Nothing stored is trusted inside the span, apart from partitions whose recipe cannot be repeated.
+    Nothing stored in the span is trusted, unless it is sealed or its recipe cannot be repeated.
     """
     with TemporaryDirectory() as folder:
         scratch = Pipeline(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
@@ -105,7 +108,8 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
 
 
 def _repeatable(step: Step, span: Span) -> list[Partition]:
-    stored = step.project.store.partitions(step.name, span)
+    store = step.project.store
+    stored = store.partitions(step.name, unsealed(store, step, span))
     repeatable = {digest for digest in {part.settings for part in stored} if step.recipes.can_repeat(digest)}
     return [part for part in stored if part.settings in repeatable]
 
@@ -143,7 +147,7 @@ def _hash_without_signed_zeros(rows: pa.Table) -> str:
 def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator[str]:
     """What the source has in complete hours and raw lacks, or holds with another value."""
     project, store = raw.project, raw.project.store
-    spans = store.spans(raw.name, span, IS_COMPLETE)
+    spans = store.spans(raw.name, unsealed(store, raw, span), IS_COMPLETE)
     advance = watch(raw, spans)
     for answer in (answer for complete in spans for answer in read_source(raw, complete)):
         log, readings = stored_log(raw, answer.span), forgotten(store).keep_out(answer.readings)

@@ -39,6 +39,7 @@ class HourSettings(GapSettings, TierColumns):
 class HourlyStep(TalliedStep):
     settings: HourSettings
     rules_version = ScanStep.rules_version + LoadStep.rules_version
+    is_tier = True
 
     def __init__(self, load: LoadStep, config: CascadeMeasurement) -> None:
         self.config, self.tier, self.scan, self.load = config, TierColumns.of(config), load.scan, load
@@ -84,7 +85,8 @@ class HourlyStep(TalliedStep):
     def read(
         self, view: View, chosen: Sequence[Partition], columns: Sequence[str] | None = None, keys: Sequence[str] = ()
     ) -> pa.Table:
-        tables = []
+        tables, expired = [], self.expired_until(view)
+        chosen = [hour for hour in chosen if hour.start >= expired]
         for (recipe, is_stored), alike in groupby(chosen, lambda hour: (hour.settings, self.has_own_rows(hour))):
             if is_stored:
                 rows = view.read(list(alike), columns)
@@ -133,6 +135,7 @@ class HourlyStep(TalliedStep):
 
 class DailyStep(ComputedStep):
     grain = "day"
+    is_tier = True
     rules_version = HourlyStep.rules_version
     batch_rows = 3_000_000
 

@@ -41,7 +41,7 @@ class Site(Automation):
 
     def assert_nowhere(self):
         assert (self.failed(), open_incidents(self.project)) == ({}, {})
-        assert all(line.split()[1] == "ok" for line in run(self.project, "status").splitlines())
+        assert all(line.split()[1] == "ok" for line in run(self.project, "status").splitlines()[:-1])
 
     def tell_of_days(self):
         """The hours would only slow the tests down."""
@@ -111,9 +111,9 @@ def test_held_meters_are_counted_everywhere_and_new_ones_are_sent_at_most_daily(
         site.failed()
     assert ["2 meters" in message["text"] for message in webhook.received] == [False, True]
 
-    site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2026-01-30 01:00\n")
+    site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2025-01-30 10:00\n")
     build_all(site.project)
-    site.assert_everywhere("corrections", "corrections/idle/substation", "`real` of c at 2026-01-30 01:00 matches no")
+    site.assert_everywhere("corrections", "corrections/idle/substation", "`real` of c at 2025-01-30 10:00 matches no")
     site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2026-01-30 10:00\n")
     build_all(site.project)
     site.assert_nowhere()

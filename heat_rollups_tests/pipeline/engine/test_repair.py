@@ -60,10 +60,10 @@ def tell_all(project):
 def test_a_later_delivery_wins_field_by_field_and_an_old_file_does_not_undo_it(tmp_path):
     project = make_project(tmp_path)
     deliver(project, steady(range(3)))
-    assert deliver(project, readings([START + HOUR], "a", energy_kwh=1014)).landed == (0, 1, 0)
+    assert deliver(project, readings([START + HOUR], "a", energy_kwh=1014)).landed == (0, 1, 0, 0)
     again = deliver(project, steady([2, 1, 0]))
 
-    assert again.landed == (0, 0, 1)
+    assert again.landed == (0, 0, 1, 0)
     assert column(project, "hourly", "energy_sum") == [14, 6, 0]
     assert column(project, "hourly", "temp_mean") == [70, 70, 70]
     assert column(project, "daily", "reading_count") == [3]
@@ -164,7 +164,7 @@ def test_an_old_file_can_be_made_to_count_again_and_that_can_be_undone(tmp_path)
     raw = project.graph.only(RawStep)
     first = Delivery(steady(range(3)), "first.csv")
     push(raw, [first, Delivery(readings([START + HOUR], "a", energy_kwh=1014)), first])
-    assert push(raw, [first], again=True).landed == (0, 1, 0)
+    assert push(raw, [first], again=True).landed == (0, 1, 0, 0)
     assert column(project, "substation_raw", "energy_kwh") == [1000, 1010, 1020]
     take_back([raw], [Wanted("first.csv")])
     assert column(project, "substation_raw", "energy_kwh") == [1000, 1014, 1020]

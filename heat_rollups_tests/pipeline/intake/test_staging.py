@@ -179,7 +179,7 @@ def test_only_the_rows_around_the_repeated_hour_wait_for_the_whole_file(tmp_path
 def test_of_files_taken_in_together_the_later_corrects_the_earlier(tmp_path):
     project = make_project(tmp_path)
     first, second = (readings([START, START + HOUR], "a", energy_kwh=[1000, last]) for last in (1010, 1012))
-    assert deliver(project, first, readings([START], "b", supply_temp_c=70), second, build=False).landed == (3, 1, 0)
+    assert deliver(project, first, readings([START], "b", supply_temp_c=70), second, build=False).landed == (3, 1, 0, 0)
     rows = project.store.read(project.store.partitions("substation_raw")).to_pylist()
     assert [row["energy_kwh"] for row in rows if row["key"] == "a"] == [1000, 1012]
 

@@ -9,6 +9,9 @@ from datetime import date
 from functools import partial
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
@@ -25,8 +28,16 @@ from heat_rollups.pipeline.operate.erasure.notes import without_subject
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.erasing import Eraser, Subject, delete_unused, rewrite_notes, stored_notes, vacuum_manifest
-from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Stale
+from heat_rollups.store.erasing import (
+    Eraser,
+    Subject,
+    delete_unused,
+    rewrite_notes,
+    stored_notes,
+    vacuum_manifest,
+    without_rows,
+)
+from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
 
 Elsewhere = Callable[[Mentions], Iterable[str]]
 """Erases from a place that this layer does not know, and gives what it could not reach."""
@@ -140,13 +151,25 @@ class Erasure:
         graph = self.project.graph
         for name in self._names():
             carrying = edit.partitions(name, ALWAYS, HAS_CARRY)
-            edit.put(without_carry(part) for part in carrying if self._eraser.may_hold(str(part.carry_file)))
             step = graph.steps.get(name)
+            sealed = step.sealed_until(edit) if step else ALWAYS.start
+            for part in (part for part in carrying if self._eraser.may_hold(str(part.carry_file))):
+                edit.put([self._without_subject(edit, part) if part.end <= sealed else without_carry(part)])
             if graph.is_derived(name) and not (step and step.publishes):
                 # Marking what other rules built would only make its month provisional until a backfill.
                 stored = edit.partitions(name, affected)
                 spans = (part.span for part in stored if step is None or step.recipes.can_repeat(part.settings))
                 edit.mark_stale(name, join_spans(spans), Stale.INPUT)
+
+    def _without_subject(self, edit: Edit, part: Partition) -> Partition:
+        """The carry at a seal cannot be worked out again, so the other meters keep their part of it."""
+        carry = edit.read_file(str(part.carry_file))
+        if "key" not in carry.column_names:
+            return without_carry(part)
+        if self.subject.before < part.end:
+            return part
+        carry = without_rows(carry, pc.is_in(carry["key"], pa.array([self.subject.key])).to_numpy())
+        return part._replace(carry_file=edit.write_file(part.step, carry), carry_hash=edit.hasher.whole(carry))
 
     def _refuse_staged_files(self, edit: Edit) -> None:
         old = forgotten(edit)

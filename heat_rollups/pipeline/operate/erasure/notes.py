@@ -12,6 +12,7 @@ from heat_rollups.pipeline.intake.imports import Imports
 from heat_rollups.pipeline.intake.inbox.watch import Watched
 from heat_rollups.pipeline.intake.problems import FlawedFile
 from heat_rollups.pipeline.operate.erasure.mentions import Mentions
+from heat_rollups.pipeline.operate.retention import Applied
 from heat_rollups.pipeline.project.forgotten import has_lapsed
 from heat_rollups.pipeline.steps.metrics.step import Returned
 from heat_rollups.pipeline.steps.publishing.folder import Published
@@ -19,7 +20,7 @@ from heat_rollups.store.erasing import StoredNote, Subject
 
 _ABOUT_FILES = (Imports.kind, Watched.kind, FlawedFile.kind)
 # The text in these is the user's names.
-_WITHOUT_MESSAGES = (Corrections.kind, Modelled.kind, Published.kind, Recipe.kind, Returned.kind)
+_WITHOUT_MESSAGES = (Applied.kind, Corrections.kind, Modelled.kind, Published.kind, Recipe.kind, Returned.kind)
 
 
 def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> StoredNote | None:
@@ -28,7 +29,7 @@ def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> S
     if kind == Alert.kind and mentions.found_in("/".join(address[1:])):
         return None
     old = json.loads(note.json)
-    if kind in (Corrections.kind, Modelled.kind) and not subject.whole:
+    if kind in (Applied.kind, Corrections.kind, Modelled.kind) and not subject.whole:
         new = {"corrections": [each for each in old["corrections"] if not _has_lapsed(subject, each)]}
     elif kind in _ABOUT_FILES:
         new = _without_names(mentions, old) if subject.whole else old

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.time.spans import HOUR, Span, join_spans
+from heat_rollups.pipeline.engine.gate import unsealed
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.checks.inspection import GUESSES, Inspection
@@ -34,7 +35,7 @@ def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
     """The current days in `spans`, in order. A step that is no daily tier has none."""
     if not isinstance(step, DailyStep):
         return
-    for span in join_spans(spans):
+    for span in (unsealed(step.project.store, step, span) for span in join_spans(spans)):  # sealed days have no hours
         days = step.project.store.partitions(step.name, span)
         if not days:
             continue
