@@ -1,9 +1,10 @@
-"""The monthly statement of a large fleet, its review, and the repair of a late reading.
+"""The monthly statement of a large fleet, its close and invoices, its review, and the repair of a late reading.
 
 python -m benchmarks.billing [METERS]
 """
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,12 +38,23 @@ def with_silent_meters(folder: Path, source: Substations, silent_from: np.ndarra
     return project
 
 
+def write_tenancies(folder: Path, keys: Sequence[str]) -> None:
+    """Every tenth meter has a move in the year."""
+    lines = ["substation_id,customer,from,to"]
+    for number, key in enumerate(keys):
+        last = number // 10 % 365
+        moves = [f"{key},first-{number},,{day(last)}", f"{key},second-{number},{day(last + 1)},"]
+        lines += [f"{key},only-{number},,"] if number % 10 else moves
+    (folder / "tenancies.csv").write_text("\n".join(lines))
+
+
 def statement(folder: Path, meters: int = 20_000) -> None:
     source = fleet(meters, DAY, faults=False)
     assert isinstance(source, Substations)
     project = with_silent_meters(folder, source, np.linspace(20, 360, meters // 100).astype(int))
     devices = (f"{key},customer-{number // 4}\n" for number, key in enumerate(source.keys))
     (folder / "devices.csv").write_text("".join(["substation_id,customer\n", *devices]))
+    write_tenancies(folder, source.keys)
     daily = (project := Pipeline.open(folder)).graph.only(DailyStep)
 
     def december(label: str, *options: str) -> None:
@@ -56,6 +68,9 @@ def statement(folder: Path, meters: int = 20_000) -> None:
     december("by customer", "--by", "customer")
     print(f"  {'review of the year':48} {timed([*COMMAND, 'review'], folder, times=3)}")
     print(f"  {'close --estimate':48} {timed([*COMMAND, 'close', '2023-12', '--estimate'], folder)}")
+    invoices = [*COMMAND, "export", "invoices", "--from", day(364), "-o", "invoices.csv"]
+    print(f"  {'its invoices':48} {timed(invoices, folder, times=3)}")
+    print(f"  {'with --compare':48} {timed([*invoices, '--compare'], folder)}")
     reopen_month(daily, parse_month(project, "2023-12"))
     december("with all eleven months to compare again")
     late_reading(project, source.keys[-1])

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
-from heat_rollups.pipeline.billing.export import export
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.housekeeping import GRACE, collect_garbage
 from heat_rollups.pipeline.operate.retention import expire

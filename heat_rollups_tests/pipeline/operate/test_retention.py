@@ -11,9 +11,9 @@ import pytest
 
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.export import export
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.stateful import without_carry
+from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.housekeeping import GRACE, Garbage, collect_garbage, sweep_history
 from heat_rollups.pipeline.operate.problems import Survey
