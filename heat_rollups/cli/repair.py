@@ -9,7 +9,7 @@ def run() -> None:
     from heat_rollups.pipeline.intake.inbox import empty_inbox
     from heat_rollups.pipeline.intake.raw import RawStep
     from heat_rollups.pipeline.operate.housekeeping import collect_garbage, sweep_history
-    from heat_rollups.pipeline.operate.problems import Survey
+    from heat_rollups.pipeline.operate.problems import ProblemFinder
     from heat_rollups.pipeline.operate.retention import expire
     from heat_rollups.pipeline.steps.raw import PulledRaw
 
@@ -33,6 +33,6 @@ def run() -> None:
     collect_garbage(project)
     raise_failures("not everything could be repaired", {**errors, **failed})
     say("Everything that was due is built.")
-    for problem in Survey(project).problems():
+    for problem in ProblemFinder(project).problems():
         if problem.topic in ("corrections", "inbox_files", "held_meters"):
             say(problem.text)

@@ -17,7 +17,7 @@ def run(
     from heat_rollups.core.words import counted
     from heat_rollups.pipeline.engine.prepare import try_to_prepare
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.operate.problems import Survey
+    from heat_rollups.pipeline.operate.problems import ProblemFinder
     from heat_rollups.pipeline.operate.retention import disk_in_use, expiries, old_inbox_files
     from heat_rollups.store.manifest import IS_COMPLETE
 
@@ -29,7 +29,7 @@ def run(
     steps = project.graph.assets()
     # Without raw, so that it answers while a source is down.
     errors = try_to_prepare([step for step in steps if step.inputs])
-    problems = Survey(project).problems()
+    problems = ProblemFinder(project).problems()
     width, behind = max(len(step.name) for step in steps), False
     for step in steps:
         latest, own = project.store.last(step.name, ALWAYS, IS_COMPLETE), [x for x in problems if x.asset == step.name]

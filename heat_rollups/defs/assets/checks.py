@@ -7,10 +7,11 @@ import dagster as dg
 
 from heat_rollups.core.time.spans import DAY, Span, intersect_spans
 from heat_rollups.defs.assets.event_log import as_target, events_kept_open
+from heat_rollups.defs.assets.holds import link_to_desk
 from heat_rollups.defs.assets.pages import explain_outdated, figures, outdated_inputs, total
 from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import project_tag, span_tag
-from heat_rollups.pipeline.billing.holds import held_by_day, holds, say_held
+from heat_rollups.pipeline.billing.holds import held_by_day, held_keys, held_message, holds
 from heat_rollups.pipeline.engine.step import NOTHING, Step
 from heat_rollups.pipeline.intake.late import late_changes, say_late
 from heat_rollups.pipeline.operate.mishaps import Troubles
@@ -112,7 +113,7 @@ class Review:
                     passed,
                     severity=dg.AssetCheckSeverity.ERROR if check.withholds else dg.AssetCheckSeverity.WARN,
                     description=f"{key}: {text}",
-                    metadata=measured,
+                    metadata=measured | (link_to_desk(self._step.project) if check == HELD else {}),
                     partition=key,
                     target_materialization_data=targets.get(key),
                 )
@@ -150,10 +151,12 @@ def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:
     """Add a verdict to each of these days, which are in order."""
     span = Span(days[0].day.start, days[-1].day.end)
     edges = daily.project.calendar.edges("day", span)
-    counts = dict(zip(edges.tolist(), held_by_day(holds(daily, span), edges).tolist(), strict=False))
+    by_day = dict(zip(edges.tolist(), held_by_day(holds(daily, span), edges), strict=False))
     for checked in days:
-        count = counts[checked.day.start]
-        checked.verdicts[HELD] = Verdict(not count, say_held(count) or "No meter is held.", {"held_meters": count})
+        found = by_day[checked.day.start]
+        desk = daily.project.config.desk.address(f"{daily.project.calendar.local(checked.day.start):%Y-%m}")
+        text = held_message(found, desk) or "No meter is held."
+        checked.verdicts[HELD] = Verdict(not found, text, {"held_meters": len(held_keys(found))})
 
 
 def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:

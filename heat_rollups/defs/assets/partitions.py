@@ -71,6 +71,9 @@ class Partitions:
     def lateness_asset(self, measurement: str) -> dg.AssetKey:
         return dg.AssetKey(self.name(f"{measurement}_lateness"))
 
+    def holds_asset(self, measurement: str) -> dg.AssetKey:
+        return dg.AssetKey(self.name(f"{measurement}_holds"))
+
     def problems_asset(self) -> dg.AssetKey:
         return dg.AssetKey(self.name("project_problems"))
 
@@ -79,7 +82,8 @@ class Partitions:
         return None if step is None or step.internal else step
 
     def unpartitioned(self) -> list[dg.AssetKey]:
-        return [self.problems_asset(), *map(self.lateness_asset, self.project.config.measurements)]
+        names = self.project.config.measurements
+        return [self.problems_asset(), *map(self.lateness_asset, names), *map(self.holds_asset, names)]
 
     def owns(self, asset: dg.AssetKey) -> bool:
         return bool(self.step(asset)) or asset in self.unpartitioned()

@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
+from xxhash import xxh32_intdigest
 
 from heat_rollups.core.time.spans import DAY, MINUTE, Span
 from heat_rollups.defs.assets.event_log import latest_evaluation, latest_target
+from heat_rollups.defs.assets.holds import link_to_desk, make_holds_asset, show_holds
 from heat_rollups.defs.assets.partitions import Partitions
-from heat_rollups.pipeline.billing.holds import held_by_day
+from heat_rollups.pipeline.billing.holds import Hold, held_by_day, held_keys
 from heat_rollups.pipeline.engine import alerts
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.mishaps import end_mishap, note_mishap
-from heat_rollups.pipeline.operate.problems import Problem, Survey
+from heat_rollups.pipeline.operate.problems import Problem, ProblemFinder
 from heat_rollups.pipeline.steps.cascade import DailyStep
 
 CHECKS = {
@@ -31,7 +33,8 @@ _TIME_TO_RELOAD = 5 * MINUTE
 
 
 def problem_definitions(keys: Partitions) -> dg.Definitions:
-    project, key, survey = keys.project, keys.problems_asset(), Survey(keys.project)
+    project, key, finder = keys.project, keys.problems_asset(), ProblemFinder(keys.project)
+    invoiced = [daily for daily in project.graph.of_kind(DailyStep) if daily.tier.counters]
 
     @dg.asset(
         key=key,
@@ -42,8 +45,8 @@ def problem_definitions(keys: Partitions) -> dg.Definitions:
     )
     def problems() -> dg.MaterializeResult:
         incidents = alerts.open_incidents(project)
-        lasting = [each for each in survey.problems() if not each.may_pass or each.incident in incidents]
-        results = [dg.AssetCheckResult(**verdict) for verdict in _verdicts(lasting)]
+        lasting = [each for each in finder.problems() if not each.may_pass or each.incident in incidents]
+        results = [dg.AssetCheckResult(**verdict) for verdict in _verdicts(project, lasting)]
         return dg.MaterializeResult(metadata=_page(lasting), check_results=results)
 
     @dg.sensor(
@@ -56,18 +59,21 @@ def problem_definitions(keys: Partitions) -> dg.Definitions:
     def watch(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         cursor = json.loads(context.cursor or "{}")
         _note_first_day(keys)
-        found = survey.problems()
+        found = finder.problems()
         lasting = _lasting(found, cursor.setdefault("first_seen", {}), project.clock())
         _follow_incidents(project, lasting, cursor.setdefault("alerted", {}))
-        _show(context.instance, key, lasting)
-        for daily in project.graph.of_kind(DailyStep):
-            _check_days_again(daily, survey, cursor.setdefault("held", {}))
+        _show(context.instance, project, key, lasting)
+        for daily in invoiced:
+            show_holds(context.instance, keys, daily, held := finder.holds(daily))
+            _check_days_again(daily, held, cursor.setdefault("held", {}))
         context.update_cursor(json.dumps(cursor))
         for refusal in (unsent := alerts.deliver(project)):
             context.log.warning(refusal)
         return dg.SkipReason("\n".join([f"Problems: {len(found)}", *_lines(found), *unsent]))
 
-    return dg.Definitions(assets=[problems], sensors=[watch])
+    return dg.Definitions(
+        assets=[problems, *(make_holds_asset(daily, keys, finder) for daily in invoiced)], sensors=[watch]
+    )
 
 
 def _note_first_day(keys: Partitions) -> None:
@@ -91,9 +97,9 @@ def _lasting(found: Sequence[Problem], first_seen: dict[str, list[int]], now: in
     return [each for each in found if not each.may_pass or each.incident in overdue]
 
 
-def _show(instance: dg.DagsterInstance, key: dg.AssetKey, lasting: Sequence[Problem]) -> None:
+def _show(instance: dg.DagsterInstance, project: Pipeline, key: dg.AssetKey, lasting: Sequence[Problem]) -> None:
     """The UI colours an asset by the checks of its latest materialization, so each change gets a new one."""
-    verdicts, target = list(_verdicts(lasting)), latest_target(instance, key)
+    verdicts, target = list(_verdicts(project, lasting)), latest_target(instance, key)
 
     def is_shown(verdict: dict[str, Any]) -> bool:
         last = latest_evaluation(instance, dg.AssetCheckKey(key, verdict["check_name"]))[0]
@@ -111,7 +117,7 @@ def _page(lasting: Sequence[Problem]) -> dict[str, Any]:
     return {"problems": len(lasting), "to_do": _describe(lasting)}
 
 
-def _verdicts(lasting: Sequence[Problem]) -> Iterator[dict[str, Any]]:
+def _verdicts(project: Pipeline, lasting: Sequence[Problem]) -> Iterator[dict[str, Any]]:
     """The arguments that a check's result and a runless evaluation share. A warning would leave the asset green."""
     for topic in CHECKS:
         own = [each for each in lasting if each.topic == topic]
@@ -120,7 +126,7 @@ def _verdicts(lasting: Sequence[Problem]) -> Iterator[dict[str, Any]]:
             "passed": not own,
             "severity": dg.AssetCheckSeverity.ERROR,
             "description": _describe(own),
-            "metadata": {"problems": len(own)},
+            "metadata": {"problems": len(own)} | (link_to_desk(project) if topic == "held_meters" else {}),
         }
 
 
@@ -152,15 +158,16 @@ def _follow_incidents(project: Pipeline, lasting: Sequence[Problem], alerted: di
         alerts.open_incident(project, incident, parts[0].title, _describe(parts))
 
 
-def _check_days_again(daily: DailyStep, survey: Survey, seen: dict[str, dict[str, int]]) -> None:
-    """A meter that is retired or listed changes how many are held on days whose rows stay as they are."""
+def _check_days_again(daily: DailyStep, held: Sequence[Hold], seen: dict[str, dict[str, int]]) -> None:
+    """A meter that is retired or listed changes which are held on days whose rows stay as they are."""
     store = daily.project.store
     first, last = store.first(daily.name), store.last(daily.name)
     if not first or not last:
         return
     edges = daily.project.calendar.edges("day", Span(first.start, last.end))
-    now = dict(zip(map(str, edges.tolist()), held_by_day(survey.holds(daily), edges).tolist(), strict=False))
+    digests = (xxh32_intdigest(repr(sorted(held_keys(own))).encode()) for own in held_by_day(held, edges))
+    now = dict(zip(map(str, edges.tolist()), digests, strict=False))
     before = seen.get(daily.name, {})
-    if changed := [Span(int(day), int(day) + 1) for day, count in now.items() if before.get(day, count) != count]:
+    if changed := [Span(int(day), int(day) + 1) for day, each in now.items() if before.get(day, each) != each]:
         store.mark_untold(daily.name, changed)
     seen[daily.name] = now

@@ -100,14 +100,14 @@ class _CounterDay:
 
     def _around(self, edge: int) -> tuple[int | None, int | None]:
         """The accepted readings on either side, which are an event's ends where one lies across the edge."""
-        if edge < self.raw.expired_until(self.project.store):
-            yield "They have expired"
-            return
         across = [each for each in self.events if each["since"] < edge < each["until"] and each["kind"] not in LASTING]
         before = across[0]["since"] if across else self._nearest(edge, backward=True)
         return before, across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)
 
     def _bracket(self, edge: int) -> Iterator[str]:
+        if edge < self.raw.expired_until(self.project.store):
+            yield "They have expired"
+            return
         before, after = self._around(edge)
         if before is None:
             yield "There is none before"
@@ -120,6 +120,8 @@ class _CounterDay:
         """Whether the register at an edge was read. Where the meter's track ends before the edge, it is that `end`."""
         if abs(self.figures[end] - edge) >= SECOND:
             return f"read at {exact_time(self.project, int(self.figures[end]))}"
+        if edge < self.raw.expired_until(self.project.store):
+            return "from readings that have expired"
         return "read" if self._around(edge)[0] == edge else "worked out from the readings on either side"
 
     def _nearest(self, edge: int, *, backward: bool) -> int | None:

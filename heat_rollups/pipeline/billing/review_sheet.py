@@ -44,14 +44,19 @@ def review_table(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> p
     return pa.table(columns | {"estimate": pa.array(estimates, pa.float64()), "other_counters": others})
 
 
+def review_cells(daily: DailyStep, hold: Hold) -> list[str]:
+    """Return a hold's meter, stake, start, end and reason, as a person reads them."""
+    show = daily.project.show
+    stake = "" if isnan(hold.stake) else amount(hold.stake, _unit(daily, hold), 4)
+    until = "it goes on" if hold.ongoing else show(hold.until)
+    return [hold.key or "(every meter)", stake, show(hold.since), until, hold.reason]
+
+
 def review_lines(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> Iterator[str]:
     """All holds as a table, and then the answers to the first of them. A line to paste stands by itself."""
     show = daily.project.show
     rows = [[daily.key_column, "at stake", "since", "until", "reason"]]
-    for hold in found:
-        stake = "" if isnan(hold.stake) else amount(hold.stake, _unit(daily, hold), 4)
-        until = "it goes on" if hold.ongoing else show(hold.until)
-        rows.append([hold.key or "(every meter)", stake, show(hold.since), until, hold.reason])
+    rows += [review_cells(daily, hold) for hold in found]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for key, stake, since, until, reason in rows:
         yield f"{key:<{widths[0]}}  {stake:>{widths[1]}}  {since:<{widths[2]}}  {until:<{widths[3]}}  {reason}"

@@ -159,7 +159,9 @@ class Step:
         if (seals := view.get(Seals)) is None:
             return ALWAYS.start
         lacking = (max(each.expired_until(view), each.first_instant(view)) for each in self.inputs)
-        return max([seals.sealed.get(self.name, ALWAYS.start), *lacking])
+        until = max([seals.sealed.get(self.name, ALWAYS.start), *lacking])
+        # A project's first month may begin before its first day does.
+        return until if until == ALWAYS.start else self.project.calendar.floor(self.grain, until)
 
     def first_instant(self, view: View) -> int:
         """A step that was added after days were sealed begins after them."""

@@ -7,7 +7,7 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_sentence, holds
+from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_message, holds
 from heat_rollups.pipeline.billing.rulings import idle_rulings
 from heat_rollups.pipeline.billing.tenancies import read_tenancies
 from heat_rollups.pipeline.engine.step import Step
@@ -54,8 +54,8 @@ class _Reviewed(NamedTuple):
     idle_rulings: list[str]
 
 
-class Survey:
-    """Looks for problems. One that is kept reviews the meters again only when their figures have changed."""
+class ProblemFinder:
+    """The search for problems. A finder that is kept reviews the meters again only when their figures have changed."""
 
     def __init__(self, project: Pipeline) -> None:
         self._project = project
@@ -104,7 +104,7 @@ class Survey:
         for sentence in idle:
             incident = f"corrections/idle/{daily.measurement}"
             yield Problem(incident, "corrections", "A ruling changes nothing", f"{sentence}.", fails=False)
-        if sentence := held_sentence(found):
+        if message := held_message(found, self._project.config.desk.address()):
             # The next readings settle most doubts within a day.
             lasting = [x.since for x in found if x.key != EVERY_METER and x.since < self._project.clock() - DAY]
             several = len(self._project.graph.of_kind(DailyStep)) > 1
@@ -112,7 +112,7 @@ class Survey:
                 f"held/{daily.measurement}",
                 "held_meters",
                 "Meters cannot be invoiced",
-                f"{daily.measurement}: {sentence}" if several else sentence,
+                f"{daily.measurement}: {message}" if several else message,
                 fails=False,
                 may_pass=not lasting,
                 began=max(lasting, default=0),

@@ -11,6 +11,7 @@ from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.automation import sweep, upkeep
 from heat_rollups.defs.automation.problems import CHECKS
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.engine.failures import record
 from heat_rollups.pipeline.intake.inbox import watch
@@ -117,6 +118,26 @@ def test_held_meters_are_counted_everywhere_and_new_ones_are_sent_at_most_daily(
     site.write("corrections.csv", "substation_id,kind,time\nb,real,2026-01-29 10:00\nc,real,2026-01-30 10:00\n")
     build_all(site.project)
     site.assert_nowhere()
+
+
+def test_the_holds_asset_and_the_checks_name_each_meter_until_it_is_ruled(site, instance):
+    def shown():
+        site.sense("problems")
+        site.tell_of_days()
+        records = instance.fetch_materializations(dg.AssetKey("substation_holds"), limit=9).records
+        table = records[0].asset_materialization.metadata["holds"].records
+        return len(records), [(row.data["meter"], row.data["since"]) for row in table]
+
+    deliver(site.project, steady("b", TIME, jumps=LEAP))
+    assert shown() == shown() == (1, [("b", "2026-01-29 09:00")])
+    [hold] = holds(site.project.graph.steps["substation_daily"])
+    site.assert_everywhere("held_meters", "held/substation", f"  b: {hold.reason}.\n  Answer at the desk: http://127.")
+    assert site.page("substation_daily", "2026-01-29")["meters_to_look_at"] == 1
+
+    site.write("corrections.csv", "substation_id,kind,time\nb,swap,2026-01-29 10:00\n")
+    build_all(site.project)
+    assert shown() == (2, [])
+    assert site.page("substation_daily", "2026-01-29")["meters_to_look_at"] == 0
 
 
 def test_a_days_check_follows_its_holds_though_its_rows_stay_the_same(site, instance):

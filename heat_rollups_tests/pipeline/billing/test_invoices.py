@@ -10,7 +10,7 @@ from heat_rollups.core.time.spans import DAY, HOUR
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.operate.problems import Survey
+from heat_rollups.pipeline.operate.problems import ProblemFinder
 from heat_rollups_tests.billing import START, close, figures, hours, reopen, saved, steady
 from heat_rollups_tests.commands import run
 from heat_rollups_tests.projects import HEAT, at, build_all, deliver, make_project, readings
@@ -97,7 +97,7 @@ def test_an_overlap_names_both_lines_and_stops_the_close(project):
     project = let(project, "flat,Ada,,2026-02-01,17\nother,Cy,,,19\nflat,Ben,2026-02-01,,18\n")
     with pytest.raises(UserError, match=r"line 2\b.* and .*line 4\b.* overlap"):
         close(project)
-    assert any("overlap" in each.text for each in Survey(project).problems())
+    assert any("overlap" in each.text for each in ProblemFinder(project).problems())
 
 
 def test_an_estimate_is_shared_between_tenants_and_trued_up_for_each(tmp_path):

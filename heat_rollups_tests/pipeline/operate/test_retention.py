@@ -16,7 +16,7 @@ from heat_rollups.pipeline.engine.stateful import without_carry
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.housekeeping import GRACE, Garbage, collect_garbage, sweep_history
-from heat_rollups.pipeline.operate.problems import Survey
+from heat_rollups.pipeline.operate.problems import ProblemFinder
 from heat_rollups.pipeline.operate.retention import expire, expiries
 from heat_rollups.pipeline.operate.verify import verify
 from heat_rollups.store.manifest import HAS_CARRY
@@ -115,7 +115,9 @@ def test_raw_goes_up_to_each_meters_last_reading_and_no_figure_changes(opened):
         deliver(each, use("house-b", "2026-01-31T00:20", "2026-01-31T00:20"), use("a", "2026-02-05", "2026-02-06"))
     assert figures(project) == figures(whole), "a late reading after the seal still moves the outage before it"
     assert verify(project, ALWAYS) == []
-    assert [each.text for each in Survey(project).problems()] == [each.text for each in Survey(whole).problems()]
+    assert [each.text for each in ProblemFinder(project).problems()] == [
+        each.text for each in ProblemFinder(whole).problems()
+    ]
 
 
 def test_sealed_days_say_so_and_lose_nothing_else(opened):

@@ -2,7 +2,7 @@
 
 from heat_rollups.pipeline.billing.holds.hold import EVERY_METER, GAP_CAUSES, REASONS, REPEATING, Hold, held_lines
 from heat_rollups.pipeline.billing.holds.table import Holds, holds
-from heat_rollups.pipeline.billing.holds.tally import held_by_day, held_sentence, say_held
+from heat_rollups.pipeline.billing.holds.tally import held_by_day, held_keys, held_message, held_sentence
 
 __all__ = [
     "EVERY_METER",
@@ -12,8 +12,9 @@ __all__ = [
     "Hold",
     "Holds",
     "held_by_day",
+    "held_keys",
     "held_lines",
+    "held_message",
     "held_sentence",
     "holds",
-    "say_held",
 ]

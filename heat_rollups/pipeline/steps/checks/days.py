@@ -52,7 +52,8 @@ def _events_of_concern(daily: DailyStep, span: Span) -> pa.Table:
         events = meter_events(daily.hourly, span, overlapping=True)
     except CorruptFile:
         return NO_EVENTS
-    guesses = pc.and_(events["doubt"].is_null(), pc.is_in(events["kind"], pa.array(list(GUESSES))))
+    is_unquestioned = pc.and_(events["doubt"].is_null(), events["ruled"].is_null())
+    guesses = pc.and_(is_unquestioned, pc.is_in(events["kind"], pa.array(list(GUESSES))))
     return pa.concat_tables([events.filter(events["doubt"].is_valid()), events.filter(guesses)])
 
 

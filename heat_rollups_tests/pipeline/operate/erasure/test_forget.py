@@ -34,7 +34,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.staging import Staged
 from heat_rollups.pipeline.operate.erasure import forget as steps
 from heat_rollups.pipeline.operate.erasure.forget import Erasure
-from heat_rollups.pipeline.operate.problems import Survey
+from heat_rollups.pipeline.operate.problems import ProblemFinder
 from heat_rollups.pipeline.operate.verify import check_files, verify
 from heat_rollups.pipeline.project.scaffold import read_template
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -240,7 +240,7 @@ def test_running_it_again_finishes_after_a_kill(project, owner, name, calls):
 
 def test_an_erasure_that_was_cut_short_is_a_problem_until_it_is_finished(project):
     def reported():
-        return "behind/erasure" in {each.incident for each in Survey(opened(project.root)).problems()}
+        return "behind/erasure" in {each.incident for each in ProblemFinder(opened(project.root)).problems()}
 
     with patch.object(steps, "catch_up", side_effect=Killed), pytest.raises(Killed):
         forget(project)
