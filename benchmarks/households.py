@@ -1,4 +1,4 @@
-"""Fleets of household meters, from one file to stored tiers, beside DuckDB. Whole process.
+"""Fleets of household meters, from one file to stored tiers, beside Polars and DuckDB. Whole process.
 
 python -m benchmarks.households [hourly] [daily] [silence] [scale] [--format csv]
 """
@@ -19,6 +19,7 @@ from heat_rollups import read
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND
 
 METERS = 20_000
+PEERS = {"Polars": "polars_households", "DuckDB": "duckdb_ingest"}
 
 
 def write_fleet(path: Path, meters: int, every: int, days: int, *, stray_days_before: int = 0) -> int:
@@ -65,26 +66,28 @@ def ingest(file: Path, root: Path) -> partial:
     return partial(timed, [*COMMAND, "ingest", file], root, before=lambda: new_project(root, start=None))
 
 
-def beside_duckdb(file: Path, every: int, days: int, rounds: int) -> None:
+def beside_peers(file: Path, every: int, days: int, rounds: int) -> None:
     count, root = write_fleet(file, METERS, every, days), file.parent / "project"
-    peer = partial(timed, job("peers", "duckdb_ingest", file, file.parent), file.parent)
-    ours, theirs = in_turns({"ours": ingest(file, root), "DuckDB": peer}, rounds).values()
-    totals = (
-        read("monthly", project=root)["energy_sum"].sum(),
-        pd.read_parquet(file.with_name("daily.parquet"))["energy_sum"].sum(),
-    )
-    np.testing.assert_allclose(*totals, rtol=1e-9)
-    print(f"{METERS:,} meters every {every // HOUR} h for {days} days, {count:,} readings. The totals agree.")
-    print(f"  heat-rollups {ours}   DuckDB {theirs}   {theirs.seconds / ours.seconds:.2f}x")
+    runs = {"heat-rollups": ingest(file, root)}
+    for name, function in PEERS.items():
+        (out := file.parent / name).mkdir()
+        runs[name] = partial(timed, job("peers", function, file, out), out)
+    taken = in_turns(runs, rounds)
+    ours, total = taken.pop("heat-rollups"), read("monthly", project=root)["energy_sum"].sum()
+    print(f"{METERS:,} meters every {every // HOUR} h for {days} days, {count:,} readings: {ours}")
+    for name, theirs in taken.items():
+        their_total = pd.read_parquet(file.parent / name / "daily.parquet")["energy_sum"].sum()
+        np.testing.assert_allclose(total, their_total, rtol=1e-9)
+        print(f"  {name} has the same total in {theirs}. We are {theirs.seconds / ours.seconds:.2f} times as fast.")
     print(f"  {megabytes(root):,.0f} MB on disk, of which raw is {megabytes(root / 'data' / 'substation_raw'):,.0f}")
 
 
 def hourly(file: Path, rounds: int) -> None:
-    beside_duckdb(file, HOUR, 31, rounds)
+    beside_peers(file, HOUR, 31, rounds)
 
 
 def daily(file: Path, rounds: int) -> None:
-    beside_duckdb(file, DAY, 92, rounds)
+    beside_peers(file, DAY, 92, rounds)
 
 
 def silence(file: Path, rounds: int) -> None:

@@ -40,12 +40,16 @@ def polars(raw: Path, out: Path) -> None:
 
 
 def polars_ingest(file: Path, out: Path) -> None:
-    """One sort, de-duplication of neighbours, raw stored, and both tiers."""
+    _polars_tiers(_polars_raw(file, out, "%Y-%m-%dT%H:%M:%SZ").lazy(), out, 1, 1)
+
+
+def _polars_raw(file: Path, out: Path, time_format: str) -> Any:
+    """Sort once, drop repeats, which are then neighbours, and store raw."""
     import polars as pl
 
     if file.suffix == ".csv":
         scan = pl.scan_csv(file, schema_overrides={"substation_id": pl.Categorical})
-        scan = scan.with_columns(pl.col("time").str.to_datetime("%Y-%m-%dT%H:%M:%SZ"))
+        scan = scan.with_columns(pl.col("time").str.to_datetime(time_format))
     else:
         scan = pl.scan_parquet(file)
     time, key = pl.col("time"), pl.col("key").to_physical()
@@ -56,7 +60,40 @@ def polars_ingest(file: Path, out: Path) -> None:
         .collect()
     )
     raw.write_parquet(out / "raw.parquet", compression="lz4", statistics=False)
-    _polars_tiers(raw.lazy(), out, 1, 1)
+    return raw
+
+
+def polars_households(file: Path, out: Path) -> None:
+    """For meters with at most one reading an hour. Each step gives a row for each hour's end that it passes."""
+    import polars as pl
+
+    time, energy, hour, key = map(pl.col, ("time", "energy_kwh", "hour", "key"))
+    goes_on, temp = key == key.shift(-1), pl.col("supply_temp_c")
+    steps = (
+        _polars_raw(file, out, "%Y-%m-%d %H:%M:%SZ")
+        .lazy()
+        .with_columns(
+            rate=pl.when(goes_on).then((energy.shift(-1) - energy) / (time.shift(-1) - time)).otherwise(0),
+            hour=pl.int_ranges(time // HOUR, pl.when(goes_on).then(time.shift(-1) // HOUR).otherwise(time // HOUR + 1)),
+        )
+    )
+    close = pl.col("close")
+    hours = (
+        steps.explode("hour")
+        .with_columns(close=energy + pl.col("rate") * ((hour + 1) * HOUR - time))
+        .select(
+            key,
+            hour,
+            energy_sum=close - pl.when(key == key.shift()).then(close.shift()).otherwise(energy),
+            temp=pl.when((hour == time // HOUR) & temp.is_between(1, 200)).then(temp),
+        )
+        .collect()
+    )
+    hours.write_parquet(out / "hourly.parquet", compression="lz4", statistics=False)
+    temp = pl.col("temp")
+    hours.group_by(key, day=hour // 24).agg(
+        pl.col("energy_sum").sum(), mean=temp.mean(), least=temp.min(), most=temp.max(), count=temp.count()
+    ).write_parquet(out / "daily.parquet")
 
 
 def _polars_tiers(raw: Any, out: Path, per_kwh: int, per_degree: int) -> None:
