@@ -26,7 +26,17 @@ from heat_rollups_tests.defs.conftest import instance  # noqa: F401
 from heat_rollups_tests.defs.ticking import FIRST, LAST, Automation
 from heat_rollups_tests.ingesting import HEADER, rows, run_ingest
 from heat_rollups_tests.pipeline.operate.erasure.test_forget import forget
-from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings
+from heat_rollups_tests.projects import (
+    HEAT,
+    Clock,
+    TableSource,
+    at,
+    build_again,
+    build_all,
+    deliver,
+    make_project,
+    readings,
+)
 from heat_rollups_tests.traces import traces
 
 START = "2026-01-28"
@@ -157,8 +167,7 @@ def test_hours_go_only_as_far_as_no_reading_can_change_them_and_their_days_stay(
 
     kept = Span(at("2026-01-30"), ALWAYS.end)
     assert stored_times(project, "substation_scan").min() == kept.start - DAY
-    for step in project.graph.assets():
-        build(step, Span(at(START), at("2026-02-05")), force=True)
+    build_again(project, Span(at(START), at("2026-02-05")))
     assert figures(project, ["hourly"]) == figures(whole, ["hourly"], kept)
     assert figures(project, FIGURES[1:]) == figures(whole, FIGURES[1:])
     assert all(path.read_bytes() == content for path, content in published.items())
