@@ -16,7 +16,7 @@ from heat_rollups.connectors.simulator import Substations
 from heat_rollups.core.arrays.tables import key_codes, values
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.pipeline.billing.closing import close_month, parse_month, reopen_month
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery

@@ -20,7 +20,7 @@ from benchmarks.timing import COMMAND, START, day, fleet, in_turns, job, landed,
 from heat_rollups.connectors.source import Source
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery

@@ -18,7 +18,7 @@ from benchmarks.influxdb import fill
 from heat_rollups.connectors.simulator import simulate
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
 from heat_rollups.defs.cluster.storage import open_instance
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery

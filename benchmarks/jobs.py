@@ -25,7 +25,7 @@ def seconds(work: Callable[[], object]) -> float:
 def tiers() -> None:
     """From landed raw to hourly and daily, after the imports and the loading of the compiled loops."""
     from benchmarks.timing import fleet, landed
-    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.graph import Pipeline
 
     def build(project: Pipeline) -> None:

@@ -18,8 +18,7 @@ import pyarrow as pa
 from benchmarks.timing import COMMAND, best_time, timed
 from heat_rollups.core.arrays.tables import keyed_table, values
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND, Span
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery

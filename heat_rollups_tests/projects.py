@@ -11,8 +11,7 @@ from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import KEY_TYPE, values
 from heat_rollups.core.time.spans import HOUR, SECOND, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.push import push

@@ -27,8 +27,8 @@ def run(
 ) -> None:
     """Re-read and recompute days in every tier, as Dagster runs, under today's settings."""
     from heat_rollups.defs.backfill import backfill
+    from heat_rollups.pipeline.engine.build import prepare
     from heat_rollups.pipeline.engine.gate import expected
-    from heat_rollups.pipeline.engine.prepare import prepare
     from heat_rollups.pipeline.export import day_span
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.raw import RawStep

@@ -27,7 +27,7 @@ def run(
 
     from heat_rollups.defs.backfill import backfill
     from heat_rollups.defs.serve import serve
-    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.operate.demo import make_demo
     from heat_rollups.pipeline.operate.verify import verify
 

@@ -65,7 +65,7 @@ def run(
     **flags: Any,
 ) -> None:
     """Take in readings, and bring everything they touch up to date."""
-    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake import problems
     from heat_rollups.pipeline.intake.options import IngestOptions
@@ -136,7 +136,7 @@ def _fetch(
 def _take(
     raws: list["RawStep"], files: list[Path], options: "IngestOptions", remember: _Remember, bars: Bars
 ) -> list["RawStep"]:
-    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.intake.inbox import names_on_arrival
     from heat_rollups.pipeline.intake.ingest import take
     from heat_rollups.pipeline.intake.receive import layouts, receive

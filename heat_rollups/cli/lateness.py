@@ -10,7 +10,7 @@ from heat_rollups.cli.progress import say
 
 if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
-    from heat_rollups.pipeline.operate.lateness import Finding
+    from heat_rollups.pipeline.operate.lateness import LatenessFinding
 
 _FEWEST_SAMPLES_TO_APPLY = 30
 
@@ -60,11 +60,11 @@ def _print_table(rows: list[list[str]]) -> None:
         print("  ".join(f"{cell or '-':{side}{width}}" for cell, side, width in cells), flush=True)
 
 
-def _apply(project: "Pipeline", findings: list["Finding"]) -> None:
+def _apply(project: "Pipeline", findings: list["LatenessFinding"]) -> None:
     from heat_rollups.config.fields import format_duration
     from heat_rollups.config.project import CONFIG_FILE
     from heat_rollups.pipeline.operate.lateness import FRESHNESS_LAG
-    from heat_rollups.pipeline.project.offsets import needed_settings, write_settings
+    from heat_rollups.pipeline.project.editing import needed_settings, write_settings
 
     changes = {}
     for finding in findings:

@@ -4,7 +4,7 @@ from heat_rollups.errors import UserError
 
 def run() -> None:
     """Do once, without Dagster, what the sensors do: take in the inbox, sweep the sources, build what is due."""
-    from heat_rollups.pipeline.engine.catch_up import catch_up
+    from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.intake.inbox import empty_inbox
     from heat_rollups.pipeline.intake.raw import RawStep

@@ -99,7 +99,7 @@ def run(
     from heat_rollups.connectors.files.table import find_column, find_time_columns, join_time_columns, read_table
     from heat_rollups.connectors.files.write import check_ending, write_table
     from heat_rollups.core.rollup.columns import split_names
-    from heat_rollups.core.rollup.notes import note
+    from heat_rollups.core.rollup.numbers import note
     from heat_rollups.core.rollup.table import rollup
 
     check_ending(output)

@@ -15,7 +15,7 @@ def run(
     from heat_rollups.config.fields import parse_duration
     from heat_rollups.core.time.spans import ALWAYS
     from heat_rollups.core.words import counted
-    from heat_rollups.pipeline.engine.prepare import try_to_prepare
+    from heat_rollups.pipeline.engine.build import try_to_prepare
     from heat_rollups.pipeline.graph import Pipeline
     from heat_rollups.pipeline.operate.problems import ProblemFinder
     from heat_rollups.pipeline.operate.retention import disk_in_use, expiries, old_inbox_files

@@ -10,18 +10,25 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
-from heat_rollups.config.alerts import AlertsConfig
 from heat_rollups.config.cluster import StoreConfig, WorkersConfig
 from heat_rollups.config.desk import DeskConfig
-from heat_rollups.config.fields import Kept, Model, Name
+from heat_rollups.config.fields import Kept, Model, Name, Variable
 from heat_rollups.config.influxdb import InfluxConnection, InfluxSourceConfig
-from heat_rollups.config.lateness import LatenessConfig
 from heat_rollups.config.layouts import LayoutConfig
 from heat_rollups.config.measurements import CascadeMeasurement, Measurement
 from heat_rollups.config.metrics import BuiltInMetric
 from heat_rollups.errors import UserError
 
 CONFIG_FILE = "heat_rollups.toml"
+
+
+class AlertsConfig(Model):
+    webhook_env: Variable | None = None
+    apprise_env: Variable | None = None
+
+
+class LatenessConfig(Model):
+    schedule: str = "0 6 * * 1"
 
 
 class WeatherConfig(Model):

@@ -10,14 +10,13 @@ from heat_rollups.core.time.spans import HOUR
 from heat_rollups.defs.assets.asset import make_asset
 from heat_rollups.defs.assets.partitions import RELOADED, Partitions
 from heat_rollups.defs.automation.inbox import make_inbox_sensor
-from heat_rollups.defs.automation.jobs import asset_executor, asset_job, job_name
+from heat_rollups.defs.automation.jobs import asset_executor, asset_job, job_name, make_refresh, make_schedule
 from heat_rollups.defs.automation.lateness import lateness_definitions
 from heat_rollups.defs.automation.problems import problem_definitions
 from heat_rollups.defs.automation.repair import make_day_sensor, make_repair_sensor, make_source_sensor
-from heat_rollups.defs.automation.schedules import make_refresh, make_schedule
 from heat_rollups.defs.automation.sweep import make_sweep_sensor
 from heat_rollups.defs.automation.upkeep import make_status_sensor
-from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
+from heat_rollups.pipeline.engine.build import Watch, unwatched
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.raw import RawStep

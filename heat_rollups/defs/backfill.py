@@ -9,13 +9,12 @@ import dagster as dg
 from heat_rollups.core.time.spans import Span
 from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.assets.event_log import events_kept_open
-from heat_rollups.defs.assets.outcomes import QUIET, why_failed
 from heat_rollups.defs.assets.partitions import Partitions, Tags
-from heat_rollups.defs.assets.runs import HOST_TAG
+from heat_rollups.defs.assets.runs import HOST_TAG, QUIET, why_failed
 from heat_rollups.defs.automation.jobs import job_name
 from heat_rollups.defs.automation.upkeep import recognise
 from heat_rollups.defs.cluster.storage import open_instance
-from heat_rollups.pipeline.engine.catch_up import Watch, catch_up, unwatched
+from heat_rollups.pipeline.engine.build import Watch, catch_up, unwatched
 from heat_rollups.pipeline.engine.gate import expected, ready
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline

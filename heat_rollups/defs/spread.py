@@ -13,13 +13,12 @@ import dagster as dg
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.defs.assemble import build_definitions
-from heat_rollups.defs.assets.outcomes import QUIET, why_failed
 from heat_rollups.defs.assets.partitions import Tags
-from heat_rollups.defs.assets.runs import sign_of_life
+from heat_rollups.defs.assets.runs import QUIET, sign_of_life, why_failed
 from heat_rollups.defs.automation.jobs import job_name
 from heat_rollups.defs.cluster.broker import Broker
 from heat_rollups.defs.cluster.storage import open_instance
-from heat_rollups.pipeline.engine.catch_up import Watch
+from heat_rollups.pipeline.engine.build import Watch
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline
 

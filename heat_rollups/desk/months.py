@@ -31,7 +31,7 @@ from heat_rollups.pipeline.billing.holds import EVERY_METER
 from heat_rollups.pipeline.billing.invoices import invoices
 from heat_rollups.pipeline.billing.meters import Meters
 from heat_rollups.pipeline.billing.tiers import Precision, built_span
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.export import export_pieces
 from heat_rollups.pipeline.intake.problems import file_problems
 from heat_rollups.pipeline.steps.closed_months import Ledger, month_name

@@ -18,7 +18,7 @@ from heat_rollups.desk.meters import known_meter, register_unit
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.tiers import built_span
 from heat_rollups.pipeline.billing.wording import amount, plain_number
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.intake import problems
 from heat_rollups.pipeline.intake.imports import recorded_imports

@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import decode
-from heat_rollups.core.parsing.formulas import guard_formulas, unguard_formulas
+from heat_rollups.core.parsing.text import guard_formulas, unguard_formulas
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.answers import Cells
 from heat_rollups.pipeline.billing.tenancies import read_tenancy_lines

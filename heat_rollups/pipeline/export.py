@@ -17,8 +17,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import closes
 from heat_rollups.pipeline.billing.comparison import with_comparison
 from heat_rollups.pipeline.billing.current import Unsure, make_current
-from heat_rollups.pipeline.billing.groups.sums import Groups, shown_names
-from heat_rollups.pipeline.billing.groups.windows import group_pieces
+from heat_rollups.pipeline.billing.groups import MeterGroups, group_pieces, shown_names
 from heat_rollups.pipeline.billing.holds import held_lines, holds
 from heat_rollups.pipeline.billing.invoices import invoices
 from heat_rollups.pipeline.billing.periods import Periods, mention_overlaps, read_periods
@@ -159,7 +158,7 @@ def _tier(
     unsure = unsure._replace(held=held_lines(found, partial(tier.project.calendar.cover, tier.grain)))
     if not chosen.by:
         return _presented_alike(tier, span, map(unsure.mark, tier_pieces(tier, span, keys, precision)))
-    groups = Groups(daily, chosen.by, keys)
+    groups = MeterGroups(daily, chosen.by, keys)
 
     def shown(piece: pa.Table) -> pa.Table:
         own = {"time": local_times(tier, piece["time"]), groups.column: shown_names(texts(piece, "key"))}

@@ -109,7 +109,9 @@ def launch_backfill(page):
     dialog.get_by_role("button", name="All", exact=True).click()
     with page.expect_response(lambda answer: "LaunchPartitionBackfill" in answer.url) as launched:
         dialog.get_by_role("button", name="Launch backfill").click()
-    return launched.value.json()["data"]["launchPartitionBackfill"]["backfillId"]
+    answer = launched.value.json()["data"]["launchPartitionBackfill"]
+    assert "backfillId" in answer, answer
+    return answer["backfillId"]
 
 
 def ask(url, query):

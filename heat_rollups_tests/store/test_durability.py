@@ -14,8 +14,8 @@ import pytest
 from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.batch import Output
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
+from heat_rollups.pipeline.engine.computed import Output
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.push import push

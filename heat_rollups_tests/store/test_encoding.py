@@ -9,7 +9,7 @@ from heat_rollups.core.arrays.packing.tables import unpack
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.readings.deliveries import numbered
 from heat_rollups.core.time.spans import SECOND
-from heat_rollups.store.encoding import decode, encode
+from heat_rollups.store.files import decode, encode
 from heat_rollups_tests.projects import at, readings
 
 ROWS = 5000

@@ -11,11 +11,9 @@ from heat_rollups.connectors.files.write import write_table
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import close_month, parse_month
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up, prepare
 from heat_rollups.pipeline.engine.failures import failing
 from heat_rollups.pipeline.engine.gate import outdated
-from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.recipes import FIRST_RULES
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline

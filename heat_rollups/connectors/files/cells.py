@@ -13,10 +13,18 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.columns import find_column
 from heat_rollups.core.arrays.tables import without_nan
-from heat_rollups.core.parsing.formulas import unguard_formulas
 from heat_rollups.core.parsing.numbers import DecimalClues, find_decimal, write_unambiguously
-from heat_rollups.core.parsing.text import Column, chunks_of, is_text, normalise, split_distinct, to_mask, unwrap
-from heat_rollups.core.parsing.zoned import format_times
+from heat_rollups.core.parsing.stamps import format_times
+from heat_rollups.core.parsing.text import (
+    Column,
+    chunks_of,
+    is_text,
+    normalise,
+    split_distinct,
+    to_mask,
+    unguard_formulas,
+    unwrap,
+)
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 

@@ -12,18 +12,17 @@ import pyarrow as pa
 from heat_rollups.connectors.files.cells import Cells, RowPicker, Rows, Wish, as_text, stack_tables
 from heat_rollups.connectors.files.columns import holds_dates, join_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
-from heat_rollups.connectors.files.formats import naming_file, open_cells
+from heat_rollups.connectors.files.formats import DEFAULT_OPTIONS, ReadOptions, naming_file, open_cells
 from heat_rollups.connectors.files.joined import describe_blocks, refuse_renamed
 from heat_rollups.connectors.files.margins import describe_left_out
 from heat_rollups.connectors.files.meters.keys import drop_unused_names, have_been_floats, read_keys, repeat_keys
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.meters.times import REASONS, TimeReader
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
-from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import KEY_TYPE
 from heat_rollups.core.arrays.threads import in_background
-from heat_rollups.core.parsing import Problem
+from heat_rollups.core.parsing import TimeFault
 from heat_rollups.core.parsing.local_time import NearChange
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text
 from heat_rollups.core.readings.intervals import as_interval_readings
@@ -250,7 +249,7 @@ def _explain_no_readings(
             f"No row fits the header, for example {malformed[0][:200]!r}. "
             "A value that holds the delimiter, such as a decimal comma, needs quotes around it."
         )
-    if len(problems) and (problems == Problem.UNREADABLE).all():
+    if len(problems) and (problems == TimeFault.UNREADABLE).all():
         example = as_text(join_time_columns(table.slice(0, 1), columns.time))[0]
         return (
             f"No time in column {list_names(columns.time)} can be read, for example '{example}'. "

@@ -12,13 +12,14 @@ from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 
 from heat_rollups.config.influxdb import InfluxConnection
-from heat_rollups.connectors.influxdb.credentials import authorization, quote
 from heat_rollups.connectors.influxdb.failures import (
     PassingError,
     RefusedError,
     TooManyFilesError,
+    authorization,
     lost_connection,
     not_influxdb,
+    quote,
     refusal,
 )
 from heat_rollups.connectors.influxdb.responses import (

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,17 +15,18 @@ import xxhash
 from heat_rollups.config.influxdb import InfluxConnection
 from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
-from heat_rollups.connectors.influxdb.history import find_beginning
 from heat_rollups.connectors.influxdb.responses import Numbers, join_numbers
 from heat_rollups.connectors.influxdb.syntax import during, identifier, timestamp
-from heat_rollups.core.readings.strays import LONGEST_HISTORY
-from heat_rollups.core.time.spans import HOUR, Span
+from heat_rollups.core.readings.plausibility import LONG_GAP, LONGEST_HISTORY, Stretch, first_believed
+from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
 _ROWS_PER_QUERY = 2_000_000
 
 _log = logging.getLogger(__name__)
+
+_MOST_COUNTED = 100_000
 
 
 class _LastHashed(threading.local):
@@ -94,7 +96,7 @@ class InfluxSource:
 
     def earliest(self) -> int | None:
         self.check_names()
-        beginning = find_beginning(self._times, time.time_ns() - LONGEST_HISTORY)
+        beginning = _find_beginning(self._times, time.time_ns() - LONGEST_HISTORY)
         if beginning.stray is not None:
             _log.warning(
                 "Left out the stray readings of %s from %s, which a wrong clock seems to have dated years back. "
@@ -210,3 +212,40 @@ def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
 
 def _describe(tags: dict[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in tags.items()) or "no tags"
+
+
+class ListTimes(Protocol):
+    def __call__(self, span: Span, limit: int, *, backwards: bool = False) -> list[int]:
+        """The times of the first readings in `span`, or of the last ones."""
+
+
+class Beginning(NamedTuple):
+    reading: int | None  # the first that is believed
+    stray: int | None  # the first of all, if that is not believed
+
+
+def _find_beginning(times: ListTimes, oldest: int) -> Beginning:
+    """Readings that end before `oldest` are strays even if nothing has come after them yet."""
+    spans = list(_without_long_gaps(times))
+    recent = [span for span in spans if span.end > oldest]
+    first = recent[0].start if recent else None
+    if len(recent) > 1:
+        first = first_believed(_counted(times, recent), oldest) or first
+    return Beginning(first, spans[0].start if spans and spans[0].start != first else None)
+
+
+def _without_long_gaps(times: ListTimes) -> Iterator[Span]:
+    # Without a lower bound, some versions leave out everything before 1970, and so should we.
+    end = 0
+    while first := times(Span(end, ALWAYS.end), 1):
+        end = first[0] + 1
+        while last := times(Span(end, min(end - 1 + LONG_GAP, ALWAYS.end)), 1, backwards=True):
+            end = last[0] + 1
+        yield Span(first[0], end)
+
+
+def _counted(times: ListTimes, spans: list[Span]) -> list[Stretch]:
+    """Of the last span, it only matters whether its readings outnumber the others."""
+    counts = [len(times(span, _MOST_COUNTED)) for span in spans[:-1]]
+    counts.append(len(times(spans[-1], sum(counts) + 1)))
+    return [Stretch(span.start, span.end - 1, count) for span, count in zip(spans, counts, strict=True)]

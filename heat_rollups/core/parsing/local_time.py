@@ -16,7 +16,7 @@ _JITTER = 0.2  # of a meter's usual step
 _TOO_MANY_STRAYS = 5  # in the skipped hour, from a meter that sends at no fixed rhythm
 
 
-class Change(NamedTuple):
+class ClockChange(NamedTuple):
     """The times that a zone's clocks skip or show twice, from `start` until before `end`."""
 
     start: int
@@ -27,7 +27,7 @@ class Change(NamedTuple):
 class NearChange(NamedTuple):
     """The rows whose local time is within a day of a change of the clocks."""
 
-    change: Change
+    change: ClockChange
     rows: np.ndarray
     shown: np.ndarray  # what the clock showed in each
 
@@ -54,7 +54,7 @@ def localise(
     period = np.searchsorted(ends, clock, side="right")
     near = np.flatnonzero(local & (np.searchsorted(np.column_stack([starts - DAY, ends + DAY]).ravel(), clock) & 1 > 0))
     near_clock, found = clock[near], []
-    for change in map(Change, starts.tolist(), ends.tolist(), (after < before).tolist()):
+    for change in map(ClockChange, starts.tolist(), ends.tolist(), (after < before).tolist()):
         if len(rows := near[np.abs(near_clock - change.start) <= DAY]):
             found.append(NearChange(change, rows, clock[rows]))
             if change.repeats and found[-1].inside.any():
@@ -63,7 +63,7 @@ def localise(
     return found
 
 
-def ignores_change(shown: np.ndarray, change: Change) -> bool | None:
+def ignores_change(shown: np.ndarray, change: ClockChange) -> bool | None:
     """Whether one meter's clock, which showed these times around a change, went on as if there were none.
 
     None if its rows cannot tell, because they are too far apart or have a gap there.

@@ -1,10 +1,20 @@
-"""Times as they were written, before any time zone is applied."""
+"""Times as they were written, before any time zone is applied, and Arrow's timestamps in their own zone.
 
+Arrow looks zones up in /usr/share/zoneinfo alone, which a minimal system lacks. So `local_timestamp`, `strftime` and a
+cast to text must never be given a timestamp with a zone. The functions here use Python's zones.
+"""
+
+from datetime import datetime, tzinfo
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from heat_rollups.core.time.spans import DAY, SECOND
+from heat_rollups.core.parsing.text import Column
+from heat_rollups.core.time.spans import ALWAYS, DAY, SECOND
+from heat_rollups.core.time.windows import wall_times
 
 UNREAD = np.iinfo(np.int64).min
 NO_OFFSET = np.iinfo(np.int32).min
@@ -14,6 +24,8 @@ FIRST_YEAR, LAST_YEAR = 1830, 2110  # inside `spans.ALWAYS`
 _SPREADSHEET_DAYS = (10_000, 73_000)  # 1927 to 2099
 SPREADSHEET_1970 = 25_569
 _EPOCH_SECONDS = (10**8, 44 * 10**8)  # 1973 to 2109, so that a number's size tells its unit
+
+NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Stamps(NamedTuple):
@@ -76,3 +88,43 @@ def _read_digits(digits: np.ndarray) -> np.ndarray:
     dates = midnights(digits // 10**10, month, day)
     real = (dates != UNREAD) & (hour <= 24) & (minute < 60) & (second < 60)
     return np.where(real, dates + (hour * 3600 + minute * 60 + second) * SECOND, UNREAD)
+
+
+def local_clock(times: Column) -> Column:
+    """What the clock in the timestamps' zone showed, as timestamps without a zone."""
+    if not times.type.tz:
+        return times
+    ahead = _seconds_ahead(times) * (SECOND // NANOSECONDS[times.type.unit])
+    return pc.add(times.cast(pa.int64()), pa.array(ahead)).cast(pa.timestamp(times.type.unit))
+
+
+def format_times(times: Column, separator: str = "T") -> Column:
+    """ISO 8601 with the offset, if there is a zone, and with decimals only where they are needed."""
+    text = pc.utf8_replace_slice(local_clock(times).cast(pa.string()), 10, 11, separator)
+    if times.type.unit != "s":
+        text = pc.replace_substring_regex(text, r"\.0+$|(\.(?:\d{3})+?)(?:000)*$", r"\1")
+    if not times.type.tz:
+        return text
+    ahead = pa.array(_seconds_ahead(times)).dictionary_encode()
+    offsets = pa.array(map(_format_offset, ahead.dictionary.to_pylist()), pa.string())
+    return pc.binary_join_element_wise(text, offsets.take(ahead.indices), "")
+
+
+def _seconds_ahead(times: Column) -> np.ndarray:
+    if not len(times):
+        return np.zeros(0, np.int64)
+    unit = NANOSECONDS[times.type.unit]
+    counts = times.cast(pa.int64())
+    counts = np.asarray(counts.fill_null(pc.min(counts).as_py() or 0))
+    instants = np.clip(counts, ALWAYS.start // unit, ALWAYS.end // unit) * unit
+    return (wall_times(instants, _find_zone(times.type.tz)) - instants) // SECOND
+
+
+def _find_zone(name: str) -> tzinfo:
+    fixed = datetime.strptime(name, "%z").tzinfo if name.startswith(("+", "-")) else None
+    return fixed or ZoneInfo(name)
+
+
+def _format_offset(seconds: int) -> str:
+    minutes, rest = divmod(abs(seconds), 60)
+    return f"{'-' if seconds < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}" + (f":{rest:02}" if rest else "")

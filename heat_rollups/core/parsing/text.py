@@ -1,4 +1,4 @@
-"""Small vectorised steps on columns of text."""
+"""Small vectorised steps on columns of text, among them those that keep a spreadsheet from running it as a formula."""
 
 import unicodedata
 from typing import TypeAlias
@@ -8,6 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+# Text that already looks guarded is guarded again, so that removing one apostrophe always restores it.
+_RISKY = r"'*[-=+@\t\r]"
+_HARMLESS = r"^(-|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)$"
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -58,3 +62,14 @@ def matches(text: Column, pattern: str) -> np.ndarray:
 
 def to_mask(flags: Column) -> np.ndarray:
     return np.asarray(flags.fill_null(False))
+
+
+def guard_formulas(text: Column) -> Column:
+    risky = pc.and_not(pc.match_substring_regex(text, f"^{_RISKY}"), pc.match_substring_regex(text, _HARMLESS))
+    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def unguard_formulas(text: Column) -> Column:
+    if not pc.any(pc.starts_with(text, "'")).as_py():
+        return text
+    return pc.replace_substring_regex(text, f"^'({_RISKY})", r"\1")

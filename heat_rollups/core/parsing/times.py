@@ -11,14 +11,13 @@ import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.local_time import NearChange, RowValues, localise
 from heat_rollups.core.parsing.spellings import DATE_ORDERS, DateOrder, read_text
-from heat_rollups.core.parsing.stamps import EPOCH, NO_OFFSET, UNREAD, Stamps, read_numbers
+from heat_rollups.core.parsing.stamps import EPOCH, NANOSECONDS, NO_OFFSET, UNREAD, Stamps, read_numbers
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
-from heat_rollups.core.parsing.zoned import NANOSECONDS
 from heat_rollups.core.time.spans import ALWAYS, SECOND
 from heat_rollups.errors import UserError
 
 
-class Problem(IntEnum):
+class TimeFault(IntEnum):
     NONE = 0
     MISSING = 1
     UNREADABLE = 2
@@ -34,7 +33,7 @@ class ParsedTimes:
     ns: np.ndarray
     """int64 instants if `zoned`, else what the clock showed, counted as if in UTC. 0 where not `valid`."""
     problems: np.ndarray
-    """A `Problem` per row."""
+    """A `TimeFault` per row."""
     zoned: bool
     """A zone was given, or the values have offsets, have a zone in their type, or are epoch numbers."""
     offsets: tuple[int, ...] = ()
@@ -70,7 +69,9 @@ def parse_times(
         column = column.cast(column.type.value_type)
     (clock, offset), missing, positions = _read_stamps(column, order)
     valid = clock != UNREAD
-    problems = np.where(valid, np.uint8(0), np.where(missing, np.uint8(Problem.MISSING), np.uint8(Problem.UNREADABLE)))
+    problems = np.where(
+        valid, np.uint8(0), np.where(missing, np.uint8(TimeFault.MISSING), np.uint8(TimeFault.UNREADABLE))
+    )
     local, written = valid & (offset == NO_OFFSET), valid & (offset > EPOCH)
     anchored = bool((valid & ~local).any()) or bool(getattr(column.type, "tz", None))
     if zone is None and anchored and local.any():
@@ -94,7 +95,7 @@ def parse_times(
         if closing:
             clock += local
     for skipped in (near.rows[near.inside] for near in near_changes if not near.change.repeats):
-        problems[skipped], clock[skipped] = Problem.NONEXISTENT, 0
+        problems[skipped], clock[skipped] = TimeFault.NONEXISTENT, 0
     return ParsedTimes(clock, problems, anchored or zone is not None, offsets, row_offsets, near_changes)
 
 

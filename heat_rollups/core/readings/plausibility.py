@@ -1,12 +1,14 @@
-"""Signs that a column is not one counter per meter, although it would give a plausible total."""
+"""Telling readings that cannot be right, by their values or by a clock that has dated them years back."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from heat_rollups.core.arrays.aggregates import group_starts
 from heat_rollups.core.arrays.tables import key_codes, narrowed, values
-from heat_rollups.core.time.spans import HOUR, MINUTE, SECOND
+from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND
 
 _SLIVER = 1.0
 _MANY = 0.1  # of a file's meters
@@ -15,27 +17,35 @@ _DAY_AT_LEAST = 22 * HOUR  # from one daily restart to the next, with a change o
 _FLIP = HOUR + 5 * MINUTE
 _FEWEST_COMPARED = 12
 
+FEW = 5
+LONGEST_HISTORY_YEARS = 20
+LONGEST_HISTORY = LONGEST_HISTORY_YEARS * 366 * DAY
+LONG_GAP = 2 * 365 * DAY
+_DECADE = 10 * 365 * DAY
 
-class Doubt(NamedTuple):
+
+class Suspicion(NamedTuple):
     kind: Literal["interval values", "stacked registers"]
     key: str
     examples: list[float]  # consecutive values that show it
     runs_both_ways: bool = False  # the values look like those of a net meter
 
 
-def doubt_counter(readings: pa.Table, field: str) -> Doubt | None:
+def doubt_counter(readings: pa.Table, field: str) -> Suspicion | None:
     """Real registers fall now and then. Interval values and interleaved registers do so all the time."""
     codes, names, time, value = _in_order(readings, field)
 
     def tally(marked: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.bincount(rows[marked], minlength=len(names))
 
-    def doubt(kind: Literal["interval values", "stacked registers"], meters: np.ndarray, signs: np.ndarray) -> Doubt:
+    def doubt(
+        kind: Literal["interval values", "stacked registers"], meters: np.ndarray, signs: np.ndarray
+    ) -> Suspicion:
         meter = int(np.argmax(meters))
         row = int(np.argmax(signs & (codes[1:] == meter)))
         examples = value[row:][codes[row:] == meter][:6].tolist()
         both_ways = kind == "interval values" and _runs_both_ways(value[codes == meter])
-        return Doubt(kind, names[meter].as_py(), examples, both_ways)
+        return Suspicion(kind, names[meter].as_py(), examples, both_ways)
 
     same_meter = codes[1:] == codes[:-1]
     repeated = same_meter & (time[1:] == time[:-1])
@@ -90,12 +100,12 @@ def _rises_but_for_its_clock(codes: np.ndarray, time: np.ndarray, value: np.ndar
     return (compared >= np.maximum(_FEWEST_COMPARED, 0.75 * np.bincount(codes))) & (lower == 0)
 
 
-def doubt_daily_values(readings: pa.Table, field: str) -> Doubt | None:
+def doubt_daily_values(readings: pa.Table, field: str) -> Suspicion | None:
     """Only that part of `doubt_counter`."""
     return _doubt_daily_values(*_in_order(readings, field))
 
 
-def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, value: np.ndarray) -> Doubt | None:
+def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, value: np.ndarray) -> Suspicion | None:
     """A few days' or months' use falls too seldom to be counted. It shows by staying at its level while it swings.
 
     A register that falls so far has been reset or swapped, and then its rises are small beside its level, or it
@@ -119,7 +129,7 @@ def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, va
     if not is_telling:
         return None
     shown = int(falls_back.argmax())
-    return Doubt("interval values", names[shown].as_py(), value[codes == shown][-6:].tolist())
+    return Suspicion("interval values", names[shown].as_py(), value[codes == shown][-6:].tolist())
 
 
 def _in_order(readings: pa.Table, field: str) -> tuple[np.ndarray, pa.Array, np.ndarray, np.ndarray]:
@@ -137,3 +147,53 @@ def _runs_both_ways(value: np.ndarray) -> bool:
     falling = np.diff(value) < 0
     falls_in_runs = np.count_nonzero(falling[1:] & falling[:-1]) > 0.6 * np.count_nonzero(falling)
     return bool(falls_in_runs and np.ptp(value) < value.min() / 4)
+
+
+class Stretch(NamedTuple):
+    """Readings with no LONG_GAP between them. Both ends are inclusive."""
+
+    first: int
+    last: int
+    readings: int
+
+
+def stretches_of(times: np.ndarray) -> list[Stretch]:
+    """The times may come in any order."""
+    if not len(times):
+        return []
+    if (last := int(times.max())) - (first := int(times.min())) < LONG_GAP:
+        return [Stretch(first, last, len(times))]
+    times = np.sort(times)
+    starts = group_starts(np.append(0, np.cumsum(np.diff(times) >= LONG_GAP)))
+    return list(map(Stretch, times[starts[:-1]].tolist(), times[starts[1:] - 1].tolist(), np.diff(starts).tolist()))
+
+
+def first_believed(stretches: Iterable[Stretch], oldest: int) -> int | None:
+    """The time of the first reading that is no stray; None if there is no stray. The stretches may overlap.
+
+    Strays lie before a LONG_GAP, and are fewer than the readings after it. They are also one of these: at most FEW;
+    all from before `oldest`; or all within one hour, a decade or more before the rest, as when clocks restart.
+    """
+    apart = _join(stretches)
+    for place in reversed(range(1, len(apart))):
+        before, after = apart[:place], apart[place:]
+        early = sum(each.readings for each in before)
+        outnumbered = early < sum(each.readings for each in after)
+        # Where long gaps go on, they are the meter's rhythm.
+        few = early <= FEW and len(after) == 1
+        ancient = before[-1].last < oldest
+        restarted = before[-1].last - before[0].first < HOUR and after[0].first - before[-1].last >= _DECADE
+        if outnumbered and (few or ancient or restarted):
+            return after[0].first
+    return None
+
+
+def _join(stretches: Iterable[Stretch]) -> list[Stretch]:
+    joined: list[Stretch] = []
+    for stretch in sorted(stretches):
+        if joined and stretch.first - joined[-1].last < LONG_GAP:
+            first, last, readings = joined[-1]
+            joined[-1] = Stretch(first, max(last, stretch.last), readings + stretch.readings)
+        else:
+            joined.append(stretch)
+    return joined

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from heat_rollups.core.rollup.choices import choose_method
-from heat_rollups.core.rollup.notes import note
-from heat_rollups.core.rollup.numbers import as_floats
-from heat_rollups.core.rollup.value_methods import OF_VALUES
+from heat_rollups.core.rollup.methods import OF_VALUES
+from heat_rollups.core.rollup.numbers import as_floats, note
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
 
@@ -21,7 +20,7 @@ _SAMPLE_ROWS = 1000
 _NUMBER_WITH_UNIT = r"[$€£] ?-?[\d.,]+|-?[\d.,]+(?: [^\d\s]{1,5}3?|[%°€].?|(?i:[km]?wh?|m[3³]))"
 
 
-class Output(NamedTuple):
+class OutputColumn(NamedTuple):
     name: Hashable
     source: Hashable
     method: str | None
@@ -67,7 +66,7 @@ def plan_outputs(
     blacklist: bool,
     method: str,
     advanced: Mapping[str, tuple[Hashable, str]],
-) -> list[Output]:
+) -> list[OutputColumn]:
     """The result's columns, in the table's order. The `fixed` ones, the date and the keys, are never rolled up."""
     special = [_read_advanced(frame, name, choice) for name, choice in advanced.items()]
     sources = {output.source for output in special}
@@ -86,7 +85,7 @@ def plan_outputs(
         if name in fixed and name in listed:
             raise UserError(f"{name!r} holds the dates or a key, so it cannot also be a --value-column.")
         if name in listed or name in fixed or name not in sources:
-            outputs.append(Output(name, name, method if name in listed else None))
+            outputs.append(OutputColumn(name, name, method if name in listed else None))
         outputs += [output for output in special if output.source == name]
     for name, times in Counter(output.name for output in outputs).items():
         if times > 1:
@@ -94,10 +93,10 @@ def plan_outputs(
     return outputs
 
 
-def _read_advanced(frame: pd.DataFrame, name: str, choice: tuple[Hashable, str]) -> Output:
+def _read_advanced(frame: pd.DataFrame, name: str, choice: tuple[Hashable, str]) -> OutputColumn:
     if isinstance(choice, str) or len(choice) != 2:
         raise UserError(f"advanced takes {{output name: (column, method)}}, not {choice!r} for {name!r}.")
-    return Output(
+    return OutputColumn(
         name, find_column(frame, choice[0], "--advanced"), choose_method(choice[1], "The method in --advanced")
     )
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from heat_rollups.core.arrays.aggregates import Flags, Integers
-from heat_rollups.core.parsing import ParsedTimes, Problem, parse_times
+from heat_rollups.core.parsing import ParsedTimes, TimeFault, parse_times
 from heat_rollups.core.time.spans import ALWAYS, SECOND
 from heat_rollups.core.time.windows import wall_times
 from heat_rollups.errors import UserError
@@ -86,7 +86,7 @@ def read_dates(
 
 def _place_in_zone(walls: ParsedTimes, zone: tzinfo, stamped_end: bool, keys: Integers | None) -> ParsedTimes:
     placed = parse_times(pa.array(walls.ns.view("datetime64[ns]"), mask=~walls.valid), zone, keys=keys)
-    skipped = np.flatnonzero(placed.problems == Problem.NONEXISTENT)
+    skipped = np.flatnonzero(placed.problems == TimeFault.NONEXISTENT)
     if stamped_end and len(skipped):  # A period can end at 02:00 on the night when 02:00 becomes 03:00.
         just_before = parse_times(pa.array((walls.ns[skipped] - 1).view("datetime64[ns]")), zone)
         placed.ns[skipped], placed.problems[skipped] = just_before.ns + 1, just_before.problems

@@ -10,15 +10,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from heat_rollups.core.arrays.aggregates import Integers, group_starts
+from heat_rollups.core.arrays.aggregates import Integers, distinct, group_starts
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.rollup.choices import WEEK
 from heat_rollups.core.rollup.dates import Dates
-from heat_rollups.core.rollup.edges import edges_around
-from heat_rollups.core.rollup.ordering import is_sorted, locate_if_sorted, stable_order
-from heat_rollups.core.rollup.pieces import cut_groups, take_in_pieces
+from heat_rollups.core.rollup.pieces import cut_groups, is_sorted, locate_if_sorted, stable_order, take_in_pieces
 from heat_rollups.core.time.spans import DAY, HOUR, Span
-from heat_rollups.core.time.windows import Interval, Windows, wall_times
+from heat_rollups.core.time.windows import Instants, Interval, Windows, wall_times
 
 _FIRST_MONDAY = 4 * DAY
 
@@ -46,7 +44,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Rows:
+class DatedRows:
     """The rows that have a date, in order. `numbers` are their places in the table: None for all of it as it stands."""
 
     numbers: Integers | None
@@ -64,8 +62,8 @@ class Rows:
     def keys(self) -> Integers | None:
         return None if self.table_keys is None else self.pick(self.table_keys)
 
-    def reorder(self, order: Integers | None) -> "Rows":
-        return self if order is None else Rows(self.places(order), self.table_ticks, self.table_keys)
+    def reorder(self, order: Integers | None) -> "DatedRows":
+        return self if order is None else DatedRows(self.places(order), self.table_ticks, self.table_keys)
 
     def places(self, positions: Integers) -> Integers:
         """Where in the table the rows at these positions are."""
@@ -86,7 +84,7 @@ class Rows:
 class Groups:
     """Group `i` is `rows` from `starts[i]` to `starts[i + 1]`, in the interval from `opens[i]` to `closes[i]`."""
 
-    rows: Rows
+    rows: DatedRows
     starts: Integers
     opens: Integers
     closes: Integers
@@ -107,7 +105,7 @@ def group_rows(dates: Dates, grid: Grid, keys: Integers | None, whole_series: bo
 
     With `whole_series`, the groups of a key follow one another, which takes longer.
     """
-    rows = Rows(None, dates.ticks, keys)
+    rows = DatedRows(None, dates.ticks, keys)
     ends = np.append(rows.ticks[:1], rows.ticks[-1:])
     # Most tables are in order already, and finding that out while grouping saves a pass over the dates.
     if dates.offsets is None and len(ends) and ends[0] <= ends[1] and dates.readable(ends).all():
@@ -161,7 +159,7 @@ def _order_and_starts(ranks: Integers, *others: Integers) -> tuple[Integers, Int
     return order, group_starts(*(column.take(order) for column in (ranks, *others)))
 
 
-def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
+def _group_on_one_clock(rows: DatedRows, dates: Dates, grid: Grid) -> Groups:
     first, last = (int(tick) * dates.tick for tick in rows.ticks[[0, -1]])
     if grid.rounded:
         windows = Windows(grid.interval, dates.zone, grid.round_origin)
@@ -190,7 +188,7 @@ def _group_on_one_clock(rows: Rows, dates: Dates, grid: Grid) -> Groups:
     return Groups(rows, bounds[np.append(filled, True)], edges[:-1][filled], edges[1:][filled])
 
 
-def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:
+def _group_on_own_clocks(rows: DatedRows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:
     """Each row falls in the interval that its own clock shows, given the UTC offset that it was written with."""
     instants = rows.ticks * dates.tick
     clock = np.zeros_like(offsets) if grid.below_a_day and not grid.rounded else offsets
@@ -205,3 +203,17 @@ def _group_on_own_clocks(rows: Rows, dates: Dates, offsets: Integers, grid: Grid
     order = np.lexsort(columns)
     starts = group_starts(*(column[order] for column in columns))
     return Groups(rows.reorder(order), starts, opens[order[starts[:-1]]], closes[order[starts[1:] - 1]])
+
+
+def edges_around(windows: Windows, instants: Instants) -> Instants:
+    """Edges that include both ends of each instant's window, at a cost that ignores the gaps between them.
+
+    `instants` are sorted, and there is at least one.
+    """
+    span, interval = Span(int(instants[0]), int(instants[-1]) + 1), windows.interval
+    if interval.months or (span.end - span.start) // interval.length < len(instants):
+        return windows.edges(span)
+    numbers = windows.number(wall_times(instants, windows.zone))
+    # Where the clock goes back, the window ends at an edge that it has shown before.
+    later = windows.number(wall_times(instants + interval.length, windows.zone))
+    return windows.place(distinct(np.concatenate([numbers, numbers + 1, later])))

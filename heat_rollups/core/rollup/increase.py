@@ -15,9 +15,8 @@ from heat_rollups.core.arrays.aggregates import Floats, Integers
 from heat_rollups.core.counters.inputs import CounterRules
 from heat_rollups.core.counters.rises import counted_rises
 from heat_rollups.core.readings.plausibility import doubt_counter
-from heat_rollups.core.rollup.grouping import Groups, Rows
-from heat_rollups.core.rollup.notes import note
-from heat_rollups.core.rollup.numbers import Numbers
+from heat_rollups.core.rollup.grouping import DatedRows, Groups
+from heat_rollups.core.rollup.numbers import Numbers, note
 from heat_rollups.core.words import counted, quantity
 from heat_rollups.errors import UserError
 
@@ -75,7 +74,7 @@ def increase(name: Hashable, numbers: Numbers, groups: Groups, tick: int, limits
     return np.where(outside, np.nan, totals + by_close - credited)
 
 
-def _check_counter(name: Hashable, values: Floats, rows: Rows, series_starts: Integers) -> None:
+def _check_counter(name: Hashable, values: Floats, rows: DatedRows, series_starts: Integers) -> None:
     firsts = np.linspace(0, max(len(rows) - _SAMPLE_ROWS, 0), _SAMPLES).astype(int)
     ends = np.minimum(firsts + _SAMPLE_ROWS, np.append(firsts[1:], len(rows)))
     sample = np.concatenate([np.arange(first, end) for first, end in zip(firsts, ends, strict=True)])

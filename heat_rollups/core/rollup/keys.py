@@ -1,4 +1,4 @@
-"""The values of the `by` columns as one number for each row."""
+"""The `by` columns as one number for each row, and the rows that have the same time and keys."""
 
 from collections.abc import Hashable, Sequence
 
@@ -7,7 +7,10 @@ import pandas as pd
 
 from heat_rollups.core.arrays.aggregates import Integers
 from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.rollup.grouping import DatedRows
 from heat_rollups.core.rollup.pieces import cut_rows
+
+_SAMPLE_REPEATS = 5000
 
 
 def number_keys(frame: pd.DataFrame, columns: Sequence[Hashable]) -> Integers | None:
@@ -38,3 +41,64 @@ def _rank(column: pd.Series) -> Integers:
 
     map_threaded(renumber, range(len(pieces)))
     return ranks
+
+
+def find_copies(frame: pd.DataFrame, rows: DatedRows) -> Integers:
+    """Where in the table the rows are that repeat an earlier one in every column, in rising order."""
+    follows = _shares_time_with_next(rows)
+    if not follows.any():
+        return np.zeros(0, np.int64)
+    places = np.sort(rows.places(np.flatnonzero(np.append(follows, False) | np.append(False, follows))))
+    # Each column narrows the suspects down. Numbers go first, since they tell rows apart soonest.
+    groups = pd.factorize(rows.table_ticks[places])[0]
+    for name in sorted(frame.columns, key=lambda name: frame[name].dtype.kind not in "iuf"):
+        codes, distinct = _factorize(frame[name].iloc[places])
+        groups = pd.factorize(groups * distinct + codes)[0]
+        shared = np.bincount(groups)[groups] > 1
+        places, groups = places[shared], groups[shared]
+    return places[pd.Series(groups).duplicated().to_numpy()]
+
+
+def _factorize(column: pd.Series) -> tuple[Integers, int]:
+    try:
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    except (TypeError, NotImplementedError):  # cells that hold lists
+        codes, distinct = pd.factorize(column.map(repr))
+    return codes, len(distinct)
+
+
+def _shares_time_with_next(rows: DatedRows) -> np.ndarray:
+    same = rows.ticks[1:] == rows.ticks[:-1]
+    return same if rows.keys is None or not same.any() else same & (rows.keys[1:] == rows.keys[:-1])
+
+
+def describe_mixed_series(frame: pd.DataFrame, rows: DatedRows, others: Sequence[Hashable]) -> str | None:
+    """Names the one of the `others` columns that most often differs between rows with the same date and keys."""
+    candidates = [name for name in others if frame[name].dtype.kind in "OUiu" and str(name).casefold() != "row"]
+    if not candidates:
+        return None
+    repeats = _shares_time_with_next(rows)
+    positions = np.flatnonzero(repeats)
+    # A few repeats with other whole numbers are corrections or the autumn hour; a numeric key repeats most dates.
+    usual = 4 * len(positions) > len(repeats)
+    positions = positions[:: len(positions) // _SAMPLE_REPEATS + 1]
+
+    most, message = 0, None
+    for name in candidates if len(positions) else ():
+        if frame[name].dtype.kind in "iu" and not usual:
+            continue
+        one, other = (_text_at(frame[name], rows.places(positions + step)) for step in (0, 1))
+        differing = np.flatnonzero((one != other) & _is_label(one) & _is_label(other))
+        if len(differing) > most:
+            most, example = len(differing), f"{one[differing[0]][:60]!r} and {other[differing[0]][:60]!r}"
+            message = f"Rows with the same time differ in {name!r} ({example}). To keep them apart, pass --by {name!r}."
+    return message
+
+
+def _is_label(text: pd.Series) -> pd.Series:
+    """A second time, such as the end of each row's period, is no key."""
+    return text.notna() & ~text.str.contains(r"\b\d\d?:\d\d(?::\d\d)?(?:$|[^:\w]|Z)|T\d\d:\d\d")
+
+
+def _text_at(column: pd.Series, places: np.ndarray) -> pd.Series:
+    return column.iloc[places].astype("str").reset_index(drop=True)

@@ -1,5 +1,6 @@
-"""Telling the numbers in a column from everything else."""
+"""Telling the numbers in a column from everything else, and saying what was left out."""
 
+import logging
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 
 from heat_rollups.core.arrays.aggregates import Floats
 from heat_rollups.core.parsing import parse_numbers
-from heat_rollups.core.rollup.notes import note
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
+
+note = logging.getLogger("heat_rollups.rollup").warning
 
 Numbers = NDArray[Any]  # Whole numbers, or float64 with NaN for null.
 

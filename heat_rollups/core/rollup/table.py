@@ -9,16 +9,20 @@ import pandas as pd
 
 from heat_rollups.config.flags import find_zone
 from heat_rollups.core.rollup.choices import WEEKDAYS, choose, choose_interval, choose_method
-from heat_rollups.core.rollup.columns import Names, Output, find_column, find_columns, find_date_column, plan_outputs
+from heat_rollups.core.rollup.columns import (
+    Names,
+    OutputColumn,
+    find_column,
+    find_columns,
+    find_date_column,
+    plan_outputs,
+)
 from heat_rollups.core.rollup.dates import Dates, read_dates
-from heat_rollups.core.rollup.grouping import Grid, Groups, Rows, group_rows
-from heat_rollups.core.rollup.keys import number_keys
-from heat_rollups.core.rollup.notes import note
-from heat_rollups.core.rollup.number_methods import reduce_numbers
-from heat_rollups.core.rollup.numbers import keep_valid, read_numbers
-from heat_rollups.core.rollup.ordering import stable_order
-from heat_rollups.core.rollup.repeats import describe_mixed_series, find_copies
-from heat_rollups.core.rollup.value_methods import OF_VALUES, first
+from heat_rollups.core.rollup.grouping import DatedRows, Grid, Groups, group_rows
+from heat_rollups.core.rollup.keys import describe_mixed_series, find_copies, number_keys
+from heat_rollups.core.rollup.methods import OF_VALUES, first, reduce_numbers
+from heat_rollups.core.rollup.numbers import keep_valid, note, read_numbers
+from heat_rollups.core.rollup.pieces import stable_order
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
@@ -135,7 +139,7 @@ def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.copy(deep=False)
 
 
-def _account_for_skipped(column: pd.Series, dates: Dates, rows: Rows) -> None:
+def _account_for_skipped(column: pd.Series, dates: Dates, rows: DatedRows) -> None:
     skipped = len(column) - len(rows)
     if not skipped:
         return
@@ -155,7 +159,9 @@ def _account_for_copies(frame: pd.DataFrame, date_column: Hashable, groups: Grou
     return groups.without(copies) if drop else groups
 
 
-def _check_series_are_apart(frame: pd.DataFrame, rows: Rows, outputs: list[Output], fixed: list[Hashable]) -> None:
+def _check_series_are_apart(
+    frame: pd.DataFrame, rows: DatedRows, outputs: list[OutputColumn], fixed: list[Hashable]
+) -> None:
     """A sum over several series may be what the user wants. One counter made of several never is."""
     others = [source for _, source, method in outputs if source not in fixed and not method]
     mixed = describe_mixed_series(frame, rows, others)

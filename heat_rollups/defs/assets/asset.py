@@ -8,13 +8,11 @@ import dagster as dg
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
 from heat_rollups.defs.assets.checks import Review, check_outputs, check_specs
 from heat_rollups.defs.assets.event_log import events_kept_open
-from heat_rollups.defs.assets.outcomes import EXPLAINED
 from heat_rollups.defs.assets.pages import describe_asset, explain_outdated, outdated_inputs
 from heat_rollups.defs.assets.partitions import PARTITIONS_PER_RUN, Partitions
-from heat_rollups.defs.assets.runs import failing_within, span_tag, started_by_hand, wait_for_offset, work_of
+from heat_rollups.defs.assets.runs import EXPLAINED, failing_within, span_tag, started_by_hand, wait_for_offset, work_of
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import Watch
+from heat_rollups.pipeline.engine.build import Watch, build
 from heat_rollups.pipeline.engine.gate import NotReady, Wait, expected
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.late import late_changes, say_late

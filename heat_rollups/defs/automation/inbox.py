@@ -18,7 +18,7 @@ from heat_rollups.defs.assets.runs import may_start
 from heat_rollups.defs.automation.jobs import op_job
 from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.inbox import Emptied, empty_inbox, whole_files
 from heat_rollups.pipeline.intake.ingest import Taken

@@ -21,7 +21,7 @@ from heat_rollups.pipeline.engine.alerts import open_incidents
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.freshness import freshness, sample_lag, trailing_incident
-from heat_rollups.pipeline.operate.lateness import Finding, last_day, measure
+from heat_rollups.pipeline.operate.lateness import LatenessFinding, last_day, measure
 from heat_rollups.pipeline.operate.mishaps import end_mishap, has_mishap, note_mishap, run_incident
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.report.histogram import lateness_histogram
@@ -135,7 +135,7 @@ def _offset_measured(instance: dg.DagsterInstance, key: dg.AssetKey) -> object:
     return offset.value if offset else None
 
 
-def _metadata(finding: Finding) -> dict[str, Any]:
+def _metadata(finding: LatenessFinding) -> dict[str, Any]:
     metadata: dict[str, Any] = {name: value for name, value in finding.row().items() if value is not None}
     if finding.profile:
         image = b64encode(lateness_histogram(finding.profile, finding.raw.offset).encode()).decode()
@@ -143,7 +143,7 @@ def _metadata(finding: Finding) -> dict[str, Any]:
     return metadata | ({"notes": ". ".join(finding.notes)} if finding.notes else {})
 
 
-def _judge_p99(finding: Finding) -> dg.AssetCheckResult:
+def _judge_p99(finding: LatenessFinding) -> dg.AssetCheckResult:
     profile, passed = finding.profile, finding.status in ("ok", "no data")
     description = "There is nothing to measure yet."
     if profile:

@@ -12,8 +12,8 @@ from heat_rollups.defs.assets.partitions import Partitions
 from heat_rollups.defs.assets.runs import REPAIR_TAG, in_flight
 from heat_rollups.defs.automation.patience import Errand
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.build import prepare
 from heat_rollups.pipeline.engine.gate import due
-from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.housekeeping import PATROLLED, RECENT, ROUND, Patrol

@@ -15,7 +15,6 @@ import dagster as dg
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
 from heat_rollups.defs.assets.checks import Review
 from heat_rollups.defs.assets.event_log import NO_RUN, events_kept_open
-from heat_rollups.defs.assets.outcomes import is_explained, new_endings, reason
 from heat_rollups.defs.assets.pages import outdated_inputs
 from heat_rollups.defs.assets.partitions import Partitions, end_of_files
 from heat_rollups.defs.assets.runs import (
@@ -26,7 +25,10 @@ from heat_rollups.defs.assets.runs import (
     fail_dead_runs,
     failing_within,
     in_flight,
+    is_explained,
     is_own,
+    new_endings,
+    reason,
     work_of,
 )
 from heat_rollups.pipeline.engine.step import Step

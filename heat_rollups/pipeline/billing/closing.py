@@ -19,9 +19,8 @@ from heat_rollups.pipeline.billing.meters import Meters
 from heat_rollups.pipeline.billing.statement import Month, whole_month
 from heat_rollups.pipeline.billing.tenancies import read_tenancies
 from heat_rollups.pipeline.billing.tiers import Precision, other_columns
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up, prepare
 from heat_rollups.pipeline.engine.gate import expected, frozen
-from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.stored import local_times
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -29,13 +28,13 @@ from heat_rollups.pipeline.steps.closed_months import (
     Closed,
     Ledger,
     as_entries,
+    days_under_former_names,
     estimate_time,
     invoiced_name,
     ledger_name,
     month_name,
     unsettled_days,
 )
-from heat_rollups.pipeline.steps.counter_names import days_under_former_names
 from heat_rollups.pipeline.steps.moved_months import forget_moves
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_STALE, Partition

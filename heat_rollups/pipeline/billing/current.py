@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.arrays.tables import spread, values
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.intake.corrections import unadopted
 from heat_rollups.pipeline.steps.cascade import DailyStep

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.writers.given import with_given_column
+from heat_rollups.connectors.files.write import with_given_column
 from heat_rollups.core.arrays.tables import concat, texts, values
 from heat_rollups.core.tiers.rounding import rounded_advance
 from heat_rollups.core.time.spans import ALWAYS, Span

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from heat_rollups.connectors.files.columns import match_column
-from heat_rollups.core.parsing.formulas import guard_formulas
+from heat_rollups.core.parsing.text import guard_formulas
 from heat_rollups.pipeline.intake.correction_files import TEXT_COLUMNS
 from heat_rollups.pipeline.project.keyed_files import delimiter_of, read_keyed_table
 from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project

@@ -11,8 +11,7 @@ from xxhash import xxh3_64_hexdigest
 
 from heat_rollups.core.arrays.tables import NO_ROWS, concat
 from heat_rollups.core.time.spans import ALWAYS, Span
-from heat_rollups.pipeline.engine.batch import Batch, Output
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output
 from heat_rollups.pipeline.engine.step import Wait
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.closed_months import Ledger

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heat_rollups.connectors.files.writers.given import with_given_column
+from heat_rollups.connectors.files.write import with_given_column
 from heat_rollups.core.arrays.lines import Columns, Lines, numbered_keys, spread_rows
 from heat_rollups.core.arrays.tables import concat, key_codes, values
 from heat_rollups.core.tiers.charges import NO_CHARGES, meters_of, net_by_meter, sum_by_meter
 from heat_rollups.core.time.spans import ALWAYS, SECOND, Span
-from heat_rollups.pipeline.billing.groups.sums import Groups, share_in_service, shown_names
+from heat_rollups.pipeline.billing.groups import MeterGroups, share_in_service, shown_names
 from heat_rollups.pipeline.billing.holds import Hold
 from heat_rollups.pipeline.billing.meters import NO_READINGS, Meters
 from heat_rollups.pipeline.billing.periods import Periods
@@ -100,7 +100,7 @@ def statement_columns(
 class _Sheet:
     def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision, by: str | None) -> None:
         self.daily, self.precision, self.counters = daily, precision, daily.tier.counters
-        self.groups = Groups(daily, by, keys) if by else None
+        self.groups = MeterGroups(daily, by, keys) if by else None
         self.key_column = self.groups.column if self.groups else daily.key_column
         self.meters = Meters(daily, span, self.groups.chosen_keys if self.groups else keys, precision)
 

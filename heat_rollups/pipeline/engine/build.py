@@ -1,8 +1,33 @@
-"""Building a step. A schedule, a sensor, a backfill and the command line all come through here."""
+"""Building one step, or all that is due. Schedules, sensors, backfills and the command line all come through here."""
 
-from heat_rollups.core.time.spans import Span
-from heat_rollups.pipeline.engine.gate import NotReady, frozen
+from collections.abc import Callable, Sequence
+
+from heat_rollups.core.time.spans import ALWAYS, Span, intersect_spans
+from heat_rollups.errors import UserError
+from heat_rollups.pipeline.engine.gate import NotReady, due, frozen
 from heat_rollups.pipeline.engine.step import NOTHING, Advance, Step, Wait
+
+Watch = Callable[[Step, Sequence[Span]], Advance]
+
+
+def prepare(steps: Sequence[Step]) -> None:
+    """For callers that must not go on unprepared."""
+    for error in try_to_prepare(steps).values():
+        raise error
+
+
+def try_to_prepare(steps: Sequence[Step]) -> dict[str, UserError]:
+    """Do the chores that concern `steps`, and send what a crash has left in their outboxes. Returns what failed."""
+    own = {name: chore for step in steps for name, chore in step.chores.items()}
+    ancestors = (source for step in steps for source in step.ancestors())
+    inherited = {name: chore for source in ancestors for name, chore in source.dependants_chores.items()}
+    errors = {}
+    for name, chore in [*own.items(), *inherited.items(), *((step.name, step.outbox) for step in steps)]:
+        try:
+            chore()
+        except UserError as error:
+            errors[name] = error
+    return errors
 
 
 def build(step: Step, span: Span, *, force: bool = False, advance: Advance = lambda span: None) -> None:
@@ -29,3 +54,26 @@ def _explain(step: Step, span: Span) -> list[Wait]:
         or [Wait(step, old, "built under other settings or rules; run a backfill") for old in frozen(store, step, span)]
         or step.waits(store, span)
     )
+
+
+def unwatched(step: Step, spans: Sequence[Span]) -> Advance:
+    return lambda span: None
+
+
+def catch_up(
+    steps: Sequence[Step], *, patient: bool = False, within: Span = ALWAYS, watch: Watch = unwatched
+) -> dict[str, UserError]:
+    """Build what each step is due to, in order. One that fails stops only its dependants; returns the errors."""
+    errors = try_to_prepare(steps)  # after a bad line, building goes on under the corrections adopted before
+    for step in steps:
+        spans = intersect_spans(due(step, patient=patient), [within])
+        advance = watch(step, spans) if spans else unwatched(step, spans)
+        for span in spans:
+            try:
+                build(step, span, advance=advance)
+            except NotReady:
+                pass  # another writer has changed its inputs, and will see to it
+            except UserError as error:
+                errors[step.name] = error
+                break
+    return errors

@@ -7,8 +7,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from heat_rollups.core.time.spans import DAY, Span
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
-from heat_rollups.pipeline.engine.computed import LONGEST_BATCH, ComputedStep
+from heat_rollups.pipeline.engine.computed import LONGEST_BATCH, Batch, ComputedStep, Output, Written
 from heat_rollups.pipeline.engine.step import NOTHING
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import HAS_CARRY, IS_COMPLETE, Partition, Stale, weightiest

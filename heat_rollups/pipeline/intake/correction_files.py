@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.connectors.files.columns import match_column, simplify
-from heat_rollups.core.parsing import Problem, parse_times
+from heat_rollups.core.parsing import TimeFault, parse_times
 from heat_rollups.core.readings.corrections import Correction
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.time.windows import Calendar
@@ -264,7 +264,7 @@ def _parse_moments(calendar: Calendar, cells: Sequence[str | None]) -> Moments:
         return {text: _parse_moments(calendar, [text])[text] for text in texts}
     moments: Moments = {}
     for text, instant, problem in zip(texts, parsed.ns.tolist(), parsed.problems.tolist(), strict=True):
-        if problem == Problem.NONEXISTENT:
+        if problem == TimeFault.NONEXISTENT:
             moments[text] = "which the clock skipped that night; write a time before or after the change"
         elif problem:
             moments[text] = f"which is not a time; {_TIME_FORM}"

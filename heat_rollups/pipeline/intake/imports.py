@@ -61,7 +61,7 @@ class Recorded(NamedTuple):
         return f"{typed}{flags}, of {self.raw.project.show_span(entry.span)}"
 
 
-class Wanted(NamedTuple):
+class ImportRequest(NamedTuple):
     """What a person has said about an import."""
 
     name: str
@@ -86,7 +86,7 @@ def recorded_imports(view: View, raws: Sequence[RawStep]) -> list[Recorded]:
     return sorted(found, key=lambda each: each.entry.turn)
 
 
-def find_import(known: Sequence[Recorded], wanted: Wanted) -> Recorded:
+def find_import(known: Sequence[Recorded], wanted: ImportRequest) -> Recorded:
     """The one standing import that fits. If there are several or none, the error lists what there is."""
     of_file = _of_file(known, wanted)
     fitting = [each for each in of_file if _fits(each, wanted)]
@@ -103,7 +103,7 @@ def find_import(known: Sequence[Recorded], wanted: Wanted) -> Recorded:
     return standing[-1]
 
 
-def _of_file(known: Sequence[Recorded], wanted: Wanted) -> list[Recorded]:
+def _of_file(known: Sequence[Recorded], wanted: ImportRequest) -> list[Recorded]:
     """The file's bytes decide, and among copies its name. Only a file that is gone is looked for by name alone."""
     named = [each for each in known if each.entry.name == wanted.name]
     same_bytes = [each for each in known if each.entry.digest == wanted.digest]
@@ -120,7 +120,7 @@ def _of_file(known: Sequence[Recorded], wanted: Wanted) -> list[Recorded]:
     raise UserError(f"no file with the content or the name of {wanted.name} has been taken in. Nothing was changed")
 
 
-def _fits(recorded: Recorded, wanted: Wanted) -> bool:
+def _fits(recorded: Recorded, wanted: ImportRequest) -> bool:
     entry = recorded.entry
     if wanted.turn is not None:
         return entry.turn == wanted.turn

@@ -26,7 +26,7 @@ _KEYS_KEPT = 20
 _CHANGES_A_DAY = 500
 
 
-class Change(NamedTuple):
+class LateChange(NamedTuple):
     """What one landing did to one hour."""
 
     hour: int
@@ -42,7 +42,7 @@ class Late(Note):
     """One day's, kept under the raw step's name and the day's midnight."""
 
     kind = "late"
-    changes: list[Change]
+    changes: list[LateChange]
 
 
 def note_late(edit: Edit, raw: Step, changed: Sequence[Partition], stored: Mapping[int, Partition]) -> None:
@@ -65,7 +65,7 @@ def drop_old_changes(edit: Edit, now: int) -> None:
             edit.drop(Late, address)
 
 
-def late_changes(step: Step, span: Span) -> list[Change]:
+def late_changes(step: Step, span: Span) -> list[LateChange]:
     """Those in or beside `span` of the readings that `step` is made from."""
     project, around = step.project, Span(span.start - HOUR, span.end + HOUR)
     raws = [each for each in (step, *step.ancestors()) if not each.inputs]
@@ -74,7 +74,7 @@ def late_changes(step: Step, span: Span) -> list[Change]:
     return [change for note in notes if note for change in note.changes]
 
 
-def say_late(step: Step, changes: Sequence[Change], span: Span) -> str:
+def say_late(step: Step, changes: Sequence[LateChange], span: Span) -> str:
     """What bears on `span`: its own changes or, since a reading also closes the hour before it, those beside it."""
     own = [each for each in changes if span.start <= each.hour < span.end]
     beside = [each for each in changes if span.start - HOUR <= each.hour <= span.end] if step.inputs else []
@@ -89,7 +89,7 @@ def say_late(step: Step, changes: Sequence[Change], span: Span) -> str:
     )
 
 
-def _compare(raw: Step, old: pa.Table, new: pa.Table, hours: list[int]) -> list[Change]:
+def _compare(raw: Step, old: pa.Table, new: pa.Table, hours: list[int]) -> list[LateChange]:
     pairs, (was, now) = align(old, new)
     size, differs = pairs.num_rows, np.zeros(pairs.num_rows, bool)
     had, has = spread(np.True_, was, size, False), spread(np.True_, now, size, False)
@@ -102,5 +102,7 @@ def _compare(raw: Step, old: pa.Table, new: pa.Table, hours: list[int]) -> list[
         own = kinds[:, first:end]
         if keys := pc.unique(pairs["key"][first:end].filter(own.any(axis=0)).cast(pa.string())).to_pylist():
             late, corrected, removed = own.sum(axis=1).tolist()
-            changes.append(Change(hour, raw.project.clock(), late, corrected, removed, len(keys), keys[:_KEYS_KEPT]))
+            changes.append(
+                LateChange(hour, raw.project.clock(), late, corrected, removed, len(keys), keys[:_KEYS_KEPT])
+            )
     return changes

@@ -7,9 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
+from heat_rollups.core.arrays.tables import align, extent, texts, values
 from heat_rollups.core.readings.deliveries import pulled_number
 from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
@@ -19,7 +21,6 @@ from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.land import Landed, land
 from heat_rollups.pipeline.intake.push import earliest_allowed, move_start, stamp_through
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.intake.restamped import without_restamped
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import IS_COMPLETE, Partition, Stale
 from heat_rollups.store.notes import Note
@@ -38,7 +39,7 @@ class Earliest(Note):
     time: int
 
 
-class Answer(NamedTuple):
+class SourceAnswer(NamedTuple):
     span: Span
     asked_at: int
     fingerprints: dict[int, str]
@@ -61,10 +62,10 @@ def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], keep: Keep |
         _peek_outside(raw, span)
 
 
-def read_source(raw: RawStep, span: Span) -> Iterator[Answer]:
+def read_source(raw: RawStep, span: Span) -> Iterator[SourceAnswer]:
     """The source's readings in order, in pieces that fit in memory. The next pieces are read meanwhile."""
     length, start = HOUR, span.start
-    asked: deque[tuple[Span, Future[Answer]]] = deque()
+    asked: deque[tuple[Span, Future[SourceAnswer]]] = deque()
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
         while asked or start < span.end:
             while start < span.end and len(asked) < _READS_AT_ONCE:
@@ -116,12 +117,12 @@ def sweep(raw: RawStep, span: Span) -> list[Span]:
     return join_spans(changed)
 
 
-def _ask(raw: RawStep, span: Span) -> Answer:
+def _ask(raw: RawStep, span: Span) -> SourceAnswer:
     # In this order, a reading that arrives in between shows as a change instead of being missed.
-    return Answer(span, raw.project.clock(), raw.source.fingerprints(span), raw.source.read(span))
+    return SourceAnswer(span, raw.project.clock(), raw.source.fingerprints(span), raw.source.read(span))
 
 
-def _land_answer(raw: RawStep, answer: Answer, keep: Keep | None) -> Landed:
+def _land_answer(raw: RawStep, answer: SourceAnswer, keep: Keep | None) -> Landed:
     through = answer.asked_at if isinstance(raw.config, CascadeMeasurement) else raw.horizon(answer.asked_at)
 
     def stamp(hour: Partition) -> Partition:
@@ -133,7 +134,7 @@ def _land_answer(raw: RawStep, answer: Answer, keep: Keep | None) -> Landed:
     def kept(log: pa.Table) -> pa.Table:
         if keep:
             return keep(log, answer.readings)
-        return without_restamped(log, answer.readings, list(raw.columns), answer.span.start)
+        return _without_restamped(log, answer.readings, list(raw.columns), answer.span.start)
 
     def work(edit: Edit) -> Landed:
         deliveries = [(pulled_number(edit.base), Delivery(answer.readings))]
@@ -156,3 +157,30 @@ def _peek_outside(raw: RawStep, span: Span) -> None:
 
 def _land_peek(raw: RawStep, hour: Span, readings: pa.Table, edit: Edit) -> None:
     land(edit, raw, [hour], [(pulled_number(edit.base), Delivery(readings))])
+
+
+def _without_restamped(log: pa.Table, at_source: pa.Table, fields: list[str], edge: int) -> pa.Table:
+    """Drops a pulled reading that the source has lost, if one with its meter, hour and values has newly appeared.
+
+    `edge` is the start of any hour. Where several readings look alike, none is dropped.
+    """
+    held, time = extent(log), values(at_source, "time")
+    start, end = held.start - (held.start - edge) % HOUR, held.end + (edge - held.end) % HOUR
+    at_source = at_source.filter((time >= start) & (time < end))  # a match lies in one of the log's hours
+    _, (stored, present) = align(log, at_source)
+    pulled = values(log, "delivery") < 0
+    gone, new = pulled & ~np.isin(stored, present), ~np.isin(present, stored)
+    if not (gone.any() and new.any()):
+        return log
+
+    def looks(readings: pa.Table) -> pa.Table:
+        numbers = {f"field {name}": np.nan_to_num(values(readings, name), nan=np.inf) for name in fields}
+        return pa.table({"key": texts(readings, "key"), "hour": (values(readings, "time") - edge) // HOUR, **numbers})
+
+    old, mended = looks(log.filter(gone)).append_column("reading", [stored[gone]]), looks(at_source.filter(new))
+    alike = mended.column_names
+    matches = (
+        old.join(mended, alike, join_type="inner").group_by(alike).aggregate([("reading", "min"), ([], "count_all")])
+    )
+    moved = values(matches, "reading_min")[values(matches, "count_all") == 1]
+    return log.filter(~(pulled & np.isin(stored, moved)))

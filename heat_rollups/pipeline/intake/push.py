@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from heat_rollups.core.readings.deliveries import first_number
 from heat_rollups.core.readings.intervals import intervals_extent
-from heat_rollups.core.readings.strays import LONGEST_HISTORY
+from heat_rollups.core.readings.plausibility import LONGEST_HISTORY
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.pipeline.intake.delivery import Delivery
 from heat_rollups.pipeline.intake.imports import Import, Imports

@@ -17,10 +17,10 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.withdraw import kept_spans, withdraw
 from heat_rollups.pipeline.intake.imports import (
     Import,
+    ImportRequest,
     Imports,
     Recorded,
     TakenBackAlready,
-    Wanted,
     find_import,
     recorded_imports,
 )
@@ -51,7 +51,7 @@ class Undone(NamedTuple):
         return "\n".join(lines)
 
 
-class _Removal(NamedTuple):
+class _TakenBack(NamedTuple):
     readings: int
     hours: list[Span]  # that were looked at
     rows_left_from: list[int]  # for each piece of those hours, the time of its first row that stays
@@ -70,13 +70,13 @@ def undo(
             return receive(raws, path, options).delivery.content() if path.is_file() else None
         return None
 
-    def wanted(path: Path) -> Wanted:
+    def wanted(path: Path) -> ImportRequest:
         digest = open_content(path).digest if path.is_file() and path.stat().st_size else None
         # The bytes find a file's imports whichever layout read them, so a layout counts only where it is named.
         named = (
             with_layout(raws[0].project.config.layouts, path, path.absolute(), options) if options.layout else options
         )
-        return Wanted(path.name, digest, named.flags(), turn, cache(partial(content, path)))
+        return ImportRequest(path.name, digest, named.flags(), turn, cache(partial(content, path)))
 
     among, standing, done_before = options.choose(raws), [], []
     known = recorded_imports(raws[0].project.store, among or raws)
@@ -89,7 +89,7 @@ def undo(
     return [*done_before, *(take_back(raws, standing, among) if standing else ())]
 
 
-def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence[RawStep] = ()) -> list[Undone]:
+def take_back(raws: Sequence[RawStep], wanted: Sequence[ImportRequest], among: Sequence[RawStep] = ()) -> list[Undone]:
     """`raws` are all of the project's, since they share its start. `among` narrows where the imports are looked for."""
 
     def work(edit: Edit) -> list[Undone]:
@@ -107,7 +107,7 @@ def take_back(raws: Sequence[RawStep], wanted: Sequence[Wanted], among: Sequence
         for raw in raws:
             left = [each.entry for each in staying if each.raw is raw]
             earliest += [entry.start for entry in left] + [span.start for span in kept_spans(edit, raw)]
-            removal = _Removal(0, [], [])
+            removal = _TakenBack(0, [], [])
             if (before := known[raw]) and (own := [each.entry for each in going if each.raw is raw]):
                 known[raw] = _known_without(edit, raw, before, left)
                 removal = _remove_rows(edit, raw, own, left, known[raw])
@@ -150,7 +150,7 @@ def _known_without(edit: Edit, raw: RawStep, before: Known, staying: Sequence[Im
 
 def _remove_rows(
     edit: Edit, raw: RawStep, going: Sequence[Import], staying: Sequence[Import], known: Known | None
-) -> _Removal:
+) -> _TakenBack:
     """Also makes the hours complete only as far as they are now `known`, and withdraws those after that."""
     numbers = list({entry.number for entry in going} - {entry.number for entry in staying})
     if raw.pulled:  # only reading the source completes its hours
@@ -176,7 +176,7 @@ def _remove_rows(
 
     landed = land(edit, raw, spans, [], stamp=reopen, keep=keep)
     withdraw(edit, raw, Span(end, ALWAYS.end), incomplete=Span(through, ALWAYS.end))
-    return _Removal(-landed.added, spans, earliest)
+    return _TakenBack(-landed.added, spans, earliest)
 
 
 def _earliest_pulled(edit: Edit, raw: RawStep, changed: Sequence[Span]) -> list[int]:

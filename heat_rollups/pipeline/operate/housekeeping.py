@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span, join_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.prepare import prepare
+from heat_rollups.pipeline.engine.build import prepare
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.late import drop_old_changes
 from heat_rollups.pipeline.intake.pull import sweep

@@ -17,7 +17,7 @@ from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.freshness import sampled_lags
-from heat_rollups.pipeline.project.offsets import needed_settings
+from heat_rollups.pipeline.project.editing import needed_settings
 from heat_rollups.pipeline.project.project import Project
 
 FRESHNESS_LAG = "freshness lag"
@@ -27,7 +27,7 @@ _NAMED_AT_MOST = 5
 
 
 @dataclass
-class Finding:
+class LatenessFinding:
     """`profile` leaves out imports and skewed clocks, and `late_points` does not."""
 
     raw: RawStep
@@ -61,9 +61,9 @@ def last_day(project: Project) -> Span:
     return Span(now - DAY, now + 1)
 
 
-def measure(raw: RawStep, span: Span) -> Finding:
+def measure(raw: RawStep, span: Span) -> LatenessFinding:
     """The lateness of the stored readings that were taken in `span`."""
-    finding = Finding(raw)
+    finding = LatenessFinding(raw)
     _measure_arrivals(finding, span)
     if not finding.basis:
         _measure_freshness(finding, span)
@@ -72,7 +72,7 @@ def measure(raw: RawStep, span: Span) -> Finding:
     return finding
 
 
-def _measure_arrivals(finding: Finding, span: Span) -> None:
+def _measure_arrivals(finding: LatenessFinding, span: Span) -> None:
     raw = finding.raw
     rows = sum(hour.rows for hour in raw.project.store.partitions(raw.name, span))
     if not rows:
@@ -138,7 +138,7 @@ def _count(
     return lateness.tally(lateness_s[~aside] if aside.any() else lateness_s), int(late), int(imported.sum())
 
 
-def _measure_freshness(finding: Finding, span: Span) -> None:
+def _measure_freshness(finding: LatenessFinding, span: Span) -> None:
     raw = finding.raw
     finding.profile = lateness.profile(lateness.tally(sampled_lags(raw, span)))
     if finding.profile:

@@ -23,9 +23,8 @@ from heat_rollups.core.readings.validity import valid_only
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, subtract_spans
 from heat_rollups.core.words import counted
 from heat_rollups.pipeline.billing.holds import holds
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up, prepare
 from heat_rollups.pipeline.engine.gate import pending
-from heat_rollups.pipeline.engine.prepare import prepare
 from heat_rollups.pipeline.engine.stateful import StatefulStep, without_carry
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline

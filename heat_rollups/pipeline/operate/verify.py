@@ -9,14 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from heat_rollups.config.alerts import AlertsConfig
+from heat_rollups.config.project import AlertsConfig
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import align, spread, values, with_columns
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import Watch, unwatched
+from heat_rollups.pipeline.engine.build import Watch, build, unwatched
 from heat_rollups.pipeline.engine.gate import unsealed
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline

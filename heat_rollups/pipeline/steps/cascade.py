@@ -15,8 +15,7 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, with_keys
 from heat_rollups.core.tiers.columns import TierColumns, merge_windows
 from heat_rollups.core.time.spans import HOUR, Span, join_spans, subtract_spans
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output, Written
 from heat_rollups.pipeline.engine.gate import unrepeatable
 from heat_rollups.pipeline.engine.step import Figures, Wait, as_summaries, sum_partitions
 from heat_rollups.pipeline.steps.closed_months import invoiced_name
@@ -24,7 +23,7 @@ from heat_rollups.pipeline.steps.load import GapSettings, LoadStep
 from heat_rollups.pipeline.steps.moved_months import alert_moved_months, post_changed_months
 from heat_rollups.pipeline.steps.restatements import log_restatements
 from heat_rollups.pipeline.steps.scan import ScanStep
-from heat_rollups.pipeline.steps.tallied import TalliedStep, Tally, figure_of, read_cutting
+from heat_rollups.pipeline.steps.tallied import TalliedOutput, TalliedStep, figure_of, read_cutting
 from heat_rollups.store.edit import Edit, file_groups, file_runs
 from heat_rollups.store.manifest import IS_STALE, Partition
 from heat_rollups.store.view import View
@@ -60,7 +59,7 @@ class HourlyStep(TalliedStep):
         found = [Wait(self.scan, hours, "built under earlier rules; run a backfill") for hours in older]
         return super().waits(view, span, foresee=foresee) + found
 
-    def compute(self, batch: Batch) -> Tally:
+    def compute(self, batch: Batch) -> TalliedOutput:
         share = partial(self.load.sharing, batch.edit, batch.settings)
         cutting = read_cutting(self.scan, batch.edit, batch.span, batch.settings, share, gauges=False)
         counters, events, digests = cutting.totals()
@@ -80,7 +79,9 @@ class HourlyStep(TalliedStep):
         )
         # The same hours under other columns are other rows.
         hashes = [f"{each}-{batch.recipe[:4]}" if count else "" for each, count in zip(own, meters, strict=True)]
-        return Tally(NO_ROWS, summaries=as_summaries(figures, len(meters)), hashes=hashes, counts=meters.tolist())
+        return TalliedOutput(
+            NO_ROWS, summaries=as_summaries(figures, len(meters)), hashes=hashes, counts=meters.tolist()
+        )
 
     def read(
         self, view: View, chosen: Sequence[Partition], columns: Sequence[str] | None = None, keys: Sequence[str] = ()

@@ -4,6 +4,7 @@ A close keeps the month's days as they were. All else that it invoices goes into
 silent meters, and a credit and a new charge for each day of an earlier closed month that has changed.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
+from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.tables import align, concat, spread, texts, values
 from heat_rollups.core.tiers.charges import (
     NO_CHARGES,
@@ -23,10 +25,11 @@ from heat_rollups.core.tiers.charges import (
     meters_with_news,
     sum_by_meter,
 )
+from heat_rollups.core.tiers.columns import COUNTER_PARTS
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.pipeline.engine.gate import pending
+from heat_rollups.pipeline.engine.recipes import Recipe
 from heat_rollups.pipeline.engine.step import Step
-from heat_rollups.pipeline.steps.counter_names import counter_names, under_first_name
 from heat_rollups.pipeline.steps.service import Service
 from heat_rollups.pipeline.steps.survey import survey_of
 from heat_rollups.store.manifest import IS_STALE
@@ -213,7 +216,7 @@ class Ledger:
     def _days(self, name: str, month: Span, counter: str, *more: str) -> pa.Table:
         columns = dict.fromkeys(column for each in self.names[counter] for column in columns_charged(each))
         days = self.view.read(self.view.partitions(name, month), [*columns, *more])
-        return under_first_name(days, self.names[counter])
+        return _under_first_name(days, self.names[counter])
 
     @cached_property
     def _rows(self) -> pa.Table:
@@ -239,3 +242,35 @@ def as_entries(charges: pa.Table, counter: str, month: Span) -> pa.Table:
 def _has_counter(days: pa.Table, counter: str) -> bool:
     name = f"{counter}_sum"
     return not days.num_rows or (name in days.column_names and not days[name].null_count)
+
+
+def counter_names(daily: Step) -> dict[str, list[str]]:
+    """For each of today's counters, its name, and then those that its field had in earlier recipes of the scan."""
+    config = daily.project.config.measurements[daily.measurement]
+    assert isinstance(config, CascadeMeasurement)
+    recipes = daily.project.store.every(Recipe).values()
+    # Only a scan's recipe has more of a counter than its name.
+    scans = [counters for recipe in recipes if isinstance(counters := recipe.settings.get("counters"), dict)]
+    names = {}
+    for name, counter in config.counters.items():
+        of_field = {old for scan in scans for old, settings in scan.items() if settings["field"] == counter.field}
+        alongside = {other for scan in scans if name in scan for other in scan}
+        names[name] = [name, *sorted(of_field - alongside - set(config.counters))]
+    return names
+
+
+def days_under_former_names(view: View, daily: Step, span: Span) -> list[Span]:
+    """Where these end, the counter starts afresh under its new name, and the step across that edge is missing."""
+    former = {old for names in counter_names(daily).values() for old in names[1:]}
+    older = view.partitions(daily.name, span, daily.recipes.is_older) if former else []
+    counters = {digest: daily.recipes.settings_of(digest).counters for digest in {day.settings for day in older}}
+    return join_spans(day.span for day in older if former.intersection(counters[day.settings]))
+
+
+def _under_first_name(days: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Days that each have one counter's columns under any of these names."""
+    columns = {name: days[name] for name in days.column_names}
+    for part in COUNTER_PARTS:
+        if found := [columns.pop(f"{name}_{part}") for name in names if f"{name}_{part}" in columns]:
+            columns[f"{names[0]}_{part}"] = pc.coalesce(*found)
+    return pa.table(columns)

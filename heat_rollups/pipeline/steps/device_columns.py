@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from heat_rollups.connectors.files.writers.given import as_written, with_given_column
+from heat_rollups.connectors.files.write import as_written, with_given_column
 from heat_rollups.core.arrays.tables import texts
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.step import Step

@@ -27,8 +27,7 @@ from heat_rollups.core.expectation.load import degree_days, weather_load
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.tiers.daily_use import DAYS_BEFORE, DailyUse, Hours, use_columns
 from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
-from heat_rollups.pipeline.engine.batch import Batch, Output
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output
 from heat_rollups.pipeline.engine.step import Wait
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.pipeline.steps.tallied import cutting_costs, read_cutting

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays.tables import align, concat, row_edges, spread, values
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.batch import Batch
+from heat_rollups.pipeline.engine.computed import Batch
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition, Stale

@@ -21,7 +21,7 @@ from heat_rollups.core.counters.thresholds import rules_version
 from heat_rollups.core.readings.corrections import Correction, correct_readings, retirements
 from heat_rollups.core.tiers.scan.settings import CounterSettings, ScanSettings
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import Batch, Output, Written
 from heat_rollups.pipeline.engine.gate import ready
 from heat_rollups.pipeline.engine.stateful import StatefulStep
 from heat_rollups.pipeline.engine.step import Advance, Figures, sum_partitions
@@ -32,8 +32,7 @@ from heat_rollups.pipeline.project.project import CORRECTIONS_FILE
 from heat_rollups.pipeline.steps.silence import pass_over_silence
 from heat_rollups.pipeline.steps.spans import SpanTable
 from heat_rollups.store.edit import Edit
-from heat_rollups.store.encoding import PACKABLE
-from heat_rollups.store.files import CorruptFile
+from heat_rollups.store.files import PACKABLE, CorruptFile
 from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
 from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
@@ -42,7 +41,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Scanned(Output):
+class ScanOutput(Output):
     spans: pa.Table = field(kw_only=True)
 
 
@@ -75,7 +74,7 @@ class ScanStep(StatefulStep):
         self._rebuild_lost_spans()
         return super().fill(asked, forced, advance)
 
-    def compute(self, batch: Batch) -> Scanned:
+    def compute(self, batch: Batch) -> ScanOutput:
         from heat_rollups.core.tiers.scan.reduce import Reduced, join_pieces, reduce_piece
         from heat_rollups.core.tiers.scan.stitch import stitch, without_retired
 
@@ -103,10 +102,10 @@ class ScanStep(StatefulStep):
         batch.ahead.begin((settings, corrections), reduce_file, store.partitions(raw, upcoming))
         rows, spans, carry = stitch(reduced, batch.carry, settings, rules, Span(span.start, batch.through))
         rows = without_retired(rows, retirements(bearing)).replace_schema_metadata({PACKABLE: b""})
-        return Scanned(rows, carry, spans=spans)
+        return ScanOutput(rows, carry, spans=spans)
 
     def write(self, batch: Batch, output: Output) -> Written:
-        assert isinstance(output, Scanned)
+        assert isinstance(output, ScanOutput)
         changed, stored = self.spans.write(batch, output.spans)
         for cause, alike in groupby(changed, batch.cause):
             self.mark_dependants(batch.edit, list(alike), stored, cause)

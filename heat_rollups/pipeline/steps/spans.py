@@ -11,7 +11,7 @@ import pyarrow as pa
 from heat_rollups.core.arrays.tables import concat, narrowed, take_rows, values
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.time.spans import HOUR, Span
-from heat_rollups.pipeline.engine.batch import Batch
+from heat_rollups.pipeline.engine.computed import Batch
 from heat_rollups.store.manifest import Partition, partitions
 from heat_rollups.store.view import View
 

@@ -10,8 +10,7 @@ import orjson
 from heat_rollups.core.arrays.tables import with_keys
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import HOUR, Span
-from heat_rollups.pipeline.engine.batch import Batch, Output
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output
 from heat_rollups.pipeline.steps.scan import ScanStep
 from heat_rollups.store.manifest import Partition
 from heat_rollups.store.view import View
@@ -23,7 +22,7 @@ _ENDS = ("first", "first_at", "last", "last_at")
 
 
 @dataclass(frozen=True)
-class Tally(Output):
+class TalliedOutput(Output):
     """A summary, a hash and a number of rows for each of a batch's partitions."""
 
     summaries: Sequence[str] = field(default_factory=list)
@@ -36,7 +35,7 @@ class TalliedStep(ComputedStep):
     scan: ScanStep
 
     def put(self, batch: Batch, output: Output) -> list[Partition]:
-        assert isinstance(output, Tally)
+        assert isinstance(output, TalliedOutput)
         described = zip(batch.drafts, output.summaries, output.hashes, output.counts, strict=True)
         records = [
             draft._replace(summary=summary, hash=digest, rows=rows) for draft, summary, digest, rows in described

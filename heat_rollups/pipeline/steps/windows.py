@@ -11,8 +11,7 @@ from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.readings.validity import valid_only
 from heat_rollups.core.tiers.windowed import window_rows
 from heat_rollups.core.time.spans import HOUR
-from heat_rollups.pipeline.engine.batch import Batch, Output
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.store.manifest import Partition
 

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from heat_rollups.core.parsing import Problem, parse_times
+from heat_rollups.core.parsing import TimeFault, parse_times
 from heat_rollups.core.time.spans import SECOND
 
 COPENHAGEN = ZoneInfo("Europe/Copenhagen")
@@ -67,5 +67,5 @@ def test_a_lone_repeated_time_is_its_first_occurrence(clocks):
 
 def test_a_skipped_time_does_not_exist():
     times = parse_times(pa.array(["2026-03-29 01:59", "2026-03-29 02:00", "2026-03-29 03:00"]), COPENHAGEN)
-    assert times.problems.tolist() == [Problem.NONE, Problem.NONEXISTENT, Problem.NONE]
+    assert times.problems.tolist() == [TimeFault.NONE, TimeFault.NONEXISTENT, TimeFault.NONE]
     assert times.ns[2] - times.ns[0] == 60 * SECOND

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from heat_rollups.core.parsing import Problem, parse_times
+from heat_rollups.core.parsing import TimeFault, parse_times
 from heat_rollups.core.time.spans import HOUR, MINUTE
 from heat_rollups.errors import UserError
 
@@ -15,7 +15,7 @@ COPENHAGEN = ZoneInfo("Europe/Copenhagen")
 def shown(values, zone=None, date_order=None):
     times = parse_times(pa.array(values), zone, date_order)
     text = np.datetime_as_string(times.ns.view("datetime64[ns]"), "m").tolist()
-    return [Problem(problem) or time for time, problem in zip(text, times.problems, strict=True)]
+    return [TimeFault(problem) or time for time, problem in zip(text, times.problems, strict=True)]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_dates_midnight_and_noon():
     values = ["2026-01-13", "20260113", "Jan 2026", "13/1/2026 12:00 AM", "13/1/2026 12:00 PM", "12.01.2026 24:00"]
     day = "2026-01-13T00:00"
     assert shown(values) == [day, day, "2026-01-01T00:00", day, "2026-01-13T12:00", day]
-    assert shown([date(2026, 1, 13), None]) == [day, Problem.MISSING]
+    assert shown([date(2026, 1, 13), None]) == [day, TimeFault.MISSING]
 
 
 def test_nanoseconds_are_kept():
@@ -91,11 +91,15 @@ def test_nanoseconds_are_kept():
     ["soon", "2026-02-30", "2026-01-13 25:00", "9999-12-31", "0001-01-01", "0", "14:30", "1.76831E+12", "13 Foo 2026"],
 )
 def test_an_unreadable_time_does_not_spoil_the_others(text):
-    assert shown(["2026-01-13", text, None, " "]) == ["2026-01-13T00:00", Problem.UNREADABLE, *[Problem.MISSING] * 2]
+    assert shown(["2026-01-13", text, None, " "]) == [
+        "2026-01-13T00:00",
+        TimeFault.UNREADABLE,
+        *[TimeFault.MISSING] * 2,
+    ]
 
 
 def test_a_timestamp_out_of_range_is_unreadable():
-    assert shown([datetime(9999, 12, 31), datetime(2026, 1, 13)]) == [Problem.UNREADABLE, "2026-01-13T00:00"]
+    assert shown([datetime(9999, 12, 31), datetime(2026, 1, 13)]) == [TimeFault.UNREADABLE, "2026-01-13T00:00"]
 
 
 def test_written_offsets_are_reported():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from heat_rollups.core.readings.strays import first_believed, stretches_of
+from heat_rollups.core.readings.plausibility import first_believed, stretches_of
 from heat_rollups.core.time.spans import DAY, HOUR
 from heat_rollups_tests.projects import at
 

@@ -8,7 +8,7 @@ import pytest
 
 from heat_rollups import rollup
 from heat_rollups.core.rollup.keys import number_keys
-from heat_rollups.core.rollup.ordering import is_sorted, stable_order
+from heat_rollups.core.rollup.pieces import is_sorted, stable_order
 from heat_rollups_tests.core.rollup import oracle
 
 # Both of Copenhagen's clock changes, a leap day and a new year.

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from heat_rollups.core.rollup.edges import edges_around
+from heat_rollups.core.rollup.grouping import edges_around
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span
 from heat_rollups.core.time.windows import Interval, Windows
 from heat_rollups_tests.core.time.test_windows import ZONES, at

@@ -12,7 +12,7 @@ from heat_rollups.core.tiers.scan.gauges import summarise
 from heat_rollups.core.tiers.scan.reduce import reduce_piece
 from heat_rollups.core.tiers.scan.settings import ScanSettings
 from heat_rollups.core.time.spans import HOUR, SECOND
-from heat_rollups.store.encoding import decode, encode
+from heat_rollups.store.files import decode, encode
 from heat_rollups_tests.core.counters.driving import CALENDAR
 from heat_rollups_tests.projects import at, readings
 

@@ -2,7 +2,6 @@ import pytest
 
 from heat_rollups.defs.automation import inbox
 from heat_rollups.pipeline.engine import alerts
-from heat_rollups.pipeline.intake.inbox import watch
 from heat_rollups.pipeline.operate.mishaps import has_mishap, note_mishap
 from heat_rollups_tests.defs.ticking import Automation
 from heat_rollups_tests.ingesting import HEADER, daily_sums, rows
@@ -12,7 +11,7 @@ from heat_rollups_tests.projects import make_project
 @pytest.fixture
 def automation(tmp_path, instance, monkeypatch):
     """A day's readings wait in the inbox."""
-    monkeypatch.setattr(watch, "_quiet_for", lambda path: 60)
+    monkeypatch.setattr("heat_rollups.pipeline.intake.inbox._quiet_for", lambda path: 60)
     (tmp_path / "inbox").mkdir()
     (tmp_path / "inbox" / "day.csv").write_text(HEADER + rows(range(26)))
     return Automation(make_project(tmp_path), instance)

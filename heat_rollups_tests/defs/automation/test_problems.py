@@ -14,7 +14,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import holds
 from heat_rollups.pipeline.engine.alerts import RETRY_AFTER, open_incidents
 from heat_rollups.pipeline.engine.failures import record
-from heat_rollups.pipeline.intake.inbox import watch
+from heat_rollups.pipeline.intake import inbox
 from heat_rollups.pipeline.project.forgotten import Forgotten
 from heat_rollups_tests.billing import START, figures, hours, steady
 from heat_rollups_tests.commands import reopened, run
@@ -84,7 +84,7 @@ def test_a_typing_error_is_a_problem_until_it_is_mended(site, webhook, name, tex
 
 
 def test_a_misnamed_energy_column_gives_no_green_day_and_a_rejected_file_stays_a_problem(site, monkeypatch):
-    monkeypatch.setattr(watch, "_quiet_for", lambda path: 60)
+    monkeypatch.setattr(inbox, "_quiet_for", lambda path: 60)
     site.write("inbox/b.csv", HEADER.replace("energy_kwh", "enrgy") + rows(range(73), "b", START))
     site.write("inbox/broken.csv", "no,readings\nin,here\n")
     run(site.project, "repair")

@@ -6,8 +6,7 @@ import pytest
 from heat_rollups.cli import reopen as reopen_command
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.operate.verify import verify

@@ -7,8 +7,7 @@ import pytest
 
 from heat_rollups.core.time.spans import HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups_tests.fleets import between, fleet, records
 from heat_rollups_tests.projects import HEAT, Clock, TableSource, at, build_all, deliver, make_project, readings

@@ -12,7 +12,7 @@ from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups.pipeline.intake.delivery import Delivery
-from heat_rollups.pipeline.intake.imports import Wanted
+from heat_rollups.pipeline.intake.imports import ImportRequest
 from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.undo import take_back
@@ -99,7 +99,7 @@ def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeyp
         if rng.random() < 0.2:
             push(raw, [Delivery(garbled(rng, fleet(rng, START + DAY, 30)), "wrong.csv")])
             build_all(project)
-            take_back([raw], [Wanted("wrong.csv")])
+            take_back([raw], [ImportRequest("wrong.csv")])
     build_all(project)
 
     assert tiers(project) == clean_build(tmp_path / "clean", table)
@@ -206,7 +206,7 @@ def test_imports_and_undos_end_as_a_project_that_had_only_the_winning_values(tmp
     for turn in range(12):
         if len(standing) > 2 and (turn == 11 or rng.random() < 0.4):
             going = [standing.pop(rng.integers(len(standing))) for _ in range(rng.integers(1, 3))]
-            take_back([project.graph.only(RawStep)], [Wanted(sent.name) for sent in going])
+            take_back([project.graph.only(RawStep)], [ImportRequest(sent.name) for sent in going])
         else:
             standing.append(random_file(rng, f"{turn}.csv", standing))
             send(project, standing[-1])
@@ -242,7 +242,7 @@ def test_a_source_and_files_that_contradict_each_other_leave_the_winning_values(
         action = rng.choice(["change", "change", "read", "file", "file", "undo"])
         if action == "undo" and files:
             name = files[rng.integers(len(files))].name
-            take_back([raw], [Wanted(name)])
+            take_back([raw], [ImportRequest(name)])
             history = [sent for sent in history if sent.name != name]
         elif action == "file":
             history.append(Sent(f"{turn}.csv", random_export(rng, np.arange(6)), again=rng.random() < 0.2))

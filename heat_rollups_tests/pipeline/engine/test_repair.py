@@ -12,7 +12,7 @@ from heat_rollups.pipeline.engine.computed import ComputedStep
 from heat_rollups.pipeline.engine.gate import due, outdated
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery
-from heat_rollups.pipeline.intake.imports import Wanted
+from heat_rollups.pipeline.intake.imports import ImportRequest
 from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.intake.replace import count_deleted, drop_deleted
@@ -125,16 +125,16 @@ def test_undo_brings_back_what_a_file_overwrote_and_keeps_what_others_also_deliv
     build_all(project)
     assert tiers(project) != before
 
-    assert take_back([raw], [Wanted("renamed.csv", "3")])[0].removed == 5
+    assert take_back([raw], [ImportRequest("renamed.csv", "3")])[0].removed == 5
     build_all(project)
     assert tiers(project) == before
-    assert take_back([raw], [Wanted("first.csv")])[0].removed == 20
+    assert take_back([raw], [ImportRequest("first.csv")])[0].removed == 20
 
 
 def test_a_day_that_is_emptied_and_filled_again_logs_both(tmp_path):
     project = make_project(tmp_path)
     deliver(project, steady(range(3)))
-    take_back([project.graph.only(RawStep)], [Wanted("0.csv")])
+    take_back([project.graph.only(RawStep)], [ImportRequest("0.csv")])
     build_all(project)
     deliver(project, steady(range(4)))
     sums = [(row["old"], row["new"]) for row in records(project, "restatements") if row["column"] == "energy_sum"]
@@ -150,12 +150,12 @@ def test_undo_never_takes_another_import_than_the_one_meant(tmp_path):
     push(raw, [Delivery(steady(range(4), key), "m.csv", "same bytes", {"--key": [key]}) for key in "bc"])
 
     with pytest.raises(UserError, match="has changed since"):
-        take_back([raw], [Wanted("export.csv", "never taken in")])
-    assert take_back([raw], [Wanted("export.csv", "tuesday")])[0].removed == 6
+        take_back([raw], [ImportRequest("export.csv", "never taken in")])
+    assert take_back([raw], [ImportRequest("export.csv", "tuesday")])[0].removed == 6
     for digest in ("tuesday", None):
         with pytest.raises(UserError, match="taken back already"):
-            take_back([raw], [Wanted("export.csv", digest)])
-    assert take_back([raw], [Wanted("m.csv", "same bytes", {"--key": ["b"]})])[0].removed == 4
+            take_back([raw], [ImportRequest("export.csv", digest)])
+    assert take_back([raw], [ImportRequest("m.csv", "same bytes", {"--key": ["b"]})])[0].removed == 4
     assert column(raw.project, "substation_raw", "substation_id").count("c") == 4
 
 
@@ -166,7 +166,7 @@ def test_an_old_file_can_be_made_to_count_again_and_that_can_be_undone(tmp_path)
     push(raw, [first, Delivery(readings([START + HOUR], "a", energy_kwh=1014)), first])
     assert push(raw, [first], again=True).landed == (0, 1, 0, 0)
     assert column(project, "substation_raw", "energy_kwh") == [1000, 1010, 1020]
-    take_back([raw], [Wanted("first.csv")])
+    take_back([raw], [ImportRequest("first.csv")])
     assert column(project, "substation_raw", "energy_kwh") == [1000, 1014, 1020]
 
 

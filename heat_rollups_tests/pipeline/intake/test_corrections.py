@@ -5,7 +5,7 @@ import pytest
 from heat_rollups.core.time.spans import DAY, HOUR, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.current import unsure
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.intake.corrections import adopt_corrections
 from heat_rollups.pipeline.steps.scan import ScanStep

@@ -3,7 +3,8 @@ from contextlib import nullcontext
 import pytest
 
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.intake.inbox import empty_inbox, watch, whole_files
+from heat_rollups.pipeline.intake import inbox
+from heat_rollups.pipeline.intake.inbox import empty_inbox, whole_files
 from heat_rollups.pipeline.intake.problems import file_problems
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups_tests.fleets import records
@@ -30,7 +31,7 @@ def empty(project, monkeypatch):
     def empty_after(quiet_seconds=60, **files):
         for name, text in files.items():
             (project.root / "inbox" / f"{name}.csv").write_text(text)
-        monkeypatch.setattr(watch, "_quiet_for", lambda path: quiet_seconds)
+        monkeypatch.setattr(inbox, "_quiet_for", lambda path: quiet_seconds)
         taken, rejected = empty_inbox(project.graph.of_kind(RawStep))
         return sum(each.new for each in taken), list(rejected)
 

@@ -12,7 +12,8 @@ from heat_rollups.config.flags import FileFlags, flag_named
 from heat_rollups.config.layouts import LayoutConfig
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
-from heat_rollups.pipeline.intake.inbox import empty_inbox, watch
+from heat_rollups.pipeline.intake import inbox
+from heat_rollups.pipeline.intake.inbox import empty_inbox
 from heat_rollups.pipeline.intake.problems import file_problems
 from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups_tests.ingesting import daily_sums, run_ingest
@@ -57,7 +58,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "_quiet_for", lambda path: 60)
+    monkeypatch.setattr(inbox, "_quiet_for", lambda path: 60)
     return Site(tmp_path)
 
 

@@ -68,7 +68,7 @@ def test_running_it_again_finishes_an_undo_that_was_killed_after_its_commit(proj
     run_ingest(project, "good.csv", good=GOOD)
     before = whole_state(project)
     run_ingest(project, "other.csv", other=HEADER + rows(range(24), "b"))
-    with patch("heat_rollups.pipeline.engine.catch_up.build", side_effect=SystemExit), pytest.raises(SystemExit):
+    with patch("heat_rollups.pipeline.engine.build.build", side_effect=SystemExit), pytest.raises(SystemExit):
         run_ingest(project, "--undo", "other.csv")
     assert whole_state(project) != before
     assert "taken back already" in run_ingest(project, "--undo", "other.csv")

@@ -2,7 +2,7 @@ import pytest
 
 from heat_rollups.config.project import load_config
 from heat_rollups.core.time.spans import HOUR, MINUTE
-from heat_rollups.pipeline.project.offsets import needed_settings, write_settings
+from heat_rollups.pipeline.project.editing import needed_settings, write_settings
 from heat_rollups_tests.projects import make_project
 
 WINDOWED = 'key = "k"\nfields = ["x"]\nevery = "12m"\nwindow = "4m"\n'

@@ -3,8 +3,7 @@ import pytest
 
 from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import DAY, HOUR, Span
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.engine.gate import NotReady, due
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups.pipeline.steps import checks

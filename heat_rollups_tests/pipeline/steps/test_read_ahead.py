@@ -8,7 +8,7 @@ import pytest
 
 from heat_rollups.core.arrays.tables import values, with_columns
 from heat_rollups.core.time.spans import DAY
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.intake.corrections import adopt_corrections
 from heat_rollups.store.files import Files
 from heat_rollups_tests.fleets import between, steady, tiers

@@ -11,7 +11,7 @@ import pyarrow as pa
 from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.connectors.files.columns import holds_dates
 from heat_rollups.core.parsing.text import Column, matches, split_distinct
-from heat_rollups.core.parsing.times import ParsedTimes, Problem
+from heat_rollups.core.parsing.times import ParsedTimes, TimeFault
 from heat_rollups.core.readings.intervals import Edges, Unclear, edges_by_ends, edges_by_length
 from heat_rollups.core.time.spans import SECOND
 from heat_rollups.errors import UserError
@@ -20,7 +20,7 @@ _MOST_KINDS = 8  # of rows, in a column that tells them apart
 
 
 @dataclass(frozen=True)
-class Intervals:
+class IntervalColumns:
     fields: tuple[str, ...]
     """The counters whose values are interval values (--interval)."""
     stamped: str
@@ -40,14 +40,14 @@ def read_ends(parse: Callable[[bool], ParsedTimes], keys: Column) -> ParsedTimes
     def flaws(times: ParsedTimes) -> int:
         pairs = pa.table({"time": times.ns, "meter": split_distinct(keys)[1]}).filter(times.valid)
         repeats = pairs.num_rows - pairs.group_by(["time", "meter"]).aggregate([]).num_rows
-        return repeats + int(np.count_nonzero(times.problems == Problem.NONEXISTENT))
+        return repeats + int(np.count_nonzero(times.problems == TimeFault.NONEXISTENT))
 
     plain, closing = parse(False), parse(True)
     return plain if np.array_equal(plain.ns, closing.ns) else min(plain, closing, key=flaws)
 
 
 def find_edges(
-    intervals: Intervals,
+    intervals: IntervalColumns,
     times: np.ndarray,
     ends: np.ndarray | None,
     keys: Column,
@@ -92,7 +92,7 @@ def _refuse_kinds_of_rows(problem: str, unused: pa.Table, row: int, other: int) 
             )
 
 
-def _advise(problem: str, intervals: Intervals, *, overlap: bool) -> UserError:
+def _advise(problem: str, intervals: IntervalColumns, *, overlap: bool) -> UserError:
     """The advice asks for no flag that was given."""
     if not (intervals.end_column or intervals.length):
         ask = "Give the intervals' length with --interval-length, or the column of their ends with --interval-end."

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from heat_rollups.connectors.files.cells import as_text
 from heat_rollups.core.arrays.tables import KEY_TYPE, shared_codes
-from heat_rollups.core.parsing.formulas import unguard_formulas
-from heat_rollups.core.parsing.text import Column, matches, normalise, to_mask
+from heat_rollups.core.parsing.text import Column, matches, normalise, to_mask, unguard_formulas
 from heat_rollups.errors import UserError
 
 

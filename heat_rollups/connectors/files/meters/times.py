@@ -12,20 +12,20 @@ import pyarrow.compute as pc
 
 from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.connectors.files.columns import join_time_columns
-from heat_rollups.connectors.files.meters.intervals import Intervals, find_edges, read_ends
+from heat_rollups.connectors.files.meters.intervals import IntervalColumns, find_edges, read_ends
 from heat_rollups.connectors.files.meters.keys import find_missing_keys
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout
 from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import concat, extent, values
-from heat_rollups.core.parsing import ParsedTimes, Problem, parse_times
-from heat_rollups.core.parsing.local_time import Change, NearChange, ignores_change
+from heat_rollups.core.parsing import ParsedTimes, TimeFault, parse_times
+from heat_rollups.core.parsing.local_time import ClockChange, NearChange, ignores_change
 from heat_rollups.core.parsing.spellings import DateOrder, find_date_order
 from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 
 CLOCK_SKEW = 5 * MINUTE
-REASONS = [*(problem.reason for problem in Problem), "time in the future", "no key"]
-_FUTURE, _NO_KEY = range(len(Problem), len(REASONS))
+REASONS = [*(problem.reason for problem in TimeFault), "time in the future", "no key"]
+_FUTURE, _NO_KEY = range(len(TimeFault), len(REASONS))
 _METERS_WATCHED = 100
 
 
@@ -43,7 +43,7 @@ class TimeReader:
         self._parts, self._columns, self._layout, self._latest = parts, columns, layout, now + CLOCK_SKEW
         self._given_order = DateOrder(order) if order else None
         self._orders: dict[tuple[str, ...], DateOrder | None] = {}  # by the one or two columns of a time
-        self._watched: dict[Change, list[pa.Table]] = defaultdict(list)  # `key`, and what its clock has `shown`
+        self._watched: dict[ClockChange, list[pa.Table]] = defaultdict(list)  # `key`, and what its clock has `shown`
 
     def settle_orders(self, other_columns: Sequence[str]) -> None:
         """With only one part, `parse_times` sees all the dates and finds the same order."""
@@ -107,7 +107,7 @@ class TimeReader:
         return Timed({"time": pa.array(times.ns)}, times.problems, times.near_changes)
 
     def _read_intervals(
-        self, intervals: Intervals, table: pa.Table, keys: Column, fields: Mapping[str, Column]
+        self, intervals: IntervalColumns, table: pa.Table, keys: Column, fields: Mapping[str, Column]
     ) -> Timed:
         """An interval that is not over is no value yet."""
         parse = partial(self._parse, table, self._columns.time, keys, None)
@@ -137,7 +137,7 @@ class TimeReader:
         return parse_times(column, self._layout.zone, self._orders[names], keys, counter, closing=closing)
 
 
-def _most_ignore(watched: pa.Table, change: Change) -> bool | None:
+def _most_ignore(watched: pa.Table, change: ClockChange) -> bool | None:
     """None if no meter's rows can tell."""
     names, codes = split_distinct(watched["key"])
     shown, meters = values(watched, "shown"), np.asarray(pc.sort_indices(names))[:_METERS_WATCHED]
@@ -155,7 +155,7 @@ def _with_skipped_use(column: Column, near: NearChange, keys: Column, problems: 
     distance = np.where(after > 0, after, after.max(initial=0) + 1 - after)
     used = np.asarray(column).reshape(-1, len(keys)).copy()  # a wide file has a row here for each meter
     for own in used:
-        skipped = np.flatnonzero((problems == Problem.NONEXISTENT) & (own[near.rows] > 0))[::-1]
+        skipped = np.flatnonzero((problems == TimeFault.NONEXISTENT) & (own[near.rows] > 0))[::-1]
         skipped = skipped[np.unique([meters[skipped], after[skipped]], axis=1, return_index=True)[1]]  # without repeats
         moved = np.bincount(meters[skipped], own[near.rows[skipped]], len(meters))
         usable = np.flatnonzero((problems == 0) & (own[near.rows] >= 0))

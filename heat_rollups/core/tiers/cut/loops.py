@@ -65,7 +65,7 @@ class Steps(NamedTuple):
     form: np.ndarray
 
 
-class Ruled(NamedTuple):
+class OtherSpans(NamedTuple):
     """The other spans, in order, and how each is shared out."""
 
     spans: np.ndarray
@@ -96,7 +96,7 @@ def cut(
     ends: Ends,
     steps: Steps,
     intervals: Steps,
-    ruled: Ruled,
+    ruled: OtherSpans,
     start: int,
     first_meter: int,
     end_meter: int,
@@ -156,7 +156,7 @@ def _line_up(ends: Ends, m: int, readings: np.ndarray) -> int:
 
 @part
 def _trace(
-    hours: np.ndarray, start: int, readings: np.ndarray, steps: Steps, ruled: Ruled, room: np.ndarray, m: int
+    hours: np.ndarray, start: int, readings: np.ndarray, steps: Steps, ruled: OtherSpans, room: np.ndarray, m: int
 ) -> None:
     """Walk along the meter's track. Of what begins at one instant, a verdict comes before a step before a reading."""
     k, s, v = 0, steps.of[m], ruled.of[m]
@@ -265,7 +265,7 @@ def _book(hour: Record, used: float, length: int, form: int, took: int) -> None:
 
 
 @part
-def _add_intervals(hours: np.ndarray, start: int, intervals: Steps, ruled: Ruled, m: int) -> None:
+def _add_intervals(hours: np.ndarray, start: int, intervals: Steps, ruled: OtherSpans, m: int) -> None:
     """Add the meter's interval values, but for those whose time a verdict on them has filled."""
     v, end = ruled.of[m], ruled.of[m + 1]
     for row in intervals.order[intervals.of[m] : intervals.of[m + 1]]:

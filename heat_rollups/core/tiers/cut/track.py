@@ -15,7 +15,7 @@ from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.counters.records import Kind
 from heat_rollups.core.counters.spans import Verdicts
 from heat_rollups.core.expectation.gaps import Sharing
-from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, READING, TOTALS, Ends, Ruled, Steps, Wanted, cut
+from heat_rollups.core.tiers.cut.loops import FIGURES, HOUR_CUT, READING, TOTALS, Ends, OtherSpans, Steps, Wanted, cut
 from heat_rollups.core.tiers.daily_use import NO_LEVEL
 from heat_rollups.core.time.spans import HOUR, Span
 from heat_rollups.core.time.windows import windows_of_hours
@@ -67,7 +67,7 @@ class Track:
 
         self._steps, self._intervals = steps(Kind.PLAIN), steps(Kind.INTERVAL)
         of = offsets_of(np.bincount(verdicts.numbered_by(lined.keys), minlength=len(lined.keys)))
-        self._ruled = Ruled(verdicts.spans, of, sharing)
+        self._ruled = OtherSpans(verdicts.spans, of, sharing)
 
     def windows(self, edges: np.ndarray, *, by_hour: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Each of FIGURES as a grid of meters and windows, and for each of the scan's rows its hour's sum."""

@@ -1,11 +1,14 @@
-"""What a hold is, and each cause that one can have."""
+"""What a hold is, each cause that one can have, and which meters are held."""
 
 from collections.abc import Callable, Sequence
 from math import isnan, nan
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.time.spans import ALWAYS, DAY, Span, join_spans
+from heat_rollups.core.words import counted
 from heat_rollups.pipeline.steps.events import DOUBTS
 
 EVERY_METER = ""
@@ -27,6 +30,8 @@ REASONS = DOUBTS | {
     "repair": "these days are not built or wait for a repair; run `heat-rollups repair`",
     "backfill": "these days have changed since earlier rules built them; run `heat-rollups backfill` over them",
 }
+
+_METERS_NAMED = 5
 
 
 class Hold(NamedTuple):
@@ -109,3 +114,42 @@ def _covering(first: Hold, *others: Hold) -> Hold:
     parts = join_spans(span for hold in (first, *others) for span in hold.spans)
     ongoing = any(hold.ongoing for hold in (first, *others))
     return first._replace(since=parts[0].start, until=parts[-1].end, ongoing=ongoing, parts=tuple(parts[1:] and parts))
+
+
+def held_keys(found: Sequence[Hold]) -> dict[str, Hold]:
+    """Return the first hold of each meter that has one of its own, in the order of `found`."""
+    first: dict[str, Hold] = {}
+    for hold in (hold for hold in found if hold.key != EVERY_METER):
+        first.setdefault(hold.key, hold)
+    return first
+
+
+def held_sentence(found: Sequence[Hold]) -> str:
+    """Say how many meters are held, and where to look. The sentence is empty if none is."""
+    if not (meters := len(held_keys(found))):
+        return ""
+    are, them = ("is", "it") if meters == 1 else ("are", "them")
+    return (
+        f"{counted(meters, 'meter')} {are} held, and cannot be invoiced yet; "
+        f"`heat-rollups review` says why, and how to release {them}."
+    )
+
+
+def held_message(found: Sequence[Hold], desk: str) -> str:
+    """Add the first meters to `held_sentence`, each on a line that `forget` can erase, and the desk's address."""
+    if not (first := list(held_keys(found).values())):
+        return ""
+    named = [f"  {hold.key}: {hold.reason}." for hold in first[:_METERS_NAMED]]
+    return "\n".join([held_sentence(found), *named, f"  Answer at the desk: {desk}"])
+
+
+def held_by_day(found: Sequence[Hold], edges: np.ndarray) -> list[list[Hold]]:
+    """Return the holds of single meters that reach between each two of these edges."""
+    days: list[list[Hold]] = [[] for _ in edges[1:]]
+    for hold in (hold for hold in found if hold.key != EVERY_METER):
+        starts, ends = np.array(hold.spans).T
+        firsts = np.maximum(np.searchsorted(edges, starts, "right") - 1, 0)
+        afters = np.minimum(np.searchsorted(edges, ends), len(days))
+        for day in set().union(*map(range, firsts, afters)):
+            days[day].append(hold)
+    return days

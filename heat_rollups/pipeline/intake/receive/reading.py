@@ -1,4 +1,4 @@
-"""One pass over a file: its readings, and the survey of them that the checks need."""
+"""One pass over a file: its readings, and the facts about them that the checks need."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ import pyarrow as pa
 from heat_rollups.config.flags import NeedsFlag, find_zone, split_pairs
 from heat_rollups.config.measurements import ARRIVAL_FIELD
 from heat_rollups.connectors.files.cells import as_text
-from heat_rollups.connectors.files.meters.intervals import Intervals
+from heat_rollups.connectors.files.meters.intervals import IntervalColumns
 from heat_rollups.connectors.files.meters.layout import Layout
 from heat_rollups.connectors.files.readings import FileReadings, ReadingsFile
 from heat_rollups.core.arrays.tables import concat, extent, values, with_columns
 from heat_rollups.core.parsing.unit_names import looks_like_unit
 from heat_rollups.core.readings.intervals import beginnings, interval_pairs, intervals_extent
-from heat_rollups.core.readings.strays import FEW, LONG_GAP, Stretch, first_believed, stretches_of
+from heat_rollups.core.readings.plausibility import FEW, LONG_GAP, Stretch, first_believed, stretches_of
 from heat_rollups.core.readings.validity import field_rules, valid_for_any
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.core.units import convertible
@@ -34,7 +34,7 @@ _SAMPLES = 4
 _SAMPLE_ROWS = 100_000
 
 
-class Survey(NamedTuple):
+class FileFacts(NamedTuple):
     """Of a file, or of one of its parts."""
 
     sample: pa.Table
@@ -46,7 +46,7 @@ class Survey(NamedTuple):
     valid: Counter[str]
 
     @classmethod
-    def join(cls, parts: Sequence["Survey"]) -> "Survey":
+    def join(cls, parts: Sequence["FileFacts"]) -> "FileFacts":
         return cls(
             concat([part.sample for part in parts]),
             concat([part.set_aside for part in parts]),
@@ -82,7 +82,7 @@ def layout_for(raw: RawStep, options: IngestOptions) -> Layout:
     )
 
 
-def _intervals(raw: RawStep, options: IngestOptions) -> Intervals | None:
+def _intervals(raw: RawStep, options: IngestOptions) -> IntervalColumns | None:
     length, end = options.interval_length, options.interval_end
     if not options.interval:
         if options.stamped or length or end:
@@ -99,7 +99,7 @@ def _intervals(raw: RawStep, options: IngestOptions) -> Intervals | None:
             ("start", "end"),
         )
     serials = (counter.serial for counter in raw.config.counters.values())
-    return Intervals(options.interval, options.stamped or "start", length, end, (*counter_units(raw), *serials))
+    return IntervalColumns(options.interval, options.stamped or "start", length, end, (*counter_units(raw), *serials))
 
 
 @lru_cache(maxsize=4)
@@ -130,38 +130,38 @@ def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
     return {field: units for field, units in by_field.items() if units}
 
 
-def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[Delivery, Survey]:
+def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[Delivery, FileFacts]:
     """Strays show only once all the times are known, so a file that has some is read a second time."""
-    delivery, survey = _read(raw, file, options, ALWAYS.start)
+    delivery, facts = _read(raw, file, options, ALWAYS.start)
     start = raw.project.start()
     stored = [] if start is None else [Stretch(start, raw.project.clock(), FEW + 1)]
-    believed = first_believed(survey.stretches + stored, oldest_believed(raw))
+    believed = first_believed(facts.stretches + stored, oldest_believed(raw))
     # Readings from after the start cannot move it, and the counter rules see to them.
-    if believed is None or min(survey.stretches).first >= (
-        limit := believed if start is None else min(believed, start)
-    ):
-        return delivery, survey
+    if believed is None or min(facts.stretches).first >= (limit := believed if start is None else min(believed, start)):
+        return delivery, facts
     del delivery
     return _read(raw, file, options, limit)
 
 
-def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: int) -> tuple[Delivery, Survey]:
+def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: int) -> tuple[Delivery, FileFacts]:
     parts = file.parts()
-    surveys: dict[int, Survey] = {}
+    facts_of_parts: dict[int, FileFacts] = {}
     sampled = np.linspace(0, len(parts) - 1, _SAMPLES).astype(int)
 
     def read_part(place: int) -> pa.Table:
-        readings, surveys[place] = _survey(raw, parts[place](), options, believed, samples=int(place in sampled))
+        readings, facts_of_parts[place] = _survey(raw, parts[place](), options, believed, samples=int(place in sampled))
         return readings
 
     staged = Staged.of(raw, [partial(read_part, place) for place in range(len(parts))])
-    rest, survey = _survey(raw, file.finish(), options, believed, samples=1 if parts else _SAMPLES)
-    return Delivery(rest, staged=staged), Survey.join([*(surveys[place] for place in range(len(parts))), survey])
+    rest, facts = _survey(raw, file.finish(), options, believed, samples=1 if parts else _SAMPLES)
+    return Delivery(rest, staged=staged), FileFacts.join(
+        [*(facts_of_parts[place] for place in range(len(parts))), facts]
+    )
 
 
 def _survey(
     raw: RawStep, read: FileReadings, options: IngestOptions, believed: int, samples: int
-) -> tuple[pa.Table, Survey]:
+) -> tuple[pa.Table, FileFacts]:
     """Also returns the readings, without those from before the start or before `believed`."""
     set_aside = [read.set_aside]
     strays, readings = _split_at(read.readings, believed)
@@ -175,7 +175,7 @@ def _survey(
     firsts = np.linspace(0, max(timely.num_rows - _SAMPLE_ROWS, (samples - 1) * _SAMPLE_ROWS), samples).astype(int)
     sample = concat([timely.slice(first, _SAMPLE_ROWS) for first in firsts])
     counts = _count_values(raw, timely)
-    return _without_invalid_intervals(raw, timely), Survey(
+    return _without_invalid_intervals(raw, timely), FileFacts(
         sample, concat(set_aside), _stretches(readings), _stretches(strays), early.num_rows, *counts
     )
 

@@ -1,7 +1,10 @@
 """Refusing a file that would give a wrong total."""
 
 import shlex
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,17 +15,19 @@ import pyarrow.compute as pc
 from heat_rollups.config.flags import NeedsFlag
 from heat_rollups.config.measurements import interval_fields
 from heat_rollups.config.project import CONFIG_FILE
+from heat_rollups.connectors.files.cells import as_text
+from heat_rollups.connectors.files.columns import holds_dates
+from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.arrays.tables import align, concat, extent, key_codes, values, with_keys
-from heat_rollups.core.readings.plausibility import Doubt, doubt_counter, doubt_daily_values
-from heat_rollups.core.readings.strays import LONGEST_HISTORY_YEARS
+from heat_rollups.core.parsing.text import matches
+from heat_rollups.core.readings.plausibility import LONGEST_HISTORY_YEARS, Suspicion, doubt_counter, doubt_daily_values
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.core.words import counted, list_names
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.stored import stored
 from heat_rollups.pipeline.intake.options import IngestOptions
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.intake.receive.conflicts import telling_column
-from heat_rollups.pipeline.intake.receive.reading import Survey, counter_units
+from heat_rollups.pipeline.intake.receive.reading import FileFacts, counter_units, layout_for
 from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import Partition
 
@@ -30,6 +35,9 @@ _DAYS_COMPARED = 7
 _FEWEST_DIFFERING = 3
 _MOST_ROWS_COMPARED = 500_000
 _TRUST = "If it really is one register, run `heat-rollups ingest --trust-counters`. Nothing was changed"
+
+_EXAMINED = 200  # conflicts
+_MOST_NUMBERED_REGISTERS = 8
 
 
 def count_conflicting(conflicts: pa.Table) -> int:
@@ -55,7 +63,7 @@ def refuse_two_series(raw: RawStep, path: Path, unused: list[str], options: Inge
             f"{problem} One of its other columns ({list_names(unused)}) may tell them apart, but a pipe cannot be "
             f"read again to see. Save it as a file, or pick rows with --where COLUMN=VALUE. {_TRUST}"
         )
-    if telling := telling_column(raw, path, unused, options, conflicts):
+    if telling := _telling_column(raw, path, unused, options, conflicts):
         column, labels = telling
         picks = [f"{column}={label}" for label in labels]
         choices = " or ".join(f"--where {shlex.quote(pick)}" for pick in picks[:3])
@@ -90,7 +98,7 @@ def refuse_falling_counters(raw: RawStep, path: Path, sample: pa.Table) -> None:
         raise UserError(f"{problem} it looks like two registers under one key: {stacked}. {_TRUST}")
 
 
-def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Doubt | None:
+def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Suspicion | None:
     """A file with a row or two for each meter shows nothing alone, so it is judged with the days before it."""
     keys = pc.unique(sample["key"].cast(pa.string())).to_pylist()
     if not 0 < sample.num_rows <= 2 * len(keys):
@@ -135,14 +143,69 @@ def refuse_another_meters_file(raw: RawStep, path: Path, options: IngestOptions,
         )
 
 
-def refuse_early_readings(raw: RawStep, path: Path, survey: Survey) -> None:
-    if survey.early:
-        project, first = raw.project, min(survey.stretches).first
+def refuse_early_readings(raw: RawStep, path: Path, facts: FileFacts) -> None:
+    if facts.early:
+        project, first = raw.project, min(facts.stretches).first
         what = f"start = {project.config.start}" if project.config.start else f"the last {LONGEST_HISTORY_YEARS} years"
         raise NeedsFlag(
-            f"{path.name} has {counted(survey.early, 'reading')} from before {what}, "
+            f"{path.name} has {counted(facts.early, 'reading')} from before {what}, "
             f"the first at {project.show(first)}. "
             f"To keep them, set start = {project.calendar.local(first).date()} in {CONFIG_FILE}; to set them "
             "aside, run `heat-rollups ingest --skip-early`. Nothing was changed",
             "skip_early",
         )
+
+
+def _telling_column(
+    raw: RawStep, path: Path, unused: list[str], options: IngestOptions, conflicts: pa.Table
+) -> tuple[str, list[str]] | None:
+    """The first unused column whose labels differ between the rows of half the conflicts or more, and those labels."""
+    examined = conflicts[:: -(-conflicts.num_rows // _EXAMINED)]
+    for column in unused:
+        with suppress(UserError):  # a column that cannot be read as keys holds no labels
+            labels = _labels(raw, path, column, options, examined)
+            sides = [
+                [labels[row["time"], row["field"], row[side]] for side in ("lowest", "highest")]
+                for row in examined.to_pylist()
+            ]
+            apart = [one | other for one, other in sides if one != other and one.isdisjoint(other)]
+            if 2 * len(apart) >= len(sides):
+                return column, sorted(set().union(*apart))
+    return None
+
+
+def _labels(
+    raw: RawStep, path: Path, column: str, options: IngestOptions, conflicts: pa.Table
+) -> dict[tuple[int, str, float], set[str]]:
+    """By time, field and value, what the column says. For that the file is read with this column as its key."""
+    as_key = IngestOptions(column=(f"{raw.config.key}={column}",)).filled_from(replace(options, key=None))
+    layout = layout_for(raw, as_key)
+    labels: dict[tuple[int, str, float], set[str]] = defaultdict(set)
+    fields = pc.unique(conflicts["field"]).to_pylist()
+    for readings in _in_pieces(ReadingsFile(path, layout, options.read, now=raw.project.clock())):
+        if not _holds_labels(readings["key"]):
+            return defaultdict(set)
+        at_those_times = readings.filter(pc.is_in(readings["time"], conflicts["time"].combine_chunks()))
+        for field in fields:
+            of_field = conflicts.filter(pc.equal(conflicts["field"], field))
+            disputed = pa.chunked_array(of_field["lowest"].chunks + of_field["highest"].chunks).combine_chunks()
+            rows = at_those_times.filter(pc.is_in(at_those_times[field], disputed))
+            for time, label, value in zip(*(rows[name].to_pylist() for name in ("time", "key", field)), strict=True):
+                labels[time, field, value].add(label)
+    return labels
+
+
+def _in_pieces(file: ReadingsFile) -> Iterator[pa.Table]:
+    for part in file.parts():
+        yield part().readings
+    yield file.finish().readings
+
+
+def _holds_labels(column: pa.ChunkedArray) -> bool:
+    """Row numbers, times of export and other measurements differ between rows too, but name no register."""
+    distinct = pc.unique(as_text(column))
+    repeats = len(distinct) <= max(2, len(column) // 2)
+    if not matches(distinct, r"[-+]?\d+([.,]\d+)?").all():
+        is_register_code = matches(distinct, r"[\d:*-]*\d\.\d\d?\.\d+(\*\d+)?").all()  # OBIS, such as 1.8.0
+        return bool(repeats and (is_register_code or not holds_dates(distinct)))
+    return bool(repeats and len(distinct) <= _MOST_NUMBERED_REGISTERS and matches(distinct, r"\d+").all())

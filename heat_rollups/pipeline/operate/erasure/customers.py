@@ -10,7 +10,7 @@ from heat_rollups.core.arrays.tables import texts
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.books import PASSED, book_names
 from heat_rollups.pipeline.billing.months import InvoicesStep
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.cascade import DailyStep

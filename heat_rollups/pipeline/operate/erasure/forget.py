@@ -15,16 +15,19 @@ import pyarrow.compute as pc
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans
 from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.catch_up import Watch, catch_up, unwatched
-from heat_rollups.pipeline.engine.prepare import try_to_prepare
+from heat_rollups.pipeline.engine.build import Watch, catch_up, try_to_prepare, unwatched
 from heat_rollups.pipeline.engine.stateful import without_carry
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.imports import recorded_imports
 from heat_rollups.pipeline.intake.raw import RawStep
-from heat_rollups.pipeline.operate.erasure import published, set_aside
-from heat_rollups.pipeline.operate.erasure.elsewhere import out_of_reach
-from heat_rollups.pipeline.operate.erasure.mentions import Mentions
-from heat_rollups.pipeline.operate.erasure.notes import without_subject
+from heat_rollups.pipeline.operate.erasure import set_aside
+from heat_rollups.pipeline.operate.erasure.elsewhere import (
+    erase_from_folders,
+    erase_from_influxdb,
+    folders,
+    out_of_reach,
+)
+from heat_rollups.pipeline.operate.erasure.mentions import Mentions, without_subject
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 from heat_rollups.store.edit import Edit
@@ -86,7 +89,7 @@ class Erasure:
             days = project.show_span(project.calendar.cover("day", span))
             lines.append(f"{counted(rows, 'row')} of {name}, {days}")
         lines += [f"its rows or its name in {each.path.relative_to(project.root)}" for each in self._texts]
-        lines += [f"its rows in {folder.path}" for folder in published.folders(project)]
+        lines += [f"its rows in {folder.path}" for folder in folders(project)]
         lines += [f"its points in {step.sink}" for step in project.graph.of_kind(PublishStep)]
         return [*lines, "what states, superseded files, the manifest, alerts and Dagster's history hold of it"]
 
@@ -101,9 +104,9 @@ class Erasure:
         rewrite_notes(store, self._scrub)
         self._erase_rows()
         store.change(partial(self._undo_states, Span(since, ALWAYS.end)))
-        unreached = list(published.erase_from_folders(project, subject))
+        unreached = list(erase_from_folders(project, subject))
         try:
-            unreached += published.erase_from_influxdb(project, subject)
+            unreached += erase_from_influxdb(project, subject)
             refusal = None
         except UserError as error:  # all else is erased even while a server is down
             refusal = error

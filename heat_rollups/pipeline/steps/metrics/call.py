@@ -1,6 +1,7 @@
 """Calling a metric's function on consecutive partitions."""
 
 import inspect
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -22,8 +23,10 @@ from heat_rollups.pipeline.steps.metrics.declare import Definition
 from heat_rollups.pipeline.steps.metrics.discover import describe_error
 from heat_rollups.pipeline.steps.metrics.recipes import MetricSettings
 from heat_rollups.pipeline.steps.metrics.results import as_rows
-from heat_rollups.pipeline.steps.metrics.state import NO_STATE, pack, unpack
 from heat_rollups.store.view import View
+
+_FRAME, _SERIES, _UNNAMED_SERIES, _JSON = b"F", b"S", b"U", b"J"
+_NO_STATE = _JSON + b"null"
 
 
 class Caller:
@@ -34,7 +37,7 @@ class Caller:
     ) -> None:
         """`place` names the metric in a message."""
         self.place = place
-        self.step, self.settings, self.state = step, settings, state or NO_STATE
+        self.step, self.settings, self.state = step, settings, state or _NO_STATE
         self.many = definition.declaration.many
         self.time_type = pd.DatetimeTZDtype("ns", step.project.calendar.zone)
         with self._users_code("could not be loaded"):
@@ -54,7 +57,7 @@ class Caller:
         return [
             self._call(frame.iloc[rows[first] : rows[end]].reset_index(drop=True), edges[first : end + 1])
             for first, end in calls
-            if rows[end] > rows[first] or self.state != NO_STATE
+            if rows[end] > rows[first] or self.state != _NO_STATE
         ] or [NO_ROWS]
 
     def _call(self, rows: pd.DataFrame, edges: np.ndarray) -> pa.Table:
@@ -110,3 +113,50 @@ class Caller:
             # Where no line of the project is to blame, as with a wrong parameter, the declaration's line stands in.
             subject = f"metric `{self.step.name}`" if ", line " in cause.partition(":")[0] else self.place
             raise UserError(f"{subject} {failed}: {cause}") from error
+
+
+def pack(state: Any) -> bytes:
+    try:
+        if isinstance(state, pd.Series):
+            if state.name is None:
+                return _UNNAMED_SERIES + _pack_frame(state.to_frame("value"))
+            return _SERIES + _pack_frame(state.to_frame())
+        if isinstance(state, pd.DataFrame):
+            return _FRAME + _pack_frame(state)
+        return _JSON + json.dumps(state, sort_keys=True, default=_plain).encode()
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UserError(
+            f"its state cannot be stored ({error}); keep a DataFrame, a Series, or dicts and lists of numbers and text"
+        ) from None
+
+
+def unpack(packed: bytes) -> Any:
+    kind, content = packed[:1], packed[1:]
+    if kind == _JSON:
+        return json.loads(content)
+    frame = pa.ipc.open_stream(content).read_pandas(use_threads=False)
+    if kind == _FRAME:
+        return frame
+    return frame.iloc[:, 0].rename(None) if kind == _UNNAMED_SERIES else frame.iloc[:, 0]
+
+
+def _pack_frame(frame: pd.DataFrame) -> bytes:
+    table = pa.Table.from_pandas(frame, nthreads=1)
+    # Unused categories, chunks and the bytes around a slice all depend on where a batch was cut.
+    fields = [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+        for field in table.schema
+    ]
+    if fields != list(table.schema):
+        return _pack_frame(table.cast(pa.schema(fields, table.schema.metadata)).to_pandas())
+    table = table.take(np.arange(table.num_rows)).combine_chunks()
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -13,15 +13,14 @@ from heat_rollups.config.measurements import Measurement, Validity
 from heat_rollups.core.arrays.tables import concat, values
 from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
+from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep, Output, Written
 from heat_rollups.pipeline.engine.stateful import StatefulStep
 from heat_rollups.pipeline.engine.step import Step, Wait
-from heat_rollups.pipeline.project.devices import Devices
+from heat_rollups.pipeline.project.devices import DEVICES_FILE, Devices
 from heat_rollups.pipeline.steps.metrics.declare import Definition
 from heat_rollups.pipeline.steps.metrics.recipes import MetricRecipes, MetricSettings
-from heat_rollups.pipeline.steps.metrics.where import pick_keys
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import partitions
 from heat_rollups.store.notes import Note
@@ -61,7 +60,7 @@ class MetricStep(ComputedStep):
             options=dict(sorted(declared.options.items())),
             validity={column: rules[column] for column in columns if column in rules},
             where=dict(sorted(declared.where.items())),
-            keys=pick_keys(declared.where, devices, source.key_column) if declared.where else None,
+            keys=_pick_keys(declared.where, devices, source.key_column) if declared.where else None,
             code=definition.code,
         )
         super().__init__(
@@ -159,3 +158,33 @@ def _as_in_recipes(rule: Validity) -> Validity:
     """Stored recipes have infinity for the top of a range that has none, and their hashes must not change."""
     valid = (rule.valid[0], math.inf) if rule.valid and rule.valid[1] == sys.float_info.max else rule.valid
     return Validity(valid=valid, missing=rule.missing)
+
+
+def _pick_keys(where: Mapping[str, Sequence[str]], devices: Devices, key_column: str) -> tuple[str, ...]:
+    """The meters that have one of the wanted values in every attribute, sorted."""
+    if not devices.keys:
+        raise UserError(
+            f"`where` needs a {DEVICES_FILE} in the project's folder, with a row for each meter "
+            f"and the columns {', '.join(dict.fromkeys([key_column, *where]))}"
+        )
+    from heat_rollups.connectors.files.columns import match_column
+
+    keys = set(devices.keys)
+    for attribute, wanted in where.items():
+        if not match_column(devices.table.column_names, attribute):
+            columns = list_names(devices.table.column_names)
+            raise UserError(f"`where` names `{attribute}`, but the columns of {DEVICES_FILE} are {columns}")
+        cells = devices.column(attribute)
+        accepted = set(map(_comparable, wanted))
+        left = {key for key in keys if key in cells and _comparable(cells[key]) in accepted}
+        if not left:
+            found = list_names(sorted({str(cells[key]) for key in keys & cells.keys()})) or "empty"
+            among = "" if len(keys) == len(devices.keys) else "among the meters that fit the rest of `where`, "
+            raise UserError(f"`where` picks no meter: {among}`{attribute}` in {DEVICES_FILE} is {found}")
+        keys = left
+    return tuple(sorted(keys))
+
+
+def _comparable(cell: object) -> str:
+    """Letter case and outer spaces do not count, and 5 is 5.0."""
+    return str(cell).strip().casefold().removesuffix(".0")

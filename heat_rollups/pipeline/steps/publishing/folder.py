@@ -21,7 +21,7 @@ from heat_rollups.core.arrays.tables import NO_ROWS
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, Span, intersect_spans, join_spans, subtract_spans
 from heat_rollups.core.time.windows import Grain
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import Batch, Output, Written
 from heat_rollups.pipeline.engine.step import Advance, Step
 from heat_rollups.pipeline.engine.stored import presented
 from heat_rollups.pipeline.intake.problems import INBOX_FOLDER

@@ -23,7 +23,7 @@ from heat_rollups.connectors.influxdb.sink import Changes, Fields, InfluxSink, P
 from heat_rollups.core.arrays.tables import KEY_TYPE, concat, values
 from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.batch import Batch, Output, Written
+from heat_rollups.pipeline.engine.computed import Batch, Output, Written
 from heat_rollups.pipeline.engine.step import NOTHING, Step
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.checks import unfit_days

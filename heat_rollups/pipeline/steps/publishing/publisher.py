@@ -10,8 +10,7 @@ from heat_rollups.core.arrays.tables import texts
 from heat_rollups.core.time.spans import ALWAYS, Span, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
-from heat_rollups.pipeline.engine.batch import Batch
-from heat_rollups.pipeline.engine.computed import ComputedStep
+from heat_rollups.pipeline.engine.computed import Batch, ComputedStep
 from heat_rollups.pipeline.engine.step import Step, Wait
 from heat_rollups.pipeline.steps.device_columns import DeviceColumns
 from heat_rollups.store.edit import Edit, file_runs

@@ -18,7 +18,7 @@ FIRST_ENDS, LAST_ENDS = ("since", "open"), ("until", "close")  # of a meter's tr
 _STEPS_REMEMBERED = 3
 
 
-class _Piece(NamedTuple):
+class _DaysPiece(NamedTuple):
     keys: pa.Array
     day: np.ndarray
     meter: np.ndarray
@@ -40,7 +40,7 @@ class Days:
         columns = ["time", "key", "final", "reading_count", *map(tier.coverage, tier.counters)]
         columns += [f"{counter}_{part}" for counter in tier.counters for part in parts]
 
-        def read_file(cut: Cut) -> list[_Piece]:
+        def read_file(cut: Cut) -> list[_DaysPiece]:
             return list(map(partial(_reduced, edges, tier), cut.pieces(view.read_file(cut.file, columns))))
 
         pieces = view.reduce(days, read_file)
@@ -91,7 +91,7 @@ def extend_ends(ends: dict[str, np.ndarray], more: dict[str, np.ndarray], place:
             ends[name][place[is_beyond]] = more[name][is_beyond]
 
 
-def _reduced(edges: np.ndarray, tier: TierColumns, rows: pa.Table) -> _Piece:
+def _reduced(edges: np.ndarray, tier: TierColumns, rows: pa.Table) -> _DaysPiece:
     meter, keys = key_codes(rows)
     first_rows = np.searchsorted(values(rows, "time"), edges)
     day = np.repeat(np.arange(len(edges) - 1, dtype=np.int16), np.diff(first_rows))
@@ -114,4 +114,4 @@ def _reduced(edges: np.ndarray, tier: TierColumns, rows: pa.Table) -> _Piece:
             row = spread(on_track[::order], meter[on_track[::order]], len(keys), -1)
             for part, figure in ((instant, instants), (register, values(rows, f"{counter}_{register}"))):
                 ends[f"{counter}_{part}"] = np.where(row < 0, np.nan, figure[row])
-    return _Piece(keys, day, meter, cells, ends)
+    return _DaysPiece(keys, day, meter, cells, ends)

@@ -28,7 +28,7 @@ from heat_rollups.store.manifest import IS_STALE, Partition
 _VERSION = 1  # raised whenever the same days would give other results
 
 
-class Ends(NamedTuple):
+class TrackEnds(NamedTuple):
     """For some meters, where one counter's accepted readings begin and end. Without any, they end before they begin."""
 
     since: np.ndarray
@@ -55,9 +55,9 @@ class Roster:
         rows = self._rows.take(pc.index_in(keys, self.keys))
         return Roster(rows.drop_columns("key").append_column("key", keys))
 
-    def ends(self, counter: str) -> Ends:
+    def ends(self, counter: str) -> TrackEnds:
         since, until = self._instants(f"{counter}_since", ALWAYS.end), self._instants(f"{counter}_until", ALWAYS.start)
-        return Ends(since, until, values(self._rows, f"{counter}_open"), values(self._rows, f"{counter}_close"))
+        return TrackEnds(since, until, values(self._rows, f"{counter}_open"), values(self._rows, f"{counter}_close"))
 
     def _instants(self, name: str, otherwise: int) -> np.ndarray:
         """They were kept as floats, which are exact to a microsecond."""
@@ -65,7 +65,7 @@ class Roster:
         return np.where(np.isnan(instants), otherwise, (np.nan_to_num(instants).astype(np.int64) + 500) // 1000 * 1000)
 
 
-class _Block(NamedTuple):
+class _StoredBlock(NamedTuple):
     span: Span
     roster: pa.Table
     findings: list[Finding]
@@ -75,7 +75,7 @@ class _Block(NamedTuple):
 class Survey:
     def __init__(self, daily: Step) -> None:
         self._daily, self._store, self._calendar = daily, daily.project.store, daily.project.calendar
-        self._blocks: list[_Block] = []
+        self._blocks: list[_StoredBlock] = []
         for given in self._given():
             self._blocks.append(self._current(given))
         self.findings = [finding for block in self._blocks for finding in block.findings]
@@ -125,7 +125,7 @@ class Survey:
                 weather_load(read_degree_days(self._store, weather, own)),
             )
 
-    def _current(self, given: Given) -> _Block:
+    def _current(self, given: Given) -> _StoredBlock:
         """Return the stored block if it was worked out from the same, and else work it out and store it."""
         config = self._daily.project.config.measurements[self._daily.measurement]
         assert isinstance(config, CascadeMeasurement)
@@ -139,11 +139,11 @@ class Survey:
         if all(each and each.fingerprint == digest for each in stored):
             with suppress(CorruptFile):
                 tables = [partial(self._store.read, [each]) for each in stored if each]
-                return _Block(span, tables[0](), _as_findings(tables[1]()), cache(tables[2]))
+                return _StoredBlock(span, tables[0](), _as_findings(tables[1]()), cache(tables[2]))
         results = survey_block(self._store, self._calendar, config, given, roster, found)
         with suppress(UserError):  # a store that cannot be written to is surveyed afresh each time
             self._store.change(partial(self._keep, span, results, digest))
-        return _Block(span, results.roster, _as_findings(results.findings), lambda: results.expected)
+        return _StoredBlock(span, results.roster, _as_findings(results.findings), lambda: results.expected)
 
     def _keep(self, span: Span, results: Sequence[pa.Table], digest: str, edit: Edit) -> None:
         kept = {span.start, *(block.span.start for block in self._blocks)}

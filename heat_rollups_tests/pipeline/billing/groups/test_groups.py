@@ -63,7 +63,7 @@ def test_a_group_with_a_silent_meter_is_not_final(project, what, window):
 @pytest.mark.parametrize("what", ["hourly", "daily", "monthly"])
 def test_groups_are_the_same_a_day_at_a_time_and_when_chosen(project, monkeypatch, what):
     whole = grouped(project, what, "district", decimals=1, unit="GJ")
-    monkeypatch.setattr("heat_rollups.pipeline.billing.groups.sums._HOURS_IN_MEMORY", 1)
+    monkeypatch.setattr("heat_rollups.pipeline.billing.groups._HOURS_IN_MEMORY", 1)
     south = grouped(project, what, "district", decimals=1, unit="GJ", keys=["south"])
     pd.testing.assert_frame_equal(south, whole.loc[["south"]])
     assert grouped(project, what, "district", keys=["west"]).empty

@@ -24,8 +24,7 @@ from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.engine import alerts
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.delivery import Delivery

@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 from textwrap import dedent
 
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, SECOND, Span
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups_tests.projects import HEAT, Clock, at, make_project, readings

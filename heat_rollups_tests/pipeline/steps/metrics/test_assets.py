@@ -9,7 +9,7 @@ import pytest
 from heat_rollups.core.time.spans import DAY, MINUTE, Span
 from heat_rollups.defs.backfill import backfill
 from heat_rollups.defs.cluster.storage import open_instance
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.operate.status import standing
 from heat_rollups_tests.defs.automation.test_automation import Automation
 from heat_rollups_tests.pipeline.steps.metrics.helping import START, TOTAL, noons, project_with, series

@@ -6,8 +6,7 @@ from itertools import pairwise
 import pytest
 
 from heat_rollups.core.time.spans import DAY, MINUTE, Span
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.steps.metrics.step import MetricStep
 from heat_rollups_tests.pipeline.steps.metrics.helping import (

@@ -7,7 +7,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.gate import outdated
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.operate.verify import verify
-from heat_rollups.pipeline.steps.metrics.state import pack, unpack
+from heat_rollups.pipeline.steps.metrics.call import pack, unpack
 from heat_rollups_tests.pipeline.steps.metrics.helping import (
     START,
     TOTAL,

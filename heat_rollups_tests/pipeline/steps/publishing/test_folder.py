@@ -10,8 +10,7 @@ import pytest
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.graph import Pipeline

@@ -6,12 +6,11 @@ import pytest
 from heat_rollups.connectors.influxdb.sink import InfluxSink
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR, MINUTE, Span
 from heat_rollups.errors import UserError
-from heat_rollups.pipeline.engine.build import build
-from heat_rollups.pipeline.engine.catch_up import catch_up
+from heat_rollups.pipeline.engine.build import build, catch_up
 from heat_rollups.pipeline.engine.gate import due
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.intake.delivery import Delivery
-from heat_rollups.pipeline.intake.imports import Wanted
+from heat_rollups.pipeline.intake.imports import ImportRequest
 from heat_rollups.pipeline.intake.push import push
 from heat_rollups.pipeline.intake.undo import take_back
 from heat_rollups.pipeline.operate.status import standing
@@ -44,7 +43,7 @@ def meter_without_first_temp():
 
 def publish_and_lose_first_temp(project):
     import_file(project, first_hour_at(50), "temp.csv")
-    take_back([project.graph.steps["substation_raw"]], [Wanted("temp.csv")])
+    take_back([project.graph.steps["substation_raw"]], [ImportRequest("temp.csv")])
     build_all(project)
 
 
@@ -104,7 +103,7 @@ def test_a_vanished_row_is_deleted(site, key):
     deliver(project, meter())
     assert import_file(project, meter(key), "wrong.csv") == {}
     assert {point["substation_id"] for point in site.days()} == {"a", key}
-    take_back([project.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
+    take_back([project.graph.steps["substation_raw"]], [ImportRequest("wrong.csv")])
     build_all(project)
     assert {point["substation_id"] for point in site.hours()} == {"a"}
     assert_level(site, project)
@@ -116,7 +115,7 @@ def test_the_points_of_withdrawn_days_are_deleted_once_the_server_answers(site, 
     deliver(project, meter()[:24])
     import_file(project, meter()[24:], "misdated.csv")
     assert (len(site.hours()), len(site.days())) == (48, 2)
-    take_back([project.graph.steps["substation_raw"]], [Wanted("misdated.csv")])
+    take_back([project.graph.steps["substation_raw"]], [ImportRequest("misdated.csv")])
 
     def fail(sink, span):
         raise UserError("down")
@@ -155,7 +154,7 @@ def test_points_written_just_before_a_crash_are_known_afterwards(site, monkeypat
     assert len(site.days()) == 4
 
     restarted = site.project(pull=False)
-    take_back([restarted.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
+    take_back([restarted.graph.steps["substation_raw"]], [ImportRequest("wrong.csv")])
     deliver(restarted, first_hour_at(60))
     assert (len(site.days()), site.hours()[0]["temp_mean"]) == (2, 60)
     assert_level(site, restarted)
@@ -229,7 +228,7 @@ def test_where_nothing_can_be_deleted_stale_values_are_zeroed_and_named(site, mo
     project = site.project(pull=False)
     deliver(project, meter_without_first_temp())
     import_file(project, meter("x"), "wrong.csv")
-    take_back([project.graph.steps["substation_raw"]], [Wanted("wrong.csv")])
+    take_back([project.graph.steps["substation_raw"]], [ImportRequest("wrong.csv")])
     publish_and_lose_first_temp(project)
     hour, vanished = site.hours()[0], site.days()[2]
     assert (hour["withdrawn"], hour["temp_mean"], hour["sample_count"]) == ("temp_max,temp_mean,temp_min", 0, 0)

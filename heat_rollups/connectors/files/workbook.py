@@ -1,4 +1,4 @@
-"""A table as a one-sheet workbook."""
+"""Writing a table as a workbook with one sheet."""
 
 from collections.abc import Iterable
 from tempfile import gettempdir
@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from rustpy_xlsxwriter import Format, write_worksheet
 
 from heat_rollups.connectors.files.cells import as_text
-from heat_rollups.core.parsing.stamps import SPREADSHEET_1970
-from heat_rollups.core.parsing.zoned import local_clock
+from heat_rollups.core.parsing.stamps import SPREADSHEET_1970, local_clock
 from heat_rollups.core.time.spans import DAY
 from heat_rollups.errors import UserError
 
-MAX_SHEET_ROWS = 1_048_575  # below the header
-MAX_SHEET_COLUMNS = 16_384
-MAX_CELL_LETTERS = 32_767
+_MAX_SHEET_ROWS = 1_048_575  # below the header
+_MAX_SHEET_COLUMNS = 16_384
+_MAX_CELL_LETTERS = 32_767
 _WIDEST = 60
 
 
@@ -52,9 +51,9 @@ def _gather(pieces: Iterable[pa.Table]) -> pa.Table:
     gathered: list[pa.Table] = []
     for piece in pieces:
         gathered.append(piece)
-        if sum(map(len, gathered)) > MAX_SHEET_ROWS or piece.num_columns > MAX_SHEET_COLUMNS:
+        if sum(map(len, gathered)) > _MAX_SHEET_ROWS or piece.num_columns > _MAX_SHEET_COLUMNS:
             raise UserError(
-                f"A sheet holds {MAX_SHEET_ROWS:,} rows of {MAX_SHEET_COLUMNS:,} columns, and this table has more. "
+                f"A sheet holds {_MAX_SHEET_ROWS:,} rows of {_MAX_SHEET_COLUMNS:,} columns, and this table has more. "
                 "Write fewer rows, or a .csv or .parquet file."
             )
     return pa.concat_tables(gathered)
@@ -76,6 +75,6 @@ def _prepare(column: pa.ChunkedArray) -> _Column:
             return _Column(numbers, 11)
     text = column if pa.types.is_string(kind) else as_text(column)
     longest = pc.max(pc.utf8_length(text)).as_py() or 0
-    if longest > MAX_CELL_LETTERS:
-        raise UserError(f"A sheet's cell holds {MAX_CELL_LETTERS:,} characters, not {longest:,}. Write a .csv file.")
+    if longest > _MAX_CELL_LETTERS:
+        raise UserError(f"A sheet's cell holds {_MAX_CELL_LETTERS:,} characters, not {longest:,}. Write a .csv file.")
     return _Column(text, longest)

@@ -1,1 +1,0 @@
-"""The text formats that InfluxDB writes."""

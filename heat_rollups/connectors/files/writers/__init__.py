@@ -1,1 +1,0 @@
-"""The formats that `write` has to build itself."""

@@ -1,1 +1,0 @@
-"""Figures of several meters together, grouped by a column of devices.csv."""
