@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import dagster as dg
 
-from heat_rollups.core.time.spans import Span
+from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.defs.assemble import build_definitions
 from heat_rollups.defs.assets.event_log import events_kept_open
 from heat_rollups.defs.assets.partitions import Partitions, Tags
@@ -30,15 +30,21 @@ def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_ra
         for step in project.graph.assets():
             if any(source.name in errors for source in step.ancestors()) or (keep_raw and not step.inputs):
                 continue
-            asked = span.clip(expected(step, project.clock())).clip(Span(step.backfills_from(project.store), span.end))
-            if step.needs_history and not ready(project.store, step, [asked]):
-                continue  # it counts from the project's start, so it is built once the earlier days are
-            runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in keys.runs(step, asked)}
+            parts = (run for asked in _to_ask(step, span) for run in keys.runs(step, asked))
+            runs = {run: keys.tags(step, run) | {HOST_TAG: socket.gethostname()} for run in parts}
             for why in filter(None, execute(instance, step, runs)):
                 errors.setdefault(step.name, why)
     # The new rows can change the days on either side.
     derived = [step for step in project.graph.assets() if step.inputs and step.name not in errors]
     return {name: str(error) for name, error in catch_up(derived).items()} | errors
+
+
+def _to_ask(step: Step, span: Span) -> list[Span]:
+    """A month, or a step that counts from the project's start, may have to wait for days outside `span`."""
+    project = step.project
+    asked = project.calendar.cover(step.grain, span).clip(expected(step, project.clock()))
+    spans = join_spans([asked.clip(Span(step.backfills_from(project.store), asked.end))])
+    return ready(project.store, step, spans) if step.needs_history or step.grain == "month" else spans
 
 
 def _choose_execute(project: Pipeline, watch: Watch) -> Callable[..., Iterator[str]]:

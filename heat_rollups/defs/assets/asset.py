@@ -27,13 +27,14 @@ class Outdated(UserError):
 
 
 def make_asset(step: Step, keys: Partitions, watch: Watch) -> dg.AssetsDefinition:
-    inputs = step.shown_inputs
+    # A project's first month may begin before its first day does.
+    by_time = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
 
     @dg.asset(
         key=keys.asset(step),
         description=describe_asset(step, keys.end),
         group_name=keys.name(step.measurement),
-        deps=list(map(keys.asset, inputs)),
+        deps=[dg.AssetDep(keys.asset(each), partition_mapping=by_time) for each in step.shown_inputs],
         partitions_def=keys.by_grain[step.grain],
         backfill_policy=dg.BackfillPolicy.multi_run(PARTITIONS_PER_RUN[step.grain]),
         output_required=False,

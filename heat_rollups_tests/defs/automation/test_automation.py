@@ -158,7 +158,7 @@ def test_old_runs_are_forgotten_and_their_partitions_stay_green(tmp_path, monkey
         assert (tell_dagster(instance, keys), forget_old_runs(instance, keys)) == (0, 0)
         instance.delete_run(instance.get_run_ids()[0])  # as the UI does
         project.clock = Clock((datetime.now(UTC) + RUNS_KEPT * 1.01).isoformat())
-        assert forget_old_runs(instance, keys) == len(project.graph.assets()) - 1
+        assert forget_old_runs(instance, keys) == len(project.graph.assets()) - 2, "the month had no run"
         while tell_dagster(instance, keys):
             pass
         assert [run.job_name for run in instance.get_runs()] == ["check_substation_daily"]

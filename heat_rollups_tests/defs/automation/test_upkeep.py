@@ -53,9 +53,9 @@ def test_under_serve_the_partitions_end_with_the_files(tmp_path, count):
     def counts():
         return [len(each.get_partition_keys()) for each in Partitions(project, reloaded=True).by_grain.values()]
 
-    assert counts() == [0, 0]
+    assert counts() == [0, 0, 0]
     deliver(project, readings(project.start() + HOUR * np.arange(count + 1), "a", energy_kwh=1), close_day=False)
-    assert counts() == [count, count // 25]
+    assert counts() == [count, count // 25, 0]
 
 
 def test_good_hours_are_green_again_after_a_killed_re_run(tmp_path, instance):

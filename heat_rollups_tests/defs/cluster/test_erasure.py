@@ -26,6 +26,6 @@ def test_a_meter_is_erased_from_a_manifest_and_a_history_on_postgresql(tmp_path,
         assert backfill(project, Span(START + 2 * DAY, START + 3 * DAY)) == {}
     with sql.create_engine(database, poolclass=sql.NullPool).begin() as connection:
         connection.exec_driver_sql("ANALYZE")  # as autovacuum does by itself
-    assert tables_naming(database, ANY_SPELLING) > {"event_logs", "heat_rollups_notes_3", "pg_stats"}
+    assert tables_naming(database, ANY_SPELLING) > {"event_logs", "heat_rollups_notes_4", "pg_stats"}
     assert "PostgreSQL's write-ahead log" in forget(project)
     assert not tables_naming(database, ANY_SPELLING) and not traces(tmp_path, ANY_SPELLING)

@@ -15,6 +15,7 @@ from heat_rollups.store.pieces import Cut
 from heat_rollups.store.view import View
 
 FIRST_ENDS, LAST_ENDS = ("since", "open"), ("until", "close")  # of a meter's track: the instant, and the register
+_MOST_READINGS_OF_A_VISIT = 3  # a meter with more in a day sends by itself, and its silent days are gaps
 _STEPS_REMEMBERED = 3
 
 
@@ -73,10 +74,12 @@ class Days:
         steps = exists[1:].sum(axis=0)
         days_apart = np.sort(np.where(exists[1:], day[:-1] - day[1:], np.inf), axis=0)[steps // 2, meters]
         most_in_a_day = np.where(exists, readings[day, meters], 1).max(axis=0)
+        usual_in_a_day = np.sort(np.where(exists, readings[day, meters], np.inf), axis=0)[steps // 2, meters]
+        is_read_seldom = (steps > 0) & (days_apart > 1) & (usual_in_a_day <= _MOST_READINGS_OF_A_VISIT)
         found = {
             "first_heard": self.edges[(readings > 0).argmax(axis=0)],
             "last_heard": self.edges[day[0]],
-            "interval": np.where((steps > 0) & (days_apart > 1), days_apart * DAY, DAY / most_in_a_day),
+            "interval": np.where(is_read_seldom, days_apart * DAY, DAY / most_in_a_day),
             "steps": steps,
         }
         return {name: np.where(exists[0], figure, np.nan) for name, figure in found.items()}
