@@ -90,7 +90,7 @@ class Sheet:
                 self._add_column(name)
             if (place := self._place(name)) is not None:
                 row.cells += [""] * (len(self._header.cells) - len(row.cells))
-                row.cells[place] = cell.replace(".", ",") if name in _NUMBERS and self._has_decimal_commas() else cell
+                row.cells[place] = self._as_number(cell) if name in _NUMBERS else cell
         row.written = None
 
     def remove(self, row: Row) -> None:
@@ -104,8 +104,10 @@ class Sheet:
         was_plain = self.original and decode(self.original).encode() == self.original
         return (b"" if was_plain else codecs.BOM_UTF8) + text.encode()
 
-    def _has_decimal_commas(self) -> bool:
-        return any(re.fullmatch(r"[\d. ]+,\d+", cell) for name in _NUMBERS for cell in self.cells(name))
+    def _as_number(self, cell: str) -> str:
+        """Three decimals get a fourth, or the mark before them could be taken for that of thousands."""
+        has_commas = any(re.fullmatch(r"[\d. ]+,\d+", each) for name in _NUMBERS for each in self.cells(name))
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", cell).replace(".", "," if has_commas else ".")
 
     def _place(self, name: str) -> int | None:
         names = [cell.strip() for cell in self._header.cells]

@@ -13,7 +13,7 @@ from heat_rollups_tests.commands import reopened, run
 from heat_rollups_tests.desk.desks import Clerk
 from heat_rollups_tests.projects import at, deliver, readings
 
-REGISTERS = {"choice": "swap-typed", "old_close-energy": "14 440,5", "new_open-energy": "74440.5"}
+REGISTERS = {"choice": "swap-typed", "old_close-energy": "14 440,5", "new_open-energy": "74440.125"}
 
 
 def january(town, key, column="energy_to_invoice"):
@@ -33,9 +33,9 @@ def test_what_people_wrote_stays_in_its_form_and_gains_who_when_and_why(town, an
     page = anna.do("/answer", why="fitter's slip", **REGISTERS, **anna.hold("swapped"))
     written = (town.root / "corrections.csv").read_bytes().decode("utf-8-sig")
     assert written.startswith("Rettelser\r\n\r\n") and all(line in written for line in theirs)
-    assert ";swapped;14440,5;;74440,5;Anna;2026-02-05T09:00:00+00:00;fitter's slip;desk-" in written
+    assert ";swapped;14440,5;;74440,1250;Anna;2026-02-05T09:00:00+00:00;fitter's slip;desk-" in written
     assert set(before) < set(read_corrections(town)["substation"])
-    assert january(town, "swapped") == pytest.approx(3100)
+    assert january(town, "swapped") == pytest.approx(3100.375)
     anna.do("/take-back", entry=page.field("entry"))
     assert read_corrections(town)["substation"] == before
 

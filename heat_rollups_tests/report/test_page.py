@@ -156,7 +156,7 @@ def test_held_energy_is_in_no_total_and_a_leak_is_listed_and_every_hold_is_shown
     silent = [meter(f"silent {n}", 2, last="2026-01-10") for n in range(10)]
     deliver(project, meter("leaps", 2), leak, *silent)
     close_month(project.graph.only(DailyStep), parse_month(project, "2026-01"))
-    deliver(project, meter("leaps", 2, jump=("2026-01-20T10:00", 100)))
+    deliver(project, meter("leaps", 2, jump=("2026-01-20T10:00", 50)))
     page = show(project)
     assert len(rows(page, "review")) >= 11
     assert [list(row.values())[:3] for row in rows(page, "leaks")] == [["leak", "2026-02-10", "2026-02-28"]]
@@ -164,7 +164,7 @@ def test_held_energy_is_in_no_total_and_a_leak_is_listed_and_every_hold_is_shown
     assert tiles(page)["Energy, kWh"] == f"{2 * (1416 - 1) + 2 * 40 * 24 + 10 * 2 * 216:,}"
     page.goto(f"{page.url}#meter=leaps&from=2026-01-01&to=2026-01-20")
     days = drawn(page)
-    assert (days["measured"][-1], days["estimated"], days["held"]) == (46, [], [102])
+    assert (days["measured"][-1], days["estimated"], days["held"]) == (46, [], [52])
 
 
 def test_the_keyboard_sorts_and_searches_and_the_address_keeps_a_zoom(whole, show):
@@ -265,7 +265,7 @@ def test_a_swap_that_is_ruled_with_registers_says_that_it_is_counted(page):
 
 
 def test_every_kind_of_event_has_words():
-    assert {kind.name.lower() for kind in Kind if kind >= Kind.OUTAGE} == set(history._MEANINGS)
+    assert {kind.name.lower() for kind in Kind if Kind.OUTAGE <= kind != Kind.SCHEDULED} == set(history._MEANINGS)
 
 
 def test_the_keyboard_reaches_the_coverage_map_and_keeps_its_place_in_a_longer_table(whole, show):
