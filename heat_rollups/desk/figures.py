@@ -48,10 +48,8 @@ def figures(desk: Desk, form: WebForm) -> Response:
     if charts:
         fleet_hours = sum(hour.rows for hour in desk.project.store.partitions(daily.hourly.name, scope.span))
         grains = read_grains(scope, charts, grids, hours=fleet_hours <= _MOST_ROWS)
-        for grain, own in grains.items():
-            edges = desk.project.calendar.edges("day" if grain == "day" else "hour", scope.span)
-            windows = Lines(pa.repeat(key, len(edges) - 1), edges[:-1], edges[1:])
-            own["expected"] = {name: desk.standing.survey.expected(windows, name) for name in scope.counters}
+        days = Lines(pa.repeat(key, len(scope.days.edges) - 1), scope.days.edges[:-1], scope.days.edges[1:])
+        grains["day"]["expected"] = {name: desk.standing.survey.expected(days, name) for name in scope.counters}
         readings = _readings(scope, about)
         shown = [each for x in charts for each in ([_register_chart(scope, x, readings), x] if "name" in x else [x])]
         tables = {"review": review_table(scope, partial(hold_address, desk, month)), "events": events_table(scope)}

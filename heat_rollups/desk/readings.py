@@ -84,7 +84,10 @@ def enter_reading(desk: Desk, form: WebForm) -> Done:
     is_odd = any(is_odd for _, is_odd in checks)
     button = "Save it anyway" if is_odd else "Save the reading"
     form.confirm(Unconfirmed([sentence for sentence, _ in checks], button, is_warning=is_odd))
-    entries = _record(desk, entry, take([file], close_day=False, again=True)[0])
+    [taken] = take([file], close_day=False, again=True)
+    if not (taken.new or taken.corrected):
+        raise UserError("That reading is known already." if taken.repeated else taken.remarks[-1])
+    entries = _record(desk, entry, taken)
     return Done(address("/meter", key=key), f"Saved the reading of {read} at {project.show(time)}.", entries)
 
 

@@ -111,8 +111,8 @@ def _tiles(scope: Scope, coverage: Coverage) -> Iterator[Tile]:
     for name in scope.counters:
         measured, estimated, held = (np.nansum(x[consumers(scope)]) for x in counter_parts(scope.days, name).values())
         total = measured + estimated
-        note = f"in all these days; {estimated / total if total else 0:.2%} estimated"
-        note += f", and without {labels.figure(scope.daily, name, held)} held" if held else ""
+        note = f"{estimated / total if total else 0:.2%} of it estimated"
+        note += f"; without {labels.figure(scope.daily, name, held)} held" if held else ""
         label = labels.with_unit(labels.words(name), labels.unit(scope.daily, name))
         yield Tile("statement", label, labels.figure(scope.daily, name, total), note)
     covered = "none" if np.isnan(coverage.shares).all() else f"{np.nanmean(coverage.shares):.1%}"

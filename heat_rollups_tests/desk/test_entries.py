@@ -186,6 +186,9 @@ def test_a_reading_is_checked_against_the_last_and_can_be_taken_back(town, anna)
     assert january(town, "walked") == 2400
     page = anna.do("/reading", key="walked", time="2026-02-02T00:00", **{"register-energy": "16300"})
     assert january(town, "walked") == pytest.approx(3100)
+    fields = {"key": "walked", "time": "2026-01-25T00:00", "register-energy": "15500"}
+    token = anna.post("/reading", **fields).json["question"]["token"]
+    assert anna.post("/reading", **fields, confirmed=token).json["error"] == "That reading is known already."
     anna.do("/take-back", entry=page.field("entry"))
     assert january(town, "walked") == 2400
 
