@@ -75,9 +75,9 @@ class HoldChoices:
         if answer.kind == "estimate":
             return self._about_an_estimate(hold, answer, rows)
         if answer.kind == "swap":
-            return self._about_a_swap(rows)
+            return self._about_a_swap(hold, rows)
         bills = {
-            "real": "Bills the step as the register shows it",
+            "real": "Bills that quantity for the step",
             "scale": "Bills what the register counts, converted",
             "accept": "Bills what the readings show, and no more",
         }
@@ -96,7 +96,7 @@ class HoldChoices:
         bills = f"Bills about {self._desk.amount(hold.counter, answer.quantity)} as an estimate, for {time}"
         return [Choice("estimate", "Use what the meter is expected to have used", bills, rows), typed]
 
-    def _about_a_swap(self, rows: list[Cells]) -> list[Choice]:
+    def _about_a_swap(self, hold: Hold, rows: list[Cells]) -> list[Choice]:
         sides = [side for side in _SIDES if side in rows[0]]
         fields = [
             Field(f"{side}-{name}", self._label(_SIDES[side], name))
@@ -108,9 +108,10 @@ class HoldChoices:
             bills = "Bills what lies between that register and the nearest reading"
             return [Choice("swap", says, bills, rows, [Field("time", "When", "datetime-local"), *fields])]
         bills = "Bills what the old meter counted to its end, and the new one from its start"
+        after = ". All that it counts at its new pace is billed" * (hold.cause == "pace")
         return [
-            Choice("swap", "The meter was changed", "Bills nothing for the step", rows),
-            Choice("swap", "The meter was changed, and I have the fitter's registers", bills, rows, fields),
+            Choice("swap", "The meter was changed", f"Bills nothing for the step{after}", rows),
+            Choice("swap", "The meter was changed, and I have the fitter's registers", bills + after, rows, fields),
         ]
 
     def _estimates(self, hold: Hold, choice: Choice, typed: Cells) -> list[Cells]:
