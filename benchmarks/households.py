@@ -1,6 +1,6 @@
 """Fleets of household meters, from one file to stored tiers, beside Polars and DuckDB. Whole process.
 
-python -m benchmarks.households [hourly] [daily] [silence] [scale] [--format csv]
+python -m benchmarks.households [hourly] [daily] [faulty] [silence] [scale] [--format csv]
 """
 
 import argparse
@@ -90,6 +90,26 @@ def daily(file: Path, rounds: int) -> None:
     beside_peers(file, DAY, 92, rounds)
 
 
+def faulty(file: Path, rounds: int) -> None:
+    """Take in single hours after a fortnight in which one meter in twenty has had a dropout, a spike or a swap."""
+    days, file, root = 14, file.with_suffix(".parquet"), file.parent / "project"
+    write_fleet(file, METERS, HOUR, days + 1)
+    rows = pd.read_parquet(file)
+    meter = rows["substation_id"].str[-6:].astype(int)
+    hour = (rows["time"] - pd.Timestamp(START, tz="UTC")) // pd.Timedelta(HOUR)
+    since_fault = hour - (48 + meter % 277)
+    rows.loc[(meter % 60 == 0) & since_fault.between(0, 2), "energy_kwh"] = 0
+    rows.loc[(meter % 60 == 20) & (since_fault == 0), "energy_kwh"] += 90_000
+    rows.loc[(meter % 60 == 40) & (since_fault >= 0), "energy_kwh"] += 300_000
+    rows[hour < 24 * days].to_parquet(file, index=False)
+    print(f"{METERS:,} hourly meters, 5% of them faulty. {days} days: {ingest(file, root)()}")
+    for live in range(24 * days, 24 * days + rounds):
+        rows[hour == live].to_parquet(file, index=False)
+        print(f"  one more hour: {timed([*COMMAND, 'ingest', file], root)}")
+    sizes = (f"{folder.name} {megabytes(folder):,.0f} MB" for folder in sorted((root / "data").glob("substation_*")))
+    print(f"  {', '.join(sizes)}")
+
+
 def silence(file: Path, rounds: int) -> None:
     for years in (4, 12):
         write_fleet(file, 640, HOUR, 31, stray_days_before=365 * years)
@@ -106,7 +126,7 @@ def scale(file: Path, rounds: int) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parts = {part.__name__: part for part in (hourly, daily, silence, scale)}
+    parts = {part.__name__: part for part in (hourly, daily, faulty, silence, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))
     parser.add_argument("--format", choices=("parquet", "csv"), default="parquet")

@@ -11,8 +11,10 @@ from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.judge import LINK, Meter, judge, slack_of
 from heat_rollups.core.counters.outline import (
+    BURST,
     FIRST,
     IGNORED,
+    LEAP,
     MISSING,
     NEW_METER,
     ORDINARY,
@@ -54,6 +56,11 @@ class Case:
         self.meter = Meter(float(tick_of(state)), *limits, bool(state.is_anchored))
         path, self.believed = judge(series.points, self.meter)
         self.links: list[Record] = list(map(_Link._make, path.tolist())) if self.points else []
+        # A leap that is use beyond doubt belongs to the habit, so a new level's pace is learnt from beyond it too.
+        is_sure = (path["kind"] == Kind.PLAIN) & (path["target"] == path["origin"] + 1) & (path["stake"] == 0)
+        self.believed["mark"][
+            np.intersect1d(path["target"][is_sure], np.flatnonzero(self.believed["mark"] == LEAP))
+        ] = BURST
 
     def spans(self) -> list[CounterSpan]:
         found: list[CounterSpan] = []
@@ -271,7 +278,9 @@ class Case:
         days = min(before.days, after.days, limit.FORTNIGHT / DAY / 2)
         is_known = ratio > 0 and min(before.changes, after.changes) >= limit.WITNESSES
         leeway = limit.LEEWAY ** max((limit.FORTNIGHT / DAY / 2 / days) ** 0.5, 1) if is_known else np.inf
-        is_new_level = step.kind in _NEW_LEVELS or step.close > 2 * step.open > 0
+        # No other meter would happen to show just a sliver more than this one.
+        is_sliver = 0 < limit.OUTSIZE * (step.close - step.open) < step.open
+        is_new_level = (step.kind in _NEW_LEVELS and not is_sliver) or step.close > 2 * step.open > 0
         differs = is_known and is_new_level and not 1 / leeway <= ratio <= leeway
         if not (fits_unit or (differs and abs(after.day - before.day) * 30 > self.meter.negligible)):
             return None

@@ -128,3 +128,10 @@ def test_a_dropout_just_as_the_heating_starts_is_no_change_of_unit():
     value[11] = 0
     rolled = roll_one(series(value, DAY))
     assert (rolled.total(), rolled.kinds(), rolled.doubts()) == (1210, ["glitch"], [])
+
+
+def test_another_unit_just_after_a_reset_is_held():
+    time, value = house(40)
+    value[240:] -= value[239]
+    value[243:] *= 10
+    assert set(held_days(roll_one((time, value)))) >= set(range(11, 40))

@@ -337,6 +337,11 @@ def test_heating_that_starts_after_a_low_summer_is_no_doubt(every):
     assert (rolled.total(), rolled.kinds()) == (pytest.approx(used.sum()), [])
 
 
+def test_a_boilers_trial_in_summer_does_not_make_the_autumn_another_pace():
+    used = np.concatenate([np.tile([0.1] + [0] * 71, 20), [15], np.tile([0.3] + [0] * 23, 30), np.full(1000, 4)])
+    assert held_days(roll_one(series(np.cumsum([112_000, *used])))) in ([], [60])
+
+
 @pytest.mark.parametrize("lines", [(0, 1), (1, 0)])
 def test_a_real_range_leaves_a_swaps_registers_alone(lines):
     time, value = house(10)

@@ -135,6 +135,29 @@ def test_a_source_that_fills_in_any_order_ends_in_the_rows_of_one_clean_build(tm
     assert_log_explains_days(project)
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 1))))
+@pytest.mark.parametrize("is_pulled", [False, True], ids=["files", "source"])
+def test_a_faulty_fleet_that_comes_day_by_day_ends_in_the_rows_of_one_clean_build(tmp_path, is_pulled, seed):
+    """Two months end meanwhile, so verdicts are settled, and a few days come only after that."""
+    rng, days = np.random.default_rng(seed), 58
+    table = fleet(rng, START, days * 24, faulty=12)
+    late = rng.choice(days - 1, 4, replace=False).tolist()
+    project = make_project(tmp_path / "daily", HEAT + TableSource.CONFIG * is_pulled, clock=Clock("2026-01-05"))
+    source = TableSource(project, table[:0]) if is_pulled else None
+    for day in [*(day for day in range(days) if day not in late), *late]:
+        span = Span(START + day * DAY, START + (day + 1) * DAY)
+        piece, project.clock.now = between(table, *span), max(project.clock.now, span.end + HOUR - 1)
+        if source:
+            source.table = pa.concat_tables([source.table, piece])
+            if day in late:
+                build(project.graph.only(RawStep), span, force=True)
+            build_all(project, patient=True)
+        else:
+            deliver(project, piece)
+
+    assert tiers(project) == clean_build(tmp_path / "clean", table)
+
+
 class Sent(NamedTuple):
     name: str
     table: pa.Table

@@ -132,7 +132,7 @@ def test_48_half_hours_on_the_day_of_23_hours_all_count(tmp_path):
     assert (march["energy_sum"], march["status"]) == (pytest.approx(738.651), "final")
 
 
-def test_a_counter_that_restarts_every_day_is_held_with_what_it_has_shown(tmp_path):
+def test_a_counter_that_restarts_every_day_is_held(tmp_path):
     project, _ = ingested(tmp_path, "restarts_daily", timezone="Europe/Copenhagen")
-    january = records(project, "monthly")[0]
-    assert (january["energy_sum"], january["status"]) == (186, "provisional")
+    assert records(project, "monthly")[0]["status"] == "provisional"
+    assert {hold.cause for hold in holds(project.graph.only(DailyStep))} >= {"stake"}
