@@ -25,6 +25,7 @@ from heat_rollups.core.counters.outline import (
     habit_from,
     most_between,
     most_used,
+    unseen_season,
 )
 from heat_rollups.core.counters.records import Kind, Record
 from heat_rollups.core.time.spans import DAY
@@ -70,7 +71,7 @@ class Setting(NamedTuple):
 def judge(points: np.ndarray, meter: Meter) -> tuple[np.ndarray, np.ndarray]:
     """The links of the cheapest path in order, and the points as a habit should be learnt from them.
 
-    A habit may have been learnt from readings that then turn out to be wrong, so the path is sought twice.
+    Readings that a habit was learnt from may turn out to be wrong, and leaps to be use, so the path is sought twice.
     """
     believed = points.copy()
     path: np.ndarray = np.empty(0, LINK)
@@ -81,6 +82,9 @@ def judge(points: np.ndarray, meter: Meter) -> tuple[np.ndarray, np.ndarray]:
             if link.target > link.origin + 1:
                 for k in range(link.origin + 1, min(link.target + 1, len(points))):
                     believed[k].mark = IGNORED
+            elif link.kind == _USE and not link.stake and link.target < len(points):
+                mark = points[link.target].mark
+                believed[link.target].mark = BURST if mark == LEAP else mark
     return path, believed
 
 
@@ -251,6 +255,7 @@ def _offer_ways(
     value = points[j].value
     # That a register should count from zero to just where it was before would be a coincidence.
     cost = limit.RESET + _too_much(value, days, setting) + limit.STEEP * value / (value - rise)
+    cost += _haste(value, days, setting)  # twice, since a value beyond the top pace is far likelier another meter's
     count += _offer(room[count], i, j, moved_at, _RESET, cost, value, max(day * days - value, 0.0))
     if 0 <= rise + meter.rollover < np.inf:
         cost = _too_much(rise + meter.rollover, days, setting) + _too_little(rise + meter.rollover, days, setting)
@@ -287,7 +292,7 @@ def _days(points: np.ndarray, i: int, j: int) -> float:
 def _haste(energy: float, days: float, setting: Setting) -> float:
     """A small cost for going beyond the top pace, so that of two readings that disagree the smoother is believed."""
     before, after, draw, meter = setting
-    usual = max(max(before.top, after.top, draw.top) * days, meter.tick)
+    usual = max(max(before.top, after.top, draw.top) * days * unseen_season(before, after, days), meter.tick)
     return min(np.log(max(energy / usual, 1.0)), limit.MARGIN) if usual else 0.0
 
 

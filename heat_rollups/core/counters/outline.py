@@ -115,9 +115,25 @@ def most_used(habit: Habit, days: float) -> float:
 
 @part
 def most_between(before: Habit, after: Habit, days: float) -> float:
-    """The same, by the busier side. Until the time after a step is known, the season may have turned in it."""
-    season = 1.0 if after.changes >= limit.WITNESSES else 1 + (days / limit.SEASON_DAYS) ** 2
-    return max(season * most_used(before, days), most_used(after, days))
+    """The same, by the busier side. Until the time after a step is known, the season may have turned in it.
+
+    The steps on either side of a seldom-read meter's may both lie in a milder season, which leaves half that doubt.
+    """
+    until_known = 1.0 if after.changes >= limit.WITNESSES else _season(days)
+    busier = max(most_used(before, days), most_used(after, days))
+    return max(until_known * most_used(before, days), np.sqrt(unseen_season(before, after, days)) * busier)
+
+
+@part
+def unseen_season(before: Habit, after: Habit, days: float) -> float:
+    """By how much the weather may change a meter's use within one of its own steps. It is 1 if those are short."""
+    usual_step = max(before.days / max(before.changes, 1), after.days / max(after.changes, 1))
+    return _season(min(days, usual_step))
+
+
+@part
+def _season(days: float) -> float:
+    return 1 + (days / limit.SEASON_DAYS) ** 2
 
 
 @part

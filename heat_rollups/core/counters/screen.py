@@ -402,7 +402,8 @@ def _has_witnesses(points: np.ndarray, k: int, state: Record, top: float) -> boo
     if alike >= limit.WITNESSES:
         # A register shows a change of unit by a leap of its own. Interval values do not.
         return not (np.isnan(point.value) and point.top > limit.WILD * top > 0 and state.changes == 2 * limit.TAIL)
-    outruns_register = point.used > points[k - 1].value and not state.top_before_fall
+    is_sudden = point.since - points[k - 1].until < limit.FORTNIGHT
+    outruns_register = is_sudden and point.used > points[k - 1].value and not state.top_before_fall
     outruns_habit = point.top > limit.HEADROOM * state.top_before_fall > 0
     return alike == steps and not (top or outruns_register or outruns_habit)
 

@@ -11,10 +11,8 @@ from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.judge import LINK, Meter, judge, slack_of
 from heat_rollups.core.counters.outline import (
-    BURST,
     FIRST,
     IGNORED,
-    LEAP,
     MISSING,
     NEW_METER,
     ORDINARY,
@@ -56,11 +54,6 @@ class Case:
         self.meter = Meter(float(tick_of(state)), *limits, bool(state.is_anchored))
         path, self.believed = judge(series.points, self.meter)
         self.links: list[Record] = list(map(_Link._make, path.tolist())) if self.points else []
-        # A leap that is use beyond doubt belongs to the habit, so a new level's pace is learnt from beyond it too.
-        is_sure = (path["kind"] == Kind.PLAIN) & (path["target"] == path["origin"] + 1) & (path["stake"] == 0)
-        self.believed["mark"][
-            np.intersect1d(path["target"][is_sure], np.flatnonzero(self.believed["mark"] == LEAP))
-        ] = BURST
 
     def spans(self) -> list[CounterSpan]:
         found: list[CounterSpan] = []

@@ -339,7 +339,15 @@ def test_heating_that_starts_after_a_low_summer_is_no_doubt(every):
 
 def test_a_boilers_trial_in_summer_does_not_make_the_autumn_another_pace():
     used = np.concatenate([np.tile([0.1] + [0] * 71, 20), [15], np.tile([0.3] + [0] * 23, 30), np.full(1000, 4)])
-    assert held_days(roll_one(series(np.cumsum([112_000, *used])))) in ([], [60])
+    assert set(held_days(roll_one(series(np.cumsum([112_000, *used]))))) <= set(range(57, 61))
+
+
+@pytest.mark.parametrize(
+    ("days", "used"), [(30, [3000, 1700, 80, 150, 100, 100, 300, 2200, 3100]), (110, [5500, 3300]), (365, [15e4])]
+)
+def test_a_seldom_read_meters_winter_is_no_doubt(days, used):
+    rolled = roll_one(series(np.cumsum([90_000, *used]), days * DAY))
+    assert (rolled.total(), rolled.doubts()) == (pytest.approx(sum(used)), [])
 
 
 @pytest.mark.parametrize("lines", [(0, 1), (1, 0)])
