@@ -177,9 +177,9 @@ def test_with_before_the_rest_is_what_the_later_readings_alone_give(project, tmp
     for path in (path for path in traces(project.root, KEY) if path.endswith(".parquet")):
         table = pq.read_table(project.root / path) if path.startswith("out") else project.store.read_file(path[5:])
         if "time" in table.column_names:
-            dated_by = "first_heard" if ".roster/" in path else "time"  # a roster's row stands for many days
-            times = table[dated_by].cast(pa.timestamp("ns")).cast(pa.int64()).to_numpy()
-            assert not (np.array(table.column(1).to_pylist())[times < day] == KEY).any(), path
+            is_roster = ".roster/" in path  # whose rows each stand for many days
+            times = table["first_heard"] if is_roster else table["time"].cast(pa.timestamp("ns")).cast(pa.int64())
+            assert not (np.array(table.column(1).to_pylist())[times.to_numpy() < day] == KEY).any(), path
     assert verify(project, ALWAYS) == []
 
 
