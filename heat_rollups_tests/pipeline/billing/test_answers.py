@@ -183,9 +183,10 @@ def total(project):
         ("rollback_after_unplug", 192, "swap"),
     ],
 )
-def test_a_fault_is_counted_rightly_or_held(tmp_path, name, right, event):
+def test_a_fault_is_counted_rightly_or_is_off_by_no_more_than_is_held(tmp_path, name, right, event):
     project = ingested(tmp_path, name)
-    assert holds(project.graph.only(DailyStep)) or total(project) == pytest.approx(right, rel=0.002)
+    at_stake = sum(hold.stake for hold in holds(project.graph.only(DailyStep)))
+    assert total(project) == pytest.approx(right, abs=0.002 * right + at_stake)
     assert event in export(project, "events")["kind"].to_pylist()
 
 
