@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from heat_rollups.core.arrays import aggregates
+from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import NO_ROWS, concat, keyed_table, shared_codes, values
 from heat_rollups.core.readings.intervals import interval_pairs
 from heat_rollups.core.readings.validity import FieldRules, valid_for_any
@@ -69,6 +70,14 @@ def numbered(readings: pa.Table, delivery: int) -> pa.Table:
     numbers = pa.array(np.full(min(readings.num_rows, _SHARED_NUMBERS), delivery))
     chunks = [numbers[: len(batch)] for batch in readings.to_batches(_SHARED_NUMBERS)]
     return readings.append_column("delivery", pa.chunked_array(chunks, pa.int64()))
+
+
+def is_echo(stored: pa.Table, incoming: pa.Table) -> bool:
+    """Whether a source gives exactly the readings that it gave before. Hashing tells that far sooner than merging."""
+    if stored.num_rows != incoming.num_rows or not stored.num_rows:
+        return False
+    are_pulled = all((values(log, "delivery") < 0).all() for log in (stored, incoming))
+    return are_pulled and len({RowHasher().whole(log.drop_columns("delivery")) for log in (stored, incoming)}) == 1
 
 
 def merge(stored: pa.Table, incoming: pa.Table, first_hour: int, rules: FieldRules) -> Merged:

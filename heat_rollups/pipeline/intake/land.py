@@ -11,7 +11,7 @@ from heat_rollups.core.arrays.aggregates import offsets_of
 from heat_rollups.core.arrays.hour_index import HourIndex
 from heat_rollups.core.arrays.tables import concat, joined, row_edges
 from heat_rollups.core.arrays.threads import map_threaded
-from heat_rollups.core.readings.deliveries import merge, numbered
+from heat_rollups.core.readings.deliveries import Merged, is_echo, merge, numbered
 from heat_rollups.core.readings.validity import field_rules
 from heat_rollups.core.time.spans import HOUR, Span, join_spans
 from heat_rollups.errors import UserError
@@ -133,9 +133,12 @@ def _rewrite(
     keep: Callable[[pa.Table], pa.Table] | None,
 ) -> tuple[list[Partition], Landed]:
     log, lost = _salvage(edit, drafts, logs)
-    if keep and log.num_rows:
-        log = keep(log)
-    merged = merge(log, raw.with_every_field(incoming), drafts[0].start, field_rules(raw.config))
+    is_its_own_log = not any(logs[draft.start].rows for draft in drafts if draft.start in logs)
+    if is_its_own_log and not lost and is_echo(log, incoming):
+        merged = Merged(log)
+    else:
+        log = keep(log) if keep and log.num_rows else log
+        merged = merge(log, raw.with_every_field(incoming), drafts[0].start, field_rules(raw.config))
 
     edges = np.array([draft.start for draft in drafts] + [drafts[-1].end])
     rows = row_edges(merged.current, edges)
