@@ -1,4 +1,4 @@
-"""The `heat-rollups` command. Each command is the function `run` of the module with its name."""
+"""The `heat-rollups` command. Each of its commands is a function `run_NAME`, which imports what is heavy itself."""
 
 import gc
 import os
@@ -11,33 +11,33 @@ import typer
 
 from heat_rollups.errors import UserError
 
-COMMANDS: list[str] = [
-    "demo",
-    "init",
-    "ingest",
-    "backfill",
-    "serve",
-    "desk",
-    "worker",
-    "repair",
-    "status",
-    "export",
-    "report",
-    "review",
-    "explain",
-    "close",
-    "reopen",
-    "forget",
-    "verify",
-    "backup",
-    "restore",
-    "rollup",
-    "lateness",
-    "alerts",
-    "check",
-    "compare",
-]
-
+# The module of each, in the order of the help.
+COMMANDS = {
+    "demo": "starting",
+    "init": "starting",
+    "ingest": "ingest",
+    "backfill": "backfill",
+    "serve": "servers",
+    "desk": "servers",
+    "worker": "servers",
+    "repair": "upkeep",
+    "status": "upkeep",
+    "export": "figures",
+    "report": "figures",
+    "review": "billing",
+    "explain": "billing",
+    "close": "billing",
+    "reopen": "billing",
+    "forget": "forget",
+    "verify": "upkeep",
+    "backup": "backups",
+    "restore": "backups",
+    "rollup": "rollup",
+    "lateness": "lateness",
+    "alerts": "upkeep",
+    "check": "influxdb",
+    "compare": "influxdb",
+}
 
 _INTERRUPTED = 130
 
@@ -57,8 +57,8 @@ def _describe(
 def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_describe)
-    for name in COMMANDS:
-        app.command(name)(import_module(f"{__name__}.{name}").run)
+    for name, module in COMMANDS.items():
+        app.command(name)(getattr(import_module(f"{__name__}.{module}"), f"run_{name}"))
     return app
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def run(
+def run_backfill(
     first: Annotated[date, FIRST_DAY],
     last: Annotated[date, LAST_DAY],
     replace: Annotated[

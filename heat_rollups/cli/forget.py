@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def run(
+def run_forget(
     key: Annotated[str, typer.Argument(help="The meter or the customer, exactly as exports name it.")],
     before: Annotated[
         date | None, typer.Option(parser=parse_day, metavar="DAY", help="Keep this day and later ones.")

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from heat_rollups.cli.file_options import with_file_flags
-from heat_rollups.cli.options import FromOption, ToOption
+from heat_rollups.cli.options import FromOption, ToOption, with_file_flags
 from heat_rollups.cli.progress import Bars, raise_failures, say
 from heat_rollups.errors import UserError
 
@@ -31,7 +30,7 @@ class _Bucket(NamedTuple):
 
 
 @with_file_flags
-def run(
+def run_ingest(
     files: Annotated[
         list[Path] | None, typer.Argument(metavar="FILE...", help="Files of readings; - is standard input.")
     ] = None,

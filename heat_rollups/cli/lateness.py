@@ -20,7 +20,7 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-def run(
+def run_lateness(
     first: FromOption = None,
     last: ToOption = None,
     form: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.TABLE,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heat_rollups.cli.file_options import (
+from heat_rollups.cli.options import (
     DateOrderOption,
     DecimalOption,
     SheetOption,
@@ -33,7 +33,7 @@ _ADVANCED_FORM = "[NAME=]COLUMN:METHOD"
 _VALID_FORM = "COLUMN=LOW..HIGH"
 
 
-def run(
+def run_rollup(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or JSON Lines; - for standard input.")
     ],

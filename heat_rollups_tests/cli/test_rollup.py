@@ -7,7 +7,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from heat_rollups.cli.rollup import run
+from heat_rollups.cli.rollup import run_rollup
 from heat_rollups.errors import UserError
 
 PLAIN = "time,Heat kWh,meter\n2026-01-05 00:10,1.5,007\n2026-01-05 00:50,2,007\n2026-01-06 00:00,4,007\n"
@@ -22,7 +22,7 @@ GAS = """From (date);From (time);Volume;Unit
 @pytest.fixture
 def command(tmp_path):
     app = typer.Typer(rich_markup_mode=None)
-    app.command()(run)
+    app.command()(run_rollup)
 
     def invoke(text, *flags):
         (tmp_path / "in.csv").write_text(text, encoding="utf-8")

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from heat_rollups.cli import build_app, report
+from heat_rollups.cli import build_app, figures
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -59,7 +59,7 @@ def make_town(folder):
 def write_report(project, path, *flags):
     """Returns what the command says."""
     said = []
-    with chdir(project.root), patch.object(report, "say", said.append), patch.object(type(project), "open") as opened:
+    with chdir(project.root), patch.object(figures, "say", said.append), patch.object(type(project), "open") as opened:
         opened.return_value = project
         build_app()(["report", "-o", str(path), *flags], standalone_mode=False)
     return "\n".join(said)

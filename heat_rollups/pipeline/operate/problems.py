@@ -7,8 +7,8 @@ from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.time.spans import ALWAYS, DAY, HOUR
 from heat_rollups.core.words import and_more
 from heat_rollups.errors import UserError
+from heat_rollups.pipeline.billing.current import idle_rulings
 from heat_rollups.pipeline.billing.holds import EVERY_METER, Hold, held_message, holds
-from heat_rollups.pipeline.billing.rulings import idle_rulings
 from heat_rollups.pipeline.billing.tenancies import read_tenancies
 from heat_rollups.pipeline.engine.step import Step
 from heat_rollups.pipeline.graph import Pipeline

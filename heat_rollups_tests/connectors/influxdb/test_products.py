@@ -2,7 +2,7 @@
 
 import pytest
 
-from heat_rollups.cli import check
+from heat_rollups.cli.influxdb import run_check
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb.client import InfluxClient
 from heat_rollups.connectors.influxdb.sink import InfluxSink
@@ -61,7 +61,7 @@ def test_check_refuses_the_hosted_products_of_3_by_name(site):
     with hosted_3(site.influx) as hosted:
         site.project(url=hosted.url)
         with pytest.raises(UserError, match=r"is InfluxDB Cloud Serverless, Cloud Dedicated or Clustered.*not support"):
-            check.run()
+            run_check()
 
 
 def test_on_cloud_check_maps_the_output_buckets_and_says_how_to_map_the_source(site, capsys):
@@ -69,7 +69,7 @@ def test_on_cloud_check_maps_the_output_buckets_and_says_how_to_map_the_source(s
     with proxy_to(site.influx.url, cloud) as proxy:
         site.project(url=proxy.url)
         with pytest.raises(UserError, match="1 of 3 checks"):
-            check.run(create=True)
+            run_check(create=True)
     report = capsys.readouterr().out
     assert "ok       InfluxDB Cloud at" in report
     assert "influx v1 dbrp create" in report

@@ -11,9 +11,8 @@ from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays.tables import values
 from heat_rollups.core.time.spans import HOUR, SECOND
 from heat_rollups.pipeline.billing.answers import PLACEHOLDER, Answers
-from heat_rollups.pipeline.billing.current import make_current
+from heat_rollups.pipeline.billing.current import idle_rulings, make_current
 from heat_rollups.pipeline.billing.holds import holds
-from heat_rollups.pipeline.billing.rulings import idle_rulings
 from heat_rollups.pipeline.export import export
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.events import DOUBTS

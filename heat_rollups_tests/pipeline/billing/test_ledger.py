@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from heat_rollups.cli import reopen as reopen_command
+from heat_rollups.cli.billing import run_reopen
 from heat_rollups.core.time.spans import ALWAYS, Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import build, catch_up
@@ -97,7 +97,7 @@ def test_reopening_puts_the_difference_back_and_leaves_a_trace(project, monkeypa
     with pytest.raises(UserError, match="2026-02 was closed after 2026-01"):
         reopen(project, "2026-01")
     monkeypatch.chdir(project.root)
-    reopen_command.run("2026-02")
+    run_reopen("2026-02")
     assert "Reopened 2026-02 (closed on 2026-12-01 00:00, 2,708 kWh)" in capsys.readouterr().err
     assert figures(project).equals(before)
     with pytest.raises(UserError, match="2026-02 is not closed"):

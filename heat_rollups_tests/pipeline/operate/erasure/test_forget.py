@@ -82,7 +82,7 @@ def forget(project, key=KEY, before=None, yes=True):
     said = []
     with chdir(project.root), patch.object(command, "say", said.append), patch.object(Pipeline, "open") as opens:
         opens.return_value = project
-        command.run(key, before, yes=yes)
+        command.run_forget(key, before, yes=yes)
     return "\n".join(said)
 
 

@@ -1,18 +1,42 @@
+"""The commands that make a project: `init` and `demo`."""
+
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heat_rollups.cli.desk import desk_beside
-from heat_rollups.cli.options import PortOption
+from heat_rollups.cli.options import PortOption, parse_day
 from heat_rollups.cli.progress import Bars, raise_failures, say
+from heat_rollups.cli.servers import desk_beside
 from heat_rollups.core.time.spans import Span
 
 if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def run(
+def _run_init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new project's folder.")],
+    timezone: Annotated[
+        str, typer.Option(metavar="TZ", help="The zone that days follow, such as Europe/Copenhagen.")
+    ] = "UTC",
+    start: Annotated[
+        date | None, typer.Option(parser=parse_day, metavar="DAY", help="The first day; else the earliest data's.")
+    ] = None,
+    template: Annotated[str, typer.Option(metavar="NAME", help="heat or farm.")] = "heat",
+    influxdb: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read from and publish to this InfluxDB server.")
+    ] = None,
+) -> None:
+    """Write a new project."""
+    from heat_rollups.pipeline.project.scaffold import write_project
+
+    write_project(folder, timezone=timezone, template=template, start=start, influxdb=influxdb)
+    following = "heat-rollups check" if influxdb else "heat-rollups ingest FILE"
+    say(f"Wrote a project in {folder}, with days in {timezone}. Next: change to that folder and run `{following}`.")
+
+
+def _run_demo(
     days: Annotated[int, typer.Option(min=1, max=366, metavar="N", help="How many whole days to simulate.")] = 2,
     ui: Annotated[bool, typer.Option(help="Open the desk and the Dagster UI afterwards, with live hours.")] = True,
     template: Annotated[str, typer.Option(metavar="NAME", help="heat or farm.")] = "heat",

@@ -1,10 +1,15 @@
+"""The commands that ask InfluxDB: `check` and `compare`."""
+
 import sys
 from collections.abc import Callable
+from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from heat_rollups.cli.options import FromOption, KeysOption, MeasurementOption, OutputOption, ToOption
+from heat_rollups.cli.progress import say
 from heat_rollups.errors import UserError
 
 if TYPE_CHECKING:
@@ -13,7 +18,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
 
-def run(
+def _run_check(
     create: Annotated[
         bool, typer.Option("--create-buckets", help="Create missing output buckets without asking.")
     ] = False,
@@ -81,3 +86,46 @@ def _how_long(retention: int | None) -> str:
     from heat_rollups.config.fields import format_duration
 
     return f"for {format_duration(retention)}" if retention else "for ever"
+
+
+class Stamp(StrEnum):
+    END = "end"
+    START = "start"
+
+
+def _run_compare(
+    first: FromOption = None,
+    last: ToOption = None,
+    keys: KeysOption = None,
+    measurement: MeasurementOption = None,
+    bucket: Annotated[str, typer.Option(metavar="NAME", help="The old tasks' daily bucket.")] = "heat_daily",
+    their_measurement: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Their measurement. Default: ours, with _daily after it.")
+    ] = None,
+    stamped: Annotated[
+        Stamp, typer.Option(help="Which edge of a day their points are stamped with; aggregateWindow uses the end.")
+    ] = Stamp.END,
+    by_day: Annotated[bool, typer.Option("--by-day", help="A row for each day, instead of each meter.")] = False,
+    output: OutputOption = None,
+) -> None:
+    """Set our days beside those of the old InfluxDB tasks."""
+    import pyarrow as pa
+
+    from heat_rollups.config.influxdb import InfluxTarget
+    from heat_rollups.connectors.files.write import write_table
+    from heat_rollups.pipeline.export import day_span
+    from heat_rollups.pipeline.graph import Pipeline
+    from heat_rollups.pipeline.operate.compare import compare
+    from heat_rollups.pipeline.steps.cascade import DailyStep
+
+    project = Pipeline.open()
+    daily = project.graph.only(DailyStep, measurement)
+    try:
+        theirs = InfluxTarget(bucket=bucket, measurement=their_measurement or daily.name)
+    except ValueError:
+        raise UserError("--bucket and --their-measurement cannot be empty or hold control characters") from None
+    comparison = compare(daily, theirs, day_span(project, first, last), keys or [], stamped_at_end=stamped is Stamp.END)
+    frame = (comparison.days if by_day else comparison.by_meter()).rename(columns={"key": daily.key_column})
+    write_table(pa.Table.from_pandas(frame, preserve_index=False), output, decimals=6)
+    for line in comparison.summary():
+        say(line)

@@ -1,10 +1,12 @@
+"""The commands that keep running: `desk`, `serve` and `worker`."""
+
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from heat_rollups.cli.options import MeasurementOption
+from heat_rollups.cli.options import MeasurementOption, PortOption
 from heat_rollups.cli.progress import say
 from heat_rollups.errors import UserError
 
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def run(
+def _run_desk(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Another port than that of the configuration.")
     ] = None,
@@ -46,3 +48,27 @@ def desk_beside(project: "Pipeline") -> Iterator[str]:
         except UserError as error:
             say(f"No desk is started: {error}.")
         yield url
+
+
+def _run_serve(port: PortOption = 3000) -> None:
+    """Run the web UI, the daemon and the desk on loopback, with schedules and sensors on."""
+    from heat_rollups.defs.serve import serve
+    from heat_rollups.pipeline.graph import Pipeline
+
+    project = Pipeline.open()
+    say(f"Starting Dagster for {project.root} ...")
+    with desk_beside(project):
+        serve(project, port, lambda url: say(f"The UI is at {url}. Ctrl-C stops it."))
+
+
+def _run_worker(
+    slots: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps to run at once.")] = 2,
+) -> None:
+    """Run steps for `serve` and `backfill`, in a project with [workers]."""
+    from heat_rollups.pipeline.graph import Pipeline
+
+    project = Pipeline.open()
+    project.workers()  # says what is missing before the import can fail
+    from heat_rollups.defs.worker import work
+
+    raise typer.Exit(work(project, slots, lambda name: say(f"The worker {name} is ready. Ctrl-C stops it.")))
