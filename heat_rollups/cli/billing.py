@@ -28,7 +28,7 @@ _NOT_ESTIMATED = {
 }
 
 
-def _run_review(
+def run_review(
     first: FromOption = None,
     last: ToOption = None,
     keys: KeysOption = None,
@@ -70,7 +70,7 @@ def _run_review(
         say(f"{sentence}.")
 
 
-def _run_explain(
+def run_explain(
     key: Annotated[str, typer.Argument(help="The meter.")],
     when: Annotated[str, typer.Argument(help="The local day as YYYY-MM-DD, or a month as YYYY-MM.")],
     measurement: MeasurementOption = None,
@@ -88,7 +88,7 @@ def _run_explain(
     print("\n\n".join("\n  ".join([heading, *lines]) for heading, lines in sections.items()))
 
 
-def _run_close(
+def run_close(
     month: MonthArgument,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Also invoice what unread and stuck meters have probably used.")
@@ -128,7 +128,7 @@ def _run_close(
         say(held)
 
 
-def _run_reopen(month: MonthArgument, measurement: MeasurementOption = None) -> None:
+def run_reopen(month: MonthArgument, measurement: MeasurementOption = None) -> None:
     """Take back the latest close, before its invoices have gone out."""
     from heat_rollups.pipeline.billing.closing import parse_month, reopen_month
     from heat_rollups.pipeline.graph import Pipeline

@@ -10,7 +10,7 @@ from heat_rollups.cli.progress import say
 from heat_rollups.errors import UserError
 
 
-def _run_export(
+def run_export(
     what: Annotated[
         str,
         typer.Argument(
@@ -63,7 +63,7 @@ def _run_export(
             say(f"{project.show_span(older)} has other columns than today's, which may be empty until a backfill.")
 
 
-def _run_report(
+def run_report(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .html file to write.")],
     first: FromOption = None,
     last: ToOption = None,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 
 
-def _run_check(
+def run_check(
     create: Annotated[
         bool, typer.Option("--create-buckets", help="Create missing output buckets without asking.")
     ] = False,
@@ -93,7 +93,7 @@ class Stamp(StrEnum):
     START = "start"
 
 
-def _run_compare(
+def run_compare(
     first: FromOption = None,
     last: ToOption = None,
     keys: KeysOption = None,

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def _run_desk(
+def run_desk(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Another port than that of the configuration.")
     ] = None,
@@ -50,7 +50,7 @@ def desk_beside(project: "Pipeline") -> Iterator[str]:
         yield url
 
 
-def _run_serve(port: PortOption = 3000) -> None:
+def run_serve(port: PortOption = 3000) -> None:
     """Run the web UI, the daemon and the desk on loopback, with schedules and sensors on."""
     from heat_rollups.defs.serve import serve
     from heat_rollups.pipeline.graph import Pipeline
@@ -61,7 +61,7 @@ def _run_serve(port: PortOption = 3000) -> None:
         serve(project, port, lambda url: say(f"The UI is at {url}. Ctrl-C stops it."))
 
 
-def _run_worker(
+def run_worker(
     slots: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps to run at once.")] = 2,
 ) -> None:
     """Run steps for `serve` and `backfill`, in a project with [workers]."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from heat_rollups.pipeline.graph import Pipeline
 
 
-def _run_init(
+def run_init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new project's folder.")],
     timezone: Annotated[
         str, typer.Option(metavar="TZ", help="The zone that days follow, such as Europe/Copenhagen.")
@@ -36,7 +36,7 @@ def _run_init(
     say(f"Wrote a project in {folder}, with days in {timezone}. Next: change to that folder and run `{following}`.")
 
 
-def _run_demo(
+def run_demo(
     days: Annotated[int, typer.Option(min=1, max=366, metavar="N", help="How many whole days to simulate.")] = 2,
     ui: Annotated[bool, typer.Option(help="Open the desk and the Dagster UI afterwards, with live hours.")] = True,
     template: Annotated[str, typer.Option(metavar="NAME", help="heat or farm.")] = "heat",

@@ -10,7 +10,7 @@ from heat_rollups.core.words import counted
 from heat_rollups.errors import UserError
 
 
-def _run_status(
+def run_status(
     max_age: Annotated[
         str | None,
         typer.Option(metavar="DURATION", help="Also count as behind when no hour has been completed for this long."),
@@ -64,7 +64,7 @@ def _run_status(
         raise UserError("behind; `heat-rollups serve` catches up by itself, and `heat-rollups repair` does it once")
 
 
-def _run_repair() -> None:
+def run_repair() -> None:
     """Do once, without Dagster, what the sensors do: take in the inbox, sweep the sources, build what is due."""
     from heat_rollups.pipeline.engine.build import catch_up
     from heat_rollups.pipeline.graph import Pipeline
@@ -100,7 +100,7 @@ def _run_repair() -> None:
             say(problem.text)
 
 
-def _run_verify(
+def run_verify(
     first: FromOption = None,
     last: ToOption = None,
     source: Annotated[bool, typer.Option("--source", help="Also compare raw with the source.")] = False,
@@ -134,7 +134,7 @@ def _run_verify(
                 print(f"    what other rules or code built in {extent} cannot be recomputed; its files were checked")
 
 
-def _run_alerts(
+def run_alerts(
     test: Annotated[bool, typer.Option("--test", help="Send a test alert to each channel.")] = False,
 ) -> None:
     """List the open incidents, or test that alerts arrive."""
