@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
 class HoldChoices:
     def __init__(self, desk: Desk, found: Sequence[Hold]) -> None:
-        self._desk, self._daily, self._answers = desk, desk.daily, Answers(desk.daily, found, desk.standing.survey)
+        self._desk, self._daily, self._answers = desk, desk.daily, Answers(desk.daily, found, desk.caseload.survey)
         self._counters = desk.daily.tier.counters
 
     def to(self, hold: Hold) -> list[Choice]:

@@ -33,7 +33,7 @@ PATIENCE_S = 1.0  # for which a request waits until the answers are in force
 Result = TypeVar("Result")
 
 
-class Standing(NamedTuple):
+class Caseload(NamedTuple):
     """The holds of single meters in all months, with what they were worked out from."""
 
     rulings: set[Correction]
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
 
 
 class Desk:
-    _latest: Standing
+    _latest: Caseload
 
     def __init__(self, project: Pipeline, measurement: str | None = None) -> None:
         self._measurement = measurement
@@ -99,19 +99,19 @@ class Desk:
         return self.remember("tenancies", lambda: read_tenancies(self.daily))
 
     @property
-    def standing(self) -> Standing:
-        def look() -> Standing:
+    def caseload(self) -> Caseload:
+        def look() -> Caseload:
             if not self._work:
                 return self._look(self.daily, set(adopted_corrections(self.project.store, self.daily.measurement)))
             then = self._latest
             ruled = {each.key for each in then.rulings ^ set(read_corrections(self.project)[self.daily.measurement])}
             return then._replace(holds=[hold for hold in then.holds if hold.key not in ruled])
 
-        return self.remember("standing", look)
+        return self.remember("caseload", look)
 
     def holds(self, month: Span) -> list[Hold]:
         """Return the holds that bear on a month, the largest stake first."""
-        return [hold for hold in self.standing.holds if any(not span.clip(month).empty for span in hold.spans)]
+        return [hold for hold in self.caseload.holds if any(not span.clip(month).empty for span in hold.spans)]
 
     def month(self, form: WebForm) -> Span:
         """Return the month that is asked for, or else the one that is to be closed next."""
@@ -138,8 +138,8 @@ class Desk:
     def amount(self, counter: str, number: float, sign: str = "") -> str:
         return labels.amount(self.daily, counter or self.daily.tier.counters[0], number, sign)
 
-    def _look(self, daily: DailyStep, rulings: set[Correction]) -> Standing:
-        self._latest = Standing(rulings, [hold for hold in holds(daily) if hold.key != EVERY_METER], survey_of(daily))
+    def _look(self, daily: DailyStep, rulings: set[Correction]) -> Caseload:
+        self._latest = Caseload(rulings, [hold for hold in holds(daily) if hold.key != EVERY_METER], survey_of(daily))
         return self._latest
 
     def _open(self, project: Pipeline) -> None:

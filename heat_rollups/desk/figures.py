@@ -42,14 +42,14 @@ def figures(desk: Desk, form: WebForm) -> Response:
     about = next((x.span for x in desk.holds(month) if hold_id(x) == form["hold"]), Span(month.start, built.end))
     start = min(about.start, built.end) - _BEFORE
     span = desk.project.calendar.cover("day", Span(start, min(about.end + _AFTER, start + _LONGEST)))
-    scope, grids = _OneMeter(daily, span, [key], [hold for hold in desk.standing.holds if hold.key == key]), Grids()
+    scope, grids = _OneMeter(daily, span, [key], [hold for hold in desk.caseload.holds if hold.key == key]), Grids()
     charts = list_charts(scope) if scope.has_figures else []
     data: dict[str, Any] = {"meters": [key], "devices": [], "charts": []}
     if charts:
         fleet_hours = sum(hour.rows for hour in desk.project.store.partitions(daily.hourly.name, scope.span))
         grains = read_grains(scope, charts, grids, hours=fleet_hours <= _MOST_ROWS)
         days = Lines(pa.repeat(key, len(scope.days.edges) - 1), scope.days.edges[:-1], scope.days.edges[1:])
-        grains["day"]["expected"] = {name: desk.standing.survey.expected(days, name) for name in scope.counters}
+        grains["day"]["expected"] = {name: desk.caseload.survey.expected(days, name) for name in scope.counters}
         readings = _readings(scope, about)
         shown = [each for x in charts for each in ([_register_chart(scope, x, readings), x] if "name" in x else [x])]
         tables = {"review": review_table(scope, partial(hold_address, desk, month)), "events": events_table(scope)}

@@ -32,7 +32,7 @@ class Tenancy(NamedTuple):
 
 
 def known_meters(desk: Desk) -> list[str]:
-    roster = desk.standing.survey.roster
+    roster = desk.caseload.survey.roster
     return desk.remember("meters", lambda: sorted({*roster.keys.to_pylist(), *desk.devices.keys}))
 
 
@@ -56,7 +56,7 @@ def search_page(desk: Desk, form: WebForm) -> Page | Response:
 
 def meter_page(desk: Desk, form: WebForm) -> Page:
     key, month, journal = known_meter(desk, form), desk.month(form), desk.journal
-    roster = desk.standing.survey.roster.of(pa.array([key]))
+    roster = desk.caseload.survey.roster.of(pa.array([key]))
     ends = {name: roster.ends(name) for name in desk.daily.tier.counters}
     context = {
         "key": key,

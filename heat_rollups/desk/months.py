@@ -124,7 +124,7 @@ def month_page(desk: Desk, form: WebForm) -> Page:
     except UserError as error:
         bad_line, is_behind = str(error), False
     name, own = month_name(desk.daily, run.month), set(map(hold_id, run.holds))
-    elsewhere = (hold for hold in desk.standing.holds if hold_id(hold) not in own)
+    elsewhere = (hold for hold in desk.caseload.holds if hold_id(hold) not in own)
     context = {
         "run": run,
         "month": name,

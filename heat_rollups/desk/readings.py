@@ -114,7 +114,7 @@ def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tu
     scales = (each for each in daily.hourly.scan.corrections() if each.kind == "scale" and each.key == key)
     field = daily.config.counters[counter].field
     register *= next((x.value or 1 for x in scales if x.field == field and x.start <= time < x.end), 1)
-    since, until, opening, closing = (x.item() for x in desk.standing.survey.roster.of(pa.array([key])).ends(counter))
+    since, until, opening, closing = (x.item() for x in desk.caseload.survey.roster.of(pa.array([key])).ends(counter))
     if since > until:
         return f"{amount(register, unit)} is the meter's first reading, so there is none to check it against.", False
     if time < since:
@@ -125,7 +125,7 @@ def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tu
     if used < 0:
         return f"{last} This one is {desk.amount(counter, -used)} lower. Check it, unless the meter was changed.", True
     known = Span(until, min(time, built_span(daily).end))
-    rate = float(desk.standing.survey.expected(Lines.listed([(key, *known)]), counter)[0]) / max(known.end - until, 1)
+    rate = float(desk.caseload.survey.expected(Lines.listed([(key, *known)]), counter)[0]) / max(known.end - until, 1)
     expected = (rate if rate > 0 else (closing - opening) / max(until - since, 1)) * (time - until)
     sentence = f"{last} That makes {desk.amount(counter, used)} in {(time - until) / DAY:,.1f} days"
     if not expected > 0:
