@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from heat_rollups.config.flags import FileFlags, flag_named
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 
 
 def parse_day(text: str) -> date:

@@ -1,7 +1,7 @@
 import pytest
 
 from heat_rollups.cli.options import build_read_options
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.errors import UserError
 
 

@@ -1,24 +1,17 @@
-"""Telling a file's format from its first bytes and from what the user says. A format's module is imported only when
-it is needed.
-"""
+"""Telling a file's format from its first bytes. A format's module is imported only when it is needed."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, cast
 
 import pyarrow as pa
 
-from heat_rollups.config.flags import FileFlags, split_pairs
 from heat_rollups.connectors.files.cells import Cells
 from heat_rollups.connectors.files.content import BOM, Content, as_utf8, unpack
 from heat_rollups.connectors.files.delimited import open_delimited
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.errors import UserError
-
-DateOrder = Literal["day-first", "month-first", "year-first"]
-DecimalMark = Literal[".", ","]
 
 _FORMATS = "CSV, TSV, xlsx, Parquet, JSON Lines or line protocol, plain or in gzip"
 _WORKBOOKS, _PARQUET = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"), b"PAR1"
@@ -26,25 +19,6 @@ _OPENING_BYTES = 2**20
 _COMMENTS = re.compile(rb"\A((#|//|```|CREATE (DATABASE|RETENTION POLICY) ).*\s+)+")
 _LINE_PROTOCOL = re.compile(rb'(\\.|[^\s,;"])+(,(\\.|[^\s,=])+=(\\.|[^\s,])+)* (\\.|[^\s,;=])+=[-+\d."tTfF]')
 _INFLUX_CSV = re.compile(rb"^(,result)?,table,|^name,(tags,)?time,|\b_(field|measurement)\b")
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    sheet: str | None = None
-    where: tuple[tuple[str, str], ...] = ()
-    """(column, value) pairs. A row must match in every column named, with any of the values given for it."""
-    date_order: DateOrder | None = None
-    decimal: DecimalMark | None = None
-    dated: bool = True
-    """Whether a first or last row that lacks the others' date may be taken for units or a note."""
-
-    @classmethod
-    def of(cls, flags: FileFlags) -> Self:
-        order, mark = cast("DateOrder | None", flags.date_order), cast("DecimalMark | None", flags.decimal)
-        return cls(flags.sheet, split_pairs(flags.where), order, mark)
-
-
-DEFAULT_OPTIONS = ReadOptions()
 
 
 def open_cells(content: Content, options: ReadOptions, measurement: str | None = None) -> Cells:

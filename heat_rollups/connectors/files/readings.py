@@ -12,13 +12,14 @@ import pyarrow as pa
 from heat_rollups.connectors.files.cells import Cells, RowPicker, Rows, Wish, as_text, stack_tables
 from heat_rollups.connectors.files.columns import holds_dates, join_time_columns
 from heat_rollups.connectors.files.content import check_shape, open_content
-from heat_rollups.connectors.files.formats import DEFAULT_OPTIONS, ReadOptions, naming_file, open_cells
+from heat_rollups.connectors.files.formats import naming_file, open_cells
 from heat_rollups.connectors.files.joined import describe_blocks, refuse_renamed
 from heat_rollups.connectors.files.margins import describe_left_out
 from heat_rollups.connectors.files.meters.keys import drop_unused_names, have_been_floats, read_keys, repeat_keys
 from heat_rollups.connectors.files.meters.layout import FileColumns, Layout, locate_columns
 from heat_rollups.connectors.files.meters.times import REASONS, TimeReader
 from heat_rollups.connectors.files.meters.values import FieldReader, merge_rows
+from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import KEY_TYPE
 from heat_rollups.core.arrays.threads import in_background

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from heat_rollups.connectors.files.cells import NO_NUMBER, Cells, RowPicker, as_text, drop_empty_rows
 from heat_rollups.connectors.files.columns import find_column, find_time_columns, join_time_columns, match_column
 from heat_rollups.connectors.files.content import check_shape, open_content
-from heat_rollups.connectors.files.formats import DEFAULT_OPTIONS, ReadOptions, first_lines, naming_file, open_cells
+from heat_rollups.connectors.files.formats import first_lines, naming_file, open_cells
 from heat_rollups.connectors.files.joined import describe_blocks, refuse_other_headers
 from heat_rollups.connectors.files.margins import describe_left_out, is_unnamed
+from heat_rollups.connectors.files.options import DEFAULT_OPTIONS, ReadOptions
 from heat_rollups.core.arrays.threads import map_threaded
 from heat_rollups.core.parsing.numbers import parse_numbers, write_unambiguously
 from heat_rollups.core.parsing.text import Column, is_text, matches, normalise, to_mask, unguard_formulas, unwrap

@@ -39,7 +39,7 @@ class Periods(NamedTuple):
 def read_periods(project: Project, path: Path, key_column: str, also: Sequence[str] = ()) -> Periods:
     """The file must `also` have these columns, which are passed on under exactly these names."""
     from heat_rollups.connectors.files.columns import match_column
-    from heat_rollups.connectors.files.formats import ReadOptions
+    from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_header, read_table
 
     options = ReadOptions(dated=False)

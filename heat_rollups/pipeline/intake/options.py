@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from heat_rollups.config.flags import FileFlags, name_of, switch
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.raw import RawStep
 

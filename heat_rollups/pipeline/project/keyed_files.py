@@ -22,7 +22,7 @@ def read_keyed_table(
     if not is_filled(path):
         return pa.table({}), {}
     from heat_rollups.connectors.files.columns import match_column
-    from heat_rollups.connectors.files.formats import ReadOptions
+    from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_table
     from heat_rollups.core.parsing.numbers import AmbiguousNumber
 

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from heat_rollups.connectors.files import delimited_body, parquet, parts
-from heat_rollups.connectors.files.formats import ReadOptions
 from heat_rollups.connectors.files.meters.layout import Layout
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.arrays.tables import concat
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND

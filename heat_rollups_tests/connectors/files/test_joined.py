@@ -1,7 +1,7 @@
 import pytest
 
 from heat_rollups.connectors.files import delimited
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import read_table
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError

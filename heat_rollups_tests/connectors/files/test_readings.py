@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from heat_rollups.connectors.files import delimited_body, parquet
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.readings import ReadingsFile
 from heat_rollups.core.time.spans import DAY, HOUR, SECOND
 from heat_rollups.errors import UserError

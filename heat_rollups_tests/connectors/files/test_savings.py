@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import find_column, find_time_columns, join_time_columns, read_table
 from heat_rollups.core.parsing import parse_times
 from heat_rollups.errors import UserError

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from heat_rollups.connectors.files import content
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import find_column, find_time_columns, read_header, read_table
 from heat_rollups.errors import UserError
 

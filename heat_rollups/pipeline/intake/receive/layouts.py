@@ -15,8 +15,8 @@ from heat_rollups.config.flags import FileFlags, NeedsFlag, as_typed, split_pair
 from heat_rollups.config.layouts import KEY, LayoutConfig
 from heat_rollups.config.project import CONFIG_FILE, describe_invalid
 from heat_rollups.connectors.files.columns import is_time_name, simplify
-from heat_rollups.connectors.files.formats import ReadOptions
 from heat_rollups.connectors.files.margins import unnamed
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.connectors.files.table import read_header
 from heat_rollups.core.words import list_names
 from heat_rollups.errors import UserError

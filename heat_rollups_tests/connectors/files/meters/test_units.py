@@ -2,7 +2,7 @@
 
 import pytest
 
-from heat_rollups.connectors.files.formats import ReadOptions
+from heat_rollups.connectors.files.options import ReadOptions
 from heat_rollups.core.time.spans import HOUR
 from heat_rollups.errors import UserError
 from heat_rollups_tests.connectors.files.samples import NOON, read, rows_of
