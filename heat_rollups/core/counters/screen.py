@@ -342,8 +342,10 @@ def _turn_fortnight(state: Record, points: np.ndarray, size: int) -> int:
         return size
     state.fortnight, state.has_stood = fortnight, max(state.has_stood - 1, 0)
     state.top_before_fall *= not state.top[1]
-    for pair in (state.top, state.pause, state.tick):
+    for pair in (state.top, state.pause):
         pair[0], pair[1] = 0, pair[0]
+    if state.changes == 2 * limit.TAIL:  # or else the glitches of an idle register would pass for its ticks
+        state.tick[0], state.tick[1] = 0, state.tick[0]
     old, changes = state.screened, 0
     while old and (changes < limit.WITNESSES or points[old - 1].until // limit.FORTNIGHT >= fortnight - 1):
         old -= 1

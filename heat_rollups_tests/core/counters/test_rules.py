@@ -337,6 +337,14 @@ def test_heating_that_starts_after_a_low_summer_is_no_doubt(every):
     assert (rolled.total(), rolled.kinds()) == (pytest.approx(used.sum()), [])
 
 
+@pytest.mark.parametrize("shown", [0, 95_000])
+def test_glitches_are_all_that_an_idle_register_shows_for_months_and_count_nothing(shown):
+    value = np.cumsum([45_000.0, *[2] * 480, *[0] * 3600, *[2] * 480])
+    value[600:4000:500] = shown
+    rolled = roll_one(series(value))
+    assert (rolled.total(), rolled.doubts()) == (1920, [])
+
+
 def test_a_boilers_trial_in_summer_does_not_make_the_autumn_another_pace():
     used = np.concatenate([np.tile([0.1] + [0] * 71, 20), [15], np.tile([0.3] + [0] * 23, 30), np.full(1000, 4)])
     assert set(held_days(roll_one(series(np.cumsum([112_000, *used]))))) <= set(range(57, 61))
