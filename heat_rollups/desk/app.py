@@ -32,6 +32,7 @@ from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.holds import REASONS
 from heat_rollups.pipeline.billing.wording import amount
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.project.project import DESK_LOCK
 from heat_rollups.report import labels
 from heat_rollups.report.page import read_library, read_web, templates
 
@@ -149,7 +150,7 @@ class _Site:
     def _act(self, action: Acts, form: WebForm) -> Response:
         """The lock on a file keeps out a second desk on the same project."""
         self._desk.project.store.refuse_read_only()
-        with self._turn, FileLock(self._desk.project.root / ".desk.lock"):
+        with self._turn, FileLock(self._desk.project.root / DESK_LOCK):
             self._desk.settle(0 if action is holds.answer else None)
             done, token = action(self._desk, form), secrets.token_hex(6)
             self._said = dict([*self._said.items(), (token, done)][-_MESSAGES_KEPT:])

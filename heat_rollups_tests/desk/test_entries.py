@@ -169,6 +169,16 @@ def test_the_first_move_leaves_other_meters_their_own_customers_and_moves_are_un
     assert "Berg" not in text(town, "tenancies.csv") and "\nm1,m1,,,," in text(town, "tenancies.csv")
 
 
+def test_forget_takes_a_customers_and_a_meters_entries_out_of_the_history(town, anna):
+    for key, customer in (("m1", "Søberg"), ("m2", "Dahl"), ("m3", "Dahlgren")):
+        anna.do("/move", customer=customer, day="2026-01-11", **anna.meter(key))
+    run(town, "close", "2026-01")
+    run(town, "forget", "--customer", "Søberg", "--yes")
+    run(town, "forget", "m2", "--yes")
+    [entry] = text(town, "desk_journal.jsonl").split("\n")[1:]
+    assert "Dahlgren" in entry and "Dahlgren" in anna.get("/history").text
+
+
 def test_a_reading_is_checked_against_the_last_and_can_be_taken_back(town, anna):
     def ask(register, time="2026-02-02T00:00"):
         return anna.post("/reading", key="walked", time=time, **{"register-energy": register}).json

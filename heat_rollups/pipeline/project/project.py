@@ -23,6 +23,7 @@ from heat_rollups.store.view import View
 CORRECTIONS_FILE = "corrections.csv"
 TENANCIES_FILE = "tenancies.csv"
 JOURNAL_FILE = "desk_journal.jsonl"
+DESK_LOCK = ".desk.lock"
 _DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
 
 

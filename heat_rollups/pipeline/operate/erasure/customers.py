@@ -1,6 +1,7 @@
 """Taking a customer's name, and their other cells of tenancies.csv, out of the invoices. The figures stay."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from heat_rollups.pipeline.billing.books import PASSED, book_names
 from heat_rollups.pipeline.billing.months import InvoicesStep
 from heat_rollups.pipeline.engine.build import catch_up
 from heat_rollups.pipeline.graph import Pipeline
+from heat_rollups.pipeline.operate.erasure.elsewhere import erase_from_journal
+from heat_rollups.pipeline.operate.erasure.mentions import Mentions
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.store.edit import Edit
@@ -29,8 +32,15 @@ def forget_customer(project: Pipeline, customer: str) -> tuple[str, dict[str, Us
     """Return the pseudonym that stands for the customer from now on, and what could not be published again."""
     pseudonym = project.store.change(partial(_rename, project, customer))
     delete_unused(project.store, lambda edit: None)
+    erase_from_journal(project, partial(_is_about, Mentions(customer)))
     steps = [step for invoices in project.graph.of_kind(InvoicesStep) for step in (invoices, *invoices.dependants)]
     return pseudonym, catch_up(steps)
+
+
+def _is_about(customer: Mentions, entry: dict[str, Any]) -> bool:
+    """Whether an entry of the desk's journal names the customer, as a move does."""
+    cells = (cell for change in entry.get("changes", ()) for row in change.values() for cell in row.values())
+    return any(map(customer.found_in, [entry["what"], entry.get("why", ""), *cells]))
 
 
 def _names(project: Pipeline) -> list[str]:

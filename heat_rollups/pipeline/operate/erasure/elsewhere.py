@@ -2,13 +2,16 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
+from filelock import FileLock
 
 from heat_rollups.config.influxdb import InfluxSourceConfig
 from heat_rollups.core.time.spans import ALWAYS, Span
@@ -18,10 +21,12 @@ from heat_rollups.pipeline.graph import Pipeline
 from heat_rollups.pipeline.intake.problems import INBOX_FOLDER
 from heat_rollups.pipeline.intake.receive import SET_ASIDE_FOLDER
 from heat_rollups.pipeline.operate.erasure.mentions import Mentions
+from heat_rollups.pipeline.project.project import DESK_LOCK, JOURNAL_FILE, Project
 from heat_rollups.pipeline.steps.publishing.folder import Published
 from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep
 from heat_rollups.pipeline.steps.publishing.month_files import MonthFiles, is_within
 from heat_rollups.store.erasing import Subject
+from heat_rollups.store.replacing import replacing
 
 _BYTES_PER_LETTER = 4
 
@@ -62,6 +67,16 @@ def erase_from_influxdb(project: Pipeline, subject: Subject) -> Iterator[str]:
     once = {tuple(sorted(recipe.settings["target"].items())) for recipe in recipes if "target" in recipe.settings}
     for bucket, measurement in sorted(once - {tuple(sorted(step.target)) for step in steps}):
         yield f"measurement {measurement[1]!r} in InfluxDB's bucket {bucket[1]!r}, which is no longer published to"
+
+
+def erase_from_journal(project: Project, is_theirs: Callable[[dict[str, Any]], bool]) -> None:
+    """Drop these entries from the desk's journal, and any line that a crash has cut short."""
+    if not (path := project.root / JOURNAL_FILE).is_file():
+        return
+    with FileLock(project.root / DESK_LOCK), replacing(path) as file:
+        for line in path.read_bytes().splitlines():
+            with suppress(orjson.JSONDecodeError):
+                file.write(b"" if is_theirs(orjson.loads(line)) else b"\n" + line)
 
 
 def out_of_reach(project: Pipeline, mentions: Mentions) -> Iterator[str]:

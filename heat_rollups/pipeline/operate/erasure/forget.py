@@ -24,6 +24,7 @@ from heat_rollups.pipeline.operate.erasure import set_aside
 from heat_rollups.pipeline.operate.erasure.elsewhere import (
     erase_from_folders,
     erase_from_influxdb,
+    erase_from_journal,
     folders,
     out_of_reach,
 )
@@ -91,7 +92,10 @@ class Erasure:
         lines += [f"its rows or its name in {each.path.relative_to(project.root)}" for each in self._texts]
         lines += [f"its rows in {folder.path}" for folder in folders(project)]
         lines += [f"its points in {step.sink}" for step in project.graph.of_kind(PublishStep)]
-        return [*lines, "what states, superseded files, the manifest, alerts and Dagster's history hold of it"]
+        return [
+            *lines,
+            "what states, superseded files, the manifest, alerts, the desk and Dagster hold of it",
+        ]
 
     def run(self, elsewhere: Elsewhere = lambda mentions: (), watch: Watch = unwatched) -> Outcome:
         project, store, subject = self.project, self._store, self.subject
@@ -104,6 +108,7 @@ class Erasure:
         rewrite_notes(store, self._scrub)
         self._erase_rows()
         store.change(partial(self._undo_states, Span(since, ALWAYS.end)))
+        erase_from_journal(project, lambda entry: entry.get("key") == subject.key and entry["at"] < subject.before)
         unreached = list(erase_from_folders(project, subject))
         try:
             unreached += erase_from_influxdb(project, subject)
