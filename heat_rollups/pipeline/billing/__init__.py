@@ -1,1 +1,1 @@
-"""Figures as people take them away: exports, statements and closed months, and the review of those that are held."""
+"""This package makes statements and invoices, closes months, and says which meters are held and why."""

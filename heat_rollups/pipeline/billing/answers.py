@@ -1,4 +1,4 @@
-"""What a person can say to release a hold, as lines that fit their corrections.csv."""
+"""This module offers the answers that can release a hold, as lines that fit the project's corrections.csv."""
 
 from collections.abc import Iterator, Sequence
 from math import isclose, isnan, nan
@@ -31,7 +31,7 @@ _ACCEPTED = {
     "overlap": "it is right to count each instant once",
     "excess": "these values are right",
 }
-_UNIT_LEEWAY = 0.12  # of the register, for what the meter used in the step
+_UNIT_LEEWAY = 0.12  # a share of the register, which allows for what the meter used during the step
 _SMALL_FACTOR = 100
 
 
@@ -41,8 +41,8 @@ Cells = dict[str, str]  # by column of corrections.csv, with the meter's under "
 class Answer(NamedTuple):
     kind: str  # one of RULINGS, or "other" for what is not done in corrections.csv
     meaning: str
-    line: str = ""  # or several, for an estimate of times that lie apart
-    quantity: float = nan  # that the model gives an estimate, in the unit of the hold's counter
+    line: str = ""  # several lines, where the answer covers several times or counters
+    quantity: float = nan  # the model's value for an estimate, in the unit of the hold's counter
     rows: Sequence[Cells] = ()  # the cells of its lines
 
     @property
@@ -51,7 +51,7 @@ class Answer(NamedTuple):
 
 
 class Answers:
-    """The possible answers to a daily tier's holds."""
+    """This class works out the possible answers to a daily tier's holds."""
 
     def __init__(self, daily: DailyStep, found: Sequence[Hold], survey: Survey | None = None) -> None:
         """`found` are the holds that will be asked about. All lines have the columns that any of those needs."""
@@ -70,7 +70,7 @@ class Answers:
             self._modelled |= {(x.key, counter, x.since): total for x, total in zip(own, totals, strict=True)}
 
     def preparation(self) -> tuple[str, str] | None:
-        """What must be done to corrections.csv before the lines fit it, and the header to do it with."""
+        """Return what must be done to corrections.csv before the lines fit it, and the header to use, or None."""
         if self._form.is_complete:
             return None
         if self._form.exists:
@@ -78,7 +78,7 @@ class Answers:
         return f"Make a file {CORRECTIONS_FILE} that starts with this line", self._form.header()
 
     def to(self, hold: Hold) -> list[Answer]:
-        """Empty where the reason itself says what to run."""
+        """Return the possible answers to a hold. There are none where its reason itself says what to run."""
         if hold.cause in _GAP_SIDES:
             return list(self._about_the_gap(hold, _GAP_SIDES[hold.cause]))
         if hold.cause in _WITHOUT_VALUES:
@@ -104,7 +104,7 @@ class Answers:
     def _about_the_new_level(self, hold: Hold, event: dict[str, Any]) -> Iterator[Answer]:
         lasts = event["kind"] in LASTING
         time, level = (event["time"], event["after"]) if lasts else (event["until"], event["close"])
-        # A ruling passes over stray readings, and of the last reading nobody knows yet that it is one.
+        # A ruling passes over stray readings, so it fits here only a last reading, which may not be a stray.
         if hold.cause == "off_track" and not (event["readings"] == 1 and level > 0):
             return
         yield from self._scale(hold, time, event["before"], level)
@@ -117,7 +117,7 @@ class Answers:
             yield self._answer(hold, "real", f"the register was reset, and has counted {used} since", time)
 
     def _scale(self, hold: Hold, time: int, before: float, after: float) -> Iterator[Answer]:
-        """Where the register looks to be in another unit. Without a new pace, a small factor must fit closely."""
+        """Yield a `scale` answer if the unit seems changed. Without a new pace, a small factor must fit closely."""
         times = unit_factor(before, after, _UNIT_LEEWAY)
         if times is None:
             return
@@ -135,7 +135,7 @@ class Answers:
             yield self._answer(hold, "scale", meaning, time, value=f"{scale:g}")
 
     def _estimate(self, hold: Hold) -> Answer:
-        """A line without a value gets the model's."""
+        """Return an `estimate` answer. Its lines leave the value to the model, or ask for one if the model has none."""
         quantity = self._modelled.get((hold.key, hold.counter, hold.since), nan)
         times, more = self._estimated_times(hold), {}
         meaning = f"the expected use, about {amount(quantity, self._unit(hold), 3)}, is agreed for these hours"
@@ -147,17 +147,18 @@ class Answers:
         return self._written("estimate", meaning, rows, quantity)
 
     def _estimated_times(self, hold: Hold) -> list[Span]:
-        """Whole hours. Times that are held less than a day apart get one estimate."""
+        """Return the whole hours that an estimate for a hold covers. Times up to a day apart are joined."""
         hours = (self._project.calendar.cover("hour", span) for span in hold.spans)
         return [Span(start, end - DAY) for start, end in join_spans(Span(start, end + DAY) for start, end in hours)]
 
     def _accept(self, hold: Hold) -> Answer:
-        """From just after `since`, since a range that touched that reading would rule on the step before it too."""
+        """Return the answer that accepts the readings of a hold as they are."""
+        # The range starts just after `since`, or it would rule on the step before that reading too.
         start = min(
             hold.since + MINUTE - hold.since % MINUTE, self._project.calendar.ceil("hour", hold.since + 1) - SECOND
         )
         start = start if hold.since < start < hold.until else hold.since
-        # A range includes its end, and the day after a shortfall is none of it.
+        # A range includes its end, and the day after a shortfall must stay outside it.
         end = hold.until - MINUTE if hold.cause == "shortfall" else hold.until
         rows = self._rows(hold, "real", start, until=exact_time(self._project, end))
         meaning = _ACCEPTED.get(hold.cause, "the register is right in these hours, and each rise counts in full")

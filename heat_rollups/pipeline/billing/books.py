@@ -1,4 +1,4 @@
-"""The lines that a close invoices to customers, which together are its book.
+"""A book is the set of lines that one close invoices to customers.
 
 A close freezes a line for each customer and meter. It also compares every earlier closed month, day by day, with what
 each customer has been charged for it, and adds a correction where a day or its customer has changed. The charges behind
@@ -30,12 +30,12 @@ from heat_rollups.store.manifest import Partition
 
 Charges = dict[str, pa.Table]  # by counter
 
-PASSED = "given:"  # before the name of a column of tenancies.csv
+PASSED = "given:"  # the prefix of the columns that are passed on from tenancies.csv
 _JOINT = "\x1f"  # between a key and a customer, to make one name of the two
 
 
 class Book(NamedTuple):
-    """What one close has invoiced. A line's `time` and `until` are its days, and `line` numbers it within its close."""
+    """A book holds what one close invoiced. A line runs from `time` to `until`, and `line` numbers it in its close."""
 
     lines: pa.Table
     charges: pa.Table  # with their `line` and their `counter`
@@ -47,7 +47,7 @@ def book_names(daily: DailyStep) -> list[str]:
 
 
 class Closing:
-    """Works out the book of one close, from the ledger as it was before."""
+    """This class works out the book of one close, from the ledger as it was before that close."""
 
     def __init__(self, ledger: Ledger, daily: DailyStep, tenancies: Tenancies | None) -> None:
         self.ledger, self.daily, self.tenancies = ledger, daily, tenancies
@@ -113,7 +113,7 @@ class Closing:
         return Book(concat(self._lines), concat(self._charges))
 
     def is_level(self, month: Span) -> bool:
-        """Whether neither the days nor the customers of a closed month have changed since a close last looked."""
+        """Return whether a closed month's days and customers are still as the last close that took it up found them."""
         closed = self.ledger.closed[month]
         has_same_customers = not closed.customers or closed.customers == self.customers_of(month)
         return has_same_customers and closed.level_with == self.ledger.fingerprint(month)
@@ -144,7 +144,7 @@ class Closing:
         return amendments(concat([_named(first, then), *self._charged_since(month, counter)]), due)
 
     def _weights(self, month: Span, counter: str, parts: Tenancies, standing: pa.Table) -> np.ndarray:
-        """Return what each line lacks, where an estimate has to be shared between several."""
+        """Return each line's probable use that its meter has not shown, where several lines share an estimate."""
         uses = pc.value_counts(parts.lines.keys.filter(pc.is_in(parts.lines.keys, meters_of(standing))))
         shared = uses.field(0).filter(pc.greater(uses.field(1), 1))
         weights = np.zeros(parts.lines.size)
@@ -161,7 +161,7 @@ class Closing:
         return Tenancies(days, texts(lines, "customer"), {})
 
     def _charged_since(self, month: Span, counter: str) -> Iterator[pa.Table]:
-        """Yield in the order of the closes all that they charged for a month, but for its days as they first were."""
+        """Yield, close by close, the estimates and corrections that have been charged for a month."""
         for closed in sorted(each for each in self.ledger.closed if each >= month):
             lines, charges = read_book(self.ledger, self.daily, closed)
             time = values(charges, "time")
@@ -178,7 +178,7 @@ class Closing:
         return {name: cells.take(row) for name, cells in self.tenancies.passed.items()}
 
     def _registers(self, month: Span, lines: Lines, days: str) -> Columns:
-        """Return the registers of lines by the days under this name, and whether each is final or estimated."""
+        """Return each line's registers, and whether it is final or estimated, from the rows stored as `days`."""
         tier = TierColumns(counters=self.daily.tier.counters, gauges={})
         columns = [f"{counter}_{part}" for counter in tier.counters for part in ("open", "close", "guessed")]
         view, calendar = self.ledger.view, self.daily.project.calendar
@@ -209,7 +209,7 @@ def write_book(edit: Edit, daily: DailyStep, day: Span, book: Book) -> None:
 
 
 def read_book(ledger: Ledger, daily: DailyStep, month: Span) -> Book:
-    """Return the book of a closed month. Earlier releases kept none, so theirs are worked out from the ledger."""
+    """Return a closed month's book. If an earlier release stored none, work it out from the ledger."""
     stored = [ledger.view.partitions(name, month) for name in book_names(daily)]
     if stored[0]:
         return Book(*(concat([empty, ledger.view.read(own)]) for empty, own in zip(NO_BOOK, stored, strict=True)))

@@ -1,4 +1,4 @@
-"""Closing a month, which keeps what it invoiced while repairs go on, and taking a close back."""
+"""This module closes a month, which keeps what it invoiced while repairs go on, and takes a close back."""
 
 import re
 from datetime import date
@@ -45,7 +45,7 @@ _TOTALS = ("invoiced", "invoiced_unread", "carried", "to_invoice")
 
 
 class Reopened(Note):
-    """A close that was taken back, kept under the daily step's name and a running number."""
+    """This note records a close that was taken back, under the daily step's name and a running number."""
 
     kind = "reopened"
     month: Span
@@ -63,7 +63,7 @@ def parse_month(project: Project, text: str) -> Span:
 
 
 def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Month:
-    """With `estimate`, meters are also invoiced what they have probably used and not shown."""
+    """Close a month and return its statement. `estimate` also invoices what meters have probably used and not shown."""
     project = daily.project
     make_current(daily)
     prepare([daily])
@@ -113,7 +113,7 @@ def close_month(daily: DailyStep, month: Span, *, estimate: bool = False) -> Mon
 
 
 def obstacle_to_closing(daily: DailyStep, month: Span) -> str:
-    """Say why the month cannot be closed just now. Empty if it can."""
+    """Return why the month cannot be closed just now, or an empty string if it can."""
     store = daily.project.store
     try:
         _check_closable(store, daily, month)
@@ -124,14 +124,14 @@ def obstacle_to_closing(daily: DailyStep, month: Span) -> str:
 
 
 def skipped_months(daily: DailyStep, month: Span) -> list[str]:
-    """The open months between the first close and this month."""
+    """Return the names of the months that are not closed, from the earliest closed month up to this one."""
     calendar, closed = daily.project.calendar, Ledger(daily.project.store, daily).closed
     starts = calendar.edges("month", Span(min(closed, default=month).start, month.end)).tolist()
     return [f"{calendar.local(each.start):%Y-%m}" for each in map(Span, starts, starts[1:]) if each not in closed]
 
 
 def dropped_counters(daily: DailyStep, month: Span) -> list[str]:
-    """The counters of the closed month before this one for which nothing can be carried any more."""
+    """Return the counters that the previous closed month invoiced, and that the configuration no longer has."""
     ledger = Ledger(daily.project.store, daily)
     earlier = [each for each in ledger.closed if each < month]
     return ledger.dropped_counters(max(earlier)) if earlier else []
@@ -172,13 +172,13 @@ def reopen_month(daily: DailyStep, month: Span) -> Reopened:
 
 
 def _publish(daily: DailyStep) -> None:
-    """Bring the folders of months and invoices level. A failure there is a problem that `status` lists."""
+    """Publish the months and invoices to their targets. A failure there becomes a problem that `status` lists."""
     months = [step for step in daily.dependants if step.grain == "month" and step.dependants]
     catch_up([each for step in months for each in (step, *step.dependants)])
 
 
 def closes(daily: DailyStep, span: Span = ALWAYS) -> pa.Table:
-    """Every close of the months in `span`, also those that were taken back, with what it invoiced in all."""
+    """Return a row with the totals of each close of the months in `span`, including those that were taken back."""
     store = daily.project.store
     ledger = Ledger(store, daily)
     found: list[tuple[Span, int, int | None, dict[str, float]]] = [
@@ -211,7 +211,7 @@ def _totals(daily: DailyStep, ledger: Ledger, month: Span) -> dict[str, float]:
 
 
 def estimates_of(meters: Meters, keys: pa.Array) -> dict[str, pa.Table]:
-    """By counter, what these meters have probably used in the month and not shown."""
+    """Return, by counter, charges for what these meters have probably used in the month and not shown."""
     lines, time, estimates = Lines.over(meters.span, keys), estimate_time(meters.span), {}
     for counter in meters.daily.tier.counters:
         used = np.nansum(list(meters.not_shown(lines, counter).values()), axis=0)

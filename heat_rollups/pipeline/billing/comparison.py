@@ -1,4 +1,4 @@
-"""What a heat bill must tell a customer: the same days a year before, corrected for the weather, and a like user."""
+"""This module compares a bill with the same days a year before, corrected for the weather, and with like meters."""
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from heat_rollups.pipeline.steps.load import read_degree_days
 from heat_rollups.pipeline.steps.survey import survey_of
 
 _FEWEST_LIKE = 5  # meters, so that a median tells of nobody in particular
-_KNOWN_WEATHER = 0.9  # of the days must have a temperature, and the others are taken to be like those
+_KNOWN_WEATHER = 0.9  # the share of days that must have a temperature; the others are taken to be like them
 _HEATED = 1.0  # degree days a day; in milder weather they say nothing about the use
 
 
@@ -42,7 +42,7 @@ def with_comparison(rows: pa.Table, daily: DailyStep, precision: Precision, like
 
 
 class _Month:
-    """The use of every meter, and the degree days, between any two of a month's days."""
+    """This class gives every meter's use, and the degree days, between any two days of one month."""
 
     def __init__(self, daily: DailyStep, month: Span, keys: pa.Array) -> None:
         project, name = daily.project, f"{daily.tier.counters[0]}_sum"
@@ -62,7 +62,7 @@ class _Month:
         )
 
     def use(self, first: np.ndarray, end: np.ndarray, meter: np.ndarray) -> np.ndarray:
-        """Return NaN unless each of the days is final."""
+        """Return each meter's use from day `first` up to day `end`, or NaN unless all those days are final."""
         is_known = (self._unknown[end, meter] == self._unknown[first, meter]) & (first < end)
         return np.where(is_known, self._used[end, meter] - self._used[first, meter], np.nan)
 
@@ -81,7 +81,7 @@ class _Comparison:
         self.kinds = pa.array([*own, None], pa.string())  # the last is for a meter that has no days
 
     def of(self, rows: pa.Table, month: Span) -> list[np.ndarray]:
-        """Return the figures for rows of one month."""
+        """Return the five comparisons for rows of one month, in the order of `with_comparison`'s columns."""
         calendar, keys = self.daily.project.calendar, texts(rows, self.daily.key_column)
         first_day = calendar.local(month.start).date()
         earlier = calendar.midnight(first_day.replace(year=first_day.year - 1))

@@ -1,4 +1,4 @@
-"""Putting saved corrections into force before figures are shown, and finding the lines that cannot take effect."""
+"""This module puts saved corrections into force before figures are shown, and finds lines that cannot take effect."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,14 +27,14 @@ _ROUNDS = 3  # an estimate that is put in force can release days, from which the
 
 
 class Unsure(NamedTuple):
-    """Stored rows that must not be called final."""
+    """This class names the stored rows that must not be called final."""
 
     keys: list[str]  # meters whose corrections are saved, but not in force
     spans: list[Span]  # whole partitions that wait for a repair
     held: Lines | None = None  # the whole windows that a hold touches
 
     def mark(self, rows: pa.Table) -> pa.Table:
-        """Stored rows, with `time` and `key`, whose `final` is false wherever it cannot be relied on."""
+        """Return stored rows, which need `time` and `key`, with `final` made false wherever it cannot be relied on."""
         if "final" not in rows.column_names or not (self.keys or self.spans or self.held):
             return rows
         time = values(rows, "time")
@@ -76,7 +76,7 @@ def _repair(step: Step) -> None:
 
 
 def unsure(step: Step) -> Unsure:
-    """As `make_current`, without changing anything."""
+    """Return which of a step's rows must not be called final, without adopting or repairing anything."""
     project = step.project
     stale = (span for each in (*step.ancestors(), step) for span in project.store.spans(each.name, ALWAYS, IS_STALE))
     return Unsure(_unadopted_keys(step), join_spans(project.calendar.cover(step.grain, span) for span in stale))
@@ -88,7 +88,7 @@ def _unadopted_keys(step: Step) -> list[str]:
 
 
 def idle_rulings(daily: DailyStep) -> list[str]:
-    """Return a sentence for each. A line that only agrees with the readings is not idle, since it may do so later."""
+    """Return a sentence for each ruling that cannot take effect. One that merely agrees with the readings still may."""
     return list(dict.fromkeys(f"{_name(daily, ruling)} {why}" for ruling, why in _idle(daily)))
 
 

@@ -1,4 +1,4 @@
-"""How one meter's day or month came to its figure, for a customer who disputes it."""
+"""This module explains how one meter's day or month came to its figure, for a customer who disputes it."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -33,7 +33,7 @@ Sections = dict[str, list[str]]  # lines, by their heading
 
 
 def explain(daily: DailyStep, key: str, day: Span) -> Sections:
-    """`day` is a day or a month. Sections without lines are left out."""
+    """Return the explanation of a meter's `day`, which may also be a month. Sections without lines are left out."""
     project, unsure = daily.project, make_current(daily)
     is_month = day.end - day.start > 2 * DAY
     ends = [f"{counter}_{end}" for counter in daily.tier.counters for end in ("since", "until")]
@@ -62,7 +62,7 @@ def explain(daily: DailyStep, key: str, day: Span) -> Sections:
 
 
 def _invoiced(daily: DailyStep, key: str, month: Span) -> Iterator[str]:
-    """The lines of any close that are for days of this month."""
+    """Yield a sentence for each invoice line, of any close, that is for days of this month."""
     for line in invoices(daily, Span(month.start, ALWAYS.end), [key]).to_pylist():
         if daily.project.calendar.midnight(line["from"]) in range(*month):
             amounts = (quantity(line[f"{name}_to_invoice"], each.unit) for name, each in daily.config.counters.items())
@@ -99,7 +99,7 @@ class _CounterDay:
         }
 
     def _around(self, edge: int) -> tuple[int | None, int | None]:
-        """The accepted readings on either side, which are an event's ends where one lies across the edge."""
+        """Return the times of the accepted readings on either side of an edge, or the ends of an event across it."""
         across = [each for each in self.events if each["since"] < edge < each["until"] and each["kind"] not in LASTING]
         before = across[0]["since"] if across else self._nearest(edge, backward=True)
         return before, across[0]["until"] if across else edge if before == edge else self._nearest(edge, backward=False)
@@ -117,7 +117,7 @@ class _CounterDay:
             yield "There is none after"
 
     def _origin(self, edge: int, end: str) -> str:
-        """Whether the register at an edge was read. Where the meter's track ends before the edge, it is that `end`."""
+        """Say where the register at an edge came from. `end` names the figure with its time, "since" or "until"."""
         if abs(self.figures[end] - edge) >= SECOND:
             return f"read at {exact_time(self.project, int(self.figures[end]))}"
         if edge < self.raw.expired_until(self.project.store):
@@ -141,7 +141,7 @@ class _CounterDay:
         return None
 
     def _searched(self, edge: int, *, backward: bool) -> Iterator[Span]:
-        """The day beside the edge, and then only those on which the register was read, since raw hours are large."""
+        """Yield where to look for a reading: the day beside the edge, then only days with one, as raw is large."""
         yield Span(edge - DAY, edge + HOUR) if backward else Span(edge, edge + DAY)
         further = Span(ALWAYS.start, edge - DAY) if backward else Span(edge + DAY, ALWAYS.end)
         columns = ["reading_count", f"{self.name}_close"]
@@ -153,7 +153,7 @@ class _CounterDay:
             yield Span(last.end, ALWAYS.end)
 
     def _deliveries(self, time: int) -> str:
-        """The value that counts, and every other that has been delivered for the same reading."""
+        """Describe the value that counts at this time, and every other that was delivered for the same reading."""
         field, hour = self.counter.field, Span(time, time + 1)
 
         def own(readings: pa.Table) -> pa.Table:
@@ -185,7 +185,7 @@ class _CounterDay:
         return "; ".join([f"{when}: {KINDS.get(event['kind'], event['kind'])}", *details])
 
     def _corrections(self) -> Iterator[str]:
-        """Those on the day, and on the events that reach into it."""
+        """Yield a line for each correction that touches the day, or an event that reaches into it."""
         start = min([self.day.start, *(event["since"] for event in self.events)])
         end = max([self.day.end, *(event["until"] for event in self.events)])
         for each in self.corrections:

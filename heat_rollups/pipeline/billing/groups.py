@@ -1,4 +1,4 @@
-"""The hours, days and months of groups of meters."""
+"""This module adds up meters' hours, days and months into those of their groups."""
 
 from collections.abc import Iterator, Sequence
 
@@ -36,14 +36,14 @@ _HOURS_IN_MEMORY = 1_000_000  # rows
 
 class MeterGroups:
     def __init__(self, daily: DailyStep, column: str, chosen: Sequence[str] = ()) -> None:
-        """`chosen` are the groups that are asked for; all, if there are none."""
+        """Group meters by a `column` of devices.csv. Keep the `chosen` groups, or all if none is chosen."""
         self.daily, self.tier = daily, daily.tier
         # Read as text, or the delivery points 1.1 and 1.10 would be one.
         devices = load_devices(daily.project.root, {daily.measurement: daily.key_column}, [column])[daily.measurement]
         self.column = devices.named(column)
         labels = {key: str(label) for key, label in devices.column(self.column).items()}
         self.labels = {key: label for key, label in labels.items() if label in chosen} if chosen else labels
-        # No meter has an empty name, so that one picks none.
+        # No meter has an empty name, so the empty name picks none.
         self.chosen_keys = (list(self.labels) or [""]) if chosen else []
         self._supply = pa.array(devices.supply_meters(), pa.string())
         self._keys = pa.array(self.labels, pa.string())
@@ -55,12 +55,12 @@ class MeterGroups:
         return self._labels.take(pc.index_in(keys, self._keys).fill_null(len(self._keys)))
 
     def members(self, lines: Lines) -> tuple[np.ndarray, Lines]:
-        """For lines of groups, a line for each of their meters, and the place of the group's line for each."""
+        """Return the place of each member's group among the groups' `lines`, and a line for each member."""
         line, meter = lines.meet(Lines.over(lines.extent, self._labels[:-1]))
         return line, lines.take(line)._replace(keys=self._keys.take(meter))
 
     def shown(self) -> list[str]:
-        """The columns of a group's hours and days. A group has no registers."""
+        """Return the columns of a group's hours and days. A group has no registers."""
         registers = {f"{counter}_{part}" for counter in self.tier.counters for part in _REGISTERS}
         return [*(name for name in self.tier.shown() if name not in registers), *self.own_columns()]
 
@@ -72,7 +72,7 @@ class MeterGroups:
         return pc.is_in(keys, self._supply).to_numpy(zero_copy_only=False)
 
     def add_up(self, cells: pa.Table, meters: Columns, edges: np.ndarray, also: Sequence[str] = ()) -> pa.Table:
-        """One row for each time and key of `cells`, from the meters' figures, which have a row for each cell.
+        """Return one row for each time and key of `cells`, added up from `meters`, which has a row for each cell.
 
         Beside the tier's columns and those to add up `also`, `meters` says which `is_supply`, which `is_missing`, and
         the share of the window for which each is `in_service`.
@@ -102,7 +102,7 @@ class MeterGroups:
         return pa.table({"time": merged["time"], "key": merged["key"], **columns})
 
     def stretches(self, span: Span) -> Iterator[Span]:
-        """`span` in whole days, as many at a time as have room in memory with their hours."""
+        """Split `span` at midnights into stretches whose hourly rows fit in memory."""
         store, calendar = self.daily.project.store, self.daily.project.calendar
         meters = max((day.rows for day in store.partitions(self.daily.name, span)), default=1)
         edges = calendar.edges("day", span).tolist()
@@ -110,7 +110,7 @@ class MeterGroups:
         return (span.clip(days) for days in map(Span, edges, edges[1:]))
 
     def peaks(self, lines: Lines, precision: Precision) -> Columns:
-        """For lines of groups, the most that a group's meters measured together in one hour."""
+        """Return for each line of a group the most that its meters measured together in one hour."""
         names = [f"{counter}_peak" for counter in self.tier.counters]
         exact = precision._replace(decimals=None)
         peaks = {name: np.full(lines.size, np.nan) for name in names}
@@ -127,7 +127,7 @@ class MeterGroups:
         return peaks
 
     def cells(self, rows: pa.Table) -> pa.Table:
-        """Each row's time, and its group as the key."""
+        """Return each row's time, with its meter's group as the key."""
         codes, keys = key_codes(rows)
         groups = self.of(keys).dictionary_encode()
         return keyed_table(values(rows, "time"), groups.indices.to_numpy()[codes], groups.dictionary, {})
@@ -145,7 +145,7 @@ def shown_names(keys: pa.Array) -> pa.Array:
 def group_pieces(
     tier: HourlyStep | DailyStep, groups: MeterGroups, span: Span, precision: Precision, unsure: Unsure
 ) -> Iterator[pa.Table]:
-    """One or more pieces, with the group as the key."""
+    """Yield the groups' hours or days in one or more pieces, with the group as the key."""
     span = built_span(tier).clip(span)
     meters = Meters(groups.daily, span, groups.chosen_keys, precision)
     built = [days for part in tier.project.store.spans(tier.name, span) for days in groups.stretches(part)]
@@ -158,7 +158,7 @@ def group_pieces(
 
 
 def _add_up(groups: MeterGroups, meters: Meters, rows: pa.Table, edges: np.ndarray, *, by_hour: bool) -> pa.Table:
-    """A meter that is held or awaited, and has no row, counts as missing."""
+    """Add up meters' rows by group. A meter that is held or awaited, and has no row, counts as missing."""
     cells, (own, *_) = align(rows, _cells(meters.held, edges), _cells(meters.awaited, edges))
     source, (codes, keys) = source_rows(own, cells.num_rows), key_codes(cells)
     columns = {name: pick(rows, name, source) for name in groups.tier.stored()} | {
@@ -171,7 +171,7 @@ def _add_up(groups: MeterGroups, meters: Meters, rows: pa.Table, edges: np.ndarr
 
 
 def _cells(lines: Lines, edges: np.ndarray) -> pa.Table:
-    """The time and the key of each window that a line touches."""
+    """Return the time and the key of each window that a line touches."""
     first = np.clip(np.searchsorted(edges, lines.start, "right") - 1, 0, len(edges) - 1)
     end = np.clip(np.searchsorted(edges, lines.end), first, len(edges) - 1)
     window, starts = rows_of_groups(np.column_stack([first, end]).reshape(-1), 2 * np.arange(lines.size))

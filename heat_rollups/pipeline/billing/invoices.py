@@ -1,4 +1,4 @@
-"""The invoices: the lines of the closed months, as a billing system takes them."""
+"""This module gives the invoices, which are the lines of the closed months as a billing system takes them."""
 
 from collections.abc import Sequence
 

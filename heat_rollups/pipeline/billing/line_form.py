@@ -1,4 +1,4 @@
-"""Writing lines that fit a project's corrections.csv, with its columns and its separator."""
+"""This module writes lines that fit a project's corrections.csv, with its columns and its separator."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from heat_rollups.pipeline.project.project import CORRECTIONS_FILE, Project
 
 
 class LineForm(NamedTuple):
-    """How a new line must be written to fit corrections.csv."""
+    """A line form says how a new line must be written to fit corrections.csv."""
 
     columns: list[str]  # the file's own, and after them any that it lacks
     names: dict[str, str]  # of the columns that a ruling fills, by "key", "kind", "time" and so on
@@ -24,7 +24,7 @@ class LineForm(NamedTuple):
     is_complete: bool
 
     def with_columns(self, names: Sequence[str]) -> "LineForm":
-        """A form whose lines can fill these columns too."""
+        """Return a form whose lines can fill these columns too."""
         found = {name: match_column(self.columns, name) or name for name in names}
         lacking = [column for column in found.values() if column not in self.columns]
         is_complete = self.is_complete and not lacking
@@ -45,7 +45,7 @@ class LineForm(NamedTuple):
 
 
 def read_line_form(project: Project, key: str, *, with_field: bool) -> LineForm:
-    """`key` is the measurement's key column."""
+    """Return the form of the project's corrections.csv, for a measurement whose key column is `key`."""
     path = project.root / CORRECTIONS_FILE
     present = read_keyed_table(path, project.config.key_columns, TEXT_COLUMNS)[0].column_names
     aliases = {"key": (key, "key"), "field": ("field", "counter")}

@@ -1,4 +1,4 @@
-"""Each meter's figures for any stretch of days, whether they are final, and if not, why."""
+"""This module gives each meter's figures for any stretch of days, and says why any of them is not final."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -26,7 +26,7 @@ _AWAITED = "the meter's next reading has not come yet"
 
 
 class Meters:
-    """What is known of the meters in `span`: all of them, or these `keys`."""
+    """This class gives the figures and holds in `span` of the meters in `keys`, or of all if `keys` is empty."""
 
     def __init__(self, daily: DailyStep, span: Span, keys: Sequence[str], precision: Precision) -> None:
         self.daily, self.span, self.keys, self.precision = daily, span, keys, precision
@@ -38,13 +38,13 @@ class Meters:
         self.held = held_lines(self.holds)
 
     def listed(self, span: Span, *others: pa.Array) -> pa.Array:
-        """The keys that have a row in a statement for `span`, with `others`, sorted."""
+        """Return, sorted, the keys that have a row in a statement for `span`, together with those in `others`."""
         found = [meters_of(piece) for piece in stored_pieces(self.daily, span, self.keys, [])]
         found += [lines.keys.filter(lines.touch([span])) for lines in self.expected]
         return self._chosen(shared_names([*found, *others])[0])
 
     def figures(self, lines: Lines) -> Columns:
-        """For each line the daily tier's stored columns, its `days`, whether it `is_estimated`, and any `reason`."""
+        """Return each line's daily columns merged, its count of `days`, `is_estimated`, and any `reason`."""
         columns = self._merged(lines)
         reason = self._reasons(lines, columns)
         for counter in self.daily.tier.counters:
@@ -56,12 +56,12 @@ class Meters:
 
     @property
     def expected(self) -> tuple[Lines, ...]:
-        """Where meters are in service, whether or not they have days."""
+        """Return the times in which a meter belongs on a statement even if it has no daily rows."""
         return self.held, self._unheard, self._declared
 
     @cached_property
     def _last_read(self) -> Lines:
-        """From each meter's last reading until it is retired."""
+        """Return a line for each meter from its last reading to the end of its service."""
         roster = self._table.roster
         ends = [roster.ends(counter).until for counter in self.daily.tier.counters[:1]]
         read_at = np.where(ends[0] > ALWAYS.start, ends[0], roster.first_heard) if ends else roster.last_heard
@@ -70,7 +70,7 @@ class Meters:
 
     @cached_property
     def _declared(self) -> Lines:
-        """From each `active_from` to the meter's last reading."""
+        """Return a line for each meter that has an `active_from`, from then to its last reading."""
         keys, read_at, _ = self._last_read
         start = self.service.of(keys).start
         lines = Lines(keys, np.maximum(start, self.project.lifetime().start), read_at)
@@ -82,14 +82,14 @@ class Meters:
 
     @cached_property
     def awaited(self) -> Lines:
-        """The part of `_unheard` for which a reading can still come."""
+        """Return the time after the last reading of each meter that is still in service, and so may yet report."""
         return self._unheard.take(np.flatnonzero(self._unheard.end > built_span(self.daily).end))
 
     def _chosen(self, keys: pa.Array) -> pa.Array:
         return keys.filter(pc.is_in(keys, pa.array(self.keys, pa.string()))) if self.keys else keys
 
     def _merged(self, lines: Lines) -> Columns:
-        """A month at a time, so that a long line needs no more memory than a short one."""
+        """Merge each line's days, a month at a time, so that a long line needs no more memory than a short one."""
         tier, calendar, extent = self.daily.tier, self.project.calendar, lines.extent
         built = calendar.cover("month", built_span(self.daily).clip(extent))
         edges = np.clip(calendar.edges("month", built), *extent)
@@ -108,7 +108,7 @@ class Meters:
         return columns
 
     def _reasons(self, lines: Lines, merged: Columns) -> np.ndarray:
-        """Empty for a line that is final. A later reason here says more than an earlier one, and replaces it."""
+        """Return why each line is not final, or "" if it is. Later reasons here say more, and replace earlier ones."""
         reason = np.full(lines.size, "", object)
         reason[(merged["days"] > 0) & ~merged["final"]] = _AWAITED
         for expected, why in ((self._declared, REASONS["not_begun"]), (self.awaited, _AWAITED)):
@@ -130,7 +130,7 @@ class Meters:
         return np.array([each for hold in own for each in [text(hold)] * len(hold.spans)], object)
 
     def not_shown(self, lines: Lines, counter: str) -> Columns:
-        """What meters have probably used since their last reading, and what they lack in a shortfall."""
+        """Return for each line what its meter has probably used since its last reading, and lacks in a shortfall."""
         unread = self._unread[counter]
         return {
             f"{counter}_unread": self._expected(lines, counter, unread, np.ones(unread.size)),
@@ -138,7 +138,7 @@ class Meters:
         }
 
     def _expected(self, lines: Lines, counter: str, unread: Lines, share: np.ndarray) -> np.ndarray:
-        """These shares of the expected use. It is rounded from the month's start on, so that periods add up."""
+        """Return for each line this `share` of the expected use in `unread`, rounded so that periods add up."""
         months = self.project.calendar.edges("month", lines.extent)
         from_month = lines._replace(start=months[np.searchsorted(months, lines.start, "right") - 1])
         line, part = from_month.meet(unread)

@@ -1,4 +1,4 @@
-"""The monthly tier, and the invoices, as steps. Neither stores rows: whoever reads them gets those of the export."""
+"""These steps make assets of the months and the invoices. Neither stores rows: a reader gets those of the export."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class _Months(ComputedStep):
-    """A month is built once each of its days is built and current. Its hash is of all that its rows depend on."""
+    """This step builds a month once all its days are current. The month's hash covers all that its rows depend on."""
 
     grain = "month"
 
@@ -57,7 +57,7 @@ class _Months(ComputedStep):
         return rows.rename_columns({self.key_column: "key"}).set_column(0, "time", rows["time"].cast(pa.int64()))
 
     def _notice_closes_and_holds(self) -> None:
-        """They change a month's rows without changing its days. Only what is published has to know."""
+        """Mark published months stale when a close or a hold has changed their rows without changing their days."""
         store = self.project.store
         if not self.dependants or store.read_only or self._looked_at == (revision := store.revision()):
             return

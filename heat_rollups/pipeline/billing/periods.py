@@ -1,4 +1,4 @@
-"""A file of billing periods: a key, `from` and `to` on each line, and any columns of the user's."""
+"""This module reads files of billing periods, whose lines have a key, `from`, `to` and any columns of the user's."""
 
 import logging
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Periods(NamedTuple):
     passed: dict[str, pa.Array]  # as text
 
     def within(self, span: Span, built: Span, keys: Sequence[str]) -> tuple[Lines, dict[str, pa.Array]]:
-        """The parts of the lines that lie in `span`, and their other columns. An open end is that of `built`."""
+        """Return the lines of `keys` cut to `span`, and their other columns. An open end becomes that of `built`."""
         start, end = np.maximum(self.lines.start, span.start), np.minimum(self.lines.end, span.end)
         start, end = np.where(start == ALWAYS.start, built.start, start), np.where(end == ALWAYS.end, built.end, end)
         is_chosen = pc.is_in(self.lines.keys, pa.array(keys, pa.string())).to_numpy(zero_copy_only=False)
@@ -37,7 +37,7 @@ class Periods(NamedTuple):
 
 
 def read_periods(project: Project, path: Path, key_column: str, also: Sequence[str] = ()) -> Periods:
-    """The file must `also` have these columns, which are passed on under exactly these names."""
+    """Read a file of periods. It must `also` have these columns, which are passed on under exactly these names."""
     from heat_rollups.connectors.files.columns import match_column
     from heat_rollups.connectors.files.options import ReadOptions
     from heat_rollups.connectors.files.table import read_header, read_table
@@ -77,7 +77,7 @@ def read_periods(project: Project, path: Path, key_column: str, also: Sequence[s
 
 
 def _read_days(project: Project, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """For each cell the start and the end of its day, which are those of ALWAYS for an empty one; and the bad cells."""
+    """Return the start and end of each cell's day, or ALWAYS for an empty or far-off one, and which cells are bad."""
     from heat_rollups.core.parsing import parse_times
 
     written = pc.unique(cells).drop_null()
@@ -104,7 +104,7 @@ def overlapping(lines: Lines) -> np.ndarray:
 
 
 def mention_overlaps(path: Path, lines: Lines) -> None:
-    """A statement does not refuse them, since a file may list a whole year beside its parts."""
+    """Warn of periods that overlap. They are not refused, since a file may list a whole year beside its parts."""
     if keys := pc.unique(lines.keys.take(overlapping(lines)[:, 1])).to_pylist():
         _log.warning(
             "%s: periods of %s%s overlap, so some days count twice. `to` is a period's last day.",

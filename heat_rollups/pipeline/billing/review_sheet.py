@@ -1,4 +1,4 @@
-"""Holds and their answers, laid out for a terminal or as a table to save."""
+"""This module lays out holds and their answers for a terminal, or as a table to save."""
 
 from collections.abc import Iterator, Sequence
 from math import isnan, nan
@@ -16,7 +16,7 @@ _ANSWERED_AT_MOST = 20
 
 
 def review_table(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> pa.Table:
-    """A row for each hold, with a column for each kind of answer."""
+    """Return a table with a row for each hold, and a column for each kind of answer."""
     given = [{each.kind: each for each in answers.to(hold)} for hold in found]
     offered = [{kind: each.line or each.meaning for kind, each in own.items()} for own in given]
 
@@ -53,7 +53,7 @@ def review_cells(daily: DailyStep, hold: Hold) -> list[str]:
 
 
 def review_lines(daily: DailyStep, found: Sequence[Hold], answers: Answers) -> Iterator[str]:
-    """All holds as a table, and then the answers to the first of them. A line to paste stands by itself."""
+    """Yield a table of all holds, then the answers to the first few. Each ruling to paste has a line to itself."""
     show = daily.project.show
     rows = [[daily.key_column, "at stake", "since", "until", "reason"]]
     rows += [review_cells(daily, hold) for hold in found]

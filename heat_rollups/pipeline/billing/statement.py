@@ -1,4 +1,4 @@
-"""Statements: a row for each meter or group and each month or period, merged from the days when it is asked for."""
+"""A statement has a row for each meter or group and each month or period. It is merged from the days on demand."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,7 +34,7 @@ def statement(
     by: str | None = None,
     ledger: Ledger | None = None,
 ) -> pa.Table:
-    """The whole months that `span` touches, as docs/billing.md describes them. With `by`, `keys` name groups."""
+    """Return the whole months that `span` touches, as docs/billing.md describes. With `by`, `keys` name groups."""
     calendar = daily.project.calendar
     span = calendar.cover("month", calendar.cover("month", built_span(daily)).clip(span))
     sheet = _Sheet(daily, span, keys, Precision.of(daily, unit, decimals), by)
@@ -48,7 +48,7 @@ class Month(NamedTuple):
 
 
 def whole_month(daily: DailyStep, month: Span) -> Month:
-    """Every meter's row for one month, and the holds that those rows were judged by."""
+    """Return every meter's row for one month, and the holds that those rows were judged by."""
     sheet = _Sheet(daily, month, (), Precision.of(daily), None)
     return Month(sheet.month(Ledger(daily.project.store, daily), month), sheet.meters.holds)
 
@@ -63,7 +63,7 @@ def period_statement(
     by: str | None = None,
     periods: Periods | None = None,
 ) -> pa.Table:
-    """A row for each meter in exactly the days of `span`, or for the part of each of `periods` that lies in them.
+    """Return a row for each meter in exactly the days of `span`, or for the part of each of `periods` in them.
 
     An end that is left open is that of the built days.
     """
@@ -86,7 +86,7 @@ def period_statement(
 def statement_columns(
     own: Sequence[str], counters: Sequence[str], *, monthly: bool, of_groups: bool = False
 ) -> list[str]:
-    """Those of a day, and the statement's own. New ones go last, since programs may read them by position."""
+    """Return the columns `own`, then the statement's. New ones go last, since programs may read them by position."""
 
     def parts(*names: str, shown: bool = True) -> list[str]:
         return [f"{counter}_{part}" for counter in counters for part in names if shown]
@@ -134,7 +134,7 @@ class _Sheet:
         return pa.table({"time": time, self.key_column: shown_names(lines.keys), **shown})
 
     def of_all(self, span: Span, keys: pa.Array, billed: Columns) -> tuple[Lines, Columns]:
-        """These meters' own rows for `span`, or those of their groups."""
+        """Return the lines and figures for `span` of these meters, or of their groups if the sheet is by group."""
         lines = Lines.over(span, keys)
         columns = self.meters.figures(lines) | billed
         if not self.groups:
@@ -173,7 +173,7 @@ class _Sheet:
     def _grouped(
         self, lines: Lines, parent: np.ndarray, members: Lines, figures: Columns, billed: list[str]
     ) -> Columns:
-        """The figures of groups' `lines`, from those of their members' lines."""
+        """Return the figures of groups' `lines`. `parent` gives the place in `lines` of each of the `members`."""
         assert self.groups
         roles = {
             "is_supply": self.groups.is_supply(members.keys),
@@ -197,7 +197,7 @@ class _Sheet:
 
 
 def _reasons_of_groups(size: int, parent: np.ndarray, members: Lines, figures: Columns) -> np.ndarray:
-    """That of a group's first meter that is not final, and how many more there are."""
+    """Return for each group the reason of its first meter that is not final, with a count of the other such meters."""
     held = np.flatnonzero(~figures["final"])
     lines, firsts, counts = np.unique(parent[held], return_index=True, return_counts=True)
     named = zip(members.keys.take(held[firsts]).to_pylist(), figures["reason"][held[firsts]], counts, strict=True)

@@ -1,4 +1,4 @@
-"""The optional tenancies.csv, which says who has each meter on which days."""
+"""This module reads the optional tenancies.csv, which says who has each meter on which days."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +22,7 @@ VACANT = ""  # the customer of time that no tenancy covers
 
 
 class Tenancies(NamedTuple):
-    """No two lines of one meter overlap."""
+    """Tenancies are lines of days, each with a customer. No two lines of one meter overlap."""
 
     lines: Lines
     customers: pa.Array
@@ -65,7 +65,7 @@ def own_customers(span: Span, keys: pa.Array) -> Tenancies:
 
 
 def read_tenancies(daily: Step) -> Tenancies | None:
-    """Return None without the file. A bad line raises."""
+    """Return the tenancies, with pseudonyms for forgotten customers, or None without the file. A bad line raises."""
     project, path = daily.project, daily.project.root / TENANCIES_FILE
     if not is_filled(path):
         return None

@@ -1,4 +1,4 @@
-"""The hourly and daily rows in the unit and the precision that a user asks for."""
+"""This module reads hourly and daily rows in the unit and the precision that a user asks for."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, tier: HourlyStep | DailyStep, unit: str | None = None, decimals: int | None = None) -> "Precision":
-        """`unit` applies to the counters that it can measure."""
+        """Return the precision for a tier's counters. `unit` applies to those that can be converted to it."""
         stored = {name: counter.unit for name, counter in tier.config.counters.items()}
         converted = {name: unit for name, own in stored.items() if unit and convertible(own, unit)}
         if unit and not converted:
@@ -65,7 +65,7 @@ def tier_pieces(
 
 
 def _in_whole_periods(pieces: Iterator[pa.Table], edges: Sequence[int]) -> Iterator[pa.Table]:
-    """The same rows, in pieces that end only at these edges."""
+    """Yield the same rows, in pieces that end only at these edges."""
     rows = next(pieces)
     for piece in (piece for piece in pieces if piece.num_rows):
         begun = edges[np.searchsorted(edges, piece["time"][0].as_py(), "right") - 1]
@@ -86,7 +86,7 @@ def local_dates(tier: Step, instants: np.ndarray) -> pa.Array:
 
 
 def other_columns(view: View, tier: Step, span: Span) -> list[Span]:
-    """Where a tier was built with other counters or gauges, so that today's columns may be empty."""
+    """Return the spans in which a tier was built with other counters or gauges, so today's columns may be empty."""
     recipes = tier.recipes
     older = view.partitions(tier.name, span, recipes.is_older)
     other = {digest for digest in {part.settings for part in older} if not recipes.same_settings(digest, recipes.today)}

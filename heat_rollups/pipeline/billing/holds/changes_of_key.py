@@ -1,4 +1,4 @@
-"""Changes of meter that change the key too, and leave the time between the two keys unmeasured."""
+"""This module finds the changes of meter that change the key too, and leave the time between the keys unmeasured."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a hold is, each cause that one can have, and which meters are held."""
+"""This module defines a hold and its causes, joins the holds of one trouble, and says which meters are held."""
 
 from collections.abc import Callable, Sequence
 from math import isnan, nan
@@ -12,8 +12,8 @@ from heat_rollups.core.words import counted
 from heat_rollups.pipeline.steps.events import DOUBTS
 
 EVERY_METER = ""
-REPEATING = ("recurring", "rollover", "overlap", "excess")  # doubts that come in numbers
-# How soon after the last a hold of each cause is the same trouble.
+REPEATING = ("recurring", "rollover", "overlap", "excess")  # doubts that tend to come many times over
+# A hold that follows another of the same cause within this time belongs to the same trouble.
 _COMES_AGAIN_WITHIN = dict.fromkeys((*REPEATING, "shortfall"), 35 * DAY) | {"missing": ALWAYS.end}
 GAP_CAUSES = {"old_close": "taken_out", "new_open": "fitted"}  # at a change of key, by the register that a swap lacks
 REASONS = DOUBTS | {
@@ -35,19 +35,19 @@ _METERS_NAMED = 5
 
 
 class Hold(NamedTuple):
-    """One trouble on one meter, which keeps its time from `since` to `until` from being final."""
+    """A hold is one trouble on one meter, which keeps its time from `since` to `until` from being final."""
 
     key: str  # or EVERY_METER
     cause: str  # a key of REASONS
     since: int
-    until: int  # for one that goes on, as far as the readings or the days do
+    until: int  # for an ongoing hold, the end of the readings or of the days
     counter: str = ""  # empty for all of them
     stake: float = nan  # in the counter's unit
     ongoing: bool = False
     event: dict[str, Any] | None = None  # a doubt's row of `meter_events`
     detail: str = ""  # what the reason adds to that of the cause
     register: float = nan  # at a change of key, this key's register beside the gap
-    other_counters: tuple[str, ...] = ()  # that have the same trouble
+    other_counters: tuple[str, ...] = ()  # the meter's other counters with the same trouble
     parts: tuple[Span, ...] = ()  # the times that are held, where that is not all of it
 
     @property
@@ -144,7 +144,7 @@ def held_message(found: Sequence[Hold], desk: str) -> str:
 
 
 def held_by_day(found: Sequence[Hold], edges: np.ndarray) -> list[list[Hold]]:
-    """Return the holds of single meters that reach between each two of these edges."""
+    """Return, for each day between these edges, the holds of single meters that reach into it."""
     days: list[list[Hold]] = [[] for _ in edges[1:]]
     for hold in (hold for hold in found if hold.key != EVERY_METER):
         starts, ends = np.array(hold.spans).T

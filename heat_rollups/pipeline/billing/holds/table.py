@@ -1,4 +1,4 @@
-"""Gathering the holds of a daily tier, from the judge's doubts, the survey and the state of the days."""
+"""This module gathers the holds of a daily tier, from the judge's doubts, the survey and the state of the days."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -34,12 +34,12 @@ _MISSED_BY = 48 * HOUR  # a `real` this near a doubt was probably meant for it
 
 
 def holds(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> list[Hold]:
-    """Return the rows of `Holds`."""
+    """Return the holds that bear on `span`, of all meters or of `keys`, in the order of `Holds.rows`."""
     return Holds(daily, span, keys).rows
 
 
 class Holds:
-    """The holds that bear on the days of `span` that could be built by now, of all meters or of `keys`."""
+    """This class finds the holds on the days of `span` that could be built by now, of all meters or of `keys`."""
 
     def __init__(self, daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> None:
         self.daily, self._keys = daily, keys
@@ -57,7 +57,7 @@ class Holds:
 
     @cached_property
     def rows(self) -> list[Hold]:
-        """Those on every meter come first, and then the largest stake, counter by counter. None is cut to the span."""
+        """Return the holds, uncut to the span: first those on every meter, then by counter and largest stake."""
         if self._span.empty:
             return []
         own = self._of_meters() if self.daily.tier.counters else []
@@ -106,7 +106,7 @@ class Holds:
         yield from (Hold(EVERY_METER, "other_columns", *span) for span in outdated)
 
     def _doubts(self) -> Iterator[Hold]:
-        """Formats 1 and 2 recorded no stake, nor how long a doubt lasts, so their days are found as open days."""
+        """Yield a hold for each doubt. Formats 1 and 2 recorded no stake or end, so theirs are found as open days."""
         events = meter_events(self.daily.hourly, self._span, self._keys, overlapping=True)
         events = events.filter(pc.and_(events["doubt"].is_valid(), events["stake"].is_valid()))
         roster = self.roster.of(events["key"].combine_chunks())
@@ -126,7 +126,7 @@ class Holds:
         return ""
 
     def _shortfalls(self) -> Iterator[Hold]:
-        """Its stake is at first the share of the expected use that is missing."""
+        """Yield a hold for each shortfall. Until `_with_stakes`, its stake is the missing share of the expected use."""
         found = [each for each in self.survey.findings if each.counter]
         roster = self.roster.of(pa.array([each.key for each in found], pa.string()))
         read_until = {counter: roster.ends(counter).until for counter in self.daily.tier.counters}
@@ -136,7 +136,7 @@ class Holds:
             yield Hold(key, "shortfall", since, until, counter, missing, ongoing, detail=detail)
 
     def _silences(self, counter: str, doubts: Sequence[Hold]) -> Iterator[Hold]:
-        """A meter may lack one of the counters altogether, but not all."""
+        """Yield a hold for each meter whose counter is overdue. A meter may lack a counter altogether, but not all."""
         roster, ends = self.roster, self.roster.ends(counter)
         has_none = ~np.any([roster.ends(each).exists for each in self.daily.tier.counters], axis=0)
         since = np.where(ends.exists, ends.until, np.where(has_none, roster.first_heard, ALWAYS.end))
@@ -180,7 +180,7 @@ class Holds:
             yield from (hold._replace(stake=hold.stake * each) for hold, each in zip(own, used.tolist(), strict=True))
 
     def _other_open_days(self, found: Sequence[Hold]) -> Iterator[Hold]:
-        """Find the days that are not final for no reason in `found`, nor for want of the meter's next reading."""
+        """Yield holds for the days that are not final, where neither `found` nor an awaited reading explains it."""
         explained, calendar = defaultdict(list), self._project.calendar
         for hold in [*self._waiting, *found]:
             explained[hold.key].append(calendar.cover("day", hold.span))
@@ -219,7 +219,7 @@ class Holds:
 
     @cached_property
     def _readings_end(self) -> int:
-        """Files end with their last reading, while a source has been asked up to the scan's end."""
+        """Return how far readings are known: to the scan's end for a source, and to the last reading for files."""
         store, scan = self._project.store, self.daily.hourly.scan.name
         if self.daily.config.source and (scanned := store.last(scan)):
             return scanned.through
