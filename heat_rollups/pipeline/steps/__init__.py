@@ -1,1 +1,1 @@
-"""The kinds of step, from raw to publishing, and what is read from their rows: checks, events and closed months."""
+"""This package holds the kinds of step, and what is read from their rows: checks, events, survey and closed months."""

@@ -1,4 +1,4 @@
-"""The closed months of a daily tier: which they are, what each close invoiced, and what no close has taken up yet.
+"""This module says which months are closed, what each close invoiced, and what no close has taken up yet.
 
 A close keeps the month's days as they were. All else that it invoices goes into the ledger as charges: estimates for
 silent meters, and a credit and a new charge for each day of an earlier closed month that has changed.
@@ -38,22 +38,22 @@ from heat_rollups.store.view import View
 
 
 class Closed(Note):
-    """Kept under the daily step's name and the month's."""
+    """This note records that a month is closed. It is kept under the daily step's name and the month's."""
 
     kind = "closed"
     at: int
     number: int = 0  # in the order of closing; 0 for the closes of formats 1 and 2, which carried nothing
     level_with: str = ""  # the month's fingerprint when a close last left it without a difference
-    customers: str = ""  # that of its tenancies then; empty if it was closed without any
+    customers: str = ""  # the fingerprint of its tenancies then; empty if it was closed without any
 
 
 def invoiced_name(daily: Step) -> str:
-    """Under this name the store keeps a closed month's days as they were."""
+    """Return the name under which the store keeps a closed month's days as they were."""
     return f"{daily.name}.invoiced"
 
 
 def ledger_name(daily: Step) -> str:
-    """Under this name the store keeps a close's other charges, on the first day of its month."""
+    """Return the name under which the store keeps a close's other charges, on the first day of its month."""
     return f"{daily.name}.ledger"
 
 
@@ -62,7 +62,7 @@ def month_name(daily: Step, month: Span) -> str:
 
 
 def estimate_time(month: Span) -> int:
-    """The `time` of the charges for a month's estimates, which is no day's."""
+    """Return the `time` that marks the charges for a month's estimates. No day starts at it."""
     return month.end - 1
 
 
@@ -73,14 +73,14 @@ def closed_months(view: View, daily: Step, span: Span) -> dict[Span, Closed]:
 
 
 def unsettled_days(view: View, daily: Step, span: Span) -> list[Span]:
-    """The days in `span`, from the project's start on, that are not built or wait for a repair."""
+    """Return the days in `span`, from the project's start on, that are not built or wait for a repair."""
     span = span.clip(Span(daily.project.lifetime().start, ALWAYS.end))
     stale = [found for step in daily.ancestors() for found in view.spans(step.name, span, IS_STALE)]
     return join_spans(daily.project.calendar.cover("day", days) for days in pending(view, daily, span) + stale)
 
 
 class Ledger:
-    """The closes of a daily tier. Its methods give one counter's charges, under whatever name they were made."""
+    """A ledger reads a daily tier's closes. It gives one counter's charges, under whatever name they were made."""
 
     def __init__(self, view: View, daily: Step) -> None:
         self.view, self.daily = view, daily
@@ -94,44 +94,44 @@ class Ledger:
         return counter_names(self.daily)
 
     def billed(self, keys: pa.Array) -> pa.Array:
-        """These meters without the supply meters, whose energy the others count again."""
+        """Return these meters without the supply meters, whose energy the others count again."""
         return keys.filter(pc.invert(pc.is_in(keys, self._supply)))
 
     def billed_rows(self, rows: pa.Table) -> pa.Table:
         return rows.filter(pc.invert(pc.is_in(rows["key"], self._supply))) if len(self._supply) else rows
 
     def dropped_counters(self, month: Span) -> list[str]:
-        """Those that a closed month invoiced, and that the configuration no longer has under any name."""
+        """Return the counters that a closed month invoiced, and that the configuration no longer has under any name."""
         columns = self.view.read(self.view.partitions(invoiced_name(self.daily), month)[-1:]).column_names
         known = {name for names in self.names.values() for name in names}
         invoiced = (column.removesuffix("_close") for column in columns if column.endswith("_close"))
         return [name for name in invoiced if name not in known]
 
     def invoiced(self, month: Span, counter: str) -> pa.Table:
-        """What the month's close invoiced for the month itself."""
+        """Return what the month's close invoiced for the month itself."""
         days = self._days(invoiced_name(self.daily), month, counter)
         return concat([charges_of(days, counter), self.estimated(month, counter)])
 
     def estimated(self, month: Span, counter: str) -> pa.Table:
-        """The part of `invoiced` that was estimated for silent meters."""
+        """Return the part of `invoiced` that was estimated for use that the meters had not shown."""
         return self._entries(counter, month, closed_in=month)
 
     def carried(self, month: Span, counter: str) -> pa.Table:
-        """What the month's close took up from earlier months. The month after the last closed one shows its due."""
+        """Return what a month's close took up from earlier months, or would, if it is the month to close next."""
         if month in self.closed:
             return self._entries(counter, Span(ALWAYS.start, month.start), closed_in=month)
         is_next = bool(self.closed) and max(self.closed).end == month.start
         return self.to_take_up(month, counter) if is_next else NO_CHARGES
 
     def months_taken_up(self, month: Span) -> list[Span]:
-        """Those whose differences a close of `month` takes up. None, if a later month has been closed already."""
+        """Return the closed months whose differences a close of `month` takes up: all, or none if one is later."""
         return list(self.closed) if all(closed < month for closed in self.closed) else []
 
     def to_take_up(self, month: Span, counter: str) -> pa.Table:
         return concat([NO_CHARGES, *(self.outstanding(earlier, counter) for earlier in self.months_taken_up(month))])
 
     def outstanding(self, month: Span, counter: str) -> pa.Table:
-        """What has changed in a closed month, and no close has taken up."""
+        """Return the credits and charges for what has changed in a closed month, and no close has taken up."""
         if (month, counter) not in self._outstanding:
             closed = self.closed.get(month)
             has_changed = closed and closed.level_with != self.fingerprint(month)
@@ -139,7 +139,7 @@ class Ledger:
         return self._outstanding[month, counter]
 
     def moved(self, month: Span, counter: str) -> pa.Table:
-        """What is outstanding, but for the meters whose gaps have only been shared out anew."""
+        """Return what is outstanding, except for the meters whose gaps have only been shared out anew."""
         charges = self.outstanding(month, counter)
         if not charges.num_rows:
             return charges
@@ -152,7 +152,7 @@ class Ledger:
         return charges.filter(has_news | pc.is_in(charges["key"], trued_up).to_numpy())
 
     def fingerprint(self, month: Span) -> str:
-        """Of all that decides what is due for a month, so that an unchanged one need not be read."""
+        """Return a hash of all that decides what is due for a month, so that an unchanged one need not be read."""
         days = [day.hash for day in self.view.partitions(self.daily.name, month)]
         estimates = self._rows.filter(values(self._rows, "time") == estimate_time(month))
         estimated = meters_of(estimates)
@@ -162,11 +162,11 @@ class Ledger:
         return xxh3_64_hexdigest(repr((days, special, sorted(self.names))).encode())
 
     def versions(self, month: Span, counter: str, *, all_meters: bool = True) -> tuple[pa.Table, pa.Table, pa.Table]:
-        """A closed month's days as they were charged and as they are now, and the estimates that still stand."""
+        """Return the charges of a closed month's days at its close and now, and the estimates that still stand."""
         estimates = self.estimated(month, counter)
         then = self._days(invoiced_name(self.daily), month, counter, *(["final"] if estimates.num_rows else []))
         now = self.billed_rows(self._days(self.daily.name, month, counter, *(["final"] if estimates.num_rows else [])))
-        # A counter that was added since has not been used all at once.
+        # A counter that only one version has is not compared, or its whole use would count as a change.
         if not all(_has_counter(days, counter) for days in (then, now)):
             return NO_CHARGES, NO_CHARGES, estimates
         if not all_meters:
@@ -182,7 +182,7 @@ class Ledger:
         return amendments(concat([then, self._entries(counter, month)]), concat([now, standing]))
 
     def _standing(self, estimates: pa.Table, then: pa.Table, now: pa.Table, month: Span, counter: str) -> pa.Table:
-        """An estimate stands, less what has been counted since, while a day of it is unread, short or all in doubt."""
+        """Return each estimate less what was counted since, while a day of it is unread, short or all in doubt."""
         keys = meters_of(estimates)
         then, now = (days.filter(pc.is_in(days["key"], keys)) for days in (then, now))
         cells, places = align(then, now)
@@ -220,7 +220,7 @@ class Ledger:
 
     @cached_property
     def _rows(self) -> pa.Table:
-        """In the order of the closes, since only a month after all closed ones takes anything up."""
+        """Return all entries. They are in closing order, since only a month after all closed ones takes anything up."""
         return concat([NO_CHARGES, self.view.read(self.view.partitions(ledger_name(self.daily)))])
 
     def _entries(self, counter: str, about: Span, closed_in: Span | None = None) -> pa.Table:
@@ -234,7 +234,7 @@ class Ledger:
 
 
 def as_entries(charges: pa.Table, counter: str, month: Span) -> pa.Table:
-    """As the ledger keeps what the close of `month` charges."""
+    """Return charges as the ledger stores them, with their counter and the month whose close made them."""
     entries = charges.append_column("counter", pa.repeat(counter, charges.num_rows))
     return entries.append_column("closed_in", pa.repeat(month.start, charges.num_rows))
 
@@ -245,7 +245,7 @@ def _has_counter(days: pa.Table, counter: str) -> bool:
 
 
 def counter_names(daily: Step) -> dict[str, list[str]]:
-    """For each of today's counters, its name, and then those that its field had in earlier recipes of the scan."""
+    """Return for each of today's counters its name, then those that its field had in earlier recipes of the scan."""
     config = daily.project.config.measurements[daily.measurement]
     assert isinstance(config, CascadeMeasurement)
     recipes = daily.project.store.every(Recipe).values()
@@ -260,7 +260,7 @@ def counter_names(daily: Step) -> dict[str, list[str]]:
 
 
 def days_under_former_names(view: View, daily: Step, span: Span) -> list[Span]:
-    """Where these end, the counter starts afresh under its new name, and the step across that edge is missing."""
+    """Return the days built under a counter's former name. It starts afresh after them, so one step is missing."""
     former = {old for names in counter_names(daily).values() for old in names[1:]}
     older = view.partitions(daily.name, span, daily.recipes.is_older) if former else []
     counters = {digest: daily.recipes.settings_of(digest).counters for digest in {day.settings for day in older}}
@@ -268,7 +268,7 @@ def days_under_former_names(view: View, daily: Step, span: Span) -> list[Span]:
 
 
 def _under_first_name(days: pa.Table, names: Sequence[str]) -> pa.Table:
-    """Days that each have one counter's columns under any of these names."""
+    """Return the days with a counter's columns under the first of its `names`, whichever each day had."""
     columns = {name: days[name] for name in days.column_names}
     for part in COUNTER_PARTS:
         if found := [columns.pop(f"{name}_{part}") for name in names if f"{name}_{part}" in columns]:

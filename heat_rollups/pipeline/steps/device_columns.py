@@ -1,4 +1,4 @@
-"""Adding columns of devices.csv to an export, or to what is published."""
+"""This module adds columns of devices.csv to an export, or to what is published."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from heat_rollups.pipeline.project.devices import DEVICES_FILE, load_devices
 
 
 class DeviceColumns:
-    """For rows of groups, a column has a value where all the group's meters that have one agree."""
+    """This class looks up columns of devices.csv by key. A group has a value where all its meters with one agree."""
 
     def __init__(self, step: Step, names: Sequence[str], by: str | None) -> None:
         self._columns: dict[str, pa.Array] = {}
@@ -34,7 +34,7 @@ class DeviceColumns:
                 self._columns[name] = agreed["cell"].take(pc.index_in(self._keys, agreed["key"]))
 
     def of(self, keys: pa.Array | pa.ChunkedArray) -> dict[str, pa.Array]:
-        """By name, the cells for these keys."""
+        """Return each column's cells for these keys, by the column's name."""
         return {name: cells.take(pc.index_in(keys, self._keys)) for name, cells in self._columns.items()}
 
     def fingerprint(self) -> str:
@@ -42,7 +42,7 @@ class DeviceColumns:
         return xxh3_64_hexdigest(repr((self._keys.to_pylist(), cells)).encode()) if cells else ""
 
     def added_to(self, rows: pa.Table) -> pa.Table:
-        """After the key."""
+        """Return the rows with these columns inserted after the key."""
         if not self._columns:
             return rows
         if self._key_column not in rows.column_names:

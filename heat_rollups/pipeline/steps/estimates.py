@@ -1,4 +1,4 @@
-"""Giving the `estimate` lines that have no value the model's, as an estimate for each of their days."""
+"""This module gives each `estimate` line without a value the model's, as an estimate for each of its days."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def value_estimates(raw: RawStep, daily: Step) -> None:
 
 
 def has_unvalued_estimates(daily: Step) -> bool:
-    """Whether the model's values are not those in force, as after a new line, a new day or a late reading."""
+    """Return whether the model's values differ from those in force, as after a new line, day or late reading."""
     return _modelled(daily) != _stored(daily.project.store, daily)
 
 

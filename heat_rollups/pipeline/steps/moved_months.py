@@ -1,4 +1,4 @@
-"""Telling a person when a closed month's figures move away from what the closes have taken up.
+"""This module tells a person when a closed month's figures move away from what the closes have taken up.
 
 The commit that changes a closed month's days also puts the month into the outbox. The month is compared with its
 invoice only once its repair is whole, since energy that moves between two days may take two commits to do so.
@@ -28,14 +28,14 @@ _log = logging.getLogger(__name__)
 
 
 class ChangedMonth(Note):
-    """A closed month in the outbox, kept under the daily step's name and the month's."""
+    """This note puts a changed closed month in the outbox, under the daily step's name and the month's."""
 
     kind = "changed_month"
     month: Span
 
 
 class Moved(Note):
-    """What a person was last told of a month that differs from its invoice, kept under the same names."""
+    """This note keeps a hash of the last alert about a moved month, under the daily step's name and the month's."""
 
     kind = "moved"
     text_hash: str
@@ -48,13 +48,13 @@ def post_changed_months(edit: Edit, daily: Step, changed: Sequence[Partition]) -
 
 
 def forget_moves(edit: Edit, daily: Step, month: Span) -> None:
-    """For a month that differs no longer, because a close has taken that up or its own close is taken back."""
+    """Drop a month's notes, once a close has taken up its difference or its own close has been taken back."""
     for kind in (ChangedMonth, Moved):
         edit.drop(kind, daily.name, month_name(daily, month))
 
 
 def alert_moved_months(daily: Step, units: dict[str, str]) -> None:
-    """Empty the outbox of the months whose repair is whole. `units` are those of the counters."""
+    """Send the alerts for the months in the outbox whose repair is finished. `units` are those of the counters."""
     store = daily.project.store
     for name, changed in store.every(ChangedMonth, daily.name).items():
         try:
@@ -68,7 +68,7 @@ def alert_moved_months(daily: Step, units: dict[str, str]) -> None:
 
 
 def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str | None:
-    """Turn the month's entry in the outbox into an alert, if there is news. Returns the news."""
+    """Turn the month's entry in the outbox into an alert if there is news, and return that news."""
     name = month_name(daily, month)
     if edit.get(ChangedMonth, daily.name, name) is None or unsettled_days(edit, daily, month):
         return None
@@ -90,7 +90,7 @@ def _compare(daily: Step, month: Span, units: dict[str, str], edit: Edit) -> str
 
 
 def _describe_differences(ledger: Ledger, month: Span, counter: str, unit: str) -> str:
-    """Empty if no meter's month differs."""
+    """Return a line on how far a counter has moved in a closed month, or an empty string if no meter's has."""
     charges = ledger.moved(month, counter)
     if not charges.num_rows:
         return ""

@@ -1,4 +1,4 @@
-"""The two kinds of raw step: one that waits for files, and one that reads a source."""
+"""This module holds the two kinds of raw step: one that waits for files, and one that reads a source."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ from heat_rollups.store.view import View
 
 
 class PushedRaw(RawStep):
-    """Only a delivery fills these hours, so the gate holds back every one that needs building."""
+    """This step is filled only by deliveries of files, so the gate holds back every hour that needs building."""
 
     pulled = False
 
@@ -52,7 +52,7 @@ class PushedRaw(RawStep):
 
 
 class PulledRaw(RawStep):
-    """Building these hours reads them from the source, whether or not they are stored already."""
+    """This step builds its hours by reading them from the source, whether or not they are stored already."""
 
     pulled = True
 
@@ -69,14 +69,14 @@ class PulledRaw(RawStep):
         return self.horizon(now)
 
     def completed_by_files(self, through: int) -> int:
-        """Only reading the source completes its hours."""
+        """Return the start of time, since only reading the source completes these hours."""
         return ALWAYS.start
 
     def retention(self) -> int | None:
         return self.source.retention()
 
     def newest_readings(self, now: int, meters: int) -> np.ndarray:
-        """Looks further and further back, so that a dense source is asked for little."""
+        """Return the meters' newest times, looking back further and further so that a dense source is asked little."""
         reach = MINUTE
         while True:
             newest = _newest_by_meter(self.source.read(Span(now - reach, now + HOUR)), now)
@@ -86,7 +86,7 @@ class PulledRaw(RawStep):
 
 
 def _newest_by_meter(readings: pa.Table, now: int) -> np.ndarray:
-    """Newest first. A meter with readings from the future is left out."""
+    """Return the time of each meter's last reading, newest first. A meter with one from the future is left out."""
     codes, names = key_codes(readings)
     newest = np.full(len(names), ALWAYS.start)
     np.maximum.at(newest, codes, values(readings, "time"))

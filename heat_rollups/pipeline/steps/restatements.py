@@ -1,4 +1,4 @@
-"""The log of changes to figures that had already been written. It is committed together with the change."""
+"""This module logs changes to figures that had already been written, in the same commit as the change."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def log_name(step: Step) -> str:
 
 
 def log_restatements(step: Step, batch: Batch, rows: pa.Table, changed: Sequence[Partition]) -> None:
-    """A day that has never had rows had no figures, so filling it restates nothing."""
+    """Log how the `changed` days differ from before. Filling a day that has never had rows restates nothing."""
     edit, name = batch.edit, log_name(step)
     logs = {log.start: log for log in edit.partitions(name, batch.span)}
     had_rows = {old.start for old in batch.stored.values() if old.rows}

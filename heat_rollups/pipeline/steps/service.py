@@ -1,4 +1,4 @@
-"""When meters are in service, and when their next reading is due."""
+"""This module says when meters are in service, and when their next reading is due."""
 
 from functools import cached_property
 from math import isclose

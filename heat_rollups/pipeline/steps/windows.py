@@ -1,4 +1,4 @@
-"""The tier of a windowed measurement."""
+"""This module builds the tier of a windowed measurement."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ class WindowSettings(Model):
 
 
 class WindowsStep(ComputedStep):
-    """Its partitions are hours. The open one is refreshed at each `every`, with the windows that have ended."""
+    """This step's partitions are hours. The open one is refreshed at each `every`, with the windows that have ended."""
 
     needs_complete = False
     batch_rows = 3_000_000
@@ -47,7 +47,7 @@ class WindowsStep(ComputedStep):
 
 
 def ended_windows(readings: pa.Table, settings: WindowSettings, hours: Sequence[Partition]) -> pa.Table:
-    """The rows of those windows of consecutive raw hours that are known to their end."""
+    """Return a row for each meter and window of these consecutive raw hours that is known to its end."""
     fields = {name: valid_only(values(readings, name), field) for name, field in settings.fields.items()}
     rows = window_rows(
         pa.table({"time": readings["time"], "key": readings["key"], **fields}),

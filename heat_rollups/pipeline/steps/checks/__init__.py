@@ -1,4 +1,4 @@
-"""Checking stored days: against their hours and the registers, and for meters that do not report as they should."""
+"""This package checks stored days against their hours and registers, and for meters that fail to report."""
 
 from heat_rollups.pipeline.steps.checks.days import check_days, unfit_days
 from heat_rollups.pipeline.steps.checks.kinds import (

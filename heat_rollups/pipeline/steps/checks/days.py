@@ -1,4 +1,4 @@
-"""Choosing the days that can be checked while repairs go on, a piece at a time."""
+"""This module chooses the days that can be checked while repairs go on, and checks them a piece at a time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,13 +17,13 @@ from heat_rollups.store.files import CorruptFile
 from heat_rollups.store.manifest import IS_COMPLETE, IS_STALE, Stale, partitions
 
 _DAYS_AT_A_TIME = 48
-_HOURS_AT_A_TIME = 1_500_000  # of meters
+_HOURS_AT_A_TIME = 1_500_000  # hourly rows, of all meters together
 _TRIES = 20
 _IS_CORRUPT = partitions.c.stale == Stale.CORRUPT.value
 
 
 def unfit_days(step: Step, span: Span) -> list[tuple[Span, str]]:
-    """The days in `span` that must not be published, and why. Stale days are left to the gate."""
+    """Return the days in `span` that must not be published, and why. Stale days are left to the gate."""
     return [
         (checked.day.span, "; ".join(reasons))
         for checked in check_days(step, [span])
@@ -32,7 +32,7 @@ def unfit_days(step: Step, span: Span) -> list[tuple[Span, str]]:
 
 
 def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
-    """The current days in `spans`, in order. A step that is no daily tier has none."""
+    """Yield the checks' results for the current days in `spans`, in order. Only a daily tier has any."""
     if not isinstance(step, DailyStep):
         return
     for span in (unsealed(step.project.store, step, span) for span in join_spans(spans)):  # sealed days have no hours
@@ -47,10 +47,10 @@ def check_days(step: Step, spans: Sequence[Span]) -> Iterator[CheckedDay]:
 
 
 def _events_of_concern(daily: DailyStep, span: Span) -> pa.Table:
-    """Those with a doubt first. None while their files are corrupt; the days are checked again once repaired."""
+    """Return the events in doubt, then those taken for a swap or a reset without a ruling."""
     try:
         events = meter_events(daily.hourly, span, overlapping=True)
-    except CorruptFile:
+    except CorruptFile:  # the days are checked again once the file is repaired
         return NO_EVENTS
     is_unquestioned = pc.and_(events["doubt"].is_null(), events["ruled"].is_null())
     guesses = pc.and_(is_unquestioned, pc.is_in(events["kind"], pa.array(list(GUESSES))))

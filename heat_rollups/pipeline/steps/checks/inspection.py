@@ -1,4 +1,4 @@
-"""Judging some days of the whole fleet at once, as grids of days and meters."""
+"""This module checks some days of the whole fleet at once, as grids of days and meters."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,8 +29,8 @@ from heat_rollups.pipeline.steps.survey import Roster, survey_of
 from heat_rollups.store.manifest import Partition
 
 _NEVER_HEARD = ALWAYS.start
-_SELDOM = 2.1  # times `max_gap` is the patience with a meter whose every step is a gap
-_DAILY_PATIENCE = 3 * DAY  # and this is more than that with one that is read daily
+_SELDOM = 2.1  # a meter whose patience is over this many times `max_gap` has a gap at every step
+_DAILY_PATIENCE = 3 * DAY  # a meter whose patience is longer than this is read less often than daily
 
 _NOISE = 1e-12  # of a register's size: what adding up 25 hours can lose in floating point, with room to spare
 _CONCERNS_KEPT = 100
@@ -43,7 +43,7 @@ Faults = dict[int, dict[int, str]]  # by the places of the day and the meter in 
 
 class DayGrids:
     def __init__(self, daily: DailyStep, days: Sequence[Partition], columns: Sequence[str], others: pa.Array) -> None:
-        """`days` are in order, and there is at least one. Every known meter has a column, and so have the `others`."""
+        """Read one or more `days`, given in order. Every known meter gets a column, and so do the `others`."""
         project, roster, service = daily.project, survey_of(daily).roster, Service(daily)
         self.edges = project.calendar.edges("day", Span(days[0].start, days[-1].end))
         guessed = [f"{counter}_guessed" for counter in daily.tier.counters]
@@ -156,7 +156,7 @@ class Inspection:
             noise = _NOISE * sum(np.abs(np.nan_to_num(size)) for size in (total, opening, closing, step)) + 1e-9
             summed = self._summed(f"{counter}_sum")
             compare(f"{counter}_sum", np.nan_to_num(total), summed, noise, "its hours add up to")
-            # The hours between a slow meter's readings are estimates, while its day is none.
+            # The hours between a slow meter's readings are estimated, even where its day is not.
             estimated, most = np.nan_to_num(self.fleet[f"{counter}_estimated"]), self._summed(f"{counter}_estimated")
             compare(f"{counter}_estimated", estimated, np.minimum(estimated, most), noise, "its hours add up to")
             advance = np.nan_to_num(closing - opening) + np.nan_to_num(step)
@@ -178,10 +178,10 @@ class Inspection:
         return faults
 
     def _doubts(self, events: pa.Table) -> dict[int, list[tuple[int, str]]]:
-        """By day, the meters that are in doubt or were taken for a new one, and why, the gravest first."""
+        """Return, by day, the meters that are in doubt or were taken for a new one, and why, the gravest first."""
         span = Span(self.partitions[0].start, self.partitions[-1].end)
         places, doubts = {key: place for place, key in enumerate(self.keys)}, defaultdict(list)
-        is_final = self.fleet["final"] == 1  # in spite of a doubt, where a person has released its hours
+        is_final = self.fleet["final"] == 1  # a day in doubt is final if a person has released its hours
         nearby = (values(events, "since") < span.end) & (values(events, "until") >= span.start)
         for event in events.filter(nearby).to_pylist():
             why, meter = DOUBTS.get(event["doubt"]) or GUESSES[event["kind"]], places.get(event["key"])
@@ -193,14 +193,14 @@ class Inspection:
         return {day: list(dict.fromkeys(doubts[day])) for day in range(self.shape[0])}
 
     def _summed(self, column: str) -> np.ndarray:
-        """By another route than the merge that made the days."""
+        """Add up an hourly column by day and meter, independently of the merge that made the days."""
         days, meters = self.shape
         cells = (self.day + 1) * meters + self.meter  # the hour before the first day goes into a row that is dropped
         sums = np.bincount(cells, np.nan_to_num(values(self.hours, column)), (days + 1) * meters)
         return sums[meters:].reshape(self.shape)
 
     def _last_close(self, counter: str) -> np.ndarray:
-        """From the hour before each day, so that a day is not blamed for a wrong row of the day before."""
+        """Return the close of the hour before each day, so that a wrong daily row is not blamed on the next day."""
         closes, starts = np.full(self.shape, np.nan), self.fleet.edges[:-1]
         last = np.flatnonzero(np.isin(self.time + HOUR, starts[self.settled]))
         closes[self.day[last] + 1, self.meter[last]] = values(self.hours, f"{counter}_close")[last]

@@ -1,4 +1,4 @@
-"""The checks that a day gets, and the form of their results."""
+"""This module defines the checks that a day gets, and the form of their results."""
 
 from typing import NamedTuple
 

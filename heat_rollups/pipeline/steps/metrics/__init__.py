@@ -1,1 +1,1 @@
-"""Metrics: functions from frames to frames, run as steps. The built-in kinds are such functions too."""
+"""A metric is a function from frames to frames that runs as a step. The built-in kinds are such functions too."""

@@ -1,4 +1,4 @@
-"""The steps of a project's metrics. A faulty metric becomes a step that only fails, so it stops no other."""
+"""This module makes the metrics' steps. A faulty metric becomes a step that only fails, so it stops no other."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ _EXPORTED = ("hourly", "daily", "monthly", "events", "restatements")
 
 
 class FaultyMetric(ComputedStep):
-    """The stand-in has a name of its own, so that what the metric has built stays until the fault is mended."""
+    """This step stands in for a faulty metric, under another name, so that what the metric has built stays."""
 
     grain = "day"
 
@@ -37,7 +37,7 @@ class FaultyMetric(ComputedStep):
 def metric_steps(
     project: Project, steps: Mapping[str, Step], devices: Mapping[str, Devices]
 ) -> Iterator[tuple[Step, Targets | None]]:
-    """Each metric's step, and where it is published. The caller adds each to `steps` before it takes the next."""
+    """Yield each metric's step and its targets. The caller must add each to `steps` before it takes the next."""
     config = project.config
     sources = {
         f"{step.measurement}.{step.name.rpartition('_')[2]}": step
@@ -111,7 +111,7 @@ def _define_built_in(config: RunningTotal | ExponentialFilter, measurements: Map
 
 
 def _additive(measurement: Measurement) -> dict[str, str]:
-    """The columns by the names that users may give them."""
+    """Return the daily columns that add up, by each name that users may give them."""
     if not isinstance(measurement, CascadeMeasurement):
         return {}
     counters = measurement.counters

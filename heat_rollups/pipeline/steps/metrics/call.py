@@ -1,4 +1,4 @@
-"""Calling a metric's function on consecutive partitions."""
+"""This module calls a metric's function on consecutive partitions, and packs its state."""
 
 import inspect
 import json
@@ -30,12 +30,12 @@ _NO_STATE = _JSON + b"null"
 
 
 class Caller:
-    """Holds the state from one call to the next. It is packed each time, so a backfill sees what a schedule sees."""
+    """A caller keeps a metric's state between calls, packed each time, so a backfill sees what a schedule sees."""
 
     def __init__(
         self, step: Step, place: str, definition: Definition, settings: MetricSettings, state: bytes | None
     ) -> None:
-        """`place` names the metric in a message."""
+        """Load the metric's function. `place` names the metric in error messages."""
         self.place = place
         self.step, self.settings, self.state = step, settings, state or _NO_STATE
         self.many = definition.declaration.many
@@ -45,7 +45,7 @@ class Caller:
             self.wants_edges = "edges" in inspect.signature(self.function).parameters
 
     def run(self, view: View, edges: np.ndarray) -> list[pa.Table]:
-        """The rows of each call."""
+        """Call the function on the partitions between these edges, and return the rows of each call."""
         settings, span = self.settings, Span(int(edges[0]), int(edges[-1]))
         table = self.step.inputs[0].read(
             view, view.partitions(settings.source, span), ["time", "key", *settings.columns]
@@ -80,7 +80,7 @@ class Caller:
             raise UserError(f"{self.place} {failed}: {error}") from None
 
     def _corrected(self, view: View, table: pa.Table) -> pa.Table:
-        """Raw readings are stored as they came, so what the operator has voided is taken out here, as for the tiers."""
+        """Return the input with the corrections applied if it is raw, since readings are stored as they came."""
         corrections = adopted_corrections(view, self.step.measurement) if not self.step.inputs[0].inputs else []
         if not corrections:
             return table

@@ -1,4 +1,4 @@
-"""The `metric` decorator, and a metric as the graph knows it."""
+"""This module holds the `metric` decorator, and the definition of a metric that the graph uses."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -18,7 +18,7 @@ class Definition(NamedTuple):
     stateful: bool
     description: str
     kind: str = "python"
-    code: str = ""  # the hash of a Python metric's
+    code: str = ""  # the hash of a Python metric's code
 
 
 def metric(
@@ -52,7 +52,7 @@ def metric(
 
 
 def declare(arguments: Mapping[str, Any]) -> Declaration:
-    """The decorator's arguments, checked."""
+    """Check the decorator's arguments, and return them as a declaration."""
     try:
         return Declaration.model_validate({name: given for name, given in arguments.items() if given is not None})
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Finding a project's Python metrics, and hashing the code that each runs, without its comments and layout.
+"""This module finds a project's Python metrics, and hashes the code that each runs, without comments and layout.
 
 The hash covers the function, whatever it uses at the top level of its file, and the whole of each of the project's own
 modules that those import. So a change to one metric leaves the others in its file alone.
@@ -35,7 +35,7 @@ def find_metrics(root: Path) -> Iterator[Found]:
 
 
 def describe_error(error: BaseException, root: Path) -> str:
-    """The error, after the innermost line of the project's own code that led to it."""
+    """Return the error as text, after the innermost line of the project's own code that led to it."""
     lines = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         lines.append((error.filename or "", error.lineno))
@@ -68,7 +68,7 @@ class _MetricsFile:
             for decorator in list(function.decorator_list):
                 called = decorator.func if isinstance(decorator, ast.Call) else decorator
                 if ast.unparse(called).rpartition(".")[2] in names:
-                    # It has been read. Were it also run, a faulty one would stop the file's other metrics.
+                    # The decorator is only read. Were it also run, a faulty one would stop the file's other metrics.
                     function.decorator_list.remove(decorator)
                     place = f"metric `{function.name}` ({self.shown}, line {decorator.lineno})"
                     found.append(Found(function.name, place, partial(self._define, function, decorator)))
@@ -89,7 +89,7 @@ class _MetricsFile:
 
     @cached_property
     def _module(self) -> ModuleType:
-        """Made from the text that the declarations came from, so that code and `version` always agree."""
+        """Run the file from the text that the declarations came from, so that code and `version` always agree."""
         # Last in the path, so that helpers beside the file can be imported, and hide no library.
         sys.path += [folder for folder in {str(self.root), str(self.path.parent)} if folder not in sys.path]
         name = self.shown.removesuffix(".py").replace("/", ".")
@@ -115,7 +115,7 @@ def _refuse(problem: str) -> Definition:
 
 
 def _hash_code(module: ast.Module, function: str, folders: Sequence[Path]) -> str:
-    """`folders` are those from which the metric's file can import the project's modules."""
+    """Return the hash of a function and all that it uses. `folders` are where its file can import from."""
     used = _used_by(function, [part for statement in module.body for part in _one_import_each(statement)])
     own_modules: dict[Path, str] = {}
     _follow_imports(used, folders, own_modules)
@@ -143,7 +143,7 @@ def _used_by(function: str, statements: list[ast.stmt]) -> list[ast.stmt]:
 
 
 def _names_set(node: ast.AST) -> set[str]:
-    """The names that a statement binds, or may change in place, as `TABLE[1] = 2` and `TABLE.update(...)` do."""
+    """Return the names that a statement binds or may change in place, as `TABLE[1] = 2` and `TABLE.update()` do."""
     if isinstance(node, _DEFINITIONS):
         return {node.name}
     if isinstance(node, ast.alias):
@@ -168,7 +168,7 @@ def _follow_imports(statements: Sequence[ast.stmt], folders: Sequence[Path], fou
 
 
 def _imported(statement: ast.stmt) -> Iterator[list[str]]:
-    """Each dotted name that the statement may import as a module, and the packages on the way to it."""
+    """Yield each dotted name that the statement may import as a module, and the packages on the way to it."""
     for node in ast.walk(statement):
         if isinstance(node, ast.Import | ast.ImportFrom):
             package = getattr(node, "module", None)

@@ -1,4 +1,4 @@
-"""The built-in kinds, written as any metric with `many=True` is.
+"""This module holds the built-in kinds of metric, written as any metric with `many=True` is.
 
 `rows` has the time, the key and one column of numbers, in that order. The state is a Series by key.
 """
@@ -12,7 +12,7 @@ import pandas as pd
 def running_total(
     rows: pd.DataFrame, state: pd.Series | None, edges: pd.DatetimeIndex, restart: str | None = None
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """A row for each meter and day, from the meter's first row on. A missing value adds nothing."""
+    """Return each meter's total so far on each day from its first row on, and the state. A missing value adds 0."""
     time, key, column = rows.columns
     days = edges[:-1]
     meters, names, before = _line_up(rows[key], state)
@@ -34,7 +34,7 @@ def running_total(
 
 
 def exponential_filter(rows: pd.DataFrame, state: pd.Series | None, alpha: float) -> tuple[pd.DataFrame, pd.Series]:
-    """A row for each reading that has a value."""
+    """Return the smoothed value at each reading that has one, and the state."""
     from heat_rollups.core.tiers.filters import smooth
 
     time, key, column = rows.columns
@@ -47,7 +47,7 @@ def exponential_filter(rows: pd.DataFrame, state: pd.Series | None, alpha: float
 
 
 def _line_up(keys: pd.Series, state: pd.Series | None) -> tuple[np.ndarray, pd.Index, np.ndarray]:
-    """Each row's place among the sorted names of all meters so far, those names, and their state (NaN if none)."""
+    """Return each row's place among the sorted names of all meters so far, those names, and their state or NaN."""
     coded = keys.astype("category").array
     state = pd.Series([], pd.Index([], dtype=str), float) if state is None else state
     names = coded.categories.astype(str).union(state.index).sort_values()

@@ -1,4 +1,4 @@
-"""A metric's settings, and which of its earlier ones it can repeat or takes over."""
+"""This module holds a metric's settings, and says which earlier recipes it can repeat or replaces unasked."""
 
 from functools import cached_property
 
@@ -23,18 +23,18 @@ class MetricSettings(Model):
     validity: dict[str, Validity] = Field(default_factory=dict)
     where: Where = Field(default_factory=dict)
     keys: tuple[str, ...] | None = None
-    code: str = ""  # the hash of a Python metric's
+    code: str = ""  # the hash of a Python metric's code
 
 
 class Picks(Note):
-    """Recipes that differ in their keys alone, kept under the metric's name and a hash of the rest."""
+    """This note lists recipes that differ only in the meters picked, under the metric's name and the rest's hash."""
 
     kind = "picks"
     recipes: tuple[str, ...] = ()
 
 
 class FirstCode(Note):
-    """Formats 1 and 2 recorded no code, so their partitions count as built by the first that a metric is seen with."""
+    """This note keeps a metric's first known code, which stands in for the code that formats 1 and 2 did not record."""
 
     kind = "first_code"
     code: str
@@ -48,7 +48,7 @@ class MetricRecipes(Recipes):
         self._name = name
 
     def adopted(self) -> list[str]:
-        """A change to devices.csv is new data, as a late reading is, and no change to the metric."""
+        """Return the earlier recipes that only picked other meters: a change to devices.csv is just new data."""
         if not self.settings.where:
             return []
         address = self._picks_address(self.settings)

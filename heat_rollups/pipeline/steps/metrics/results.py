@@ -1,4 +1,4 @@
-"""Checking what a metric's function returned, and making a step's rows of it."""
+"""This module checks what a metric's function returned, and makes a step's rows of it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
 
 
 def as_rows(result: Any, key: str, edges: np.ndarray, show: Callable[[int], str], *, many: bool) -> pa.Table:
-    """The rows of the partitions between `edges`, in their stored order."""
+    """Return a function's result as the rows of the partitions between `edges`, in their stored order."""
     frame = _as_frame(result, key)
     if not len(frame):
         return NO_ROWS
@@ -85,7 +85,7 @@ def _keys(column: pd.Series, key: str) -> tuple[np.ndarray, pa.Array]:
 
 
 def _column(column: pd.Series, name: str) -> pa.Array:
-    """Every number is a float, so that a column keeps its type in a partition where a value is missing."""
+    """Return a column in Arrow. Numbers become floats, so that the type is the same where a value is missing."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     kind = pd.api.types.infer_dtype(column, skipna=True)
@@ -100,7 +100,7 @@ def _column(column: pd.Series, name: str) -> pa.Array:
 
 
 def _out_of_order(time: np.ndarray, codes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The rows that do not come strictly before the next by partition, key and time."""
+    """Return the places of the rows that do not come strictly before the next by partition, key and time."""
     breaks = np.flatnonzero((codes[1:] != codes[:-1]) | (time[1:] <= time[:-1]))
     before, after = np.searchsorted(edges, time[breaks], "right"), np.searchsorted(edges, time[breaks + 1], "right")
     return breaks[(after < before) | ((after == before) & (codes[breaks + 1] <= codes[breaks]))]

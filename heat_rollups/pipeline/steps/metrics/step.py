@@ -1,4 +1,4 @@
-"""A metric as a step."""
+"""This module runs a metric as a step, with or without a state."""
 
 import math
 import sys
@@ -30,7 +30,7 @@ _KINDS = {pa.float64(): "numbers", pa.string(): "text", pa.bool_(): "True or Fal
 
 
 class Returned(Note):
-    """The columns that a Python metric has returned, kept under its name."""
+    """This note records the columns that a Python metric has returned. It is kept under the metric's name."""
 
     kind = "columns"
     kinds: dict[str, str] = Field(default_factory=dict)  # by column
@@ -79,7 +79,7 @@ class MetricStep(ComputedStep):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those that the function has returned, under settings that some partition still has."""
+        """Return the columns that the function has given under any recipe that some partition still has."""
         if self.settings.kind != "python":
             return ("value",)
         store = self.project.store
@@ -104,7 +104,7 @@ class MetricStep(ComputedStep):
         return super().write(batch, output)
 
     def _join(self, edit: Edit, digest: str, pieces: Sequence[pa.Table]) -> pa.Table:
-        """The calls' rows as one table. Notes their columns, each of which must keep its type."""
+        """Return the calls' rows as one table, and record their columns, each of which must keep its type."""
         if self.settings.kind != "python":
             return concat(pieces)
         noted = edit.get(Returned, self.name) or Returned()
@@ -128,7 +128,7 @@ class MetricStep(ComputedStep):
 
 
 class StatefulMetricStep(MetricStep, StatefulStep):
-    """A metric whose function takes a `state`. That counts from the project's start, and is never begun afresh."""
+    """This step runs a metric that takes a `state`, which counts from the project's start and never begins afresh."""
 
     needs_history = True
 
@@ -141,7 +141,7 @@ class StatefulMetricStep(MetricStep, StatefulStep):
         return found
 
     def can_resume(self, made_under: str, recipe: str) -> bool:
-        """A state made under other settings would put a jump in the rows."""
+        """Return whether the recipes agree, since a state made under other settings would put a jump in the rows."""
         return self.recipes.difference(made_under, recipe) is None
 
 
@@ -150,18 +150,18 @@ def _is_empty(rows: pa.Table, name: str) -> bool:
 
 
 def _validity(measurement: Measurement) -> dict[str, Validity]:
-    """By field, the rule of the last counter or gauge that reads it."""
+    """Return, by field, the validity rule of the last counter or gauge that reads it."""
     return {field: _as_in_recipes(rules[-1]) for field, rules in field_rules(measurement).items() if rules}
 
 
 def _as_in_recipes(rule: Validity) -> Validity:
-    """Stored recipes have infinity for the top of a range that has none, and their hashes must not change."""
+    """Return a rule with infinity as the top of an open range, so that the hashes of stored recipes still match."""
     valid = (rule.valid[0], math.inf) if rule.valid and rule.valid[1] == sys.float_info.max else rule.valid
     return Validity(valid=valid, missing=rule.missing)
 
 
 def _pick_keys(where: Mapping[str, Sequence[str]], devices: Devices, key_column: str) -> tuple[str, ...]:
-    """The meters that have one of the wanted values in every attribute, sorted."""
+    """Return, sorted, the meters that have one of the wanted values in every attribute."""
     if not devices.keys:
         raise UserError(
             f"`where` needs a {DEVICES_FILE} in the project's folder, with a row for each meter "
@@ -186,5 +186,5 @@ def _pick_keys(where: Mapping[str, Sequence[str]], devices: Devices, key_column:
 
 
 def _comparable(cell: object) -> str:
-    """Letter case and outer spaces do not count, and 5 is 5.0."""
+    """Return a cell in a form in which letter case and outer spaces do not count, and 5 equals 5.0."""
     return str(cell).strip().casefold().removesuffix(".0")

@@ -1,4 +1,4 @@
-"""Publishing a step's rows as Parquet files that equal its export.
+"""This module publishes a step's rows as Parquet files that equal its export.
 
 A batch replaces its own rows in the files, under the folder's lock and only while what it read is still current. Its
 partitions stay stale or missing until the commit, so the next build finishes what a kill has cut short.
@@ -33,13 +33,13 @@ from heat_rollups.store.manifest import IS_STALE, Partition, Stale, partitions
 from heat_rollups.store.notes import Note
 
 FILE_ROWS = 250_000  # a month's files are as long as this allows when its first is written
-_OUTGROWN = 8  # times that many rows
+_OUTGROWN = 8  # a month's files are split once they would have this many times FILE_ROWS
 _LENGTHS: dict[Grain, int] = {"month": 31 * DAY, "day": DAY, "hour": HOUR}
 _HAS_ROWS = partitions.c.rows > 0
 
 
 class Published(Note):
-    """What a step has published in folders, kept under its name."""
+    """This note records what a step has published in folders. It is kept under the step's name."""
 
     kind = "published_files"
     owner: str  # the mark in its files
@@ -48,7 +48,7 @@ class Published(Note):
     types: dict[str, str] = Field(default_factory=dict)  # of the columns that have been seen
 
     def unsure(self) -> "Published":
-        """The note for a folder that may hold anything, which has it all published again."""
+        """Return this note without its columns, so that all is published again to a folder that may hold anything."""
         return self.model_copy(update={"columns": ()})
 
     def opened(self, project: Project) -> list[MonthFiles]:
@@ -72,7 +72,7 @@ class FolderStep(Publisher):
         self.path = Path(os.path.realpath(self.project.root / folder))
 
     def require_own_place(self, others: Sequence["FolderStep"]) -> None:
-        """A query over the folder must find these figures and no others."""
+        """Refuse a folder that overlaps another in use, since a query over it must find only these figures."""
         project = self.project
         taken = {other.path: f"the folder of {other.inputs[0].name}" for other in others}
         taken[Path(os.path.realpath(project.root / project.config.store.files))] = "the store"
@@ -85,7 +85,7 @@ class FolderStep(Publisher):
                 )
 
     def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
-        """All that is stale is built too, since new columns or a lost file reach beyond what was asked."""
+        """Publish what is asked and all that is stale, since new columns or a lost file reach beyond what was asked."""
         store = self.project.store
         self._split_outgrown([asked, *store.spans(self.name, ALWAYS, IS_STALE)])
         self._look_over()
@@ -110,7 +110,7 @@ class FolderStep(Publisher):
         return super().write(batch, output)
 
     def put(self, batch: Batch, output: Output) -> list[Partition]:
-        """A partition keeps no rows, only the hash and the number of those that it has copied."""
+        """Record partitions that keep no rows, only the hash and the number of the rows that were copied."""
         copied = {part.start: part for part in batch.edit.partitions(self.inputs[0].name, batch.span)}
         records = [
             draft._replace(hash=part.hash, summary=orjson.dumps({"rows": part.rows}).decode())
@@ -144,14 +144,14 @@ class FolderStep(Publisher):
                 self._clear_unbuilt(folder, file)
 
     def _clear_unbuilt(self, folder: MonthFiles, file: File) -> None:
-        """Such rows are left by a killed build whose readings were then taken back."""
+        """Remove a file's rows that have no partition. A killed build leaves them, if its readings are taken back."""
         times = folder.read(file, ["time"])
         for gap in subtract_spans([file.span], self.project.store.spans(self.inputs[0].name, file.span)):
             if pc.any(is_within(times, gap)).as_py():
                 folder.put(file, gap, folder.read(file)[:0])
 
     def _files(self) -> MonthFiles:
-        """Today's folder. It is put on record before it is written to, so that erasure finds every folder."""
+        """Return today's folder. It is put on record before it is written to, so that erasure finds every folder."""
 
         def record(edit: Edit) -> Published:
             note = edit.get(Published, self.name) or Published(owner=f"{self.inputs[0].name}/{uuid4().hex}")
@@ -198,14 +198,15 @@ class FolderStep(Publisher):
         return sorted({month for each in edges for month in map(Span, each, each[1:])})
 
     def _length(self, folder: MonthFiles, month: Span) -> Grain:
-        """That of the month's files, or else the longest that is quick to rewrite."""
+        """Return the length of time that the month's files hold, or else the longest that is quick to rewrite."""
         if files := folder.files(month.start):
             folder.require_own(files[0])
             return files[0].length
         return next((length for length in _LENGTHS if self._expected_rows(month, length) <= FILE_ROWS), self.grain)
 
     def _expected_rows(self, month: Span, length: Grain) -> int:
-        """In a file of this length; 0 if it cannot be made shorter. The day before counts, as a month starts small."""
+        """Return how many rows a file of this length would have, or 0 if no shorter file is possible."""
+        # The day before counts too, since a month that has just begun has few rows.
         known = self.project.store.partitions(self.inputs[0].name, Span(month.start - DAY, month.end))
         most = max((part.rows for part in known), default=0)
         return 0 if length == self.grain else most * _LENGTHS[length] // _LENGTHS[self.grain]

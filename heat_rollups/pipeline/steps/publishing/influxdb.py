@@ -1,4 +1,4 @@
-"""Publishing a step's rows to InfluxDB, without ever touching points that something else wrote.
+"""This module publishes a step's rows to InfluxDB, without ever touching points that something else wrote.
 
 A point counts as ours if it is, field for field, one that we published or were about to. The step's stored rows hold a
 digest of each point last published. Before any write, the new digests go into a note, which the commit removes, so
@@ -39,14 +39,14 @@ class PublishSettings(Model):
 
 
 class Claim(Note):
-    """From when a target has been found free, kept under the step's name and a hash of the target."""
+    """This note says from when a target had no foreign points, under the step's name and a hash of the target."""
 
     kind = "claimed"
     start: int
 
 
 class Intent(Note):
-    """Points that are about to be written, kept under the step's name and a hash of them."""
+    """This note lists the points that are about to be written, under the step's name and a hash of them."""
 
     kind = "publishing"
     times: list[int]
@@ -77,7 +77,7 @@ class PublishStep(Publisher):
         self.scope = source.project.published_span()
         self.target = target
         self._claim_address = self.name, xxh3_64_hexdigest(target.model_dump_json().encode())
-        # Outlasts the note, which a rival's commit may remove while this batch goes round again.
+        # These digests outlast the Intent, which a rival's commit may remove while this batch goes round again.
         self._last_attempt: set[int] = set()
 
     def unfit(self, span: Span) -> list[tuple[Span, str]]:
@@ -110,12 +110,12 @@ class PublishStep(Publisher):
         return super().write(batch, output)
 
     def claimed(self) -> Span:
-        """The time in which the target has been found free, and so may hold our points."""
+        """Return the time in which the target was found free of foreign points, and so may hold ours."""
         claim = self.project.store.get(Claim, *self._claim_address)
         return Span(claim.start if claim else ALWAYS.end, ALWAYS.end)
 
     def require_free(self, checked: Span = NOTHING) -> None:
-        """Raises if the target has points in time that is to be published and is not yet claimed.
+        """Raise a UserError if the target has points in time that is to be published and is not yet claimed.
 
         Points far from the first batch count too: other tasks stamp the same energy with another time.
         """
@@ -152,7 +152,7 @@ class PublishStep(Publisher):
         return {address: intent}
 
     def _points(self, rows: pa.Table, span: Span) -> Points:
-        """A missing value is a field left out, and a row without values is no point."""
+        """Return the rows as points. A missing value is a field left out, and a row without values is no point."""
         names = [name for name in self.published_columns() if name in rows.schema.names]
         points: Points = {}
         for instant, key, *cells in zip(*(rows[name].to_pylist() for name in ("time", "key", *names)), strict=True):
@@ -203,6 +203,6 @@ def _as_rows(digests: Digests, edges: np.ndarray) -> pa.Table:
 
 
 def find_cut_over(publishers: Sequence[PublishStep], bucket: str, measurement: str) -> int:
-    """From when on the points under these names are this project's own."""
+    """Return the instant from which the points under these names are this project's own, or ALWAYS.end."""
     own = (each for each in publishers if (each.target.bucket, each.target.measurement) == (bucket, measurement))
     return min((each.claimed().start for each in own), default=ALWAYS.end)

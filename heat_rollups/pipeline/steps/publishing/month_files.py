@@ -1,4 +1,4 @@
-"""A folder of plain Parquet files for other tools, with a subfolder for each month.
+"""This module keeps a folder of plain Parquet files for other tools, with a subfolder for each month.
 
 A file holds a month, a day or an hour, as its name says. A month's files are all of one length, so no row is ever in
 two of them. Each carries its owner's mark, and a file without that mark is never changed.
@@ -37,14 +37,14 @@ class File(NamedTuple):
 
 
 class MonthFiles:
-    """Whatever changes a file must be called within `locked`."""
+    """This class reads and writes one published folder. Whatever changes a file must be called within `locked`."""
 
     def __init__(self, path: Path, owner: str, calendar: Calendar) -> None:
         self.path, self._owner, self._calendar = path, owner.encode(), calendar
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock of a writer that is killed, and the next one removes its draft."""
+        """Hold the folder's lock. The system frees that of a killed writer, and the next writer removes its draft."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path / _LOCK):
@@ -54,7 +54,7 @@ class MonthFiles:
             raise UserError(f"cannot publish to {error.filename or self.path}: {error.strerror or error}") from error
 
     def files(self, within: int | None = None) -> list[File]:
-        """Those that are named as ours are, in order: all, or those of the month that the instant `within` is in."""
+        """Return, in order, the files whose names have our form: all, or those of the month that `within` lies in."""
         month = "*" if within is None else self._stem("month", within)
         return sorted(filter(None, map(self._parse, self.path.glob(f"{_SUBFOLDER}{month}/*.parquet"))))
 
@@ -69,7 +69,7 @@ class MonthFiles:
                         file.path.parent.rmdir()
 
     def covering(self, span: Span, length: Grain) -> list[File]:
-        """The files of this length that hold `span`, or would."""
+        """Return the files of this length that hold `span`, whether or not they exist yet."""
         edges = self._calendar.edges(length, span).tolist()
         return [
             File(each, length, self._subfolder(each.start) / f"{self._stem(length, each.start)}.parquet")
@@ -110,7 +110,7 @@ class MonthFiles:
             self._write(file, new)
 
     def change(self, file: File, work: Callable[[pa.Table], pa.Table]) -> None:
-        """A file whose rows stay the same is not written, and one that has none left is removed."""
+        """Apply `work` to a file's rows. An unchanged file is not written, and one left without rows is removed."""
         old = self.read(file)
         if not (new := work(old)).num_rows:
             self.remove(file)
@@ -156,7 +156,7 @@ def is_within(rows: pa.Table, span: Span) -> pa.ChunkedArray:
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """With exactly these columns. The first two are the time and the key, whatever the key has been named."""
+    """Return the rows in exactly this schema. The first two columns are the time and the key, whatever their names."""
     if DATE in schema.names and DATE not in rows.column_names:
         rows = rows.append_column(DATE, pc.local_timestamp(rows["time"]).cast(pa.date32()))
     columns = rows.columns[:2] + [

@@ -1,4 +1,4 @@
-"""What publishing has in common, whatever the target. A kind of target is a subclass, in a file of its own."""
+"""This module holds what all publishing has in common. Each kind of target is a subclass, in a file of its own."""
 
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -21,14 +21,14 @@ from heat_rollups.store.view import View
 
 
 class PublishedDevices(Note):
-    """The cells of devices.csv that a target has been given, kept under the step's name."""
+    """This note keeps a hash of the cells of devices.csv that a target has been given, under the step's name."""
 
     kind = "published_devices"
     fingerprint: str = ""
 
 
 class Publisher(ComputedStep):
-    """Keeps a target level with a step's rows, apart from the days that it finds `unfit`.
+    """A publisher keeps a target level with a step's rows, apart from the days that it finds `unfit`.
 
     A subclass's `compute` works out what has to change within `scope`, and gives rows that record what the target will
     hold. Its `write` changes the target before the commit, so that must be safe to repeat. Both use today's settings,
@@ -54,7 +54,7 @@ class Publisher(ComputedStep):
         self._device_columns = device_columns
 
     def read_source(self, batch: Batch) -> pa.Table:
-        """The batch's rows, with any columns of devices.csv."""
+        """Return the batch's input rows, with any columns of devices.csv that are published too."""
         source = self.inputs[0]
         rows = batch.read(source, ["time", "key", *source.columns])
         for name, cells in self._devices.of(texts(rows, "key")).items():
@@ -72,17 +72,17 @@ class Publisher(ComputedStep):
         return DeviceColumns(self, self._device_columns, None)
 
     def unfit(self, span: Span) -> list[tuple[Span, str]]:
-        """The days in `span` that are not to be published, and why."""
+        """Return the days in `span` that are not to be published, and why."""
         return []
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
-        """`plan` checks each batch and records the days that fail, so only those are checked again here."""
+        """Add a wait for each unfit day. Only the days that failed in `plan` are checked again here."""
         source, failed = self.inputs[0], failures.failing_spans(view, self, span)
         unfit = [Wait(source, day, why) for days in failed for day, why in self.unfit(days)]
         return unfit + super().waits(view, span, foresee=foresee)
 
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
-        """The batch ends before the first day that is unfit."""
+        """Plan a batch that ends before the first unfit day, and record the unfit days as failures."""
         batch = super().plan(edit, wanted, forced, ahead)
         unfit = self.unfit(batch.span.clip(self.scope)) if batch else []
         if not unfit:
@@ -92,7 +92,7 @@ class Publisher(ComputedStep):
         return None if fit.empty else super().plan(edit, fit, forced, ahead)
 
     def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
-        """The target is no part of the commit, so the partitions stay, stale, until `tidy` has reached it."""
+        """Only mark the partitions stale. The target is no part of the commit, so they stay until `tidy` clears it."""
         edit.mark_stale(self.name, [old.span for old in stored], Stale.INPUT)
 
     def tidy(self) -> None:

@@ -1,4 +1,4 @@
-"""Surveying one block of days, together with the block before it."""
+"""This module surveys one block of days, together with the block before it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _FINDINGS = pa.schema(
 
 
 class Finding(NamedTuple):
-    """Whole days of one meter: a counter's shortfall or, without a counter, days that are not final."""
+    """A finding is a run of one meter's days: a counter's shortfall or, without a counter, days that are not final."""
 
     time: int
     key: str
@@ -37,7 +37,7 @@ class Finding(NamedTuple):
 
 
 class Given(NamedTuple):
-    """All that a block's results depend on, apart from those of earlier blocks."""
+    """These are all the inputs of a block's survey, apart from the results of earlier blocks."""
 
     window: Span  # the block, and the one before it
     start: int  # of the block itself
@@ -61,7 +61,7 @@ class _Model(NamedTuple):
 def survey_block(
     view: View, calendar: Calendar, config: CascadeMeasurement, given: Given, roster: pa.Table, found: Sequence[Finding]
 ) -> Results:
-    """`roster` is as it was before the window, and `found` is what the block before has reported."""
+    """Survey one block. `roster` is as it was before the window, and `found` is what the block before reported."""
     tier = TierColumns.of(config)
     days = Days(view, given.days, calendar.edges("day", given.window), tier, texts(roster, "key"))
     block = _Block(calendar, days, given, roster)
@@ -138,7 +138,7 @@ class _Block:
         return shortfalls, _Model(fleet, expectation, lines)
 
     def expected(self, fleet: FleetDays, expectation: Expectation, lines: Sequence[tuple[int, Span]]) -> np.ndarray:
-        """Lines get the expectation as it stood at the end of each month, so that later days change no estimate."""
+        """Return the expected use. `lines` get it as of each month's end, so that later days change no estimate."""
         expected = expectation.where(self.is_asked_for)
         months = self.calendar.edges("month", self._own).tolist() if lines else []
         for month in (self._own.clip(each) for each in map(Span, months, months[1:])):
@@ -154,7 +154,7 @@ class _Block:
         return expected
 
     def _as_ruled(self, counter: str, corrections: Sequence[tuple[int, Correction]]) -> FleetDays:
-        """An estimate hides what the meter counted. A `real` accepts its days, or the standstill that it lies in."""
+        """Return the fleet's days under the rulings. An `estimate` hides the use, and a `real` accepts its days."""
         use, is_measured = self.days.grids[f"{counter}_use"], self.days.grids[f"{counter}_measured"]
         is_accepted = np.zeros(use.shape, bool)
         for meter, each in corrections:
@@ -163,7 +163,7 @@ class _Block:
                 use[days, meter], is_measured[days, meter] = np.nan, False
             elif each.kind == "real" and each.is_range:
                 is_accepted[days, meter] = True
-            elif each.kind == "real":
+            elif each.kind == "real":  # one without a range accepts the standstill that it lies in
                 end = self._days_of(Span(ALWAYS.start, each.start)).stop
                 moved = np.flatnonzero(use[:end, meter] > 0)
                 is_accepted[moved[-1] + 1 if len(moved) else 0 : end, meter] = True

@@ -1,4 +1,4 @@
-"""A stretch of the daily tier, read into grids with a row for each day and a column for each meter."""
+"""This module reads a stretch of the daily tier into grids, with a row for each day and a column for each meter."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,7 +28,7 @@ class _DaysPiece(NamedTuple):
 
 
 class Days:
-    """The grids are `readings`, `open`, and for each counter `<counter>_use` and `<counter>_measured`.
+    """This class holds the grids `readings` and `open`, and for each counter `<counter>_use` and `<counter>_measured`.
 
     `ends` has for each meter the FIRST_ENDS and LAST_ENDS of each counter in these days, or NaN.
     """
@@ -36,7 +36,7 @@ class Days:
     def __init__(
         self, view: View, days: Sequence[Partition], edges: np.ndarray, tier: TierColumns, known: pa.Array
     ) -> None:
-        """Meters that are `known` get a column even if they have no row."""
+        """Read these days. Meters that are `known` get a column even if they have no row."""
         parts = ("sum", "guessed", *FIRST_ENDS, *LAST_ENDS)
         columns = ["time", "key", "final", "reading_count", *map(tier.coverage, tier.counters)]
         columns += [f"{counter}_{part}" for counter in tier.counters for part in parts]

@@ -1,4 +1,4 @@
-"""A daily tier's survey: renewing its blocks, and reading what they have found."""
+"""This module renews the blocks of a daily tier's survey, and reads what they have found."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ _VERSION = 1  # raised whenever the same days would give other results
 
 
 class TrackEnds(NamedTuple):
-    """For some meters, where one counter's accepted readings begin and end. Without any, they end before they begin."""
+    """These arrays say where meters' accepted readings of a counter begin and end. With none, `until < since`."""
 
     since: np.ndarray
     until: np.ndarray
@@ -42,7 +42,7 @@ class TrackEnds(NamedTuple):
 
 
 class Roster:
-    """What the built days say of each of some meters."""
+    """A roster says for each of its meters when it was heard, how often it is read, and where its readings end."""
 
     def __init__(self, rows: pa.Table) -> None:
         self._rows, self.keys = rows, texts(rows, "key")
@@ -60,7 +60,7 @@ class Roster:
         return TrackEnds(since, until, values(self._rows, f"{counter}_open"), values(self._rows, f"{counter}_close"))
 
     def _instants(self, name: str, otherwise: int) -> np.ndarray:
-        """They were kept as floats, which are exact to a microsecond."""
+        """Return a column as instants, rounded to the microsecond, which is as exact as the stored floats are."""
         instants = values(self._rows, name)
         return np.where(np.isnan(instants), otherwise, (np.nan_to_num(instants).astype(np.int64) + 500) // 1000 * 1000)
 
@@ -82,7 +82,7 @@ class Survey:
 
     @cached_property
     def roster(self) -> Roster:
-        """Every meter that has had a day, sorted."""
+        """Return the roster of every meter that has had a day, sorted by key."""
         return Roster(self._blocks[-1].roster if self._blocks else NO_ROWS)
 
     def shortfalls(self, counter: str) -> tuple[Lines, np.ndarray]:
@@ -126,7 +126,7 @@ class Survey:
             )
 
     def _current(self, given: Given) -> _StoredBlock:
-        """Return the stored block if it was worked out from the same, and else work it out and store it."""
+        """Return the stored block if its inputs are unchanged, or else work it out and store it."""
         config = self._daily.project.config.measurements[self._daily.measurement]
         assert isinstance(config, CascadeMeasurement)
         roster = self._blocks[-2].roster if len(self._blocks) > 1 else NO_ROWS
