@@ -1,1 +1,1 @@
-"""Plain Python that lands readings and builds steps."""
+"""This package lands readings and builds steps in plain Python, without Dagster."""

@@ -1,4 +1,4 @@
-"""Stored rows as users see them."""
+"""This module gives any table of figures as users see it, for commands and notebooks."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ _OF_TIERS = (*FIGURES, "invoices", "events", "restatements", "closes")
 
 
 def day_span(project: Pipeline, first: date | None, last: date | None) -> Span:
-    """`last` is inclusive, and either may be left open."""
+    """Return the span of the local days from `first` to `last` inclusive. None leaves an end open."""
     if first and last and last < first:
         raise UserError(f"--to {last} is before --from {first}")
     if any(day and not 1900 < day.year < 2100 for day in (first, last)):
@@ -50,7 +50,7 @@ def day_span(project: Pipeline, first: date | None, last: date | None) -> Span:
 
 @dataclass(frozen=True)
 class Choices:
-    """What an export may be asked for, beside its days and meters."""
+    """Choices are what an export may be asked for, beside its days and meters."""
 
     unit: str | None = None
     decimals: int | None = None  # rounds only the counters, which must still add up; writing a table rounds the rest
@@ -69,7 +69,7 @@ def export(
     measurement: str | None = None,
     **choices: Any,
 ) -> pa.Table:
-    """All of `export_pieces` as one table."""
+    """Return all of `export_pieces` as one table."""
     return concat(list(export_pieces(project, what, span, keys, measurement, **choices)))
 
 
@@ -81,7 +81,7 @@ def export_pieces(
     measurement: str | None = None,
     **choices: Any,
 ) -> Iterable[pa.Table]:
-    """One or more pieces of one schema, each read when it is asked for. `choices` are the fields of `Choices`."""
+    """Return one or more pieces of one schema, each read on demand. `choices` are the fields of `Choices`."""
     chosen, step = Choices(**choices), _step_of(project, what, measurement)
     if (chosen.compare or chosen.like) and (what not in ("monthly", "invoices") or chosen.by or not chosen.compare):
         raise UserError("--compare goes with `monthly` or `invoices`, without --by, and --like goes with --compare")
@@ -116,7 +116,7 @@ def _step_of(project: Pipeline, what: str, measurement: str | None) -> Step:
 
 
 def _is_of_tiers(project: Pipeline, what: str) -> bool:
-    """A metric may have taken one of the newer names."""
+    """Return whether `what` names a built-in table. A user's metric keeps its name if a newer table shares it."""
     return what in _OF_TIERS and not (what in ("statement", "closes", "invoices") and what in project.graph.steps)
 
 
@@ -168,7 +168,7 @@ def _tier(
 
 
 def _presented_alike(step: Step, span: Span, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """A piece may lack a column that others have, so the types are fixed before the first is given."""
+    """Yield the pieces as users see them, in one schema, although a piece may lack a column that others have."""
     columns, first = step.columns, next(pieces)
     lacking = [name for name in columns if name not in first.column_names]
     others = stored_pieces(step, span, (), lacking) if lacking else ()
@@ -179,7 +179,7 @@ def _presented_alike(step: Step, span: Span, pieces: Iterator[pa.Table]) -> Iter
 
 
 def restated(daily: DailyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> pa.Table:
-    """In the order in which the changes were made."""
+    """Return the log of restatements, in the order in which they were made."""
     log = stored(daily, span, keys, restatements.COLUMNS, restatements.log_name(daily))
     table = presented(daily, log.take(np.argsort(values(log, "restated_at"), kind="stable")), restatements.COLUMNS)
     shown = {

@@ -1,4 +1,4 @@
-"""Figures as pandas frames, for notebooks."""
+"""This module gives figures as pandas frames, for notebooks."""
 
 from collections.abc import Iterable
 from datetime import date, datetime
@@ -26,7 +26,7 @@ def read(
     compare: bool = False,
     like: str | None = None,
 ) -> pd.DataFrame:
-    """The rows that `heat-rollups export` writes, unrounded, with `time` in the project's zone.
+    """Return the rows that `heat-rollups export` writes, unrounded, with `time` in the project's zone.
 
     `tier` is anything that the command exports, such as "daily", "monthly" or "invoices". `with_columns` is its
     `--with`, and `by`, `periods`, `compare` and `like` are its flags of those names.

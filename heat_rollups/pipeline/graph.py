@@ -1,4 +1,4 @@
-"""The project's steps, made from its configuration."""
+"""This module makes a project's steps from its configuration."""
 
 from collections.abc import Collection
 from functools import cached_property, partial
@@ -48,18 +48,18 @@ class Graph:
                 self._add(InvoicesStep(daily), targets)
 
     def assets(self, measurement: str | None = None) -> list[Step]:
-        """The steps that users see."""
+        """Return the steps that users see, which are all but the internal ones."""
         return [step for step in self.of_kind(Step, measurement) if not step.internal]
 
     def affected_by(self, changed: Collection[Step]) -> list[Step]:
-        """The assets that a change to these steps can leave out of date. The weather bears on every measurement."""
+        """Return the assets that a change to these steps can make stale. The weather bears on every measurement."""
         weather = self._project.config.weather
         if weather and any(step.measurement == weather.measurement for step in changed):
             changed = [step for step in self.assets() if not step.inputs]
         return [step for step in self.assets() if set(changed) & set(step.ancestors())]
 
     def tiers(self, measurement: str) -> list[Step]:
-        """What a measurement's readings are rolled up into: its hours and then its days, or its windows."""
+        """Return the steps that roll up a measurement's readings: its hours and then its days, or its windows."""
         return self._tiers[measurement]
 
     def of_kind(self, kind: type[Kind], measurement: str | None = None) -> list[Kind]:
@@ -67,7 +67,7 @@ class Graph:
         return [step for step in steps if isinstance(step, kind)]
 
     def only(self, kind: type[Kind], measurement: str | None = None) -> Kind:
-        """The one step of a kind. Where several measurements have one, the user must name the measurement.
+        """Return the one step of a kind. Where several measurements have one, the user must name the measurement.
 
         Hours and days mean those of the one measurement with counters, if there is just one.
         """
@@ -82,7 +82,7 @@ class Graph:
         raise UserError(f"{problem}; choose with --measurement among {choices}")
 
     def is_derived(self, name: str) -> bool:
-        """Whether what is stored under this name is built from inputs, as raw, logs and invoices are not."""
+        """Return whether what is stored under this name is built from inputs. Raw, logs and closed months are not."""
         if name in self.steps:
             return bool(self.steps[name].inputs)
         # A step that is out of the graph just now is still on record with its inputs.
@@ -106,7 +106,7 @@ class Graph:
 
 
 class Pipeline(Project):
-    """A project together with its steps. What lies below this module knows only the project."""
+    """A pipeline is a project together with its steps. The packages below this module know only the project."""
 
     @cached_property
     def graph(self) -> Graph:
