@@ -1,1 +1,1 @@
-"""The HTML report, and the small pictures of the Dagster UI."""
+"""This package makes the HTML report, and the small pictures in the Dagster UI."""

@@ -1,4 +1,4 @@
-"""The charts' figures: each counter and gauge by day and by hour, for the fleet and for each meter."""
+"""This module gives the charts' figures: each counter and gauge by day and by hour, for the fleet and each meter."""
 
 from collections import defaultdict
 from typing import Any
@@ -16,7 +16,7 @@ _GAUGE_DECIMALS = 2
 
 
 def list_charts(scope: Scope) -> list[dict[str, Any]]:
-    """One for each counter, and one for the gauges of each unit. Those without a figure are left out."""
+    """Return a chart for each counter, and one for the gauges of each unit. Those without a figure are left out."""
     daily, charts = scope.daily, list[dict[str, Any]]()
     for name in scope.counters:
         if np.isfinite(scope.days[f"{name}_sum"]).any():
@@ -36,7 +36,7 @@ def list_charts(scope: Scope) -> list[dict[str, Any]]:
 
 
 def read_grains(scope: Scope, charts: list[dict[str, Any]], grids: Grids, *, hours: bool = True) -> dict[str, Any]:
-    """The figures by day, and by hour where the page has room for them."""
+    """Return the charts' figures by day, and by hour where the page has room for them."""
     length = scope.span.end - scope.span.start
     loads = {chart["name"]: _fleet_load(scope, chart["name"]) for chart in charts if "name" in chart}
     grains = {"day": _grain(scope, scope.days, charts, loads, grids)}
@@ -47,7 +47,7 @@ def read_grains(scope: Scope, charts: list[dict[str, Any]], grids: Grids, *, hou
 
 
 def consumers(scope: Scope) -> np.ndarray:
-    """The meters that the fleet's totals add up. Supply meters would count the same energy again."""
+    """Return which meters the fleet's totals add up. Supply meters would count the same energy again."""
     return scope.supplies if scope.supplies.all() else ~scope.supplies
 
 
@@ -70,13 +70,13 @@ def _grain(
 
 
 def _decimals(scope: Scope, counter: str, grain: str) -> int:
-    """A house's hour in summer is under 0.1 kWh."""
+    """Return a chart's decimals. Hours in units like kWh get one more, as a house's summer hour is under 0.1 kWh."""
     usual = labels.decimals(scope.daily, counter)
     return usual + (grain == "hour" and usual == 1)
 
 
 def counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
-    """The parts add up to the sum. What is in doubt counts as estimated in the tiers, and is shown as held."""
+    """Split a counter's sum into measured, estimated and held. The tiers count what is held as estimated."""
     total = windows[f"{counter}_sum"]
     held = np.nan_to_num(np.minimum(windows[f"{counter}_doubted"], total))
     estimated = np.nan_to_num(np.minimum(windows[f"{counter}_estimated"], total) - held).clip(0)
@@ -85,14 +85,14 @@ def counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
 
 
 def _total(grid: np.ndarray) -> np.ndarray:
-    """Of each window; NaN where no meter has a figure."""
+    """Return each window's total over the meters, or NaN where no meter has a figure."""
     return np.where(np.isnan(grid).all(axis=0), np.nan, np.nansum(grid, axis=0))
 
 
 def _gauge_figures(
     scope: Scope, windows: Windows, gauge: str, means: np.ndarray, summed: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The fleet's mean, weighted as the gauge is, and the 10th and 90th percentile of its meters."""
+    """Return the fleet's mean, weighted as the gauge is, and the 10th and 90th percentile of its meters."""
 
     def weighted(column: str) -> np.ndarray:
         weights = windows[column][summed]
@@ -108,12 +108,12 @@ def _gauge_figures(
 
 
 def _fleet_load(scope: Scope, counter: str) -> np.ndarray:
-    """For each of the report's hours, the load that gaps follow; NaN where too few meters report to give one."""
+    """Return the fleet's load in each of the report's hours, or NaN where too few meters report to give one."""
     return scope.daily.hourly.load.fleet_loads(scope.project.store, counter, scope.span)
 
 
 def _load_by_window(load: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """`edges` are places in `load`. A window with hours that are not known takes the mean of the others for them."""
+    """Add up `load` between these places in it. An unknown hour counts as the mean of its window's known ones."""
     firsts = edges[:-1].clip(0, len(load) - 1)
     known = np.add.reduceat(np.isfinite(load).astype(float), firsts)
     total = np.add.reduceat(np.nan_to_num(load), firsts) * np.diff(edges) / np.where(known > 0, known, np.nan)

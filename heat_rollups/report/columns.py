@@ -1,4 +1,4 @@
-"""A table as web/tables.js takes it."""
+"""This module describes the report's tables in the form that web/tables.js takes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ Kind = Literal["text", "prose", "name", "time", "link", "meter", "number", "chan
 
 @dataclass
 class Column:
-    """A `link` leads to its row's time on the meter's page. The cells of `meter` and `strip` are places of meters."""
+    """A column's `kind` says how to draw it. `meter` and `strip` cells are places in `Scope.meters`."""
 
     label: str
     cells: Cells
-    kind: Kind = "text"
+    kind: Kind = "text"  # a `link` leads to its row's time on the meter's page
     decimals: int = 0
     notes: Cells | None = None  # a second, smaller line
     flagged: Cells | None = None
@@ -36,7 +36,7 @@ class Column:
 
 @dataclass
 class Table:
-    """Its name is that of its section. Rows that have `meters` are also on those meters' pages."""
+    """A table is one section of the report, under its `name`. Rows with `meters` are on those meters' pages too."""
 
     name: str
     title: str

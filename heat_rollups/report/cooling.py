@@ -1,4 +1,4 @@
-"""Meters that waste water: those that draw it without heat, and those that cool it poorly."""
+"""This module finds the meters that waste water: those that draw it without heat, and those that cool it poorly."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _LEAK_KELVIN = 2.0  # water that is cooled by less has given off next to no heat
 
 
 def leaks_table(scope: Scope) -> Table | None:
-    """None unless some meter has drawn water for a week without heat."""
+    """Return the table of meters that have drawn water for a week without heat, or None if there is none."""
     energy, volume = _counter_in(scope, "kWh"), _counter_in(scope, "m3")
     if not (energy and volume):
         return None
@@ -32,7 +32,7 @@ def leaks_table(scope: Scope) -> Table | None:
     meters = np.flatnonzero(leaks.any(axis=1))
     if not len(meters):
         return None
-    # Each meter's latest run of such weeks.
+    # Only a meter's latest run of leaking weeks is shown.
     weeks = np.arange(leaks.shape[1])
     last = np.where(leaks[meters], weeks, -1).max(axis=1)
     first, end = np.where(~leaks[meters] & (weeks < last[:, None]), weeks, -1).max(axis=1) + 1, last + length
@@ -52,7 +52,7 @@ def leaks_table(scope: Scope) -> Table | None:
 
 
 def cooling_table(scope: Scope) -> Table | None:
-    """None without an energy counter, a volume counter and a return temperature."""
+    """Return the meters ranked by extra water, or None without energy, volume, a return temperature and two meters."""
     energy, volume, returned = _counter_in(scope, "kWh"), _counter_in(scope, "m3"), _return_gauge(scope)
     if not (energy and volume and returned):
         return None
@@ -96,7 +96,7 @@ def _counter_in(scope: Scope, unit: str) -> str | None:
 
 
 def _return_gauge(scope: Scope) -> str | None:
-    """The gauge with "return" in its name or its field, or else the one that a difference takes away."""
+    """Return the gauge with "return" in its name or its field, or else the one that a difference subtracts."""
     gauges = scope.daily.config.gauges
     named = [name for name, gauge in gauges.items() if "return" in f"{name} {gauge.field}".lower()]
     return next(iter(named + [gauge.difference[1] for gauge in gauges.values() if gauge.difference]), None)

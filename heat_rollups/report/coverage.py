@@ -1,4 +1,4 @@
-"""How much of each day each meter's readings cover, and which meters are silent."""
+"""This module shows how much of each day each meter's readings cover, and which meters are silent."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from heat_rollups.pipeline.steps.service import Service
 from heat_rollups.report.columns import Column, Table, meter_column
 from heat_rollups.report.scope import Scope
 
-_SILENT = -1  # in the map, beside percentages; web/strips.js knows it too
+_SILENT = -1  # stands for a silent day among the percentages, here and in web/strips.js
 _SILENCES = ("silent", "never_reported")
 
 
 class Coverage:
-    """Its grids have a row for each meter and a column for each day."""
+    """This class keeps coverage in grids with a row for each meter and a column for each day."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope, days = scope, scope.days
@@ -32,7 +32,7 @@ class Coverage:
         self.silent_meters = int((silent_since < end if scope.counters else self.silent[:, -1]).sum())
 
     def percentages(self) -> np.ndarray:
-        """Rounded down, so that only a whole day is 100."""
+        """Return the coverage in percent, rounded down so that only a whole day is 100. A silent day is `_SILENT`."""
         return np.where(self.silent, _SILENT, np.floor(self.shares * 100 + 1e-6))
 
     def table(self) -> Table:
@@ -55,7 +55,7 @@ class Coverage:
         return Table("coverage", "Coverage", about, columns)
 
     def _find_silences(self) -> np.ndarray:
-        """For each meter, since when it has been silent; the report's end if it has not."""
+        """Return when each meter fell silent, or the report's end if it has not."""
         scope = self.scope
         since = np.full(len(scope.meters), self._edges[-1])
         silences = [hold for hold in scope.holds if hold.cause in _SILENCES]
@@ -64,7 +64,7 @@ class Coverage:
         return since
 
     def _in_service(self, has_row: np.ndarray, silent_since: np.ndarray) -> np.ndarray:
-        """The built days from a meter's first row or its falling silent, up to its retirement."""
+        """Return a grid that marks the built days from each meter's first row or silence up to its retirement."""
         scope, starts, ends = self.scope, self._edges[:-1], self._edges[1:]
         built = np.isin(starts, [day.start for day in scope.project.store.partitions(scope.daily.name, scope.span)])
         leaves = Service(scope.daily).of(scope.meters).end

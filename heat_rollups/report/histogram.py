@@ -1,4 +1,4 @@
-"""The lateness histogram, as SVG."""
+"""This module draws the lateness histogram as SVG."""
 
 import math
 from bisect import bisect_right
@@ -13,7 +13,7 @@ _IN_TIME, _LATE = "#3b76af", "#c8553d"
 
 
 def lateness_histogram(profile: Profile, offset: int) -> str:
-    """Heights are logarithmic, because the tail is what matters. It has its own background, to suit dark pages."""
+    """Return the histogram with logarithmic heights, since the tail matters, and a background, for dark pages."""
     width, offset_s = 2 * _LEFT + _BAR * len(profile.histogram), offset / SECOND
     scale = _TALLEST / math.log1p(max(profile.histogram))
     parts = [f'<rect width="{width}" height="230" fill="#fff"/>']

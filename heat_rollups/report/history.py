@@ -1,4 +1,4 @@
-"""The tables of what has happened: meter events, and days whose figures changed."""
+"""This module makes the report's tables of meter events and of restated days."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from heat_rollups.pipeline.steps.events import DOUBTS
 from heat_rollups.report.columns import Column, Table, instants, meter_column, ranges
 from heat_rollups.report.scope import Scope
 
-MOST_ROWS = 50_000  # of each; a fleet that glitches at every reading has millions
+MOST_ROWS = 50_000  # in each table; a fleet that glitches at every reading has millions
 _MEANINGS = {
     "outage": "No readings came; the use is estimated",
     "glitch": "Stray values, which are ignored",

@@ -1,4 +1,4 @@
-"""Words for the names in the configuration."""
+"""This module turns the configuration's names, and the counters' figures, into text for people."""
 
 from heat_rollups.core.time.spans import Span
 from heat_rollups.pipeline.steps.cascade import DailyStep
@@ -30,7 +30,7 @@ def month(daily: DailyStep, span: Span) -> str:
 
 
 def gauge(daily: DailyStep, name: str) -> tuple[str, str]:
-    """A gauge's label and unit."""
+    """Return a gauge's label and unit."""
     config = daily.config.gauges[name]
     if config.difference:
         return words(name), gauge(daily, config.difference[0])[1]
@@ -53,7 +53,7 @@ def decimals(daily: DailyStep, counter: str) -> int:
 
 
 def figure(daily: DailyStep, counter: str, number: float, sign: str = "") -> str:
-    """For a headline, so without decimals from a thousand on."""
+    """Format a counter's figure for a headline, without decimals from a thousand on."""
     return f"{number:{sign},.{decimals(daily, counter) if abs(number) < 1000 else 0}f}"
 
 

@@ -1,4 +1,4 @@
-"""A day's load curve, for the Dagster UI."""
+"""This module draws a day's load curve for the Dagster UI."""
 
 from html import escape
 from urllib.parse import quote
@@ -13,7 +13,7 @@ _LEFT, _TOP, _FLOOR, _HOUR_WIDTH, _DIGIT_WIDTH = 16, 18, 98, 15, 6
 
 
 def load_curve(daily: DailyStep, checked: CheckedDay) -> str | None:
-    """The fleet's first counter by hour, as a Markdown image. None if the day has no such figures.
+    """Return the fleet's first counter by hour as a Markdown image, or None if the day has no such figures.
 
     Dagster puts Markdown of 1,000 characters or more behind a link, which is why this SVG is so terse.
     """

@@ -1,4 +1,4 @@
-"""What the meters delivered in a month, for the top of the report and of the desk."""
+"""This module adds up what the meters delivered in a month, for the top of the report and of the desk."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

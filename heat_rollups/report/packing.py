@@ -1,4 +1,4 @@
-"""Figures made small enough for one page. web/data.js reads them back."""
+"""This module packs figures small enough for one page. web/data.js reads them back."""
 
 import gzip
 from base64 import b64encode
@@ -12,17 +12,17 @@ _LARGEST_CODE = 2 ** (8 * _MOST_PLANES - 1) - 1
 
 
 def pack(content: bytes) -> str:
-    """Base 64 has no "<", so no name can end the element that holds it."""
+    """Return the content gzipped and in base 64, which has no "<", so that no name can end its HTML element."""
     return b64encode(gzip.compress(content, compresslevel=1, mtime=0)).decode()
 
 
 def pack_json(content: Any) -> str:
-    """NaN becomes null."""
+    """Pack the content as JSON, in which NaN becomes null."""
     return pack(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 class Grids:
-    """Figures for each meter and window, as bytes.
+    """This class packs grids, which have a figure for each meter and window, into bytes.
 
     A figure is rounded, and counted up from its grid's lowest, starting at 1; 0 is none. All the lowest bytes come
     first, then all the second ones, and so on, since such planes compress well.
@@ -32,7 +32,7 @@ class Grids:
         self.content = bytearray()
 
     def add(self, grid: np.ndarray, decimals: int) -> dict[str, int]:
-        """`grid` has a row for each meter. Returns what the page needs to find it."""
+        """Append a grid that has a row for each meter, and return what the page needs to read it back."""
         ticks = np.rint(grid * 10.0**decimals).clip(-_LARGEST_CODE, _LARGEST_CODE)
         lowest = int(np.fmin.reduce(ticks, axis=None, initial=0))
         codes = np.where(np.isnan(ticks), 0, ticks - (lowest - 1)).astype("<u8")

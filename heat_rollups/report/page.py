@@ -1,4 +1,4 @@
-"""The report: one HTML page that needs no other file and no network.
+"""This module renders the report, which is one HTML page that needs no other file and no network.
 
 The template gives the words. The scripts in web/ draw the tables and charts from the figures packed into the page.
 """
@@ -47,7 +47,7 @@ class Tile(NamedTuple):
 def render_report(
     scope: Scope, by: str | None = None, *, desk: str = "", answer_at: Callable[[Hold], str] | None = None
 ) -> str:
-    """`by` is a column of devices.csv. The desk gives the address to go back to, and that of each hold's page."""
+    """Return the report, with groups `by` a column of devices.csv. `desk` and `answer_at` give links to the desk."""
     daily, project, grids = scope.daily, scope.project, Grids()
     review, moved = review_table(scope, answer_at), moved_table(scope)
     tables: list[Table] = []
@@ -139,7 +139,7 @@ def _name_fleet(scope: Scope) -> str:
 
 
 def _device_columns(scope: Scope) -> Iterator[dict[str, Any]]:
-    """The attributes in devices.csv as they are written, with a cell for each of the report's meters."""
+    """Yield the columns of devices.csv as they are written, with a cell for each of the report's meters."""
     daily, names = scope.daily, scope.devices.table.column_names
     devices = load_devices_as_text(scope.project.root, daily.measurement, daily.key_column)
     keys = pa.array(devices.keys, pa.string())
@@ -155,7 +155,7 @@ def read_web(*names: str) -> str:
 
 
 def read_library() -> str:
-    """Plotly's script, from the installed package, which is slow to import."""
+    """Return Plotly's script from the installed package, without importing it, which is slow."""
     return Path(str(distribution("plotly").locate_file(_LIBRARY))).read_text(encoding="utf-8")
 
 

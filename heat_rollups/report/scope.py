@@ -1,4 +1,4 @@
-"""What one report covers: its days and its meters, and the rows that several of its sections share."""
+"""A scope is what one report covers: its days, its meters, and the rows that several of its sections share."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,7 +31,7 @@ _MILLISECOND = 10**6
 
 
 class Windows:
-    """A tier's rows in the report's days, as grids with a row for each meter and a column for each window."""
+    """This class gives a tier's rows as grids, with a row for each meter and a column for each window."""
 
     def __init__(self, scope: "Scope", grain: Grain, rows: pa.Table) -> None:
         self.grain, self.edges, self._rows = grain, scope.project.calendar.edges(grain, scope.span), rows
@@ -40,7 +40,7 @@ class Windows:
         self._cells = scope.places(names)[codes] * self._shape[1] + np.searchsorted(self.edges, values(rows, "time"))
 
     def __getitem__(self, column: str) -> np.ndarray:
-        """NaN where a meter has no row."""
+        """Return a column as a grid, with NaN where a meter has no row."""
         grid = np.full(self._shape, np.nan)
         grid.ravel()[self._cells] = values(self._rows, column)
         return grid
@@ -52,7 +52,7 @@ class Scope:
     def __init__(
         self, daily: DailyStep, asked: Span, keys: Sequence[str] = (), found: Sequence[Hold] | None = None
     ) -> None:
-        """`span` runs from the first day of `asked` that has a row to the last that the readings reach.
+        """Cover the days of `asked`, from the first that has a row to the last that the readings reach.
 
         `found` are the holds, where the caller has them already.
         """
@@ -82,7 +82,7 @@ class Scope:
 
     @cached_property
     def meters(self) -> pa.Array:
-        """Sorted. Every meter that a section names, and no other, since the page holds their device columns."""
+        """Return the sorted keys that some section names. No other is listed, as the page holds their attributes."""
         tables = self.statement(), self.moved, self.events, self.restated
         named = [table.column(1).cast(pa.string()).unique() for table in tables]
         held = pa.array([hold.key for hold in self.holds], pa.string())
@@ -106,7 +106,7 @@ class Scope:
         return Windows(self, "hour", rows.filter(pc.is_in(rows["key"], self.meters)))
 
     def statement(self, counter: str = "") -> pa.Table:
-        """Rounded for this counter, or for the first, so that its figures add up."""
+        """Return the statement, rounded for this counter or else the first, so that its figures add up."""
         decimals = labels.decimals(self.daily, counter or self.counters[0]) if self.counters else 0
         if decimals not in self._statements:
             self._statements[decimals] = statement(
@@ -116,7 +116,7 @@ class Scope:
 
     @cached_property
     def moved(self) -> pa.Table:
-        """The statement's rows that differ from their invoice, also those of months before the report's."""
+        """Return the statement rows that differ from their invoice, including those of months before the report's."""
         ledger = self.ledger
         earlier = [month for month in ledger.closed if month.start < self.asked.end]
         tables = [self.statement()[:0]]
@@ -132,35 +132,35 @@ class Scope:
 
     @cached_property
     def restated(self) -> pa.Table:
-        """The changes to counters' sums."""
+        """Return the restatements of counters' sums."""
         rows = restated(self.daily, self.span, self.keys)
         sums = pa.array([f"{counter}_sum" for counter in self.counters], pa.string())
         return rows.filter(pc.is_in(rows["column"], sums)) if rows.num_rows else rows
 
     @cached_property
     def silent_gauges(self) -> pa.Array:
-        """The meters that fell silent before the first day, in a measurement of gauges, which has no holds."""
+        """Return the meters that fell silent before the first day, if there are only gauges, and so no holds."""
         if self.counters or self.keys:
             return pa.array([], pa.string())
         return self.roster.keys.filter(self.roster.last_heard < self.span.start)
 
     @cached_property
     def supplies(self) -> np.ndarray:
-        """For each meter, whether it measures what goes into the network, which the others then use."""
+        """Return for each meter whether it measures what goes into the network, which the others then use."""
         return pc.is_in(self.meters, pa.array(self.devices.supply_meters(), pa.string())).to_numpy(zero_copy_only=False)
 
     def places(self, keys: pa.Array | pa.ChunkedArray | Sequence[str]) -> np.ndarray:
-        """Of these keys in `meters`; -1 for others."""
+        """Return the place of each key in `meters`, or -1 if it is not there."""
         names = keys.cast(pa.string()) if isinstance(keys, pa.Array | pa.ChunkedArray) else pa.array(keys, pa.string())
         return pc.index_in(names, self.meters).fill_null(-1).to_numpy().astype(np.int64)
 
     def clock_times(self, instants: np.ndarray) -> np.ndarray:
-        """What the project's clock showed, in milliseconds, as the page counts time."""
+        """Return what the local clock showed at these instants, in milliseconds, as the page counts time."""
         instants = np.asarray(instants, np.int64)
         return wall_times(instants, self.project.calendar.zone) // _MILLISECOND if len(instants) else instants
 
     def show_times(self, instants: np.ndarray, unit: str = "m") -> list[str]:
-        """To the month ("M"), the day ("D") or the minute."""
+        """Format instants as local times, to the month ("M"), the day ("D") or the minute ("m")."""
         times = self.clock_times(instants).astype("datetime64[ms]").astype(f"datetime64[{unit}]")
         distinct, places = np.unique(times, return_inverse=True)
         return np.array([text.replace("T", " ") for text in distinct.astype(str).tolist()], object)[places].tolist()
@@ -172,7 +172,7 @@ class Scope:
         return stored(tier, self.span, self.keys, [*columns, "coverage", "reading_count"])
 
     def _find_readings_end(self) -> int | None:
-        """The time of the latest reading. No meter is expected to have covered the time after it."""
+        """Return the time of the latest reading. No meter is expected to have covered the time after it."""
         store, (raw, *_) = self.project.store, self.daily.hourly.scan.inputs
         latest = store.last(raw.name, self.project.lifetime(), _HAS_ROWS)
         return extent(store.read([latest], ["time"])).end - 1 if latest else None

@@ -1,4 +1,4 @@
-"""The monthly statement, as a table for each counter so that it fits on paper, and the totals of groups."""
+"""This module lays out the monthly statement, in a table for each counter to fit on paper, and the groups' totals."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,7 +28,7 @@ _CHANGES = ("step", "carried", "difference")
 
 
 def statement_tables(scope: Scope) -> Iterator[Table]:
-    """The gauges join the last table."""
+    """Yield the statement as a table for each counter. The last table also has the gauges."""
     counters = scope.counters or ("",)
     for counter in counters:
         rows = _newest_first(scope.statement(counter))
@@ -73,7 +73,7 @@ def groups_table(scope: Scope, by: str) -> Table:
 
 
 def _newest_first(rows: pa.Table) -> pa.Table:
-    """Within a month, the provisional rows come first."""
+    """Return the rows with the newest month first, and within a month the provisional rows first."""
     return rows.take(np.lexsort([values(rows, "final"), -instants(rows, "time")]))
 
 

@@ -1,4 +1,4 @@
-"""What a manager reads first: the last month's delivery, its change, and what needs doing."""
+"""The summary is what a manager reads first: the last month's use, its change, and what needs doing."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Summary(NamedTuple):
 
 
 def summarise(scope: Scope, review: Table, moved: Table | None, tables: Sequence[Table]) -> Summary | None:
-    """The month is the last that ends within the report's days, or else the one that they lie in."""
+    """Summarise the last month that ends within the report's days, or else the one that they lie in."""
     if not (scope.has_figures and scope.counters):
         return None
     daily, calendar, counter = scope.daily, scope.project.calendar, scope.counters[0]

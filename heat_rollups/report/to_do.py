@@ -1,4 +1,4 @@
-"""What the report opens on: the meters that cannot be invoiced, and the closed months that have moved."""
+"""This module makes the report's opening tables: the held meters, and the closed months that have moved."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,7 +20,7 @@ _SPANS_NAMED = 3
 
 
 def notices(scope: Scope) -> Iterator[str]:
-    """What bears on every meter."""
+    """Yield a sentence for each trouble that bears on every meter."""
     if not scope.has_figures:
         yield "There are no figures for these days. `heat-rollups status` shows what has been built."
     for reason in dict.fromkeys(hold.reason for hold in scope.waiting):
@@ -30,7 +30,7 @@ def notices(scope: Scope) -> Iterator[str]:
 
 
 def review_table(scope: Scope, answer_at: Callable[[Hold], str] | None = None) -> Table:
-    """The rows of `heat-rollups review`. At the desk, a link to each hold's page takes the place of its lines."""
+    """Return the rows of `heat-rollups review`. With `answer_at`, each links to the desk in place of its answers."""
     holds = scope.holds
     since, until = (np.array([getattr(hold, end) for hold in holds], np.int64) for end in ("since", "until"))
     counters = [hold.counter or scope.counters[0] for hold in holds] if scope.counters else None
@@ -80,7 +80,7 @@ def moved_table(scope: Scope) -> Table | None:
 
 
 def _due_now(scope: Scope, rows: pa.Table, counter: str) -> np.ndarray:
-    """What each row's month would invoice today: nothing that is held, and any estimate that still stands."""
+    """Return what each row's month would invoice today: nothing that is held, and any estimate that still stands."""
     due, starts = np.zeros(rows.num_rows), instants(rows, "time")
     for month in (month for month in scope.ledger.closed if month.start in starts):
         charges, own = concat(scope.ledger.versions(month, counter)[1:]), starts == month.start
