@@ -1,4 +1,4 @@
-"""The desk's server and its addresses. A GET only shows, a POST acts, and one request is worked on at a time."""
+"""This module serves the desk. A GET only shows, a POST acts, and one request is worked on at a time."""
 
 import os
 import secrets
@@ -64,7 +64,7 @@ ACTIONS: dict[str, Acts] = {
     "/take-back": history.take_back,
     "/put-back": history.put_back,
 }
-_NEVER_WAIT = ("/hold", "/together", "/figures")  # for earlier answers to be in force
+_NEVER_WAIT = ("/hold", "/together", "/figures")  # these pages do not wait for earlier answers to be in force
 _MOST_FORM_BYTES = 10**6
 _NAME_COOKIE, _NAME_KEPT_S = "heat_rollups_clerk", 365 * 86_400
 _MESSAGES_KEPT = 100
@@ -148,7 +148,7 @@ class _Site:
             arriving.unlink(missing_ok=True)
 
     def _act(self, action: Acts, form: WebForm) -> Response:
-        """The lock on a file keeps out a second desk on the same project."""
+        """Run an action, and reply with the page to open next. The file lock keeps out a second desk on the project."""
         self._desk.project.store.refuse_read_only()
         with self._turn, FileLock(self._desk.project.root / DESK_LOCK):
             self._desk.settle(0 if action is holds.answer else None)

@@ -1,4 +1,4 @@
-"""The answers that `review` gives to a hold, as a clerk chooses among them: what each bills, and what it asks for."""
+"""This module turns a hold's answers into a clerk's choices, each with what it bills and what it asks for."""
 
 from collections.abc import Sequence
 from math import isnan
@@ -55,7 +55,7 @@ class HoldChoices:
         return [meaning for meaning in others if not (_can_retire(hold) and "`active_to`" in meaning)]
 
     def version(self, hold: Hold) -> str:
-        """The model's quantities are left out, since every other answer moves them a little."""
+        """Return a hash of a hold and its choices, without the model's quantities, which any answer moves a little."""
         return version_of(hold[:4], [(choice.name, choice.rows) for choice in self.to(hold)])
 
     def filled(self, hold: Hold, choice: Choice, form: WebForm) -> tuple[list[Cells], str]:
@@ -115,7 +115,7 @@ class HoldChoices:
         ]
 
     def _estimates(self, hold: Hold, choice: Choice, typed: Cells) -> list[Cells]:
-        """A counter that is given no quantity gets the model's."""
+        """Return the `estimate` rows for the typed quantities. A counter that is given none gets the model's."""
         whole = {"time": choice.rows[0]["time"], "until": choice.rows[-1]["until"]}
         parts = [{"time": time, "until": until} for time, until in {(x["time"], x["until"]): 0 for x in choice.rows}]
         rows: list[Cells] = []
@@ -126,7 +126,7 @@ class HoldChoices:
         return rows
 
     def _swaps(self, choice: Choice, typed: Cells, form: WebForm) -> list[Cells]:
-        """The first line names no counter, so that it changes them all. It has the first counter's registers."""
+        """Return the `swap` rows. The first has the first counter's registers, but names none, so that it swaps all."""
         swap = {name: cell for name, cell in choice.rows[0].items() if name not in _SIDES}
         if choice.fields[0].name == "time":
             swap["time"] = exact_time(self._desk.project, form.instant("time", self._desk.project.calendar))

@@ -1,4 +1,4 @@
-"""The project as the desk has it open, and what it remembers between two requests.
+"""This module keeps the project open for the desk, and remembers results between requests.
 
 In a large fleet it takes seconds to put an answer in force. A thread does that, while the clerk goes on through the
 holds as they were last worked out, less those of the meters that have been ruled on since.
@@ -29,12 +29,12 @@ from heat_rollups.pipeline.steps.closed_months import Ledger, month_name
 from heat_rollups.pipeline.steps.survey import Survey, survey_of
 from heat_rollups.report import labels
 
-PATIENCE_S = 1.0  # for which a request waits until the answers are in force
+PATIENCE_S = 1.0  # how long a request waits for the answers to be in force
 Result = TypeVar("Result")
 
 
 class Caseload(NamedTuple):
-    """The holds of single meters in all months, with what they were worked out from."""
+    """A caseload is the holds of single meters in all months, with what they were worked out from."""
 
     rulings: set[Correction]
     holds: list[Hold]
@@ -77,7 +77,7 @@ class Desk:
         self._work, self._basis = self._worker.submit(work, self.daily), None
 
     def settle(self, patience_s: float | None = None) -> bool:
-        """Wait until the answers are in force, and return whether they are. Raises what has kept them from it."""
+        """Wait up to `patience_s` for the answers to be in force, and return whether they are. A failure is raised."""
         if (work := self._work) and wait([work], patience_s).done:
             self._work = None
             work.result()

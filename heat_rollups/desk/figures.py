@@ -1,4 +1,4 @@
-"""One meter's figures for the report's charts, with what the desk adds: its registers, and its expected use."""
+"""This module gives one meter's figures for the report's charts, and adds its registers and its expected use."""
 
 from functools import cached_property, partial
 from typing import Any
@@ -23,7 +23,7 @@ from heat_rollups.report.scope import Scope
 from heat_rollups.report.to_do import review_table
 
 _BEFORE, _AFTER, _LONGEST = 21 * DAY, 10 * DAY, 120 * DAY
-_MOST_ROWS = 3_000_000  # of all meters, that are read to find one meter's
+_MOST_ROWS = 3_000_000  # how many of the fleet's rows may be read to find one meter's
 _MOST_DOTS = 1500
 
 
@@ -36,7 +36,7 @@ class _OneMeter(Scope):
 
 
 def figures(desk: Desk, form: WebForm) -> Response:
-    """They cover the weeks around a hold, or else a month and all that has come since, within limits."""
+    """Return a meter's chart data for the weeks around a hold, or else from a month onwards, within limits."""
     key, month, daily = known_meter(desk, form), desk.month(form), desk.daily
     built = built_span(daily)
     about = next((x.span for x in desk.holds(month) if hold_id(x) == form["hold"]), Span(month.start, built.end))
@@ -58,7 +58,7 @@ def figures(desk: Desk, form: WebForm) -> Response:
 
 
 def _register_chart(scope: Scope, chart: dict[str, Any], readings: pa.Table) -> dict[str, Any]:
-    """The dots are readings as they came. Of many, those before and after the largest steps are kept."""
+    """Return a register's chart, with raw readings as dots. Thinning keeps the dots beside the largest steps."""
     name = chart["name"]
     time, register = values(readings, "time"), values(readings, scope.daily.config.counters[name].field)
     known = np.flatnonzero(np.isfinite(register))

@@ -1,4 +1,4 @@
-"""What a page sends to the desk, and what the desk answers."""
+"""This module holds what a page sends to the desk, and what the desk replies."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -17,14 +17,14 @@ _YEARS = range(1990, 2100)
 
 
 class OutOfDate(UserError):
-    """The page that asks for something no longer shows what is true."""
+    """This error says that the page which sent a request no longer shows what is true."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"This page is out of date: {what}. Nothing was changed.")
 
 
 class Unconfirmed(Exception):
-    """The clerk must read this before the desk acts. The form is then sent again, with the token."""
+    """This exception asks the clerk to confirm before the desk acts. The form is then sent again, with the token."""
 
     def __init__(self, sentences: Sequence[str], button: str, *, is_warning: bool = False) -> None:
         self.sentences, self.button, self.is_warning = sentences, button, is_warning
@@ -37,16 +37,16 @@ class Page(NamedTuple):
 
 
 class Done(NamedTuple):
-    """What an action has done, to be said on the page that opens next."""
+    """This result says what an action has done, for the page that opens next."""
 
     next: str
     message: str
-    entries: Sequence[str] = ()  # the ids of those that the message offers to take back
+    entries: Sequence[str] = ()  # the ids of the journal entries that the message offers to take back
     is_warning: bool = False
 
 
 class WebForm:
-    """The fields of a query or of a form, and the name of the clerk who sent them."""
+    """A web form holds the fields of a query or a form, and the name of the clerk who sent them."""
 
     def __init__(self, encoded: str, clerk: str) -> None:
         self._fields, self.clerk = parse_qs(encoded), clerk

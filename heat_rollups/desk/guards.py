@@ -1,4 +1,4 @@
-"""What keeps other sites from reading the desk, framing it or making it act."""
+"""This module keeps other sites from reading the desk, framing it or making it act."""
 
 from urllib.parse import urlsplit
 
@@ -24,7 +24,7 @@ _HEADERS = {
 
 
 class Guards:
-    """Middleware that every request passes."""
+    """This middleware refuses requests from other sites, and adds security headers to every response."""
 
     def __init__(self, app: ASGIApp, config: DeskConfig) -> None:
         self._app, self._config = app, config

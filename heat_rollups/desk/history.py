@@ -1,4 +1,4 @@
-"""The page of what has been done at the desk, and taking entries back."""
+"""This module shows what has been done at the desk, takes entries back, and puts lost ones back."""
 
 from heat_rollups.core.words import counted
 from heat_rollups.desk.desk import Desk
@@ -13,7 +13,7 @@ _ENTRIES_LISTED = 200
 
 
 def history_page(desk: Desk, form: WebForm) -> Page:
-    """Entries that are lost come first. A meter's page has all of its own, however old."""
+    """Show the entries that are lost from their file, then the latest others. A meter's page has all its own."""
     journal = desk.journal
     others = [entry for entry in journal.entries if entry.id not in journal.lost]
     entries = [*journal.lost.values(), *others[:_ENTRIES_LISTED]]

@@ -1,4 +1,4 @@
-"""A hold's page, the page for several holds of one kind, and answering them."""
+"""This module shows one hold, or several of one cause, and takes the answers to them."""
 
 from collections.abc import Sequence
 from math import isnan

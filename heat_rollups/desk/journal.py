@@ -1,4 +1,4 @@
-"""The desk's journal: who did what, when and why, and which rows of the project's files that changed.
+"""The desk's journal records who did what, when and why, and which rows of the project's files that changed.
 
 The files alone decide the figures. The journal lets an entry be taken back, and be put back if an older copy of its
 file is saved over it. Each row that the desk writes carries its entry's id.
@@ -27,7 +27,7 @@ _ROW_ID = re.compile(r"desk-[0-9a-f]{10}-\d+")
 
 
 class RowChange(BaseModel):
-    """A row that was added or, if `where` finds one, cells that were set in it."""
+    """A row change adds a row or, if it has a `where`, sets cells in the row that matches it."""
 
     after: dict[str, str]
     where: dict[str, str] = {}
@@ -56,7 +56,7 @@ class Journal:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """The newest come first. A line that a crash has cut short is passed over."""
+        """Return this measurement's entries, newest first. A line that a crash has cut short is passed over."""
         found = []
         for line in self._path.read_bytes().splitlines() if self._path.is_file() else ():
             with suppress(ValidationError):
@@ -65,13 +65,13 @@ class Journal:
 
     @cached_property
     def standing(self) -> dict[str, Entry]:
-        """By id, the entries that have changed a file or brought readings, and have not been taken back."""
+        """Return, by id, the entries that have changed a file or brought readings, and have not been taken back."""
         gone = {entry.takes_back for entry in self.entries}
         return {x.id: x for x in self.entries if (x.changes or x.turn is not None) and x.id not in gone}
 
     @cached_property
     def lost(self) -> dict[str, Entry]:
-        """Those of `standing` that are no longer in their file, though no later entry has replaced them."""
+        """Return the standing entries that are no longer in their file, though no later entry has replaced them."""
         rows = set(self._replaced)
         for path in {self._project.root / entry.file for entry in self.standing.values() if entry.changes}:
             rows.update(_ROW_ID.findall(decode(path.read_bytes())) if path.is_file() else ())
@@ -90,7 +90,7 @@ class Journal:
             os.fsync(file.fileno())
 
     def enter(self, name: str, plan: Callable[[Sheet], Sequence[Entry]]) -> list[str]:
-        """Make the changes of the entries that `plan` gives for the file as it is, all or none. Returns their ids."""
+        """Apply to a file, all or none, the entries that `plan` gives for it, record them, and return their ids."""
 
         def change(sheet: Sheet) -> Sequence[Entry]:
             entries = plan(sheet)

@@ -1,4 +1,4 @@
-"""Finding a meter, its page, and entering a move or its retirement."""
+"""This module finds a meter, shows its page, and enters a change of its customer or its retirement."""
 
 import re
 from datetime import date, timedelta
@@ -43,7 +43,7 @@ def known_meter(desk: Desk, form: WebForm) -> str:
 
 
 def search_page(desk: Desk, form: WebForm) -> Page | Response:
-    """Words that are together a name or an address are found together, so `Elm Street 1` is not number 12."""
+    """Find the meters with all the query's words. A whole phrase wins, so `Elm Street 1` is not number 12."""
     words, texts = form.text("q").casefold().split(), desk.remember("texts", lambda: _searched_texts(desk))
     found = [key for key, text in texts.items() if all(word in text for word in words)]
     phrase = re.compile(rf"(?<!\w){re.escape(' '.join(words))}(?!\w)")
@@ -94,7 +94,7 @@ def register_unit(desk: Desk, key: str, counter: str) -> str:
 
 
 def move(desk: Desk, form: WebForm) -> Done:
-    """End the tenancy that has the day, and begin the new customer's, which lasts until the next that is known."""
+    """End the tenancy that covers the day, and begin the new customer's, which lasts until the next known one."""
     key, day, customer, journal = known_meter(desk, form), form.day("day"), form.text("customer"), desk.journal
     form.expect(_version(desk, key), "the meter's customers have changed")
     start, last_day = desk.project.calendar.midnight(day), day - timedelta(days=1)

@@ -1,4 +1,4 @@
-"""A month's page: where the run stands, closing and reopening, and the invoices."""
+"""This module shows a month's page and its report, closes and reopens it, and hands out its invoices."""
 
 from collections import Counter
 from functools import cached_property
@@ -44,7 +44,7 @@ _HOLDS_LISTED = 25
 
 
 class Run:
-    """Where one month's run stands."""
+    """A run says how far one month has come on its way to being invoiced."""
 
     def __init__(self, desk: Desk, month: Span) -> None:
         self._desk, self._daily, self.month = desk, desk.daily, month
@@ -61,7 +61,7 @@ class Run:
 
     @cached_property
     def unread(self) -> list[str]:
-        """The meters whose last reading lies before the month's end, or before that of its built days."""
+        """Return the meters whose last reading lies before both the month's end and that of the built days."""
         awaited = self._meters.awaited
         keys = awaited.keys.filter(awaited.start < min(self.month.end, self.built_until))
         return keys.filter(pc.is_in(keys, self.listed)).to_pylist()
@@ -84,7 +84,7 @@ class Run:
 
     @cached_property
     def invoiced(self) -> tuple[int, dict[str, float]]:
-        """How many lines a closed month's invoices have, and their totals."""
+        """Return how many lines a closed month's invoices have, and their totals."""
         lines = invoices(self._daily, self.month)
         return lines.num_rows, {x: float(values(lines, f"{x}_to_invoice").sum()) for x in self._daily.tier.counters}
 
@@ -192,7 +192,7 @@ def download(desk: Desk, form: WebForm) -> Response:
 
 
 def report(desk: Desk, form: WebForm) -> Response:
-    """The report's own policy, which is in the page, allows only its own script."""
+    """Show the month's report. The header only forbids frames, since the page has its own policy for scripts."""
     month = desk.month(form)
     scope = Scope(desk.daily, month)
     page = render_report(scope, desk=desk.month_address(month), answer_at=lambda x: hold_address(desk, month, x))

@@ -1,4 +1,4 @@
-"""Readings that come through the desk: one that is taken by hand, or a file."""
+"""This module takes in the readings that come through the desk, typed by hand or in a file."""
 
 import re
 from math import isnan
@@ -42,7 +42,7 @@ def files_page(desk: Desk, form: WebForm) -> Page:
 
 
 def take_file(desk: Desk, form: WebForm, arrived: Path) -> Done:
-    """`arrived` has the whole file, and lies in the ARRIVALS folder."""
+    """Take in an upload, which must already lie whole at `arrived`, in the ARRIVALS folder."""
     name = re.sub(r'[<>:"|?*]', "_", PureWindowsPath(form.text("name")).name).lstrip(".~ ")[-100:]
     if not name:
         raise UserError("Choose a file first.")
@@ -101,7 +101,7 @@ def rebuild(desk: Desk) -> None:
 
 
 def _record(desk: Desk, entry: Entry, taken: Taken) -> list[str]:
-    """Return the entry's id if it has changed a reading, and so can be taken back."""
+    """Record an entry and rebuild. Return its id if it has changed a reading, and so can be taken back."""
     entry.turn = next((each.turn for each in taken.imports.values() if taken.new or taken.corrected), None)
     desk.journal.record(entry)
     rebuild(desk)
@@ -109,7 +109,7 @@ def _record(desk: Desk, entry: Entry, taken: Taken) -> list[str]:
 
 
 def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tuple[str, bool]:
-    """Compare a register with what is known of the meter. Returns a sentence, and whether it is a warning."""
+    """Compare a register with what is known of the meter, and return a sentence and whether it is a warning."""
     daily, show, unit = desk.daily, desk.project.show, labels.unit(desk.daily, counter)
     scales = (each for each in daily.hourly.scan.corrections() if each.kind == "scale" and each.key == key)
     field = daily.config.counters[counter].field

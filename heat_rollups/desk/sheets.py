@@ -1,4 +1,4 @@
-"""Changing rows in a CSV file that people also edit. Every other line stays as they wrote it.
+"""This module changes rows in a CSV file that people also edit. Every other line stays as they wrote it.
 
 A change is made to the file as it is just then, and is read back as the commands would read it. It takes the file's
 place only if it is good, and if nobody has saved the file meanwhile. Otherwise the change is made afresh.
@@ -105,7 +105,7 @@ class Sheet:
         return (b"" if was_plain else codecs.BOM_UTF8) + text.encode()
 
     def _as_number(self, cell: str) -> str:
-        """Three decimals get a fourth, or the mark before them could be taken for that of thousands."""
+        """Return a number with the file's decimal mark. Three decimals get a fourth, lest they pass for thousands."""
         has_commas = any(re.fullmatch(r"[\d. ]+,\d+", each) for name in _NUMBERS for each in self.cells(name))
         return re.sub(r"(\.\d{3})$", r"\g<1>0", cell).replace(".", "," if has_commas else ".")
 
