@@ -1,4 +1,4 @@
-"""The `heat-rollups` command. Each of its commands is a function `run_NAME`, which imports what is heavy itself."""
+"""This package is the `heat-rollups` command. Each subcommand is a function `run_NAME`, with heavy imports inside."""
 
 import gc
 import os
@@ -11,7 +11,7 @@ import typer
 
 from heat_rollups.errors import UserError
 
-# The module of each, in the order of the help.
+# This gives each command's module, in the order of the help.
 COMMANDS = {
     "demo": "starting",
     "init": "starting",

@@ -83,7 +83,7 @@ def _list(headline: str, lines: Iterable[str]) -> None:
 
 @contextmanager
 def _without_serve(root: Path) -> Iterator[None]:
-    """A run under way could write the key into Dagster's history after that has been searched."""
+    """Keep `serve` from running, since a run could write the key into Dagster's history after it was searched."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(root / ".dagster" / "serve.lock", blocking=False)

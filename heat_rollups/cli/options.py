@@ -1,4 +1,4 @@
-"""The options that several commands share, among them those that say how to read a file."""
+"""This module declares the options that several commands share, among them those that say how to read a file."""
 
 from collections.abc import Callable
 from dataclasses import fields
@@ -54,7 +54,7 @@ def build_read_options(
 
 
 def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command every one of `FileFlags`, after its first parameter and in place of its `**flags`."""
+    """Give a command every one of `FileFlags`, after its first parameter and in place of its `**flags`."""
     first, *others, _ = signature(command).parameters.values()
     added = []
     for each in fields(FileFlags):

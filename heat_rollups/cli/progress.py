@@ -1,4 +1,4 @@
-"""Messages and progress bars, on standard error."""
+"""This module writes messages and progress bars to standard error."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ def raise_failures(headline: str, failures: Mapping[Any, object]) -> None:
 
 
 class Bars:
-    """Shown on a terminal only, and gone when the work is done."""
+    """These progress bars are shown only on a terminal, and vanish when the work is done."""
 
     def __init__(self) -> None:
         from rich.console import Console

@@ -171,7 +171,7 @@ def _read_range(ends: str) -> tuple[float, float]:
 
 
 def _to_frame(table: "pa.Table") -> "pd.DataFrame":
-    """Whole numbers stay whole where some are missing."""
+    """Return a table as a frame, in which whole numbers stay whole even where some are missing."""
     import pandas as pd
     import pyarrow as pa
 
@@ -179,7 +179,7 @@ def _to_frame(table: "pa.Table") -> "pd.DataFrame":
 
 
 def _to_table(result: "pd.DataFrame", date_column: str) -> "pa.Table":
-    """Dates with differing offsets become text, since a typed column has only one zone."""
+    """Return a frame as a table. Dates with differing offsets become text, since a typed column has one zone."""
     import pyarrow as pa
 
     if result[date_column].dtype == object:

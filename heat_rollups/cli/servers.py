@@ -34,7 +34,7 @@ def run_desk(
 
 @contextmanager
 def desk_beside(project: "Pipeline") -> Iterator[str]:
-    """Run the desk of the first measurement with counters, and give its address. Dagster goes on without a desk."""
+    """Run the desk of the first measurement with counters and give its address, or "", so that Dagster can go on."""
     from heat_rollups.desk.app import running_desk
     from heat_rollups.pipeline.steps.cascade import DailyStep
 
@@ -68,7 +68,7 @@ def run_worker(
     from heat_rollups.pipeline.graph import Pipeline
 
     project = Pipeline.open()
-    project.workers()  # says what is missing before the import can fail
+    project.workers()  # names what is missing, before the import below fails on it
     from heat_rollups.defs.worker import work
 
     raise typer.Exit(work(project, slots, lambda name: say(f"The worker {name} is ready. Ctrl-C stops it.")))

@@ -32,7 +32,7 @@ def run_status(
         raise UserError(f"--max-age: {error}") from None
     project = Pipeline.open()
     steps = project.graph.assets()
-    # Without raw, so that it answers while a source is down.
+    # Raw is left out, so that `status` answers while a source is down.
     errors = try_to_prepare([step for step in steps if step.inputs])
     problems = ProblemFinder(project).problems()
     width, behind = max(len(step.name) for step in steps), False
