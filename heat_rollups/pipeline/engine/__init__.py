@@ -1,1 +1,1 @@
-"""What every step shares: the gate, batches, carries, recipes, failures and alerts. No kind of step is known here."""
+"""This package has what all kinds of step share: the gate, batches, carries, recipes, failures and alerts."""

@@ -1,4 +1,4 @@
-"""Telling a person, once for each incident. An alert is stored before it is sent, so a failed send loses nothing."""
+"""This module alerts a person once for each incident. An alert is stored first, so a failed send loses nothing."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Alert(Note):
-    """Kept under its incident, until that is over and every channel has had the message."""
+    """An alert is kept under its incident's name, until the incident is over and every channel has had it."""
 
     kind = "alerts"
     message: Message
@@ -32,7 +32,7 @@ class Alert(Note):
 
 
 def alert(project: Project, incident: str, title: str, text: str) -> bool:
-    """Send an alert, unless this incident is open already. Returns whether it was new. A failed send does not raise."""
+    """Send an alert unless its incident is open, and return whether it was new. A failed send does not raise."""
     new = open_incident(project, incident, title, text)
     if new:
         deliver(project)
@@ -40,7 +40,7 @@ def alert(project: Project, incident: str, title: str, text: str) -> bool:
 
 
 def open_incident(project: Project, incident: str, title: str, text: str) -> bool:
-    """Like `alert`, but leaves the sending to the next `deliver`."""
+    """Store an alert for the next `deliver`, unless its incident is open already, and return whether it was new."""
 
     def work(edit: Edit) -> bool:
         if _is_open(edit.get(Alert, incident)):
@@ -52,12 +52,12 @@ def open_incident(project: Project, incident: str, title: str, text: str) -> boo
 
 
 def post(edit: Edit, project: Project, incident: str, title: str, text: str) -> None:
-    """Commit an alert with the edit, for the next `deliver`. It is news, and leaves no incident open."""
+    """Commit an alert with the edit, for the next `deliver`. It reports an event, so no incident stays open."""
     _keep(edit, project, incident, Alert(message=message(project, incident, title, text), open=False))
 
 
 def resolve(project: Project, incident: str) -> None:
-    """End an incident, so that its next alert is sent. One that has yet to be delivered still will be."""
+    """End an incident, so that its next alert is sent. An alert that has yet to be delivered still will be."""
     if _is_open(project.store.get(Alert, incident)):
         _update(project, incident, lambda old: old.model_copy(update={"open": False}))
 
@@ -67,7 +67,7 @@ def open_incidents(project: Project) -> dict[str, Message]:
 
 
 def deliver(project: Project) -> list[str]:
-    """Send each stored alert to the channels that have not had it. Returns what went wrong."""
+    """Send each stored alert to the channels that have not had it, and return a message for each that failed."""
     known, now = channels(project), project.clock()
     problems: dict[str, str] = {}
     # Longest waiting first, so that an alert which a channel always refuses does not hold up the rest.
@@ -87,7 +87,7 @@ def deliver(project: Project) -> list[str]:
 
 
 def message(project: Project, incident: str, title: str, text: str) -> Message:
-    """`text` repeats the title, because Slack and its like show that key alone."""
+    """Return the fields of an alert. Its `text` repeats the title, because Slack and its like show only that key."""
     return {
         "project": project.root.name,
         "incident": incident,
@@ -98,7 +98,7 @@ def message(project: Project, incident: str, title: str, text: str) -> Message:
 
 
 def channels(project: Project) -> dict[str, Channel]:
-    """By a name that holds no secret. A channel raises `UserError` when it cannot send."""
+    """Return the configured channels, by names that hold no secret. Each raises `UserError` if it cannot send."""
     config, found = project.config.alerts, dict[str, Channel]()
     if config.webhook_env:
         found["the webhook"] = partial(_post, config.webhook_env)
@@ -113,7 +113,7 @@ def _is_open(stored: Alert | None) -> bool:
 
 
 def _claim(edit: Edit, incident: str, seen: Alert, now: int) -> bool:
-    """Take the sending of an alert, which keeps other processes from sending it too."""
+    """Try to claim the sending of an alert, so that no other process sends it too, and return whether it worked."""
     if edit.get(Alert, incident) != seen or abs(now - seen.tried_at) < RETRY_AFTER:
         return False
     edit.keep(seen.model_copy(update={"tried_at": now}), incident)
@@ -133,7 +133,7 @@ def _update(project: Project, incident: str, change: Callable[[Alert], Alert]) -
 
 
 def _keep(edit: Edit, project: Project, incident: str, new: Alert) -> None:
-    """An alert that is both resolved and delivered is dropped instead."""
+    """Store an alert, or drop it if it is both resolved and delivered."""
     if new.open or not set(channels(project)) <= set(new.sent):
         edit.keep(new, incident)
     else:

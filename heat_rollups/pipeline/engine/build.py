@@ -1,4 +1,4 @@
-"""Building one step, or all that is due. Schedules, sensors, backfills and the command line all come through here."""
+"""This module builds one step, or all that is due, for schedules, sensors, backfills and commands alike."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,13 +11,13 @@ Watch = Callable[[Step, Sequence[Span]], Advance]
 
 
 def prepare(steps: Sequence[Step]) -> None:
-    """For callers that must not go on unprepared."""
+    """Do what `try_to_prepare` does, and raise the first error."""
     for error in try_to_prepare(steps).values():
         raise error
 
 
 def try_to_prepare(steps: Sequence[Step]) -> dict[str, UserError]:
-    """Do the chores that concern `steps`, and send what a crash has left in their outboxes. Returns what failed."""
+    """Do the chores that concern `steps`, send what a crash left in their outboxes, and return the errors by name."""
     own = {name: chore for step in steps for name, chore in step.chores.items()}
     ancestors = (source for step in steps for source in step.ancestors())
     inherited = {name: chore for source in ancestors for name, chore in source.dependants_chores.items()}
@@ -63,7 +63,7 @@ def unwatched(step: Step, spans: Sequence[Span]) -> Advance:
 def catch_up(
     steps: Sequence[Step], *, patient: bool = False, within: Span = ALWAYS, watch: Watch = unwatched
 ) -> dict[str, UserError]:
-    """Build what each step is due to, in order. One that fails stops only its dependants; returns the errors."""
+    """Build what is due of each step in order, and return the errors. A failed step stops only its dependants."""
     errors = try_to_prepare(steps)  # after a bad line, building goes on under the corrections adopted before
     for step in steps:
         spans = intersect_spans(due(step, patient=patient), [within])

@@ -1,4 +1,4 @@
-"""A step that is computed from others, a batch at a time. Each batch is planned, computed and written in one edit."""
+"""This module computes a step from others, in batches. Each batch is planned, computed and written in one edit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,24 +26,24 @@ _CORRUPT_FILES_PASSED = 20
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive partitions that are computed and committed together."""
+    """A batch is a run of consecutive partitions that are computed and committed together."""
 
     edit: Edit
     edges: np.ndarray
     through: int  # readings are known up to here
-    recipe: str  # its hash; a repair uses the recipe that first built the partitions
-    settings: Any  # that recipe's, of the type of the step's own
+    recipe: str  # a hash; a repair uses the recipe that built the partitions before
+    settings: Any  # the recipe's settings, in the same model as the step's own
     drafts: list[Partition]
     stored: dict[int, Partition]  # what the drafts replace, by start
     causes: dict[int, Stale]  # by start, where other settings or rules are why a partition is rebuilt
     forced: bool  # asked for by a backfill, stale or not
     upcoming: Span  # what is to be built straight afterwards
-    ahead: ReadAhead  # which lasts from one batch to the next
+    ahead: ReadAhead  # shared by consecutive batches
     carry: pa.Table | None = None
 
     @classmethod
     def emptying(cls, edit: Edit, step: Step, stored: Sequence[Partition]) -> "Batch":
-        """A batch over stored partitions whose inputs are gone."""
+        """Return a batch that covers stored partitions whose inputs are gone."""
         end = stored[-1].end
         return cls(
             edit,
@@ -67,7 +67,7 @@ class Batch:
         return step.read(self.edit, self.edit.partitions(step.name, self.span), columns)
 
     def previous(self) -> pa.Table:
-        """The rows that this batch replaces; none if their file is corrupt."""
+        """Return the rows that this batch replaces, or no rows if their file is corrupt."""
         try:
             return self.edit.read(list(self.stored.values()))
         except CorruptFile:
@@ -79,24 +79,24 @@ class Batch:
 
 @dataclass(frozen=True)
 class Output:
-    """`rows` are as core.arrays.tables describes."""
+    """An output is what `compute` returns for a batch. Its `rows` are laid out as core.arrays.tables describes."""
 
     rows: pa.Table
     carry: pa.Table | None = None
 
 
 class Written(NamedTuple):
-    changed: list[Partition]  # those whose rows differ from what was stored
+    changed: list[Partition]  # the partitions whose rows differ from what was stored
     following: Span = NOTHING  # a later partition of the same step that has to be built next
 
 
 class ComputedStep(Step):
-    """A subclass gives `compute`. One that needs more extends `waits`, `plan` or `write`."""
+    """This step is made from other steps. A subclass gives `compute`, and may extend `waits`, `plan` or `write`."""
 
     batch_rows = 1_000_000
 
     def compute(self, batch: Batch) -> Output:
-        """The batch's rows. Nothing outside its edit may change here, since the commit may never come."""
+        """Return the batch's rows. Nothing outside its edit may change here, since the commit may never come."""
         raise NotImplementedError
 
     def horizon(self, now: int) -> int:
@@ -127,7 +127,7 @@ class ComputedStep(Step):
         return join_spans(subtract_spans(spans, todo) + self._build_batches(todo, forced, advance))
 
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
-        """The first batch of `wanted`; None if its first partition cannot be built."""
+        """Return the first batch of `wanted`, or None if its first partition cannot be built."""
         end = self.affordable_end(Span(wanted.start, min(wanted.end, self._furthest_end(wanted.start))))
         open_spans = ready(edit, self, join_spans([unsealed(edit, self, Span(wanted.start, end))]))
         if not open_spans or open_spans[0].start != wanted.start:
@@ -172,11 +172,11 @@ class ComputedStep(Step):
         return batch.edit.write(drafts, output.rows, rows, batch.stored, afresh=batch.forced)
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
-        """What each input partition counts toward `batch_rows`."""
+        """Return how much each input partition counts toward `batch_rows`."""
         return np.array([partition.rows for partition in inputs])
 
     def affordable_end(self, span: Span) -> int:
-        """Where `batch_rows` runs out: at a midnight if one is in reach, and after one partition at least."""
+        """Return the end of a batch within `batch_rows`: a midnight if possible, and one partition on at least."""
         calendar = self.project.calendar
         # Most batches of a long build end early, so the manifest is read only as far as it has to be.
         for end in sorted({span.end, *(min(span.start + reach, span.end) for reach in _REACHES)}):
@@ -196,7 +196,7 @@ class ComputedStep(Step):
         return self.project.calendar.ceil("day", start + LONGEST_BATCH)
 
     def _draft(self, edit: Edit, span: Span, stored: dict[int, Partition], forced: Span) -> list[Partition]:
-        """The first partitions of `span`, as far as they share a recipe and are all complete or all open."""
+        """Draft the first partitions of `span`, as far as they share a recipe and are all complete or all open."""
         inputs = [] if self.needs_complete else edit.partitions(self.inputs[0].name, span)
         known = {partition.start: partition.through for partition in inputs}
         adopted = self.recipes.adopted()
@@ -213,7 +213,7 @@ class ComputedStep(Step):
         return drafts
 
     def _build_batches(self, todo: list[Span], forced: Span, advance: Advance) -> list[Span]:
-        """Returns the partitions that turned out to be held back."""
+        """Build `todo` batch by batch, and return the partitions that turned out to be held back."""
         held, corrupt_files = [], 0
         with ReadAhead() as ahead:
             while todo:
@@ -234,7 +234,7 @@ class ComputedStep(Step):
         return held
 
     def _build_batch(self, wanted: Span, forced: Span, ahead: ReadAhead) -> tuple[Span, Span] | None:
-        """Returns the batch's span, and what has to be built after it."""
+        """Build the first batch of `wanted`. Return its span and what must follow it, or None if it is held back."""
         attempted = wanted
 
         def work(edit: Edit) -> tuple[Span, Span] | None:
@@ -255,7 +255,8 @@ class ComputedStep(Step):
         return outcome
 
     def _recover(self, error: CorruptFile) -> bool:
-        """Whether to try again. The file's users are marked by now, so a lost carry is replayed by the next try."""
+        """Rebuild an internal input whose file is corrupt, and return whether the batch is worth another try."""
+        # The file's partitions are marked stale by now, so the next try replays a lost carry.
         for source in self.internal_inputs:
             if error.folder.partition(".")[0] == source.name:
                 for stale in self.project.store.spans(error.folder, ALWAYS, IS_STALE):
@@ -264,7 +265,7 @@ class ComputedStep(Step):
         return error.folder == self.name
 
     def _join_inputs(self, edit: Edit) -> None:
-        """Have the inputs mark this step stale from now on, whatever graph they are built in."""
+        """Record this step as a dependant of its inputs, so that they mark it stale even in a graph that lacks it."""
         for source in self.inputs:
             if self.name not in (known := edit.get(Dependants, source.name) or Dependants()).names:
                 edit.keep(Dependants(names=(*known.names, self.name)), source.name)

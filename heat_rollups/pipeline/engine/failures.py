@@ -1,4 +1,4 @@
-"""Which partitions keep failing, why, and when to try them again."""
+"""This module records which partitions keep failing, why, and when to try them again."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -32,7 +32,7 @@ class Failure(NamedTuple):
 
 
 class Failures(Note):
-    """Kept under the step's name."""
+    """This note lists the spans that a step has failed to build, and is kept under the step's name."""
 
     kind = "failures"
     failures: list[Failure]
@@ -49,7 +49,7 @@ def failing_spans(view: View, step: Step, span: Span) -> list[Span]:
 
 @contextmanager
 def recorded(step: Step, span: Span, *, clear: bool = True) -> Iterator[None]:
-    """Record an error in the block as a failure of `span`; if there is none, forget that span's failures."""
+    """Record an error in the block as a failure of `span`. With `clear`, success forgets the span's failures."""
     try:
         yield
     except Exception as error:
@@ -60,13 +60,13 @@ def recorded(step: Step, span: Span, *, clear: bool = True) -> Iterator[None]:
 
 
 def record(step: Step, span: Span, error: Exception | None) -> None:
-    """An error of None says that the span has been built."""
+    """Record that building `span` has failed, or forget its failures if `error` is None."""
     with suppress(UserError):  # a full disk must not hide the error that it caused
         step.project.store.change(lambda edit: record_in(edit, step, {span: error}))
 
 
 def record_in(edit: Edit, step: Step, errors: Mapping[Span, Exception | None]) -> None:
-    """As `record`, within an edit. The edit does not see its own writes, so one call takes all its errors."""
+    """Record failures and successes within an edit. It does not see its own writes, so pass them all in one call."""
     before = failing(step, edit)
     after = [old._replace(start=start, end=end) for old in before for start, end in subtract_spans([old.span], errors)]
     for span, error in errors.items():

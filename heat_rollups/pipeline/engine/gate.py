@@ -1,4 +1,4 @@
-"""What a step may build, and what it is due to."""
+"""This module decides which partitions a step may build, and which of them are due."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ def describe(waits: Sequence[Wait]) -> str:
 
 
 def ready(view: View, step: Step, spans: Sequence[Span], *, foresee: bool = False) -> list[Span]:
-    """The parts of `spans` that pass the gate."""
+    """Return the parts of `spans` that pass the gate."""
     if not spans:
         return []
     extent = Span(spans[0].start, spans[-1].end)
@@ -41,7 +41,7 @@ def unsealed(view: View, step: Step, span: Span) -> Span:
 
 
 def pending(view: View, step: Step, span: Span) -> list[Span]:
-    """The partitions in `span` that are missing, stale or failing, or whose recipe the step adopts."""
+    """Return the partitions in `span` that are missing, stale or failing, or whose recipe the step adopts."""
     span = unsealed(view, step, span)
     missing = subtract_spans([span], view.spans(step.name, span))
     digests = step.recipes.adopted()
@@ -50,7 +50,7 @@ def pending(view: View, step: Step, span: Span) -> list[Span]:
 
 
 def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
-    """The complete partitions that another recipe built. Only a backfill brings them to today's."""
+    """Return the complete partitions that another recipe built, and that only a backfill brings to today's."""
     span = span.clip(Span(step.backfills_from(view), ALWAYS.end))
     is_older = partitions.c.settings.not_in([*step.recipes.current(), *step.recipes.adopted()])
     found = view.spans(step.name, span, is_older, ~IS_OPEN)
@@ -58,27 +58,27 @@ def outdated(view: View, step: Step, span: Span = ALWAYS) -> list[Span]:
 
 
 def unrepeatable(view: View, step: Step, span: Span, *conditions: Condition) -> list[Span]:
-    """The complete partitions whose recipe the step cannot repeat, as when other rules built them."""
+    """Return the complete partitions whose recipe the step cannot repeat, as when other rules built them."""
     older = view.partitions(step.name, span, step.recipes.is_older, IS_COMPLETE, *conditions)
     lost = {digest for digest in {part.settings for part in older} if not step.recipes.can_repeat(digest)}
     return join_spans(partition.span for partition in older if partition.settings in lost)
 
 
 def frozen(view: View, step: Step, span: Span) -> list[Span]:
-    """The stale or failing partitions that cannot be repeated, so that they wait for a backfill."""
+    """Return the stale or failing partitions whose recipe cannot be repeated, so that they wait for a backfill."""
     found = unrepeatable(view, step, span, IS_STALE)
     found += [old for each in failing_spans(view, step, span) for old in unrepeatable(view, step, each)]
     return join_spans(found + [old for source in step.internal_inputs for old in frozen(view, source, span)])
 
 
 def expected(step: Step, now: int) -> Span:
-    """The whole partitions that could be complete by `now`. Without a source, they end where the readings do."""
+    """Return the span of partitions that could be complete by `now`. Without a source, it ends with the readings."""
     start, end = step.project.lifetime().start, min(now, step.readings_end(now))
     return Span(start, max(start, step.project.calendar.floor(step.grain, end)))
 
 
 def wanted(step: Step, horizon: int) -> list[Span]:
-    """The partitions that begin before `horizon` and need building, whether or not they can be built yet."""
+    """Return the partitions that begin before `horizon` and need building, whether or not they can be built yet."""
     project, store = step.project, step.project.store
     lifetime = project.lifetime()
     span = lifetime.clip(Span(lifetime.start, project.calendar.ceil(step.grain, horizon)))
@@ -95,7 +95,7 @@ def wanted(step: Step, horizon: int) -> list[Span]:
 
 
 def due(step: Step, *, patient: bool = True) -> list[Span]:
-    """What to build now. If `patient`, nothing before its offset has passed, nor too soon after it failed."""
+    """Return the partitions to build now. With `patient`, each waits for its offset, and for a while after failing."""
     project, store, now = step.project, step.project.store, step.project.clock()
     spans = wanted(step, step.horizon(now) if patient else now)
     held = frozen(store, step, project.lifetime())
@@ -106,7 +106,7 @@ def due(step: Step, *, patient: bool = True) -> list[Span]:
 
 
 def unfinished(view: View, step: Step, span: Span, complete: bool) -> list[Wait]:
-    """The step's partitions in `span` that are missing or, if they must be `complete`, still open."""
+    """Return a wait for the partitions in `span` that are missing or, if they must be `complete`, still open."""
     span = step.project.calendar.cover(step.grain, span)
     found = [Wait(step, hole, "missing") for hole in subtract_spans([span], view.spans(step.name, span))]
     if complete:

@@ -23,7 +23,7 @@ _NOT_COMPUTED = ""  # what a partition of readings has for a hash
 
 
 class Recipe(Note):
-    """Kept under its hash."""
+    """A recipe holds a step's settings and the version of its rules, and is kept under its hash."""
 
     kind = "settings"
     rules: int
@@ -38,14 +38,14 @@ class Recipe(Note):
 
 
 class Abridged(Note):
-    """The recipes that left their defaults out. A default that they knew may change only with the rules' version."""
+    """This note lists the old recipes that recorded no defaults. Changing such a default needs a new rules version."""
 
     kind = "abridged"
     recipes: tuple[str, ...] = ()
 
 
 class Recipes:
-    """One step's recipe of today, and how its earlier ones stand to that. A `digest` is the hash of a recipe."""
+    """This class holds a step's recipe of today, and compares earlier ones with it. A `digest` is a recipe's hash."""
 
     def __init__(self, project: Project, settings: Model, rules: int) -> None:
         self.project, self.settings, self.rules = project, settings, rules
@@ -54,24 +54,24 @@ class Recipes:
         self._known = {self.today: self._recipe}
 
     def current(self) -> list[str]:
-        """The digests that stand for today's recipe."""
+        """Return the digests that stand for today's recipe."""
         return [self.today, _NOT_COMPUTED, *self._abridged]
 
     @cached_property
     def is_older(self) -> Condition:
-        """Picks the partitions of any other recipe. One object for all calls, so that its queries are built once."""
+        """This condition picks the partitions of other recipes. It is cached so that its queries are built once."""
         return partitions.c.settings.not_in(self.current())
 
     def adopted(self) -> list[str]:
-        """The digests whose partitions are brought to today's recipe without waiting for a backfill."""
+        """Return the digests whose partitions are brought to today's recipe without waiting for a backfill."""
         return []
 
     def can_repeat(self, digest: str) -> bool:
-        """Whether a repair can compute as this recipe did. If not, the repair waits for a backfill."""
+        """Return whether a repair can compute as this recipe did. If not, the repair waits for a backfill."""
         return self._find(digest).rules == self.rules
 
     def is_first(self, digest: str) -> bool:
-        """Whether this recipe has the first version of the rules."""
+        """Return whether this recipe has the first version of the rules."""
         return self._find(digest).rules == FIRST_RULES
 
     def settings_of(self, digest: str) -> Any:
@@ -86,7 +86,7 @@ class Recipes:
             return False
 
     def difference(self, one: str, other: str) -> Stale | None:
-        """What sets two recipes apart, if anything does."""
+        """Return whether two recipes differ in their rules or only in their settings, or None if they agree."""
         if one == other:
             return None
         if self._find(one).rules != self._find(other).rules:
@@ -94,13 +94,13 @@ class Recipes:
         return None if self.same_settings(one, other) else Stale.SETTINGS
 
     def keep_todays(self, edit: Edit) -> None:
-        # Read outside the edit, since rivals that keep the same recipe are in no conflict.
+        # Read outside the edit, so that two writers that keep the same recipe do not conflict.
         if self.project.store.get(Recipe, self.today) is None:
             edit.keep(self._recipe, self.today)
 
     @cached_property
     def _abridged(self) -> list[str]:
-        """Those that mean the same as today's."""
+        """Return the digests of the recipes that recorded no defaults, but mean the same as today's."""
         found = (self.project.store.get(Abridged) if self.rules == FIRST_RULES else None) or Abridged()
         return [digest for digest in found.recipes if self.same_settings(digest, self.today)]
 

@@ -1,4 +1,4 @@
-"""A step that passes a carry from each partition to the next, and keeps some of the carries to resume from."""
+"""A stateful step passes a carry from each partition to the next, and keeps some of the carries to resume from."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,16 +17,16 @@ _HOURLY_CARRIES_KEPT = 2 * DAY
 
 
 class StatefulStep(ComputedStep):
-    """`compute` takes `batch.carry`, which is None at first, and returns the next carry with its rows."""
+    """This step's `compute` takes `batch.carry`, which is None at first, and returns the next carry with its rows."""
 
     stateful = True
 
     def plan(self, edit: Edit, wanted: Span, forced: Span, ahead: ReadAhead) -> Batch | None:
-        """The batch starts at the last stored carry, so it may start, and even end, before `wanted`."""
+        """Plan a batch from the last stored carry, so that it may start, and even end, before `wanted`."""
         return self._plan(edit, wanted, forced, ahead, to_next_carry=True)
 
     def keep_carry_at(self, instant: int) -> None:
-        """Have the stored partition that ends there keep its carry."""
+        """Make the stored partition that ends at `instant` a checkpoint, by rebuilding it if it has no carry."""
 
         def work(edit: Edit) -> bool:
             last = edit.last(self.name, Span(instant - 1, instant))
@@ -74,24 +74,24 @@ class StatefulStep(ComputedStep):
         return super().write(replace(batch, drafts=[*batch.drafts[:-1], last]), output)._replace(following=following)
 
     def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
-        """A batch is computed as a whole, so the partitions on either side may owe something to those that go."""
+        """Remove partitions, and mark their neighbours stale, which may have been computed in one batch with them."""
         edit.mark_stale(self.name, [Span(stored[0].start - 1, stored[-1].end + 1)], Stale.CARRY)
         super().remove(edit, stored)
 
     def unbroken_since(self, edit: Edit, span: Span) -> int:
-        """From where in `span` a carry is passed on to its end. By default a carry is never begun afresh."""
+        """Return the last instant in `span` at which the carry begins afresh, or the span's start if there is none."""
         return span.start
 
     def can_resume(self, made_under: str, recipe: str) -> bool:
-        """Whether a carry of one recipe serves a batch of another."""
+        """Return whether a carry that was made under one recipe can start a batch of another."""
         return self.recipes.can_repeat(made_under)
 
     def unaffected_until(self, edit: Edit, old: Partition, carry: pa.Table) -> int:
-        """Up to where later partitions stand, now that `carry` replaces that of `old`."""
+        """Return the instant up to which later partitions stay valid, now that `carry` replaces the carry of `old`."""
         return old.end
 
     def _replay(self, batch: Batch) -> pa.Table | None:
-        """The carry that the batch's own recipe gives at its start. The rows on the way are not kept."""
+        """Work out the carry at the batch's start under the batch's own recipe, without keeping the rows on the way."""
         carry, end = None, batch.span.start
         start = self.unbroken_since(batch.edit, Span(self.project.lifetime().start, end))
         while start < end:
@@ -102,7 +102,7 @@ class StatefulStep(ComputedStep):
         return carry
 
     def _keep_carry(self, batch: Batch, carry: pa.Table) -> tuple[Partition, Span]:
-        """The batch's last draft with the carry, and any later partition that a changed carry makes stale."""
+        """Store the carry. Return the batch's last draft with it, and any later partition that it makes stale."""
         edit, last, digest = batch.edit, batch.drafts[-1], batch.edit.hasher.whole(carry)
         old = batch.stored.get(last.start)
         if old and old.carry_hash == digest:
@@ -118,7 +118,7 @@ class StatefulStep(ComputedStep):
         return kept, following.span if following else NOTHING
 
     def _thin_carries(self, edit: Edit, built: Span) -> None:
-        """Of older carries one a day is kept: late readings are rare there, and replaying a day is cheap."""
+        """Keep only one a day of the older carries: late readings are rare there, and replaying a day is cheap."""
         ageing = Span(built.start - _HOURLY_CARRIES_KEPT - DAY, min(built.start, built.end - _HOURLY_CARRIES_KEPT))
         kept = edit.partitions(self.name, ageing, HAS_CARRY)
         for _, of_day in groupby(kept, lambda partition: self.project.calendar.floor("day", partition.start)):
@@ -130,7 +130,7 @@ def without_carry(partition: Partition) -> Partition:
 
 
 def _carried_on(batch: Batch) -> dict[int, Stale]:
-    """A partition's cause reaches the later ones through the carry."""
+    """Return the batch's causes, with each passed on to the later partitions, which it reaches through the carry."""
     causes, cause = {}, None
     for draft in batch.drafts if batch.causes else ():
         if cause := weightiest(cause, batch.causes.get(draft.start)):

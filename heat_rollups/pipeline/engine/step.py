@@ -28,14 +28,14 @@ NOTHING = Span(0, 0)
 
 
 class Dependants(Note):
-    """The steps that have been built from one, kept under its name."""
+    """This note names the steps that have been built from a step, and is kept under that step's name."""
 
     kind = "dependants"
     names: tuple[str, ...] = ()
 
 
 class Wait(NamedTuple):
-    """Partitions that hold a step back."""
+    """A wait names partitions that hold a step back, and says why."""
 
     step: "Step"
     span: Span
@@ -47,7 +47,7 @@ class Wait(NamedTuple):
 
 
 class Step:
-    """What the engine asks of any step. One that is made from other steps extends `ComputedStep`."""
+    """This class is what the engine asks of any step. A step that is made from others extends `ComputedStep`."""
 
     grain: Grain = "hour"
     rules_version = FIRST_RULES  # raised whenever the same inputs and settings would give other rows
@@ -72,7 +72,7 @@ class Step:
         offset: int | None = None,
         columns: Sequence[str] = (),
     ) -> None:
-        """`offset` is how long after a partition's end it is first built. `columns` are those that users see."""
+        """The `offset` is how long after its end a partition is first built. The `columns` are those that users see."""
         self.project = project
         self.name = name
         self.measurement = measurement
@@ -81,7 +81,7 @@ class Step:
         inner = (each for step in inputs if step.internal for each in (*step.internal_inputs, step))
         self.internal_inputs: tuple[Step, ...] = tuple(dict.fromkeys(inner))  # at any depth, inputs first
         shown = (each for step in inputs for each in (step.shown_inputs if step.internal else [step]))
-        self.shown_inputs: tuple[Step, ...] = tuple(dict.fromkeys(shown))  # those behind the internal ones
+        self.shown_inputs: tuple[Step, ...] = tuple(dict.fromkeys(shown))  # skips the internal ones
         self.settings = settings or Model()
         self.offset: int = max(step.offset for step in inputs) if offset is None else offset
         self._columns = tuple(columns)
@@ -93,39 +93,39 @@ class Step:
             step.dependants.append(self)
 
     def fill(self, asked: Span, forced: Span, advance: Advance) -> list[Span]:
-        """Bring `asked` up to date, and build `forced` afresh. Returns what the gate held back."""
+        """Bring `asked` up to date, build `forced` afresh, and return the spans that the gate held back."""
         raise NotImplementedError
 
     def waits(self, view: View, span: Span, *, foresee: bool = False) -> list[Wait]:
-        """The gate: what keeps partitions in `span` from being built.
+        """Return what keeps partitions in `span` from being built. This is the step's gate.
 
         With `foresee`, internal inputs count as built wherever they can be, since building the step builds them first.
         """
         return []
 
     def horizon(self, now: int) -> int:
-        """Up to where its schedule has come."""
+        """Return the instant up to which the step's schedule has come by `now`."""
         return self.project.calendar.floor(self.grain, now - self.offset)
 
     def readings_end(self, now: int) -> int:
-        """Up to where the readings that it is made from could be complete by `now`."""
+        """Return the instant up to which the readings behind this step could be complete by `now`."""
         return min(source.readings_end(now) for source in self.inputs)
 
     def read(self, view: View, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
-        """The rows of some of its partitions. A step that does not store them as they are makes them here."""
+        """Return the rows of the chosen partitions. A step that does not store its rows as they are makes them here."""
         return view.read(chosen, columns)
 
     def pieces(self, span: Span, keys: Sequence[str], columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
-        """Its current rows, of all meters or of `keys`, about `rows` at a time."""
+        """Yield the step's current rows, of all meters or only of `keys`, about `rows` at a time."""
         for piece in self.project.store.scan(self.name, span, columns, rows=rows):
             yield with_keys(piece, keys) if keys else piece
 
     def summarise(self, rows: pa.Table, row_edges: np.ndarray) -> Figures:
-        """Figures to show, one value for each partition."""
+        """Return the figures that sum up each partition for display, by name."""
         return {"rows": np.diff(row_edges), "meters": count_meters(rows, row_edges)}
 
     def summaries(self, rows: pa.Table, row_edges: np.ndarray) -> list[str]:
-        """Those figures as the manifest keeps them: a JSON object for each partition."""
+        """Return the figures of `summarise` as the manifest keeps them, in a JSON object for each partition."""
         return as_summaries(self.summarise(rows, row_edges), len(row_edges) - 1)
 
     def mark_dependants(
@@ -147,15 +147,15 @@ class Step:
         edit.remove(self.name, Span(stored[0].start, stored[-1].end))
 
     def must_keep(self, view: View) -> list[Span]:
-        """The time whose partitions stay even if all its readings are taken back."""
+        """Return the spans whose partitions stay even if all their readings are taken back."""
         return join_spans([Span(self.first_instant(view), self.sealed_until(view))])
 
     def expired_until(self, view: View) -> int:
-        """Up to where its rows have been dropped."""
+        """Return the instant up to which retention has dropped the step's rows."""
         return (view.get(Seals) or Seals()).expired.get(self.name, ALWAYS.start)
 
     def sealed_until(self, view: View) -> int:
-        """Up to where it cannot be built, since the rows that it is made from have expired, or never existed."""
+        """Return the instant up to which the step cannot be built, since its input rows expired or never existed."""
         if (seals := view.get(Seals)) is None:
             return ALWAYS.start
         lacking = (max(each.expired_until(view), each.first_instant(view)) for each in self.inputs)
@@ -164,13 +164,13 @@ class Step:
         return until if until == ALWAYS.start else self.project.calendar.floor(self.grain, until)
 
     def first_instant(self, view: View) -> int:
-        """A step that was added after days were sealed begins after them."""
+        """Return where the step's sealed partitions begin, or the seal itself if the step was added after it."""
         sealed = self.sealed_until(view)
         first = view.first(self.name, Span(ALWAYS.start, sealed)) if sealed > ALWAYS.start else None
         return first.start if first else sealed
 
     def backfills_from(self, view: View) -> int:
-        """Earlier partitions keep their recipe. A tier takes another only along with the readings behind it."""
+        """Return the first instant that a backfill may rebuild. A tier needs the readings behind it for that."""
         behind = self.ancestors() if self.is_tier else ()
         return max(each.sealed_until(view) for each in (self, *behind))
 
@@ -207,7 +207,7 @@ def count_meters(rows: pa.Table, row_edges: np.ndarray) -> np.ndarray:
 
 
 def sum_partitions(rows: pa.Table, column: str, row_edges: np.ndarray) -> np.ndarray:
-    """A column's total in each partition, empty ones too."""
+    """Return a column's total in each partition, which is 0 in an empty one."""
     totals, filled = np.zeros(len(row_edges) - 1), np.diff(row_edges) > 0
     numbers = values(rows, column).astype(float, copy=False)
     totals[filled] = aggregates.total(numbers, np.append(row_edges[:-1][filled], row_edges[-1]))

@@ -1,4 +1,4 @@
-"""Withdrawing partitions that should never have existed, together with all that was built from them."""
+"""This module withdraws partitions that should never have existed, together with all that was built from them."""
 
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.pipeline.engine import failures
@@ -9,14 +9,14 @@ from heat_rollups.store.view import View
 
 
 class Withdrawal(Note):
-    """The latest, for whoever keeps a picture of the partitions outside the store."""
+    """This note dates the latest withdrawal, for whatever keeps a picture of the partitions outside the store."""
 
     kind = "withdrawal"
     after_revision: int
 
 
 def kept_spans(view: View, step: Step) -> list[Span]:
-    """The time that must not be withdrawn from a step, for its own sake or that of one built from it."""
+    """Return the spans that must not be withdrawn from a step, for its own sake or that of a step built from it."""
     return join_spans(span for each in (step, *step.descendants()) for span in each.must_keep(view))
 
 
