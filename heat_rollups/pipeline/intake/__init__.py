@@ -1,1 +1,1 @@
-"""How readings and corrections come in: files, deliveries and their undo, sources and the inbox."""
+"""This package takes in readings and corrections, from files, sources and the inbox, and can undo an import."""

@@ -1,4 +1,4 @@
-"""Reading corrections.csv, and `active_from` and `active_to` in devices.csv."""
+"""This module reads corrections.csv, and the columns `active_from` and `active_to` of devices.csv."""
 
 import math
 import re
@@ -38,7 +38,7 @@ _TIME_FORM = "write it as 2026-01-15 or 2026-01-15 10:30"
 
 
 class _Moment(NamedTuple):
-    """A time as it was written: an instant, or a whole day."""
+    """A moment is a time as somebody wrote it: an instant, or a whole day."""
 
     start: int
     end: int  # equal to `start` for an instant
@@ -52,7 +52,7 @@ Moments = dict[str, _Moment | str]  # by its text, a time or what is wrong with 
 
 
 def read_corrections(project: Project) -> dict[str, list[Correction]]:
-    """For each measurement that has hours and days."""
+    """Return the corrections that the two files give now, for each measurement that has hours and days."""
     measurements = project.config.measurements
     cascades = {name: config for name, config in measurements.items() if isinstance(config, CascadeMeasurement)}
     found = _read_lines(project, cascades)
@@ -88,7 +88,7 @@ def _read_lines(project: Project, cascades: dict[str, CascadeMeasurement]) -> di
 
 
 def _add(earlier: list[Correction], new: Correction) -> None:
-    """To one meter's corrections, unless it repeats one. Which of two that disagree is meant cannot be known."""
+    """Add a correction to a meter's earlier ones, unless it repeats one. If two disagree, refuse to guess."""
     if new in earlier:
         return
     for old in (old for old in earlier if old.field == new.field and old.start < new.end and new.start < old.end):
@@ -101,13 +101,13 @@ def _add(earlier: list[Correction], new: Correction) -> None:
 
 
 def _are_one_swap(one: Correction, other: Correction) -> bool:
-    """Each of a swap's registers may have a line of its own."""
+    """Return whether two lines describe the same swap, as each of its registers may have a line of its own."""
     registers = (one.old_close, other.old_close), (one.new_open, other.new_open)
     return one.kind == other.kind == "swap" and all(None in pair for pair in registers)
 
 
 def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
-    """Other columns are the operator's notes, unless they look like a slip for one of ours."""
+    """Return the header of each known column. Any other holds notes, and is refused if it looks like a misspelling."""
     columns = {name: match_column(names, name) for name in (*TEXT_COLUMNS, *_REGISTERS)}
     columns["field"] = columns["field"] or match_column(names, "counter")  # as `export events` calls it
     absent = [name for name, column in columns.items() if not column]
@@ -122,7 +122,7 @@ def _find_columns(names: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
 
 
 def _fields(written: str | None, cascades: dict[str, CascadeMeasurement]) -> dict[str, str]:
-    """For each measurement that the line is about, the field that it names by either of its names; "" for none."""
+    """Return, by measurement, the field that a line's `field` cell names by either name, or "" if it is empty."""
     if not written:
         return dict.fromkeys(cascades, "")
     found, choices = {}, list[str]()
@@ -172,7 +172,7 @@ def _corrections(
 
 
 def _time_of(kind: str, line: dict[str, Any], moments: Moments, calendar: Calendar) -> Span:
-    """A reading at `until` is included. An estimate covers the time up to there."""
+    """Return the span that a line rules on. It includes a reading at `until`, but an estimate ends there."""
     time = _moment(moments, "time", line["time"])
     if kind == "swap" and line["until"]:
         raise _BadLine("a swap has no `until`; leave it empty")
@@ -192,7 +192,7 @@ def _time_of(kind: str, line: dict[str, Any], moments: Moments, calendar: Calend
 
 
 def _value_of(kind: str, cell: str | None, unit: str, thousands: str) -> float:
-    """A scale may be given as the unit that the register now counts in. `thousands` are the possible marks."""
+    """Parse a `value` cell, which for a scale may be a unit. `thousands` are the marks that may group digits."""
     if kind == "scale" and cell and is_unit(cell) and convertible(cell, unit):
         return float(factor(cell, unit))
     wanted = (
@@ -212,7 +212,7 @@ def _value_of(kind: str, cell: str | None, unit: str, thousands: str) -> float:
 
 
 def _one_scale_at_a_time(corrections: list[Correction]) -> list[Correction]:
-    """A register's scale lasts until its next one."""
+    """Return the corrections with each scale of a register ending where its next one begins."""
     scales = sorted((each.key, each.field, each.start) for each in corrections if each.kind == "scale")
     ends = {one: following[2] for one, following in pairwise(scales) if one[:2] == following[:2]}
     return [
@@ -252,7 +252,7 @@ def _inactive(project: Project, firsts: dict[str, Any], lasts: dict[str, Any]) -
 
 
 def _parse_moments(calendar: Calendar, cells: Sequence[str | None]) -> Moments:
-    """All together, since one date may show whether the others put the day or the month first."""
+    """Parse all the times together, since one date may show whether the others put the day or the month first."""
     texts = list(dict.fromkeys(cell for cell in cells if cell))
     if not texts:
         return {}

@@ -1,4 +1,4 @@
-"""Adopting corrections.csv and the active periods of devices.csv. The scan reads the copy that the store keeps."""
+"""This module adopts corrections.csv and the active periods of devices.csv: it stores the copy that the scan reads."""
 
 from collections import defaultdict
 
@@ -16,21 +16,21 @@ from heat_rollups.store.view import View
 
 
 class Corrections(Note):
-    """Those that have been adopted, kept under the measurement's name."""
+    """This note holds a measurement's adopted corrections, and is kept under its name."""
 
     kind = "corrections"
     corrections: list[Correction]
 
 
 class Modelled(Note):
-    """The model's estimate for each day of the adopted `estimate` lines without a value, kept under the same name."""
+    """This note holds the daily estimates for a measurement's `estimate` lines without a value, under its name."""
 
     kind = "modelled"
     corrections: list[Correction]
 
 
 class CorrectionsRead(Note):
-    """The files as they were when a measurement's corrections were last adopted."""
+    """This note holds the fingerprint that the files had when a measurement's corrections were last adopted."""
 
     kind = "corrections_read"
     fingerprint: str | None
@@ -42,7 +42,7 @@ def adopted_corrections(view: View, measurement: str) -> list[Correction]:
 
 
 def corrections_in_force(view: View, measurement: str) -> list[Correction]:
-    """The adopted corrections, with the model's estimates in place of the lines that ask for them."""
+    """Return the adopted corrections, with the model's estimates in place of the lines that ask for them."""
     adopted, asking = adopted_corrections(view, measurement), defaultdict(list)
     for line in (each for each in adopted if each.is_for_the_model):
         asking[line.key, line.field].append(line.span)
@@ -53,7 +53,7 @@ def corrections_in_force(view: View, measurement: str) -> list[Correction]:
 
 
 def adopt_corrections(raw: RawStep) -> set[Correction]:
-    """Store what the files say now, and mark stale what that changes. Returns the corrections that are new.
+    """Store what the files say now, mark stale what that changes, and return the corrections that are new.
 
     A bad line raises, and changes nothing.
     """
@@ -76,7 +76,7 @@ def adopt_corrections(raw: RawStep) -> set[Correction]:
 
 
 def unadopted(project: Project, measurement: str) -> set[Correction]:
-    """The corrections that the files have gained or lost since they were adopted. A bad line raises."""
+    """Return the corrections that the files have gained or lost since they were adopted. A bad line raises."""
     if _is_adopted(project, measurement):
         return set()
     from heat_rollups.pipeline.intake.correction_files import read_corrections
@@ -92,7 +92,7 @@ def _is_adopted(project: Project, measurement: str) -> bool:
 
 
 def _standing(view: View, corrections: list[Correction]) -> list[Correction]:
-    """A ruling can give figures without any reading, so those on erased time are left out."""
+    """Return the corrections without those on erased time, since a ruling can give figures without any reading."""
     erased = forgotten(view)
     limits = (erased.before.get(erased.hash(each.key), ALWAYS.start) for each in corrections)
     pairs = zip(corrections, limits, strict=True)
@@ -100,7 +100,7 @@ def _standing(view: View, corrections: list[Correction]) -> list[Correction]:
 
 
 def _fingerprint(project: Project) -> str | None:
-    """Of the files and of the names that they refer to. None without either file."""
+    """Return a hash of the two files and of the measurements' settings, or None if neither file exists."""
     paths = [project.root / name for name in (CORRECTIONS_FILE, DEVICES_FILE)]
     contents = [xxh3_64_hexdigest(path.read_bytes()) if path.is_file() else None for path in paths]
     return xxh3_64_hexdigest(repr((contents, project.config.measurements)).encode()) if any(contents) else None

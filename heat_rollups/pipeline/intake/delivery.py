@@ -1,4 +1,4 @@
-"""Readings that came together. Whoever checks or lands them need not know how many there are."""
+"""A delivery is readings that came together. It hides whether they are in memory or staged in files."""
 
 from functools import partial
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Delivery(NamedTuple):
 
     @property
     def num_rows(self) -> int:
-        """How many readings came, those of forgotten meters too."""
+        """Return how many readings came, those of forgotten meters too."""
         return self.readings.num_rows + self.staged.num_rows + sum(self.staged.left_out)
 
     def extent(self) -> Span:
@@ -39,11 +39,11 @@ class Delivery(NamedTuple):
         return Span(min(spans).start, max(span.end for span in spans)) if spans else Span(0, 0)
 
     def content(self) -> str:
-        """A hash of the readings, whatever their order."""
+        """Return a hash of the readings that does not depend on their order."""
         return add_hashes([RowHasher().whole(self.readings), self.staged.content])
 
     def conflicts(self, raw: RawStep) -> pa.Table:
-        """Where its rows disagree about a reading: as in `Merged.conflicts`, ordered by time."""
+        """Return the readings about which the delivery's rows disagree, as in `Merged.conflicts`, ordered by time."""
         index = HourIndex.of(self.readings, partial(raw.project.calendar.floor, "hour"))
         hours, rules = index.hours(), field_rules(raw.config)
         in_groups = map_threaded(
@@ -53,7 +53,7 @@ class Delivery(NamedTuple):
         return concat([table for tables in (*in_groups, self.staged.conflicts()) for table in tables]).sort_by("time")
 
     def without(self, erased: Forgotten) -> "Delivery":
-        """Staged readings were sifted as they were written, and an erasure since then has deleted their files."""
+        """Return the delivery without erased readings. Refuse if an erasure since staging has deleted its files."""
         if self.staged.number and self.staged.forgotten != erased:
             raise UserError("a meter was forgotten while the file was being read; take the file in again")
         return self._replace(readings=erased.keep_out(self.readings))

@@ -1,4 +1,4 @@
-"""The record of the files that have been taken in, and finding the one import that a person means."""
+"""This module records the files that have been taken in, and finds the one import that a person means."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -16,10 +16,10 @@ _LISTED_AT_MOST = 20
 
 
 class Import(NamedTuple):
-    """One reading of a file. A file that grew in the inbox has several, which share their turn and number."""
+    """An import is one file, read with one set of flags. A file that grew has several, with one turn and number."""
 
     turn: int  # names the import, and rises with each
-    number: int  # of its rows in the logs; in store formats 1 and 2, files with the same readings shared one
+    number: int  # marks its rows in the logs; in store formats 1 and 2, files with the same readings shared one
     name: str
     digest: str  # of the file's bytes
     start: int
@@ -34,12 +34,12 @@ class Import(NamedTuple):
 
     @property
     def all_flags_recorded(self) -> bool:
-        """Store formats 1 and 2 recorded --key alone."""
+        """Return whether `flags` is complete. Store formats 1 and 2 recorded --key alone."""
         return self.through is not None
 
 
 class Imports(Note):
-    """Kept under a raw step's name and the hash of the readings that these imports delivered."""
+    """This note lists the imports that gave the same readings. It is kept under the raw step's name and their hash."""
 
     kind = "imports"
     entries: list[Import]
@@ -62,7 +62,7 @@ class Recorded(NamedTuple):
 
 
 class ImportRequest(NamedTuple):
-    """What a person has said about an import."""
+    """A request is what a person has said to single out an import."""
 
     name: str
     digest: str | None = None  # None if the file is gone
@@ -76,7 +76,7 @@ class TakenBackAlready(UserError):
 
 
 def recorded_imports(view: View, raws: Sequence[RawStep]) -> list[Recorded]:
-    """Oldest first, including those that have been taken back."""
+    """Return the imports of these raw steps, oldest first, including those that have been taken back."""
     found = [
         Recorded(raw, content, entry)
         for raw in raws
@@ -87,7 +87,7 @@ def recorded_imports(view: View, raws: Sequence[RawStep]) -> list[Recorded]:
 
 
 def find_import(known: Sequence[Recorded], wanted: ImportRequest) -> Recorded:
-    """The one standing import that fits. If there are several or none, the error lists what there is."""
+    """Return the one import that fits and has not been undone. If several or none do, the error lists the choices."""
     of_file = _of_file(known, wanted)
     fitting = [each for each in of_file if _fits(each, wanted)]
     if not fitting:
@@ -104,7 +104,7 @@ def find_import(known: Sequence[Recorded], wanted: ImportRequest) -> Recorded:
 
 
 def _of_file(known: Sequence[Recorded], wanted: ImportRequest) -> list[Recorded]:
-    """The file's bytes decide, and among copies its name. Only a file that is gone is looked for by name alone."""
+    """Return a file's imports, found by its bytes and among copies by name. If it is gone, the name alone decides."""
     named = [each for each in known if each.entry.name == wanted.name]
     same_bytes = [each for each in known if each.entry.digest == wanted.digest]
     if wanted.turn is not None:

@@ -41,7 +41,7 @@ _ROWS_PER_COMMIT = 20_000_000
 
 
 class Version(NamedTuple):
-    """What writing to a file changes, and moving it does not."""
+    """A version is a file's size and modification time, which writing to it changes, and moving it does not."""
 
     size: int
     modified: int
@@ -53,7 +53,7 @@ class Version(NamedTuple):
 
 
 class MovedFile(NamedTuple):
-    """A file in done/ or rejected/."""
+    """A moved file is one that the inbox has put into done/ or rejected/, and watches for changes."""
 
     name: str  # under which it came, with its folders within the inbox
     version: Version  # that was read
@@ -74,7 +74,7 @@ def _watched_files(view: View) -> dict[str, MovedFile]:
 
 
 def names_on_arrival(project: Project, paths: Sequence[Path]) -> dict[Path, PurePath]:
-    """What a layout's pattern is matched with. A moved file may have had a number put before its name."""
+    """Return each file's path on arrival, which layouts' patterns match. Moving may have put a number in its name."""
     inbox, watched = project.root / INBOX_FOLDER, _watched_files(project.store)
     moved = {inbox / place: PurePath(INBOX_FOLDER, file.name) for place, file in watched.items()}
     return {path: moved.get(path.resolve(), path.absolute()) for path in paths}
@@ -87,7 +87,7 @@ def watch(edit: Edit, moved: Mapping[str, MovedFile], now: int) -> None:
 
 
 def whole_files(project: Project, *, wait: bool = False) -> list[Path]:
-    """The new files, and the moved ones that have changed since, that have been quiet long enough. Oldest first.
+    """Return the new files, and the moved ones that have changed, that have been quiet long enough, oldest first.
 
     With `wait`, the files that are there now are first given the time to fall quiet.
     """
@@ -103,7 +103,7 @@ def whole_files(project: Project, *, wait: bool = False) -> list[Path]:
 
 
 def _seconds_until_quiet(paths: Iterable[Path]) -> float:
-    """How long until these files seem whole, if nothing more is written to them."""
+    """Return the seconds until these files count as quiet, if nothing more is written to them."""
     waits = [0.0]
     for path in paths:
         with suppress(FileNotFoundError):
@@ -131,7 +131,7 @@ def _dropped_files(inbox: Path) -> Iterator[Path]:
 
 
 def _may_be_paused(path: Path) -> bool:
-    """A copy that has paused looks just like a broken file, so that gets longer to be completed."""
+    """Return whether a copy may only have paused. It then looks just like a broken file, so it gets more time."""
     return _quiet_for(path) < _QUIET_IF_CUT_OFF_S
 
 
@@ -168,7 +168,7 @@ class Emptied(NamedTuple):
 
 
 def empty_inbox(raws: Sequence[RawStep], only: Sequence[Path] | None = None, *, handed_in: bool = False) -> Emptied:
-    """`raws` are all of the project's raw steps. Files that are `handed_in` are whole, and wait in a hidden folder."""
+    """Take in the inbox's files, given all the raw steps. `handed_in` files are whole, and wait in a hidden folder."""
     inbox = _Inbox(raws)
     for path in whole_files(inbox.project) if only is None else only:
         with suppress(FileNotFoundError):

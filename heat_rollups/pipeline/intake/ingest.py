@@ -1,4 +1,4 @@
-"""Taking in files of readings once they have been received."""
+"""This module takes in files of readings once they have been received."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

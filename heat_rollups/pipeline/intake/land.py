@@ -1,4 +1,4 @@
-"""Landing: the one way readings enter or leave the raw tier."""
+"""This module lands deliveries, which is the one way for readings to enter or leave the raw tier."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,7 +28,7 @@ class Landed(NamedTuple):
     added: int = 0  # negative when readings were taken out
     corrected: int = 0
     kept_out: int = 0  # with a value that had been replaced before
-    sealed: int = 0  # left out, since their days are
+    sealed: int = 0  # left out, since their days are sealed
 
 
 def land(
@@ -105,7 +105,7 @@ def choose_again(raw: RawStep, span: Span) -> None:
 
 
 def _index(raw: RawStep, deliveries: Sequence[tuple[int, pa.Table]]) -> HourIndex:
-    """As one log. Small deliveries are joined, or a file for each meter would leave every hour in as many pieces."""
+    """Index the deliveries by hour, as one log. Small ones are joined, or each hour would be in as many pieces."""
     logs = [numbered(readings, number) for number, readings in deliveries if readings.num_rows]
     groups = [logs[group] for group in file_groups(np.array([log.num_rows for log in logs], np.int64))]
     tables = [concat(group).combine_chunks() if len(group) > 1 else group[0] for group in groups]
@@ -119,7 +119,7 @@ def stored_log(raw: RawStep, span: Span) -> pa.Table:
 
 
 def _read_logs(view: View, hours: Sequence[Partition], logs: dict[int, Partition]) -> pa.Table:
-    """Every delivery of these raw hours. An hour in which no reading came twice is its own log."""
+    """Return every delivery of these raw hours. An hour in which no reading came twice is its own log."""
     return view.read([log if (log := logs.get(hour.start)) and log.rows else hour for hour in hours])
 
 
@@ -179,7 +179,7 @@ def _write_logs(
 
 
 def _salvage(edit: Edit, hours: list[Partition], logs: dict[int, Partition]) -> tuple[pa.Table, dict[int, CorruptFile]]:
-    """The logs that can be read, and the hours for which nothing can."""
+    """Return the logs that can be read, and the error of each hour for which nothing can."""
     try:
         return _read_logs(edit, hours, logs), {}
     except CorruptFile:

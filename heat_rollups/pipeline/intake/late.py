@@ -1,4 +1,4 @@
-"""A record of the readings that changed hours which were complete, so that a rebuilt partition can say why."""
+"""This module records the readings that changed complete hours, so that a rebuilt partition can say why it changed."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ _CHANGES_A_DAY = 500
 
 
 class LateChange(NamedTuple):
-    """What one landing did to one hour."""
+    """A late change counts what one landing did to one complete hour."""
 
     hour: int
     at: int
@@ -39,7 +39,7 @@ class LateChange(NamedTuple):
 
 
 class Late(Note):
-    """One day's, kept under the raw step's name and the day's midnight."""
+    """This note holds one day's late changes, and is kept under the raw step's name and the day's midnight."""
 
     kind = "late"
     changes: list[LateChange]
@@ -66,7 +66,7 @@ def drop_old_changes(edit: Edit, now: int) -> None:
 
 
 def late_changes(step: Step, span: Span) -> list[LateChange]:
-    """Those in or beside `span` of the readings that `step` is made from."""
+    """Return the late changes to the readings behind `step`, on the days that `span` or an hour beside it touches."""
     project, around = step.project, Span(span.start - HOUR, span.end + HOUR)
     raws = [each for each in (step, *step.ancestors()) if not each.inputs]
     days = project.calendar.edges("day", around)[:-1].tolist()
@@ -75,7 +75,7 @@ def late_changes(step: Step, span: Span) -> list[LateChange]:
 
 
 def say_late(step: Step, changes: Sequence[LateChange], span: Span) -> str:
-    """What bears on `span`: its own changes or, since a reading also closes the hour before it, those beside it."""
+    """Describe the changes in `span`, or else those beside it, since a reading also closes the hour before it."""
     own = [each for each in changes if span.start <= each.hour < span.end]
     beside = [each for each in changes if span.start - HOUR <= each.hour <= span.end] if step.inputs else []
     if not (found := own or beside):

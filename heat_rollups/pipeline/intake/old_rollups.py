@@ -1,4 +1,4 @@
-"""Interval values that other tasks have written to InfluxDB, fetched as a file so that they come in like any other."""
+"""This module fetches other tasks' interval values from InfluxDB as a file, so that they come in like any other."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +20,12 @@ _READ_AT_ONCE = 7 * DAY
 
 
 def file_name(bucket: str, measurement: str) -> str:
-    """The name under which the import is recorded."""
+    """Return the file name under which the import of an InfluxDB measurement is recorded."""
     return f"{quote(bucket, safe='')}.{quote(measurement, safe='')}"
 
 
 def with_their_fields(raw: RawStep, options: IngestOptions) -> IngestOptions:
-    """A counter's interval values are in the field that our own hours have them in, unless --column names another."""
+    """Return the options with each interval field mapped to `NAME_sum`, as in our hours, unless --column maps it."""
     if not options.interval:
         raise UserError("--bucket takes in interval values; say of which counter, with --interval FIELD")
     counters = raw.config.counters
@@ -36,7 +36,7 @@ def with_their_fields(raw: RawStep, options: IngestOptions) -> IngestOptions:
 
 
 def fetch(raw: RawStep, bucket: str, measurement: str, options: IngestOptions, stamps: Span, to: Path) -> None:
-    """Writes the points whose time lies in `stamps`."""
+    """Write the InfluxDB points whose time lies in `stamps` to the Parquet file `to`."""
     project = raw.project
     if project.config.influxdb is None:
         raise UserError("--bucket reads from InfluxDB; add an [influxdb] table with its `url` to the configuration")

@@ -1,4 +1,4 @@
-"""How `ingest` is to read a file. An import records every flag that is defined here or in `FileFlags`."""
+"""These options say how `ingest` reads a file. An import records every flag defined here or in `FileFlags`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class IngestOptions(FileFlags):
         return ReadOptions.of(self)
 
     def filled_from(self, flags: FileFlags) -> Self:
-        """With those of `flags` that these options are silent on."""
+        """Return these options, with whatever they leave unset taken from `flags`."""
         filled = flags.given() | self.given()
         for name, value in flags.given().items():
             if isinstance(value, tuple):
@@ -30,7 +30,7 @@ class IngestOptions(FileFlags):
         return replace(self, **filled)
 
     def choose(self, raws: Sequence[RawStep]) -> list[RawStep]:
-        """The raw steps that `measurement` leaves possible."""
+        """Return the raw step that --measurement names, or all of them if it is not given."""
         if chosen := [raw for raw in raws if self.measurement in (None, raw.measurement)]:
             return chosen
         choices = ", ".join(raw.measurement for raw in raws)

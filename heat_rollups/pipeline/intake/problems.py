@@ -1,4 +1,4 @@
-"""What went wrong with files that came through the inbox, where nobody was watching. Each problem lasts until mended.
+"""This module keeps the problems of files that came through the inbox, where nobody was watching, until mended.
 
 A rejected file is a problem while it lies in inbox/rejected/ beside its reason. A file that was taken in with a flaw
 is one while the store has a note of it.
@@ -38,7 +38,7 @@ class FileProblem(NamedTuple):
 
 
 class FlawedFile(Note):
-    """Kept under the digest of the file's bytes."""
+    """This note lists the flaws of a file that was taken in, and is kept under the digest of its bytes."""
 
     kind = "flawed_files"
     file: str  # where it is now, within the project's folder
@@ -50,7 +50,7 @@ class FlawedFile(Note):
 
 
 def file_problems(project: Project) -> list[FileProblem]:
-    """Every problem with an inbox file that has been neither mended nor dismissed."""
+    """Return every problem with an inbox file that has been neither mended nor dismissed."""
     found = []
     for path in _rejected_files(project):
         with suppress(FileNotFoundError):
@@ -75,7 +75,7 @@ def reason_file(rejected: Path) -> Path:
 
 
 def note_flaws(edit: Edit, file: Received, kept_at: str) -> None:
-    """Make a problem of the file's flaws. That takes the place of those of its earlier versions."""
+    """Record the file's flaws as a problem, which replaces the problems of its earlier versions."""
     if file.flaws:
         for digest, note in edit.every(FlawedFile).items():
             if _is_version_of(file, digest, note):
@@ -111,7 +111,7 @@ def end_mended(project: Project, files: Sequence[Received]) -> None:
 
 
 def dismiss(project: Project, paths: Sequence[Path]) -> list[str]:
-    """End these files' problems without mending them, for all or none. Returns their places in the project."""
+    """End these files' problems without mending them, for all or none, and return their places in the project."""
     problems, chosen = file_problems(project), []
     for path in paths:
         exact = [each for each in problems if project.root / each.file == path.resolve()]
@@ -145,7 +145,7 @@ def _mends(file: Received, digest: str, note: FlawedFile, flaw: Flaw) -> bool:
 
 
 def _is_version_of(file: Received, digest: str, note: FlawedFile) -> bool:
-    """The name alone would not do: the next day's export often has the same."""
+    """Return whether `file` is a version of the flawed one. A name is not enough, as daily exports often share it."""
     delivery = file.delivery
     if delivery.digest == digest:
         return True
@@ -161,7 +161,7 @@ def _hash_of_readings(file: Received) -> str | None:
 
 
 def _is_replaced(rejected: Path, files: Sequence[Received]) -> bool:
-    """Whether one of the files has its bytes, or its name and most of its lines."""
+    """Return whether one of `files` has the rejected file's bytes, or its name and at least half of its lines."""
     names = (rejected.name, re.sub(r"^\d+-", "", rejected.name))  # a number is put before a name that is taken
     size = rejected.stat().st_size
     for file in (file for file in files if file.path.is_file()):
@@ -175,6 +175,6 @@ def _is_replaced(rejected: Path, files: Sequence[Received]) -> bool:
 
 
 def _first_lines(path: Path) -> set[bytes]:
-    """Without the header, which files of different days share."""
+    """Return a file's first lines without the header, which files of different days share."""
     with path.open("rb") as file:
         return set(file.read(_COMPARED_BYTES).splitlines()[1:]) or {bytes(path)}

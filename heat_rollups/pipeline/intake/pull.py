@@ -1,4 +1,4 @@
-"""Reading a source into the raw tier, and noticing when it has changed since."""
+"""This module reads a source into the raw tier, and notices when the source has changed since."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ Keep = Callable[[pa.Table, pa.Table], pa.Table]
 
 
 class Earliest(Note):
-    """The source's earliest reading when it set the project's start, kept under the raw step's name."""
+    """This note holds the time of the source's earliest reading when it set the start, under the raw step's name."""
 
     kind = "earliest"
     time: int
@@ -63,7 +63,7 @@ def pull(raw: RawStep, span: Span, advance: Callable[[Span], None], keep: Keep |
 
 
 def read_source(raw: RawStep, span: Span) -> Iterator[SourceAnswer]:
-    """The source's readings in order, in pieces that fit in memory. The next pieces are read meanwhile."""
+    """Yield the source's readings in order, in pieces that fit in memory. The next pieces are read meanwhile."""
     length, start = HOUR, span.start
     asked: deque[tuple[Span, Future[SourceAnswer]]] = deque()
     with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
@@ -74,7 +74,7 @@ def read_source(raw: RawStep, span: Span) -> Iterator[SourceAnswer]:
                 start = piece.end
             piece, future = asked.popleft()
             if future.exception() and piece.end - piece.start > HOUR:
-                # Going on by single hours, so that only the one at fault is held to be failing.
+                # Go on by single hours, so that only the one at fault is recorded as failing.
                 asked.clear()
                 length, start = HOUR, piece.start
                 continue
@@ -160,7 +160,7 @@ def _land_peek(raw: RawStep, hour: Span, readings: pa.Table, edit: Edit) -> None
 
 
 def _without_restamped(log: pa.Table, at_source: pa.Table, fields: list[str], edge: int) -> pa.Table:
-    """Drops a pulled reading that the source has lost, if one with its meter, hour and values has newly appeared.
+    """Drop a pulled reading that the source has lost, if one with its meter, hour and values has newly appeared.
 
     `edge` is the start of any hour. Where several readings look alike, none is dropped.
     """

@@ -1,4 +1,4 @@
-"""Deliveries from files: landing them, and the hours that they complete."""
+"""This module lands the deliveries from files, and completes the hours that they cover."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ from heat_rollups.store.notes import Note
 
 
 class Known(Note):
-    """The time for which files have made a raw step's readings known. Kept under the step's name."""
+    """This note holds the time for which files have made a raw step's readings known, under the step's name."""
 
     kind = "pushed"
     start: int
@@ -70,7 +70,7 @@ def push(
 
 
 def _describe(raw: RawStep, delivery: Delivery, close_day: bool) -> Import:
-    """The delivery's record, apart from its turn and number."""
+    """Return the import that records a delivery, with its turn and number still 0."""
     calendar, now, span = raw.project.calendar, raw.project.clock(), delivery.extent()
     day_end, latest = calendar.ceil("day", span.end), span.end - 1
     if covered := intervals_extent(delivery.readings):
@@ -113,7 +113,7 @@ def _is_repeated(old: Import, new: Import) -> bool:
 
 
 def cover_start(raw: RawStep) -> None:
-    """When the start has moved earlier, the hours that this adds lie before a reading, so they are complete."""
+    """Add the hours that an earlier start has brought in. They lie before a reading, so they are complete."""
 
     def work(edit: Edit) -> None:
         known, start = edit.get(Known, raw.name), raw.project.start(edit)
@@ -125,7 +125,7 @@ def cover_start(raw: RawStep) -> None:
 
 
 def move_start(edit: Edit, raw: RawStep, earliest: int) -> int:
-    """The project's start, which follows the earliest data unless it is configured."""
+    """Move the project's start back to the day of `earliest` if that is earlier and none is configured. Return it."""
     start, day = raw.project.start(edit), raw.project.calendar.floor("day", earliest)
     if start is None or (day < start and not raw.project.config.start):
         raw.project.set_start(edit, day)
@@ -141,7 +141,7 @@ def earliest_allowed(raw: RawStep) -> int:
 
 
 def oldest_believed(raw: RawStep) -> int:
-    """How far back readings may lie unless a `start` says otherwise."""
+    """Return the earliest instant at which a reading is believed, unless a `start` says otherwise."""
     return raw.project.calendar.floor("day", raw.project.clock() - LONGEST_HISTORY - HOUR)
 
 

@@ -1,4 +1,4 @@
-"""The raw tier: each reading once, whoever delivered it."""
+"""The raw tier holds each reading once, whoever delivered it."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,7 +22,7 @@ _DEFAULT_LOOKBACK = 35 * DAY
 
 
 class RawStep(Step):
-    """What landing needs of a raw step. `PushedRaw` and `PulledRaw` say how its hours are filled."""
+    """This class is what landing needs of a raw step. `PushedRaw` and `PulledRaw` say how its hours are filled."""
 
     pulled: bool
 
@@ -67,27 +67,27 @@ class RawStep(Step):
         return load_devices(self.project.root, self.project.config.key_columns)[self.measurement]
 
     def horizon(self, now: int) -> int:
-        """The last multiple of `every` that is at least the offset ago."""
+        """Return the last multiple of `every` since midnight that is at least the offset ago."""
         midnight = self.project.calendar.floor("day", now - self.offset)
         return midnight + (now - self.offset - midnight) // self.config.every * self.config.every
 
     def completed_by_files(self, through: int) -> int:
-        """Up to where files that reach to `through` make its hours complete."""
+        """Return the instant up to which files that reach to `through` make the step's hours complete."""
         raise NotImplementedError
 
     def retention(self) -> int | None:
-        """How long readings can be fetched before they expire; None if there is no such limit."""
+        """Return how long readings can be fetched before they expire, or None if there is no such limit."""
         raise NotImplementedError
 
     def newest_readings(self, now: int, meters: int) -> np.ndarray:
-        """When meters were last read, newest first. At least this many `meters` are looked for."""
+        """Return when meters were last read, newest first. At least this many `meters` are looked for."""
         raise NotImplementedError
 
     def last_with_readings(self, before: int) -> Partition | None:
         return self.project.store.last(self.name, Span(ALWAYS.start, before), partitions.c.rows > 0)
 
     def lookback(self) -> int:
-        """How far back the source is searched for changes."""
+        """Return how far back the source is searched for changes."""
         return self.config.lookback or self.retention() or _DEFAULT_LOOKBACK
 
     def say_sealed(self) -> str:

@@ -1,4 +1,4 @@
-"""Dropping stored readings that have been deleted at the source."""
+"""This module drops the stored readings that have been deleted at the source."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 
 
 def count_deleted(raw: RawStep, span: Span, keys: Sequence[str]) -> int:
-    """How many readings that came from the source it no longer has."""
+    """Return how many stored readings came from the source and are no longer there."""
     _refuse_expired(raw, span)
     deleted = 0
     for answer in read_source(raw, span):

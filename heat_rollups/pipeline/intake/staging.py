@@ -1,4 +1,4 @@
-"""A large delivery on its way in: written as raw files while it is still being read, so that memory stays flat.
+"""This module stages a large delivery: it writes raw files while still reading, so that memory stays flat.
 
 The manifest does not list those files until the delivery lands. An hour that has nothing else then takes its staged
 file as it is, and any other merges it.
@@ -37,10 +37,10 @@ class _Part(NamedTuple):
 
 
 class _Backlog:
-    """Takes a delivery's parts in any order, and queues the hours that are over for writing. Threads share it."""
+    """A backlog takes a delivery's parts in any order, and queues finished hours for writing. Threads share it."""
 
     def __init__(self, most_rows: int) -> None:
-        # The number of the part that ended them, readings, and those of their hours that go into one file.
+        # An entry has the number of the part that ended some hours, their readings, and the hours for one file.
         self.due: deque[tuple[int, HourIndex, np.ndarray]] = deque()
         self.num_rows = 0
         self.extent = Span(ALWAYS.end, ALWAYS.start)
@@ -80,7 +80,7 @@ class _Backlog:
 
 
 class Staged:
-    """Readings in raw files, if any. The files are deleted with this object, but for those that an hour has taken."""
+    """This object holds a delivery's staged raw files, if any. They are deleted with it, unless an hour took them."""
 
     def __init__(self) -> None:
         self.number = 0  # of the delivery, as the files have it; 0 if there are none
@@ -93,7 +93,7 @@ class Staged:
 
     @classmethod
     def of(cls, raw: RawStep, parts: Sequence[Callable[[], pa.Table]]) -> "Staged":
-        """Reads the parts, which are readings in their order."""
+        """Read and stage the parts, each of which returns its readings. They are given in the file's order."""
         staged = cls()
         if parts:
             staged._take_in(raw, parts)
@@ -120,14 +120,14 @@ class Staged:
         return np.array([sum(run.rows for run in self._runs.get(hour, {}).values()) for hour in hours.tolist()], int)
 
     def take(self, hours: np.ndarray, number: int) -> pa.Table:
-        """These hours' readings, as the log of a delivery with this number."""
+        """Return these hours' readings, as the log of a delivery with this number."""
         runs = sorted((turn, hour, run) for hour in hours.tolist() for turn, run in self._runs.get(hour, {}).items())
         return (
             numbered(self._edit.read([run for *_, run in runs]).drop_columns("delivery"), number) if runs else NO_ROWS
         )
 
     def conflicts(self) -> list[pa.Table]:
-        """As `Merged.conflicts`. An hour that was written in several goes is read again, to compare those."""
+        """Return the conflicts, as in `Merged.conflicts`. An hour written in several runs is reread to compare them."""
         hours = np.array(sorted(hour for hour, runs in self._runs.items() if len(runs) > 1), np.int64)
         across_runs = map_threaded(
             lambda some: merge(NO_ROWS, self.take(some, self.number), some[0], field_rules(self._raw.config)).conflicts,
@@ -136,7 +136,7 @@ class Staged:
         return self._conflicts + [table for tables in across_runs for table in tables]
 
     def hand_over(self, hour: Partition) -> Partition | None:
-        """An empty hour with the staged rows in it, if they were written in one go."""
+        """Return the empty `hour` with its staged file as its rows, or None if they were written in several runs."""
         run, *others = self._runs[hour.start].values()
         if others:
             return None

@@ -1,4 +1,4 @@
-"""Taking imports back. One commit leaves the store as that of a project which never had them."""
+"""This module takes imports back. One commit leaves the store as that of a project which never had them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -60,9 +60,9 @@ class _TakenBack(NamedTuple):
 def undo(
     raws: Sequence[RawStep], paths: Sequence[Path], options: IngestOptions, turn: int | None = None
 ) -> list[Undone | TakenBackAlready]:
-    """Take files back, all or none. They need not exist any more. `raws` are all of the project's.
+    """Take files back, all or none. They need not exist any more. `raws` are all of the project's raw steps.
 
-    A file that is back already is no error, so that running a command again finishes one that was cut short.
+    A file that was taken back before is no error, so that running a command again finishes one that was cut short.
     """
 
     def content(path: Path) -> str | None:
@@ -90,7 +90,7 @@ def undo(
 
 
 def take_back(raws: Sequence[RawStep], wanted: Sequence[ImportRequest], among: Sequence[RawStep] = ()) -> list[Undone]:
-    """`raws` are all of the project's, since they share its start. `among` narrows where the imports are looked for."""
+    """Undo imports in one edit. `raws` are all the raw steps, which share the start, and `among` are those searched."""
 
     def work(edit: Edit) -> list[Undone]:
         # Every import writes one of these notes, so reading them makes this edit start again if one lands meanwhile.
@@ -126,7 +126,7 @@ def take_back(raws: Sequence[RawStep], wanted: Sequence[ImportRequest], among: S
 
 
 def _refuse_sealed(edit: Edit, going: Sequence[Recorded]) -> None:
-    """A file that grew has several entries, of which the last reaches furthest."""
+    """Refuse an import that lies wholly in sealed days. Of a file that grew, the entry that reaches furthest counts."""
     for each in {each.identity: each for each in sorted(going, key=lambda each: each.entry.end)}.values():
         if each.entry.end <= each.raw.sealed_until(edit):
             raise UserError(f"{each.entry.name} cannot be taken back. {each.raw.say_sealed()} Nothing was changed")
@@ -151,7 +151,7 @@ def _known_without(edit: Edit, raw: RawStep, before: Known, staying: Sequence[Im
 def _remove_rows(
     edit: Edit, raw: RawStep, going: Sequence[Import], staying: Sequence[Import], known: Known | None
 ) -> _TakenBack:
-    """Also makes the hours complete only as far as they are now `known`, and withdraws those after that."""
+    """Remove the imports' rows, reopen the hours that are no longer `known`, and withdraw those after them."""
     numbers = list({entry.number for entry in going} - {entry.number for entry in staying})
     if raw.pulled:  # only reading the source completes its hours
         through = end = ALWAYS.end
@@ -180,7 +180,7 @@ def _remove_rows(
 
 
 def _earliest_pulled(edit: Edit, raw: RawStep, changed: Sequence[Span]) -> list[int]:
-    """Where the source's readings begin, and where the stored ones do outside the hours that have `changed`."""
+    """Return where the source's readings begin, and where the stored ones do outside the hours that have `changed`."""
     hours = (edit.first(raw.name, span, partitions.c.rows > 0) for span in subtract_spans([ALWAYS], changed))
     at_source = edit.get(Earliest, raw.name)
     return [hour.start for hour in hours if hour] + ([at_source.time] if at_source else [])
@@ -204,7 +204,7 @@ def _move_start_on(edit: Edit, raws: Sequence[RawStep], earliest: Sequence[int])
 
 
 def _through(raw: RawStep, entry: Import) -> int:
-    """Where that was not recorded: `ingest` closed a file's last day, and the inbox did not."""
+    """Return how far an import made readings known. In old stores `ingest` closed its last day, but not the inbox."""
     if entry.through is not None:
         return entry.through
     from_inbox = (raw.project.root / INBOX_FOLDER / DONE / entry.name).exists()

@@ -1,4 +1,4 @@
-"""The command that takes in a file which the inbox has rejected, and remembers its layout.
+"""This module proposes the command that takes in a file which the inbox has rejected, and remembers its layout.
 
 The flags are found by reading the file with them. They are only proposed: nothing is taken in on their word.
 """
@@ -34,7 +34,7 @@ _KEY_NAME = re.compile(r"(?<![a-z])(id|key|ean|gsrn)(?![a-z])|meter|serial|stati
 
 
 def advise(raws: Sequence[RawStep], path: Path, known_as: PurePath, kept_at: str) -> str:
-    """Sentences to follow the reason. Empty if no flag would help."""
+    """Return the advice that follows the reason for a rejection, or "" if no flag would help."""
     layouts = raws[0].project.config.layouts
     advice = _Advice(raws, path, known_as)
     if not advice.find():
@@ -69,7 +69,7 @@ class _Advice:
         self._raws, self._path, self._known_as = raws, path, known_as
 
     def find(self) -> bool:
-        """Whether some flags get the file in. A large one is not read again, so only its header counts."""
+        """Look for flags that get the file in, and return whether any help. Of a large file only the head is tried."""
         for _ in range(_MOST_TRIALS):
             try:
                 self._try()
@@ -135,7 +135,7 @@ class _Advice:
             self._add("column", [f"{field}={name}" for name in values])
 
     def _add(self, name: str, choices: Sequence[str]) -> None:
-        """Goes on with the first choice. Unless that is the only one, the command has a word in capitals for it."""
+        """Add a flag with its first choice. Unless that is the only one, the command shows a placeholder for it."""
         flag, described = flag_named(name), IngestOptions.described().get(name)
         self.settled.add(name)
         if described and not described.form:
@@ -161,14 +161,14 @@ def _needs(error: BaseException | None) -> Iterator[NeedsFlag]:
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
-    """As keys do, and a column called `Meter reading` does not. A file may also have one row for each meter."""
+    """Return whether a column may hold keys: its cells repeat, or are no numbers. `Meter reading` is neither."""
     with suppress(pa.ArrowException):
         return 2 * len(column.unique()) <= len(column) or not list_numeric(pa.table({"_": column}), ["_"])
     return False
 
 
 def _runs_one_way(column: pa.ChunkedArray) -> bool:
-    """As a register does, oldest or newest first."""
+    """Return whether a column nearly always rises or nearly always falls, as a register does in either order."""
     with suppress(UserError):
         steps = np.diff(parse_numbers(column))
         rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)

@@ -1,4 +1,4 @@
-"""Receiving one file, and telling a person what they should know about it."""
+"""This module receives one file, and words what a person should know about it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ _TELLING_VALUES = 10  # fewer may all be invalid by chance
 
 
 class Flaw(NamedTuple):
-    """A remark that must not go unseen."""
+    """A flaw is a remark on a file that must not go unseen, so the inbox reports it as a problem."""
 
     kind: str  # a file without a flaw of this kind can mend it
     text: str
@@ -65,7 +65,7 @@ def _remark_on_values(raw: RawStep, name: str, facts: FileFacts) -> Iterator[str
 
 
 def _remark_on_intervals(raw: RawStep, name: str, readings: pa.Table) -> Iterator[str]:
-    """Says which length was worked out, so that a person can see if it is the wrong one."""
+    """Say which lengths of interval were worked out, so that a person can see if they are wrong."""
     for field, (_, length) in interval_pairs(readings.column_names).items():
         seconds = values(readings, length)
         if len(seconds := seconds[seconds > 0]) and (covered := intervals_extent(readings)):
@@ -107,7 +107,7 @@ class Received(NamedTuple):
 
 
 def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_as: PurePath | None = None) -> Received:
-    """`known_as` is the name that the file came under, with its folders, if it has been renamed since."""
+    """Read and check a file. `known_as` is the path that it came under, if it has been renamed since."""
     layouts = raws[0].project.config.layouts
     typed, options = options, with_layout(layouts, path, known_as or path.absolute(), options)
     raw, file, delivery, facts = _read_as_fitting(options.choose(raws), path, options)
@@ -140,7 +140,7 @@ def receive(raws: Sequence[RawStep], path: Path, options: IngestOptions, known_a
 
 
 def has_header(raws: Sequence[RawStep], path: Path) -> bool:
-    """Whether the file names the columns of some measurement or layout."""
+    """Return whether the file names the columns of some measurement or layout."""
     if layouts_with_header(raws[0].project.config.layouts, path):
         return True
     for raw in raws:
@@ -153,7 +153,7 @@ def has_header(raws: Sequence[RawStep], path: Path) -> bool:
 def _read_as_fitting(
     raws: Sequence[RawStep], path: Path, options: IngestOptions
 ) -> tuple[RawStep, ReadingsFile, Delivery, FileFacts]:
-    """With several measurements, the file goes to the one whose columns it has."""
+    """Read the file as the one measurement whose columns it has, and refuse it if none or several fit."""
     fitting, misfits = [], []
     for raw in raws:
         try:

@@ -1,4 +1,4 @@
-"""Knowing a file by its header and its name, and remembering how such files are read."""
+"""This module recognises a file's layout by its header and name, and remembers how such files are read."""
 
 import re
 import unicodedata
@@ -30,7 +30,7 @@ _WIDE_COLUMNS_KEPT = 50
 
 
 def with_layout(layouts: Layouts, path: Path, known_as: PurePath, options: IngestOptions) -> IngestOptions:
-    """The options, filled in from the file's layout if it has one. `known_as` is what patterns are matched with."""
+    """Return the options, filled in from the file's layout if it has one. Patterns are matched with `known_as`."""
     name = options.layout
     if name is None and path.is_file():
         name = _recognise(layouts, path, known_as)
@@ -46,13 +46,13 @@ def with_layout(layouts: Layouts, path: Path, known_as: PurePath, options: Inges
 
 
 def layouts_with_header(layouts: Layouts, path: Path) -> dict[str, float]:
-    """Those that the file's header fits, whatever its name, each with how well: 1 for the very same columns."""
+    """Return the layouts that the file's header fits, whatever its name, each with how well: 1 for equal columns."""
     header = cache(partial(_header_or_none, path))
     return {name: fit for name, layout in layouts.items() if (fit := _fit(layout, header(layout.flags.sheet)))}
 
 
 def refuse_unrecognised_pipe(layouts: Layouts, header: Sequence[str]) -> None:
-    """A pipe's header is known only once it has been read, which is too late to apply a layout."""
+    """Refuse a pipe that has a layout's header. That is known only after reading, too late to apply the layout."""
     if names := [name for name, layout in layouts.items() if _fit(layout, header)]:
         raise UserError(
             f"standard input has the header of layout {list_names(names)}. Pass --layout {names[0]} to read it "
@@ -63,7 +63,7 @@ def refuse_unrecognised_pipe(layouts: Layouts, header: Sequence[str]) -> None:
 def new_layout(
     layouts: Layouts, name: str, files: Mapping[Path, PurePath], options: IngestOptions, file_name: str | None
 ) -> LayoutConfig:
-    """The layout that --remember is to save. It knows all these files, and no other layout would know them as well."""
+    """Return the layout that --remember is to save. It fits all these files, and better than any other layout."""
     paths = list(files)
     if not re.fullmatch(r"[\w-]{1,64}", name):
         raise UserError(f"--remember takes a name of letters, digits, - and _, not {name!r}")
@@ -93,7 +93,7 @@ def new_layout(
 
 
 def save_layout(project: Project, name: str, layout: LayoutConfig) -> str:
-    """Returns what to tell the user."""
+    """Write the layout into the configuration file, and return what to tell the user."""
 
     def change(document: tomlkit.TOMLDocument) -> None:
         table = tomlkit.table()
@@ -114,7 +114,7 @@ def save_layout(project: Project, name: str, layout: LayoutConfig) -> str:
 
 
 def _recognise(layouts: Layouts, path: Path, known_as: PurePath, *, remembering: bool = False) -> str | None:
-    """A layout with a pattern goes before one without, and then the better fit of the header."""
+    """Return the name of the file's layout, if any. One with a pattern wins, and then the better fit of the header."""
     named = _for_name(layouts, known_as)
     ranks = {name: (bool(named[name].file_name), fit) for name, fit in layouts_with_header(named, path).items()}
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
@@ -131,7 +131,7 @@ def _for_name(layouts: Layouts, known_as: PurePath) -> Layouts:
 
 
 def _refuse_grown_header(layouts: Layouts, path: Path) -> None:
-    """Once a vendor has added a column, its file might still be read without its flags, such as its unit."""
+    """Refuse a file with a layout's columns and more, which would else be read without its flags, such as a unit."""
     header = cache(lambda sheet: _compared(_header_or_none(path, sheet)))
     for name, layout in layouts.items():
         if layout.flags.given() and _compared(layout.header) < header(layout.flags.sheet):
@@ -144,7 +144,7 @@ def _refuse_grown_header(layouts: Layouts, path: Path) -> None:
 
 
 def _compared(header: Sequence[str]) -> set[str]:
-    """A separator at the end of each line makes a last column without a name."""
+    """Return a header's simplified names, without the unnamed last columns that trailing separators make."""
     names = list(header)
     while names and names[-1] == unnamed(len(names) - 1):
         names.pop()
@@ -158,7 +158,7 @@ def _header_or_none(path: Path, sheet: str | None) -> list[str]:
 
 
 def _fit(layout: LayoutConfig, header: Sequence[str]) -> float:
-    """0 for another kind of file. A wide file's meters come and go, so most of them are enough."""
+    """Return how well a header fits, from 0 to 1. A wide file's meters come and go, so most of them are enough."""
     ours, theirs = _compared(layout.header), _compared(header)
     if ours == theirs or not (flags := layout.flags).wide:
         return float(bool(theirs) and ours == theirs)
@@ -170,7 +170,7 @@ def _fit(layout: LayoutConfig, header: Sequence[str]) -> float:
 
 
 def _match_name(pattern: str | None, path: PurePath) -> str | None:
-    """The key that the pattern cuts, "" if it has none, or None if it does not match. It may begin with folders."""
+    """Return the key that a pattern finds in the path's end, "" if it has no key, or None if it does not match."""
     if pattern is None:
         return ""
     wildcards = {KEY: "([^/]+?)", "*": "[^/]*"}
@@ -181,7 +181,7 @@ def _match_name(pattern: str | None, path: PurePath) -> str | None:
 
 
 def _naming_key(paths: Sequence[PurePath], key: str | None) -> str | None:
-    """Where the files are named after their meter, a look-alike that is not must not count as that meter's."""
+    """Return a pattern for file names that all hold the key, so that another meter's file is not taken for theirs."""
     word = rf"(^|[\W_]){re.escape(key or '')}([\W_]|$)"
     patterns = {found and f"{found[1] and '*'}{found[0]}*" for found in (re.search(word, p.name, re.I) for p in paths)}
     return patterns.pop() if key and len(patterns) == 1 else None

@@ -1,4 +1,4 @@
-"""One pass over a file: its readings, and the facts about them that the checks need."""
+"""This module reads a file's readings, and gathers in the same pass the facts that the checks need."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _SAMPLE_ROWS = 100_000
 
 
 class FileFacts(NamedTuple):
-    """Of a file, or of one of its parts."""
+    """These facts are what the checks need to know about a file, or about one of its parts."""
 
     sample: pa.Table
     set_aside: pa.Table
@@ -59,7 +59,7 @@ class FileFacts(NamedTuple):
 
 
 def counter_units(raw: RawStep) -> dict[str, str]:
-    """By field."""
+    """Return the configured unit of each counter, by field."""
     return {counter.field: counter.unit for counter in raw.config.counters.values()}
 
 
@@ -104,7 +104,7 @@ def _intervals(raw: RawStep, options: IngestOptions) -> IntervalColumns | None:
 
 @lru_cache(maxsize=4)
 def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
-    """From devices.csv. Its `unit` is for the counters of that quantity, and `NAME_unit` for one counter."""
+    """Return devices.csv's units by field and key. `NAME_unit` is for one counter, and `unit` for all that it suits."""
 
     def stated(column: str) -> dict[str, str]:
         cells = {key: str(cell).strip() for key, cell in raw.devices.column(column).items()}
@@ -131,7 +131,7 @@ def _meter_units(raw: RawStep) -> dict[str, dict[str, str]]:
 
 
 def read_file(raw: RawStep, file: ReadingsFile, options: IngestOptions) -> tuple[Delivery, FileFacts]:
-    """Strays show only once all the times are known, so a file that has some is read a second time."""
+    """Return a file's delivery and facts. Strays show only once all times are known, so they cost a second pass."""
     delivery, facts = _read(raw, file, options, ALWAYS.start)
     start = raw.project.start()
     stored = [] if start is None else [Stretch(start, raw.project.clock(), FEW + 1)]
@@ -162,7 +162,7 @@ def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: in
 def _survey(
     raw: RawStep, read: FileReadings, options: IngestOptions, believed: int, samples: int
 ) -> tuple[pa.Table, FileFacts]:
-    """Also returns the readings, without those from before the start or before `believed`."""
+    """Return a part's readings, without those from before the start or before `believed`, and its facts."""
     set_aside = [read.set_aside]
     strays, readings = _split_at(read.readings, believed)
     early, timely = _split_at(readings, earliest_allowed(raw))
@@ -181,7 +181,7 @@ def _survey(
 
 
 def _without_invalid_intervals(raw: RawStep, readings: pa.Table) -> pa.Table:
-    """Such an interval is missing, and its length must not replace that of a valid one."""
+    """Blank each invalid interval value and its length, which must not replace the length of a valid one."""
     for quantity, length in interval_pairs(readings.column_names).values():
         used = valid_for_any(values(readings, quantity), field_rules(raw.config)[quantity])
         readings = with_columns(readings, {quantity: used, length: values(readings, length) + 0 * used})

@@ -1,4 +1,4 @@
-"""Refusing a file that would give a wrong total."""
+"""This module refuses files that would give a wrong total."""
 
 import shlex
 from collections import defaultdict
@@ -54,7 +54,7 @@ def describe_conflicts(raw: RawStep, conflicts: pa.Table) -> str:
 
 
 def refuse_two_series(raw: RawStep, path: Path, unused: list[str], options: IngestOptions, conflicts: pa.Table) -> None:
-    """Rows that a column tells apart are no correction of each other."""
+    """Refuse a file whose conflicting rows an unused column tells apart: they are two registers, not corrections."""
     if not (conflicts.num_rows and unused):
         return
     problem = f"{path} has {describe_conflicts(raw, conflicts)}."
@@ -99,7 +99,7 @@ def refuse_falling_counters(raw: RawStep, path: Path, sample: pa.Table) -> None:
 
 
 def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Suspicion | None:
-    """A file with a row or two for each meter shows nothing alone, so it is judged with the days before it."""
+    """Judge a file together with the stored days before it, if it has too few rows a meter to show anything alone."""
     keys = pc.unique(sample["key"].cast(pa.string())).to_pylist()
     if not 0 < sample.num_rows <= 2 * len(keys):
         return None
@@ -120,12 +120,12 @@ def _doubt_after_stored(raw: RawStep, sample: pa.Table, field: str) -> Suspicion
 
 @lru_cache(maxsize=2)
 def _read_hours(raw: RawStep, hours: tuple[Partition, ...], field: str) -> pa.Table:
-    """A fleet that sends a file for each meter asks for the same hours thousands of times."""
+    """Read stored hours through a cache, since a fleet with a file for each meter asks for them thousands of times."""
     return raw.project.store.read(hours, ["time", "key", field])
 
 
 def refuse_another_meters_file(raw: RawStep, path: Path, options: IngestOptions, sample: pa.Table) -> None:
-    """For a file whose key only its layout gives. A correction leaves most stored readings alone; a look-alike none."""
+    """Refuse a file, keyed only by its layout, that contradicts most stored values. A correction leaves most alone."""
     quantities = {name for field in counter_units(raw) for name in (field, interval_fields(field)[0])}
     fields = [name for name in sample.column_names if name in quantities]
     if not (options.key and fields and sample.num_rows):
@@ -159,7 +159,7 @@ def refuse_early_readings(raw: RawStep, path: Path, facts: FileFacts) -> None:
 def _telling_column(
     raw: RawStep, path: Path, unused: list[str], options: IngestOptions, conflicts: pa.Table
 ) -> tuple[str, list[str]] | None:
-    """The first unused column whose labels differ between the rows of half the conflicts or more, and those labels."""
+    """Return the first unused column whose labels tell apart half the conflicts or more, and those labels."""
     examined = conflicts[:: -(-conflicts.num_rows // _EXAMINED)]
     for column in unused:
         with suppress(UserError):  # a column that cannot be read as keys holds no labels
@@ -177,7 +177,7 @@ def _telling_column(
 def _labels(
     raw: RawStep, path: Path, column: str, options: IngestOptions, conflicts: pa.Table
 ) -> dict[tuple[int, str, float], set[str]]:
-    """By time, field and value, what the column says. For that the file is read with this column as its key."""
+    """Return the column's labels by time, field and value. For that the file is reread with this column as its key."""
     as_key = IngestOptions(column=(f"{raw.config.key}={column}",)).filled_from(replace(options, key=None))
     layout = layout_for(raw, as_key)
     labels: dict[tuple[int, str, float], set[str]] = defaultdict(set)
@@ -202,7 +202,7 @@ def _in_pieces(file: ReadingsFile) -> Iterator[pa.Table]:
 
 
 def _holds_labels(column: pa.ChunkedArray) -> bool:
-    """Row numbers, times of export and other measurements differ between rows too, but name no register."""
+    """Return whether a column could name registers, unlike row numbers, times of export or measured values."""
     distinct = pc.unique(as_text(column))
     repeats = len(distinct) <= max(2, len(column) // 2)
     if not matches(distinct, r"[-+]?\d+([.,]\d+)?").all():
