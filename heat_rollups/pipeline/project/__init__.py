@@ -1,1 +1,1 @@
-"""An opened project folder: its configuration, calendar, files about meters and store. Nothing here knows of steps."""
+"""This package opens a project folder: its configuration, calendar, files about meters and store. It knows no steps."""

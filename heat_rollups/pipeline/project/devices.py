@@ -1,4 +1,4 @@
-"""The optional devices.csv: a row for each meter, with any attributes."""
+"""This module reads the optional devices.csv, which has a row for each meter, with any attributes."""
 
 import re
 from collections import Counter
@@ -21,14 +21,14 @@ _SETTINGS = re.compile(r"activefrom|activeto|readevery|role|.*(maxrate|rollover)
 
 @dataclass(frozen=True)
 class Devices:
-    """The meters of one measurement."""
+    """This class holds the rows of devices.csv that belong to one measurement."""
 
     keys: list[str]
     table: pa.Table
     path: Path
 
     def column(self, name: str) -> dict[str, object]:
-        """By key, the cells of a column that are not empty. Its header may be in any case."""
+        """Return the cells of a column that are not empty, by key. Its header may be in any letter case."""
         if not self.keys:
             return {}
         from heat_rollups.connectors.files.columns import match_column
@@ -38,14 +38,14 @@ class Devices:
         return {key: cell for key, cell in cells if cell is not None}
 
     def attributes(self) -> list[str]:
-        """The columns that are the user's own, and so may name a group."""
+        """Return the columns that are the user's own, and so may name a group."""
         from heat_rollups.connectors.files.columns import simplify
 
         names = (name for name in self.table.column_names if name not in STAMP_COLUMNS)
         return [name for name in names if self.keys and not _SETTINGS.fullmatch(simplify(name))]
 
     def named(self, name: str) -> str:
-        """The header of a column that a user asks for."""
+        """Return the header of a column that a user asks for, or raise a `UserError` if there is none."""
         from heat_rollups.connectors.files.columns import match_column
 
         if not self.keys:
@@ -67,7 +67,7 @@ class Devices:
         return dict(sorted(limits.items()))
 
     def read_every(self) -> dict[str, int]:
-        """By key, the declared time between two readings."""
+        """Return the declared time between two readings of each meter, by key."""
         intervals = {}
         for key, cell in self.column("read_every").items():
             written = _INTERVAL.fullmatch(str(cell).strip().lower())
@@ -78,16 +78,16 @@ class Devices:
         return intervals
 
     def supply_meters(self) -> list[str]:
-        """Those that measure what goes into the network, which the others then use."""
+        """Return the keys of the meters that measure what goes into the network, which the others then use."""
         return [key for key, role in self.column("role").items() if str(role).strip().lower() == "supply"]
 
     def line(self, row: int) -> str:
-        """How a message names the line of one of `keys`."""
+        """Return the words by which a message names the line of `keys[row]` in the file."""
         return name_line(self.path, [[key] for key in self.keys[: row + 1]])
 
 
 def load_devices(root: Path, key_columns: dict[str, str], text_columns: Sequence[str] = ()) -> dict[str, Devices]:
-    """For each measurement, the rows that have a value in its key column."""
+    """Read devices.csv, and give each measurement the rows that have a value in its key column."""
     path = root / DEVICES_FILE
     devices = dict.fromkeys(key_columns, Devices([], pa.table({}), path))
     table, found = read_keyed_table(path, key_columns, ("active_from", "active_to", *text_columns))
@@ -103,6 +103,6 @@ def load_devices(root: Path, key_columns: dict[str, str], text_columns: Sequence
 
 
 def load_devices_as_text(root: Path, measurement: str, key_column: str) -> Devices:
-    """Every cell as it is written, so that the delivery points 1.1 and 1.10 stay two."""
+    """Read a measurement's devices with every cell as text, so that the delivery points 1.1 and 1.10 stay two."""
     names = load_devices(root, {measurement: key_column})[measurement].table.column_names
     return load_devices(root, {measurement: key_column}, names)[measurement]

@@ -1,4 +1,4 @@
-"""Changing heat_rollups.toml, as for recommended offsets. The rest of the file, comments too, stays as it is."""
+"""This module changes settings in heat_rollups.toml, and leaves the rest of the file as it is, comments too."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,7 +17,7 @@ _CADENCES = [minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 20, 30)] + [
 
 
 def edit_config(root: Path, change: Callable[[tomlkit.TOMLDocument], None]) -> None:
-    """Nothing is written unless the result is a valid configuration."""
+    """Apply `change` to the configuration file. Nothing is written unless the result is valid."""
     path = root / CONFIG_FILE
     document = tomlkit.parse(path.read_bytes().decode("utf-8-sig"))
     change(document)
@@ -28,7 +28,7 @@ def edit_config(root: Path, change: Callable[[tomlkit.TOMLDocument], None]) -> N
 
 
 def needed_settings(config: CascadeMeasurement | WindowedMeasurement, offset: int) -> dict[str, int] | None:
-    """The keys that must change for a measurement to have this offset; None if it cannot."""
+    """Return the settings that must change for a measurement to have this offset, or None if it cannot have it."""
     settings = {} if offset == config.offset else {"offset": offset}
     if isinstance(config, CascadeMeasurement):
         if offset > config.daily_offset:
@@ -41,7 +41,7 @@ def needed_settings(config: CascadeMeasurement | WindowedMeasurement, offset: in
 
 
 def write_settings(root: Path, changes: Mapping[str, Mapping[str, int]]) -> None:
-    """Set durations, by measurement and key."""
+    """Write durations into the configuration file. `changes` holds them by measurement and setting."""
 
     def change(document: tomlkit.TOMLDocument) -> None:
         for measurement, settings in changes.items():

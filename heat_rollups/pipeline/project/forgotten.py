@@ -1,4 +1,4 @@
-"""The meters that have been erased, known only by a salted hash, so that their readings can be kept out."""
+"""This module knows the erased meters, only by a salted hash, so that their readings can be kept out."""
 
 import hashlib
 import secrets
@@ -18,7 +18,7 @@ from heat_rollups.store.view import View
 
 
 class Forgotten(Note):
-    """Both tables are by the hash of a key, and `customers` are hashes of names."""
+    """This note records who has been erased. It holds each meter's key and each customer's name only as a hash."""
 
     kind = "forgotten"
     salt: str = ""
@@ -40,14 +40,14 @@ class Forgotten(Note):
         return f"forgotten-{self.hash(customer)[:8]}"
 
     def pseudonyms(self, customers: pa.Array) -> pa.Array:
-        """The names, with a pseudonym for each customer who has been erased."""
+        """Return the names, with a pseudonym for each customer who has been erased."""
         if not self.customers:
             return customers
         erased, names = set(self.customers), customers.to_pylist()
         return pa.array([self.pseudonym(name) if self.hash(name) in erased else name for name in names], pa.string())
 
     def keep_out(self, readings: pa.Table) -> pa.Table:
-        """The readings without those that have been erased."""
+        """Return the readings without those that have been erased."""
         if not self.before or not readings.num_rows:
             return readings
         codes, names = key_codes(readings)
@@ -58,7 +58,7 @@ class Forgotten(Note):
 
 
 def has_lapsed(correction: Correction, before: int) -> bool:
-    """Whether it is about erased time. An estimate that reaches into that would give figures without any reading."""
+    """Return whether a ruling is about erased time. An estimate is if it starts there, as no reading backs it."""
     last = correction.start if correction.kind == "estimate" else correction.end - 1
     return last < before and correction.kind != "inactive"
 

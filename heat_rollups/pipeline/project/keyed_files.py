@@ -1,4 +1,4 @@
-"""The files about meters that people keep in a project: reading one, and finding the line of a row in it."""
+"""This module reads the files about meters that people keep in a project, and finds the line of a row in them."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def is_filled(path: Path) -> bool:
 def read_keyed_table(
     path: Path, key_columns: dict[str, str], text_columns: Sequence[str]
 ) -> tuple[pa.Table, dict[str, str]]:
-    """An optional file with rows about meters, and for each measurement that has one, its key column there."""
+    """Read an optional file about meters. Return its table, and the key column of each measurement that has one."""
     if not is_filled(path):
         return pa.table({}), {}
     from heat_rollups.connectors.files.columns import match_column
@@ -45,7 +45,7 @@ def read_keyed_table(
 
 
 def name_line(path: Path, rows: Sequence[Sequence[str]]) -> str:
-    """The last of these rows, by some of its cells. The reader skips titles and blanks, so the line is searched for."""
+    """Name the line of the last of `rows`, which give some cells each. It is searched for, as reading skips lines."""
     lines, number = enumerate(text_lines(path), 1), None
     for cells in rows:
         patterns = [rf"(?<!\w){re.escape(cell)}(?!\w)" for cell in cells]

@@ -1,4 +1,4 @@
-"""A project folder, opened: its configuration, calendar and store."""
+"""A project is an opened folder, with its configuration, calendar and store."""
 
 import time
 from collections.abc import Callable
@@ -28,21 +28,21 @@ _DEFINING = (CONFIG_FILE, DEVICES_FILE, "*.py", "metrics/**/*.py")
 
 
 class Zone(Note):
-    """The zone that the stored hours and days follow."""
+    """This note records the time zone that the stored hours and days follow."""
 
     kind = "timezone"
     name: str
 
 
 class Units(Note):
-    """The units that the stored readings are in, by measurement and field."""
+    """This note records the units that the stored readings are in, by measurement and field."""
 
     kind = "units"
     by_field: dict[str, str]
 
 
 class Start(Note):
-    """The first day, in a project that does not configure one."""
+    """This note records the first day of a project that does not configure one."""
 
     kind = "start"
     midnight: int
@@ -65,7 +65,7 @@ class Project:
 
     @cached_property
     def devices(self) -> dict[str, Devices]:
-        """By measurement, as devices.csv was when it was first asked for."""
+        """Return each measurement's devices, as devices.csv was when this was first asked for."""
         return load_devices(self.root, self.config.key_columns)
 
     @cached_property
@@ -105,7 +105,7 @@ class Project:
         }
 
     def defining_files(self) -> list[Path]:
-        """Those that the steps are made from."""
+        """Return the files that define the project's steps."""
         return [path for pattern in _DEFINING for path in self.root.glob(pattern) if path.is_file()]
 
     def workers(self) -> WorkersConfig:
@@ -115,7 +115,7 @@ class Project:
         return self.config.workers
 
     def start(self, view: View | None = None) -> int | None:
-        """The first day's midnight: as configured, or else that of the earliest data. None before there is any."""
+        """Return the first day's midnight, as configured or else from the earliest data. It is None without either."""
         if self.config.start:
             return self.calendar.midnight(self.config.start)
         start = (view or self.store).get(Start)
@@ -125,13 +125,13 @@ class Project:
         edit.keep(Start(midnight=midnight))
 
     def lifetime(self) -> Span:
-        """From the start to the end of today."""
+        """Return the span from the project's start to the end of today."""
         end = self.calendar.ceil("day", self.clock() + 1)
         start = self.start()
         return Span(end if start is None else min(start, end), end)
 
     def published_span(self) -> Span:
-        """The time that publishing may touch."""
+        """Return the span that publishing may touch."""
         first_day = self.config.influxdb.publish_from if self.config.influxdb else None
         return Span(self.calendar.midnight(first_day), ALWAYS.end) if first_day else ALWAYS
 
@@ -142,7 +142,7 @@ class Project:
         return f"{self.calendar.local(instant):%Y-%m-%d}"
 
     def show_span(self, span: Span) -> str:
-        """In a message: the day or the hour, or the first and the last of them."""
+        """Return a span as messages show it: its day or hour, or the first and the last of them."""
         show = self.show_day if span == self.calendar.cover("day", span) else self.show
         first, last = show(span.start), show(span.end - HOUR)
         return first if first == last else f"{first} to {last}"

@@ -1,4 +1,4 @@
-"""Writing a new project folder."""
+"""This module writes a new project folder."""
 
 import json
 from datetime import date
