@@ -1,1 +1,1 @@
-"""Looking after a project: its status and problems, backups, erasure, verification, lateness and the demo."""
+"""This package looks after a project: status, problems, backups, retention, erasure, verification and the demo."""

@@ -1,4 +1,4 @@
-"""A consistent copy of a project, taken while it runs, and filling an empty store from one."""
+"""This module takes a consistent copy of a project while it runs, and fills an empty store from such a copy."""
 
 import shutil
 from contextlib import closing
@@ -33,7 +33,7 @@ _OWN_FILES = (
 
 
 def back_up(project: Pipeline, folder: Path) -> int:
-    """Write a project that opens as it is, with an embedded store. Returns how many data files it has."""
+    """Write a copy of the project that opens as it is, with an embedded store, and return its count of data files."""
     folder = folder.resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty; name a new folder")
@@ -56,7 +56,7 @@ def back_up(project: Pipeline, folder: Path) -> int:
 
 
 def restore(project: Pipeline, backup: Pipeline) -> int:
-    """The manifest comes last and in one transaction, so a restore that is cut short can be run again."""
+    """Fill an empty store from a backup, and count the files. The manifest comes last, so it is safe to run again."""
     if backup.config.timezone != project.config.timezone:
         raise UserError(f'the backup\'s hours and days follow another zone; set timezone = "{backup.config.timezone}"')
     if project.store.step_names():
@@ -96,7 +96,7 @@ def _copy_own_files(project: Pipeline, folder: Path) -> None:
 
 
 def _leave_cluster(folder: Path) -> None:
-    """The copy runs on one machine, and shares no server with the project that it was taken from."""
+    """Change the copy's settings so that it runs on one machine, and keeps nothing on the original's servers."""
     config = tomlkit.parse((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
     if tables := {"store", "workers"} & config.keys():
         for table in tables:

@@ -1,4 +1,4 @@
-"""Our days beside the days that other tasks have written to InfluxDB."""
+"""This module compares our days with the days that other tasks have written to InfluxDB."""
 
 from typing import NamedTuple
 
@@ -17,13 +17,13 @@ from heat_rollups.pipeline.steps.publishing.influxdb import PublishStep, find_cu
 
 
 class Comparison(NamedTuple):
-    """`days` has a row per key, field and day, with `ours`, `theirs` and `difference`; NaN where a side lacks it."""
+    """A comparison has a row in `days` for each key, field and day: `ours`, `theirs` and `difference`, or NaN."""
 
     days: pd.DataFrame
     totalled: list[str]  # the fields whose days add up; the others are averaged
 
     def by_meter(self) -> pd.DataFrame:
-        """Figures are over the days that both sides have."""
+        """Return a row for each meter and field, with figures over the days that both sides have."""
         groups = ["key", "field"]
         has_ours, has_theirs = self.days["ours"].notna(), self.days["theirs"].notna()
         shared = self.days[has_ours & has_theirs]
@@ -56,7 +56,7 @@ class Comparison(NamedTuple):
 
 
 def compare(daily: DailyStep, theirs: InfluxTarget, span: Span, keys: list[str], *, stamped_at_end: bool) -> Comparison:
-    """Over the days of `span` that are built, up to where this project began to publish under the same names."""
+    """Compare the built days of `span`, up to where this project began to publish under the same names."""
     project = daily.project
     if project.config.influxdb is None:
         raise UserError("compare reads from InfluxDB; add an [influxdb] table with its `url` to the configuration")

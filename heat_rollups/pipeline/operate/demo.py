@@ -1,4 +1,4 @@
-"""The demo's project, and how its figures compare with what the simulator knows."""
+"""This module makes the demo's project, and compares its figures with what the simulator knows."""
 
 import shutil
 from datetime import timedelta
@@ -32,7 +32,7 @@ class Totals(NamedTuple):
 
 
 def make_demo(folder: Path, template: str, days: int, now: int) -> tuple[Pipeline, Span]:
-    """A simulated project that starts `days` whole days ago, and those days. It replaces an earlier demo."""
+    """Make a simulated project that starts `days` whole days ago, replacing any demo. Return it and those days."""
     if (folder / _MARKER).is_file():
         shutil.rmtree(folder)
     elif folder.exists() and any(folder.iterdir()):
@@ -63,7 +63,7 @@ def energy_totals(project: Pipeline, span: Span) -> Totals:
 
 
 def hourly_increase(time: np.ndarray, meter: np.ndarray, register: np.ndarray) -> float:
-    """What Flux's increase() books when run hour by hour: each rise within an hour, and after a fall the new value."""
+    """Return what Flux's increase() books hour by hour: each rise within an hour, and after a fall the new value."""
     present = ~np.isnan(register)
     hour, meter, register = time[present] // HOUR, meter[present], register[present]
     rise = np.diff(register)

@@ -1,4 +1,4 @@
-"""How far a measurement trails the clock: its newest readings, and its latest result."""
+"""This module measures how far a measurement's newest readings and its latest result trail the clock."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
 
 
 class Samples(Note):
-    """One day's, kept under the measurement's name and the day's number."""
+    """This note holds one day's samples of lag, and is kept under the measurement's name and the day's number."""
 
     kind = "freshness"
     samples: list[Sample]
@@ -48,7 +48,7 @@ def trailing_incident(raw: RawStep) -> str:
 
 
 def freshness(raw: RawStep, tier: Step) -> Freshness:
-    """Whether `tier`, the first one made from `raw`, keeps within `every` plus `offset` of the clock."""
+    """Judge whether `tier`, the first one made from `raw`, keeps within `every` plus `offset` of the clock."""
     project, now = raw.project, raw.project.clock()
     allowed = raw.config.every + raw.offset
     limit = f"`every` plus `offset` is {format_duration(allowed)}"
@@ -69,7 +69,7 @@ def freshness(raw: RawStep, tier: Step) -> Freshness:
 
 
 def _fell_silent(raw: RawStep, through: int) -> int | None:
-    """The newest reading's time, if it is more than `every` before `through` and twice any recent pause."""
+    """Return the newest reading's time if the silence up to `through` exceeds `every` and twice any recent pause."""
     times, before = np.empty(0, np.int64), ALWAYS.end
     for _ in range(_HOURS_OF_HABIT):
         hour = raw.last_with_readings(before)
@@ -83,7 +83,7 @@ def _fell_silent(raw: RawStep, through: int) -> int | None:
 
 
 def sample_lag(raw: RawStep) -> int | None:
-    """Record and return the age of the newest readings; None if they have `ingest_ts`, or are over a day old."""
+    """Record and return the age of the newest readings, or None if they have `ingest_ts` or are over a day old."""
     store, now = raw.project.store, raw.project.clock()
     hour = raw.last_with_readings(ALWAYS.end)
     stored = store.read([hour] if hour else [], ["time", ARRIVAL_FIELD])
@@ -108,7 +108,7 @@ def sample_lag(raw: RawStep) -> int | None:
 
 
 def sampled_lags(raw: RawStep, span: Span) -> np.ndarray:
-    """The samples taken in `span`, in seconds."""
+    """Return the lags that were sampled in `span`, in seconds."""
     samples = [sample for day in raw.project.store.every(Samples, raw.measurement).values() for sample in day.samples]
     chosen = [sample for sample in samples if span.start <= sample.taken_s * SECOND < span.end]
     sampled_s, newest_s = np.array(chosen, float).reshape(-1, 2).T

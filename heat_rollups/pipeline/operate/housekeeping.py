@@ -1,4 +1,4 @@
-"""The chores: searching the sources for changes, and removing files that nothing uses."""
+"""This module searches the sources for changes, joins small files, and removes the files that nothing uses."""
 
 from collections.abc import Iterator
 
@@ -23,14 +23,14 @@ _SOURCE_PATIENCE = MINUTE  # a server that restarts is no problem
 
 
 class Swept(Note):
-    """When a source was last searched back to `lookback`, kept under the raw step's name."""
+    """This note says when a source was last searched back to `lookback`, and is kept under the raw step's name."""
 
     kind = "swept"
     at: int
 
 
 class Garbage(Note):
-    """The files that nothing used at the last look."""
+    """This note lists the files that nothing used at the last garbage collection."""
 
     kind = "garbage"
     at: int = 0
@@ -38,7 +38,7 @@ class Garbage(Note):
 
 
 class Patrol:
-    """Looks for changes at a source: in the last hours at each look, and in the last two days once in each round."""
+    """A patrol looks for changes at a source: in the last hours at each look, and in the last two days each round."""
 
     def __init__(self, raw: RawStep) -> None:
         self._raw = raw
@@ -58,7 +58,7 @@ class Patrol:
         note_mishap(project, run_incident(name), title, str(error), patience=_SOURCE_PATIENCE, of_source=True)
 
     def _due_hours(self, now: int) -> Iterator[Span]:
-        """Each hour has a moment of its own in the round, so that the work is spread evenly over the looks."""
+        """Yield the hours whose turn has come. Each has its own moment in the round, which spreads the work evenly."""
         reach, hours = min(self._raw.config.lookback or PATROLLED, PATROLLED), PATROLLED // HOUR
         for start in self._raw.project.calendar.edges("hour", Span(now - reach, now))[:-1].tolist():
             moment = start // HOUR % hours * ROUND // hours

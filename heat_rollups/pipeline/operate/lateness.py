@@ -1,4 +1,4 @@
-"""Measuring how late a measurement's readings arrive, and saying what follows for its offset."""
+"""This module measures how late a measurement's readings arrive, and says what follows for its offset."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ _NAMED_AT_MOST = 5
 
 @dataclass
 class LatenessFinding:
-    """`profile` leaves out imports and skewed clocks, and `late_points` does not."""
+    """A finding is a measurement's lateness. `profile` omits imports and skewed clocks, and `late_points` does not."""
 
     raw: RawStep
     basis: str | None = None
@@ -62,7 +62,7 @@ def last_day(project: Project) -> Span:
 
 
 def measure(raw: RawStep, span: Span) -> LatenessFinding:
-    """The lateness of the stored readings that were taken in `span`."""
+    """Measure the lateness of the stored readings that were taken in `span`."""
     finding = LatenessFinding(raw)
     _measure_arrivals(finding, span)
     if not finding.basis:
@@ -102,7 +102,7 @@ def _measure_arrivals(finding: LatenessFinding, span: Span) -> None:
 
 
 def _stamped(raw: RawStep, span: Span) -> Iterator[pa.Table]:
-    """`time`, `key` and `lateness_s` of the readings that have one, in pieces that are not empty."""
+    """Yield `time`, `key` and `lateness_s` of the readings with an arrival time, in pieces that are not empty."""
 
     def with_lateness(batch: pa.RecordBatch) -> pa.RecordBatch:
         times = values(batch, "time")
@@ -128,7 +128,7 @@ def _sample(pieces: Iterable[pa.Table], share: float) -> pa.Table:
 def _count(
     batch: pa.RecordBatch, imports: list[Span], skewed: list[str], offset: int
 ) -> tuple[lateness.Tally, int, int]:
-    """The tally, how many readings were later than the offset, and how many were imported."""
+    """Return a batch's tally, how many of its readings were later than the offset, and how many were imported."""
     lateness_s = values(batch, "lateness_s")
     aside = imported = lateness.arrived_during(imports, values(batch, "time"), lateness_s)
     if skewed:

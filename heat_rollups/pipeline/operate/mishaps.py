@@ -1,4 +1,4 @@
-"""Problems that only whoever did the work can see. They are noted in the store, for the list of problems."""
+"""This module notes in the store the problems that only the process at work can see, so that they get listed."""
 
 from heat_rollups.pipeline.project.project import Project
 from heat_rollups.store.edit import Edit
@@ -6,7 +6,7 @@ from heat_rollups.store.notes import Note
 
 
 class Mishap(Note):
-    """Kept under its incident, until the work next succeeds."""
+    """A mishap is a failure of some work. It is kept under its incident's name until that work next succeeds."""
 
     kind = "mishaps"
     title: str
@@ -16,7 +16,7 @@ class Mishap(Note):
 
 
 class Troubles(Note):
-    """The days that hold a check's incident open, each with what is wrong. Kept for each step and check."""
+    """This note lists the days that hold a check's incident open, and why. There is one for each step and check."""
 
     kind = "checks"
     by_day: dict[str, str]
@@ -25,7 +25,7 @@ class Troubles(Note):
 def note_mishap(
     project: Project, incident: str, title: str, text: str, *, patience: int = 0, of_source: bool = False
 ) -> None:
-    """One that is noted already keeps its age."""
+    """Record a mishap, which is listed once `patience` has passed. One that is noted already keeps its age."""
 
     def work(edit: Edit) -> None:
         old = edit.get(Mishap, incident)
@@ -46,5 +46,5 @@ def end_mishap(project: Project, incident: str) -> None:
 
 
 def run_incident(name: str) -> str:
-    """The one incident of an asset or a job, whichever run or sensor meets the failure."""
+    """Return the name of the one incident of an asset or a job, whichever run or sensor meets the failure."""
     return f"run/{name}"

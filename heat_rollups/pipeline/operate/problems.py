@@ -1,4 +1,4 @@
-"""All that is wrong with a project. `status`, the UI's checks and the alerts are made from this one list."""
+"""This module lists all that is wrong with a project. `status`, the UI's checks and the alerts use this one list."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -55,7 +55,7 @@ class _Reviewed(NamedTuple):
 
 
 class ProblemFinder:
-    """The search for problems. A finder that is kept reviews the meters again only when their figures have changed."""
+    """A finder searches for problems. One that is kept reviews the meters again only when their figures change."""
 
     def __init__(self, project: Pipeline) -> None:
         self._project = project
@@ -134,7 +134,7 @@ class ProblemFinder:
         return self._reviewed[daily.name]
 
     def _trailing(self) -> Iterator[Problem]:
-        """A tier that is catching up, as at a first start, is no problem for as long as it gets on."""
+        """Yield a problem for each tier that trails. One that is catching up may pass while it makes progress."""
         graph, store = self._project.graph, self._project.store
         for raw in graph.of_kind(PulledRaw):
             tier = graph.tiers(raw.measurement)[0]
@@ -163,7 +163,7 @@ class ProblemFinder:
 
 
 def check_devices(project: Project) -> None:
-    """Raises if the steps could not be made from devices.csv as it is now."""
+    """Raise a `UserError` if the steps could not be made from devices.csv as it is now."""
     devices = load_devices(project.root, project.config.key_columns)
     for name, config in project.config.measurements.items():
         if isinstance(config, CascadeMeasurement):

@@ -1,4 +1,4 @@
-"""Limits on what is kept: `keep_raw`, `keep_hours` and `keep_done`.
+"""This module applies the limits on what is kept: `keep_raw`, `keep_hours` and `keep_done`.
 
 Rows expire up to a midnight, and only as far as nothing there is left to build, close or answer. The steps that read
 them are sealed up to that midnight. Hours and days are cut from the scan, so expired raw seals neither: a meter that
@@ -41,12 +41,12 @@ from heat_rollups.store.notes import Note
 from heat_rollups.store.sealing import drop_rows, seal
 from heat_rollups.store.view import View
 
-# By their grain, how far back the rows lie that an hour is cut from. A gap is shared out by the weeks before it.
+# An hour is cut from rows this far back, by their grain. A gap is shared out by the weeks before it.
 _READ_BACK = {"hour": DAY, "day": 92 * DAY}
 
 
 class Applied(Note):
-    """The corrections that were in force when their days were sealed, kept under the measurement's name."""
+    """This note holds the corrections that were in force when their days were sealed, under the measurement's name."""
 
     kind = "applied"
     corrections: list[Correction]
@@ -54,8 +54,8 @@ class Applied(Note):
 
 class Expiry(NamedTuple):
     step: Step  # raw or hourly
-    span: Span  # that the next sweep drops
-    obstacle: str  # why that is not all that is old enough
+    span: Span  # what the next sweep drops
+    obstacle: str  # why more that is old enough must stay, if any must
 
     def __str__(self) -> str:
         project, name = self.step.project, self.step.name
@@ -66,7 +66,7 @@ class Expiry(NamedTuple):
 
 
 def expiries(project: Pipeline) -> Iterator[Expiry]:
-    """One for each `keep_raw` and `keep_hours`."""
+    """Yield what is due to expire under each `keep_raw` and `keep_hours`."""
     for raw in project.graph.of_kind(RawStep):
         config = raw.config
         if config.keep_raw:
@@ -96,7 +96,7 @@ def expire(project: Pipeline) -> list[str]:
 
 
 def old_inbox_files(project: Pipeline) -> list[Path]:
-    """Those that were taken in longer ago than `keep_done`, and have no problem. Moving a file sets its change time."""
+    """Return the files without a problem that entered done/ over `keep_done` ago. Moving sets the change time."""
     if not project.config.keep_done:
         return []
     oldest, found = project.clock() - project.config.keep_done, []
@@ -109,7 +109,7 @@ def old_inbox_files(project: Pipeline) -> list[Path]:
 
 
 def too_late(raw: RawStep) -> list[Correction]:
-    """The corrections that begin in sealed days and came after those were sealed. Retiring a meter still counts."""
+    """Return the corrections that begin in sealed days and came after the seal. Retiring a meter is never too late."""
     store = raw.project.store
     if (applied := store.get(Applied, raw.measurement)) is None:
         return []
@@ -126,7 +126,7 @@ def _expiry(project: Pipeline, step: Step, keep: int, more: Sequence[tuple[int, 
 
 
 def _unfinished(project: Pipeline, step: Step, old: Span) -> Iterator[tuple[int, str]]:
-    """From when each thing needs the step's rows still, and why."""
+    """Yield, for each thing that still needs the step's old rows, the instant from which it does and the reason."""
     store = project.store
     if not step.inputs and (end := step.readings_end(project.clock())) < old.end:
         yield end, f"the readings are complete only up to {project.show(end)}"
@@ -142,7 +142,7 @@ def _unfinished(project: Pipeline, step: Step, old: Span) -> Iterator[tuple[int,
 
 
 def _open_ends(raw: RawStep) -> list[tuple[int, str]]:
-    """A meter's next reading is shared out back to its last one, and only hours that are kept can take their share."""
+    """Return from when hours must stay, and why. A meter's next reading is shared out back to its last one."""
     project, store = raw.project, raw.project.store
     expired = raw.expired_until(store)
     found = [(expired, "hours go only after their raw readings have")]
@@ -154,7 +154,7 @@ def _open_ends(raw: RawStep) -> list[tuple[int, str]]:
 
 
 def _drop(step: Step, readers: Sequence[Step], span: Span, edit: Edit) -> bool:
-    """Nothing is dropped if another writer has changed those days since they were chosen."""
+    """Drop and seal `span`, and return True, unless another writer has changed those days since they were chosen."""
     if edit.spans(step.name, span, IS_OPEN) or any(pending(edit, each, span) for each in readers):
         return False
     if isinstance(step, RawStep):
@@ -177,7 +177,7 @@ def _beginning_in(view: View, raw: RawStep, span: Span) -> list[Correction]:
 
 
 def _last_readings(view: View, raw: RawStep, before: int) -> pa.Table:
-    """Each counter's last reading of each meter in service stays. Without a carry, counting can go on from there."""
+    """Return each counter's last reading of each meter in service, from which counting can go on without a carry."""
     corrections, kept = adopted_corrections(view, raw.measurement), NO_ROWS
     for piece in view.scan(raw.name, Span(ALWAYS.start, before)) if raw.config.counters else ():
         rows = concat([kept, piece]).unify_dictionaries().combine_chunks()
@@ -187,7 +187,7 @@ def _last_readings(view: View, raw: RawStep, before: int) -> pa.Table:
 
 
 def _is_last(rows: pa.Table, raw: RawStep, corrections: Sequence[Correction]) -> np.ndarray:
-    """A meter's rows are in the order of their times. A value that is void or not valid is none."""
+    """Mark each meter's last row with a valid value that is not void, for each counter. Rows are in order of time."""
     [batch] = rows.to_batches()
     counting = pa.table(correct_readings(batch, [each for each in corrections if each.kind == "void"]))
     (codes, names), is_last = key_codes(rows), np.zeros(rows.num_rows, bool)

@@ -1,4 +1,4 @@
-"""Where each asset stands."""
+"""This module finds each asset's partitions that are failing, stale, missing, waiting or outdated."""
 
 from collections import defaultdict
 from typing import NamedTuple

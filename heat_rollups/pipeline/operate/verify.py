@@ -1,4 +1,4 @@
-"""Checking the store: its files against the manifest, its tiers against raw, and raw against the source."""
+"""This module checks the store: its files against the manifest, its tiers against raw, and raw against the source."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -34,7 +34,7 @@ _SHOWN_PER_STEP = 10
 
 
 def verify(project: Pipeline, span: Span, *, source: bool = False, watch: Watch = unwatched) -> list[str]:
-    """What is wrong, a line each."""
+    """Check the store within `span`, and return a line for each thing that is wrong."""
     sources = project.graph.of_kind(PulledRaw) if source else []
     if source and not sources:
         raise UserError("--source needs a measurement with a `source`; this project takes files only")
@@ -114,10 +114,10 @@ def _repeatable(step: Step, span: Span) -> list[Partition]:
 
 
 def _compare(step: Step, before: list[Partition], scratch: Store, span: Span, stored: Store) -> Iterator[str]:
-    """`step` is the scratch project's."""
+    """Yield a line for each partition whose stored rows differ from the recomputed. `step` is the scratch project's."""
 
     def has_same_figures(old: Partition, new: Partition) -> bool:
-        """Of 0 and -0, either may have been stored as an hour's extreme."""
+        """Return whether two partitions agree, apart from 0 and -0, since either may be stored as an extreme."""
         if old.hash == new.hash or not old.file:
             return old.hash == new.hash
         return _hash_without_signed_zeros(stored.read([old])) == _hash_without_signed_zeros(scratch.read([new]))
@@ -144,7 +144,7 @@ def _hash_without_signed_zeros(rows: pa.Table) -> str:
 
 
 def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator[str]:
-    """What the source has in complete hours and raw lacks, or holds with another value."""
+    """Yield a line for the source's readings in complete hours that raw lacks, or holds with another value."""
     project, store = raw.project, raw.project.store
     spans = store.spans(raw.name, unsealed(store, raw, span), IS_COMPLETE)
     advance = watch(raw, spans)

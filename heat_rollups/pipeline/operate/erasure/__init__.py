@@ -1,1 +1,1 @@
-"""Erasure: removing a household's readings and figures from all that the project keeps or has published."""
+"""This package erases a household's readings and figures from all that the project keeps or has published."""

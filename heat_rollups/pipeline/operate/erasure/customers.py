@@ -1,4 +1,4 @@
-"""Taking a customer's name, and their other cells of tenancies.csv, out of the invoices. The figures stay."""
+"""This module takes a customer's name and other cells of tenancies.csv out of the invoices. The figures stay."""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,4 @@
-"""Taking a meter out of what has been published, and naming the places that erasure leaves to a person."""
+"""This module takes a meter out of what has been published, and names the places that erasure leaves to a person."""
 
 import mmap
 import os
@@ -32,13 +32,13 @@ _BYTES_PER_LETTER = 4
 
 
 def folders(project: Pipeline) -> list[MonthFiles]:
-    """Every folder that has ever been published to, and is still there."""
+    """Return every folder that has ever been published to, and is still there."""
     notes = project.store.every(Published).values()
     return [folder for note in notes for folder in note.opened(project) if folder.path.is_dir()]
 
 
 def erase_from_folders(project: Pipeline, subject: Subject) -> Iterator[str]:
-    """Yields what is out of reach."""
+    """Erase the subject from the published folders, and yield a line for each file that is out of reach."""
     erased, known = Span(ALWAYS.start, subject.before), folders(project)
 
     def without_subject(rows: pa.Table) -> pa.Table:
@@ -55,7 +55,7 @@ def erase_from_folders(project: Pipeline, subject: Subject) -> Iterator[str]:
 
 
 def erase_from_influxdb(project: Pipeline, subject: Subject) -> Iterator[str]:
-    """Yields what is out of reach."""
+    """Erase the subject's published points from InfluxDB, and yield a line for whatever is out of reach."""
     steps = project.graph.of_kind(PublishStep)
     for step in steps:
         ours = step.claimed().clip(project.lifetime()).clip(Span(ALWAYS.start, subject.before))
@@ -99,7 +99,7 @@ def out_of_reach(project: Pipeline, mentions: Mentions) -> Iterator[str]:
 
 
 def _users_files(project: Pipeline) -> list[Path]:
-    """The files at any depth, apart from those that erasure has seen to, and those of tools."""
+    """Return the files at any depth of the project's folder, except those that erasure handles and those of tools."""
     root, found = project.root, list[Path]()
     erased = {root / project.config.store.files, root / SET_ASIDE_FOLDER, *(each.path for each in folders(project))}
     for parent, inner, names in os.walk(root):

@@ -1,4 +1,4 @@
-"""The steps of an erasure. Each is safe to repeat, so running it again finishes one that was cut short.
+"""This module runs the stages of an erasure. Each is safe to repeat, so a second run finishes one cut short.
 
 Rows are taken out of the stored files directly, which needs no step's code and so works on any history. What can be
 rebuilt is then rebuilt, since fleet-wide figures and the states of later hours owe something to the meter too.
@@ -44,7 +44,7 @@ from heat_rollups.store.erasing import (
 from heat_rollups.store.manifest import HAS_CARRY, IS_STALE, Partition, Stale
 
 Elsewhere = Callable[[Mentions], Iterable[str]]
-"""Erases from a place that this layer does not know, and gives what it could not reach."""
+"""Such a function erases from a place that this layer does not know, and returns what it could not reach."""
 
 _WAITING = UserError("some of it waits for a repair or a backfill; see `heat-rollups status`")
 
@@ -66,7 +66,7 @@ def subject_of(project: Pipeline, key: str, before: date | None) -> Subject:
 
 class Erasure:
     def __init__(self, project: Pipeline, subject: Subject) -> None:
-        """Looks for the subject, and changes nothing."""
+        """Look for the subject in the project, without changing anything."""
         self.project, self.subject = project, subject
         self._store = store = project.store
         self._eraser = Eraser(store, subject)
@@ -78,13 +78,13 @@ class Erasure:
 
     @property
     def is_known(self) -> bool:
-        """Whether the project has anything of the subject, or has begun to erase it."""
+        """Return whether the project has anything of the subject, or has begun to erase it."""
         # A short key may be met in a message by chance.
         in_notes = self._notes and self.mentions.distinctive
         return bool(self._holdings or self._texts or in_notes or forgotten(self._store).covers(self.subject.key, 0))
 
     def describe(self) -> list[str]:
-        """What would go, a line each."""
+        """Return a line for each thing that the erasure would remove."""
         project, lines = self.project, []
         for name, (rows, span) in self._holdings.items():
             days = project.show_span(project.calendar.cover("day", span))
@@ -128,7 +128,7 @@ class Erasure:
         return Outcome([*unreached, *self._leftovers(), *out_of_reach(project, self.mentions)], waiting | unbuilt)
 
     def _names(self) -> list[str]:
-        """Inputs first, so that no other writer rebuilds what has been erased. A step's own tables follow it."""
+        """Return the names of steps and their tables, inputs first, so that no other writer rebuilds erased rows."""
         places = {name: place for place, name in enumerate(self.project.graph.steps)}
         return sorted(self._store.step_names(), key=lambda name: places.get(name.partition(".")[0], len(places)))
 
@@ -140,7 +140,7 @@ class Erasure:
             yield from each.entry.flags.get("--key", ())
 
     def _begin(self, edit: Edit) -> int:
-        """Keep the readings out from now on. Returns from when figures have to be rebuilt."""
+        """Keep the subject's readings out from now on, and return the instant from which figures must be rebuilt."""
         old = forgotten(edit).salted()
         digest = old.hash(self.subject.key)
         before = max(old.before.get(digest, ALWAYS.start), min(self.subject.before, self.project.clock() + 1))
@@ -155,7 +155,7 @@ class Erasure:
             self._eraser.erase(name, steps[name].summaries if name in steps else None)
 
     def _undo_states(self, affected: Span, edit: Edit) -> None:
-        """Drop the carries that may hold the subject, and have all that can be rebuilt rebuilt."""
+        """Drop the carries that may hold the subject, and mark stale all that can be rebuilt."""
         graph = self.project.graph
         for name in self._names():
             carrying = edit.partitions(name, ALWAYS, HAS_CARRY)
@@ -170,7 +170,7 @@ class Erasure:
                 edit.mark_stale(name, join_spans(spans), Stale.INPUT)
 
     def _without_subject(self, edit: Edit, part: Partition) -> Partition:
-        """The carry at a seal cannot be worked out again, so the other meters keep their part of it."""
+        """Take the subject out of a sealed carry. That cannot be worked out again, so other meters keep their part."""
         carry = edit.read_file(str(part.carry_file))
         if "key" not in carry.column_names:
             return without_carry(part)

@@ -1,4 +1,4 @@
-"""Finding a meter's key in messages, names, JSON and the manifest's notes, and taking it out."""
+"""This module finds a meter's key in messages, names, JSON and the manifest's notes, and takes it out."""
 
 import json
 import re
@@ -24,20 +24,20 @@ _DISTINCTIVE_LENGTH = 5
 _NAMING_FIELDS = ("key", "meter")
 _LISTING_FIELDS = ("keys", "meters")
 
-# What may not stand before a key, and after it.
+# Each pair says what may not stand before a key, and what may not stand after it.
 _WORD_EDGES = r"(?<![^\W_])", r"(?![^\W_])"
 _SHORT_EDGES = r"(?<!\w)(?<!\w[-.:,])", r"(?!\w|[-:,]\w|\.\d)"  # no part of a date, a number or a longer name
 _VALUE_EDGES = r"(?<!\w)(?<!\w[-.:/])", r"(?!\w|[-.:/]\w)"
 
 _ABOUT_FILES = (Imports.kind, Watched.kind, FlawedFile.kind)
-# The text in these is the user's names.
+# The text in these notes is names that the user chose, and holds no message.
 _WITHOUT_MESSAGES = (Applied.kind, Corrections.kind, Modelled.kind, Published.kind, Recipe.kind, Returned.kind)
 
 
 class Mentions:
-    """A key counts only as a whole word, and not where it is part of one of the `others`, as in house-1-b.
+    """A mention is a key as a whole word, unless it is part of one of the `others`, as house-1 is of house-1-b.
 
-    A short key may also be a number or a name, so it is held to more.
+    A short key may also be a number or a name, so it must not be part of a date, a number or a longer name either.
     """
 
     def __init__(self, key: str, others: Iterable[str] = ()) -> None:
@@ -56,20 +56,20 @@ class Mentions:
         return self.key in text and any(map(self._is_own, self._word.finditer(text)))
 
     def is_value_in(self, text: str) -> bool:
-        """Whether a line of data has the key with nothing joined to it, which might make it an unknown meter's."""
+        """Return whether the text has the key with nothing joined to it, which might make it another meter's key."""
         return self.key in text and any(map(self._is_own, self._value.finditer(text)))
 
     def out_of_name(self, name: str) -> str:
         return self._word.sub(lambda found: ERASED_NAME if self._is_own(found) else found[0], name)
 
     def out_of_message(self, text: str) -> str:
-        """The whole line goes, since the meter's figures stand beside its key."""
+        """Return the text with each line that names the meter replaced whole, since figures stand beside the key."""
         if not self.found_in(text):
             return text
         return "\n".join(ERASED_LINE if self.found_in(line) else line for line in text.split("\n"))
 
     def out_of_messages(self, value: Any) -> Any:
-        """JSON with each of its sentences passed through `out_of_message`. A single word may be an identifier."""
+        """Return JSON with each sentence passed through `out_of_message`. Single words stay, as they may be names."""
         if isinstance(value, dict):
             return {name: self.out_of_messages(each) for name, each in value.items()}
         if isinstance(value, list):
@@ -77,7 +77,7 @@ class Mentions:
         return self.out_of_message(value) if isinstance(value, str) and " " in value else value
 
     def out_of_records(self, value: Any, field: str = "") -> Any:
-        """JSON without the meter's records, and without its entry in lists and tables of meters."""
+        """Return JSON without the meter's records, and without its entry in lists and tables of meters."""
         by_key = field in _LISTING_FIELDS or field.endswith("by_key")
         if isinstance(value, dict):
             kept = (name for name in value if not (by_key and name == self.key))
@@ -98,14 +98,14 @@ class Mentions:
         return True
 
     def _is_record(self, value: Any) -> bool:
-        """Dagster keeps the cells of a table's row under `data`."""
+        """Return whether a JSON value is a record of the meter. Dagster keeps a table row's cells under `data`."""
         if not isinstance(value, dict):
             return False
         return any(value.get(field) == self.key for field in _NAMING_FIELDS) or self._is_record(value.get("data"))
 
 
 def without_subject(subject: Subject, mentions: Mentions, note: StoredNote) -> StoredNote | None:
-    """A meter that keeps its later readings also keeps its settings and the record of its files."""
+    """Return a note without the subject, or None to drop it. A meter erased in part keeps its settings and imports."""
     kind, *address = note.name.split("/")
     if kind == Alert.kind and mentions.found_in("/".join(address[1:])):
         return None
@@ -126,7 +126,7 @@ def _has_lapsed(subject: Subject, correction: dict[str, Any]) -> bool:
 
 
 def _without_names(mentions: Mentions, value: Any, field: str = "") -> Any:
-    """A file may be named after the meter, or have been taken in with its `--key`."""
+    """Return a note on files without the key, since a file may be named after the meter or be read with `--key`."""
     if isinstance(value, dict):
         rename: Callable[[str], str] = mentions.out_of_name if field == "files" else str
         return {rename(name): _without_names(mentions, each, name) for name, each in value.items()}

@@ -1,4 +1,4 @@
-"""Taking a meter out of the text files that the project writes: set-aside rows, and why files were rejected."""
+"""This module takes a meter out of the project's text files of set-aside rows and of reasons for rejection."""
 
 import csv
 import io
@@ -36,7 +36,7 @@ class Rewrite(NamedTuple):
 
 
 def rewrites(project: Pipeline, subject: Subject, mentions: Mentions) -> Iterator[Rewrite]:
-    """All the meter's set-aside rows go, of whatever day, since their times may be what could not be read."""
+    """Yield each text file's change. The meter's set-aside rows of any day go, since their times may be unreadable."""
     imports = [each.entry for each in recorded_imports(project.store, project.graph.of_kind(RawStep))]
     key_columns = [measurement.key for measurement in project.config.measurements.values()]
     for path in sorted((project.root / SET_ASIDE_FOLDER).glob("*.csv")):
@@ -56,7 +56,7 @@ def _is_all_of(imports: Sequence[Import], key: str) -> bool:
 
 
 def _as_mapped(key_columns: Sequence[str], imports: Sequence[Import]) -> set[str]:
-    """The names that the key's column may have in a file that was taken in so."""
+    """Return the names, simplified, that the key's column may have in the file of these imports."""
     pairs = [given.partition("=") for entry in imports for given in entry.flags.get("--column", ())]
     return set(map(simplify, [*key_columns, *(theirs for ours, _, theirs in pairs if ours in key_columns)]))
 
@@ -95,7 +95,7 @@ def _read_rows(path: Path) -> Rows:
 
 
 def _as_text(rows: Rows) -> str:
-    """A spreadsheet may split at semicolons too, so all that needed quotes keeps them."""
+    """Return the rows as CSV with every cell quoted, since a spreadsheet may split at semicolons too."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
     return text.getvalue()
