@@ -1,1 +1,1 @@
-"""Dagster definitions: they run the pipeline's steps and show them."""
+"""This package holds the Dagster definitions, which run the pipeline's steps and show them."""

@@ -1,4 +1,4 @@
-"""The one builder of a project's Dagster definitions. What differs between kinds of step is decided here."""
+"""This module assembles a project's Dagster definitions, and decides what differs between kinds of step."""
 
 import os
 import warnings
@@ -26,7 +26,7 @@ from heat_rollups.pipeline.steps.windows import WindowsStep
 
 
 def dagster_definitions(folder: str | os.PathLike[str], *, prefix: str = "") -> dg.Definitions:
-    """The assets, jobs, schedules and sensors of the project in `folder`, to merge with other definitions.
+    """Return the assets, jobs, schedules and sensors of the project in `folder`, to merge with other definitions.
 
     With `prefix="north"`, every name starts with `north_`, so that several projects fit in one deployment.
     """
@@ -34,7 +34,7 @@ def dagster_definitions(folder: str | os.PathLike[str], *, prefix: str = "") -> 
 
 
 def standalone_definitions(project: Pipeline) -> dg.Definitions:
-    """With a code location to itself, the project also chooses the executor of runs that start on an asset's page."""
+    """Return definitions for a code location of their own, with the executor for runs started on an asset's page."""
     definitions = build_definitions(project, reloaded=RELOADED in os.environ)
     return dg.Definitions.merge(definitions, dg.Definitions(executor=asset_executor(Partitions(project))))
 

@@ -1,4 +1,4 @@
-"""A backfill from the command line: range runs of each asset in turn, recorded in the project's Dagster instance."""
+"""This module backfills from the command line, in range runs of each asset in turn that Dagster records."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ from heat_rollups.pipeline.graph import Pipeline
 
 
 def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_raw: bool = False) -> dict[str, str]:
-    """Re-read and recompute a prepared project's partitions in `span` that have ended. Returns errors, by asset."""
+    """Re-read and recompute a prepared project's ended partitions in `span`, and return the errors by asset."""
     project.store.refuse_read_only()
     execute, keys = _choose_execute(project, watch), Partitions(project)
     errors: dict[str, str] = {}
@@ -40,7 +40,7 @@ def backfill(project: Pipeline, span: Span, watch: Watch = unwatched, *, keep_ra
 
 
 def _to_ask(step: Step, span: Span) -> list[Span]:
-    """A month, or a step that counts from the project's start, may have to wait for days outside `span`."""
+    """Return the spans to backfill, without those of a month or a step with history that wait for other days."""
     project = step.project
     asked = project.calendar.cover(step.grain, span).clip(expected(step, project.clock()))
     spans = join_spans([asked.clip(Span(step.backfills_from(project.store), asked.end))])
@@ -48,7 +48,7 @@ def _to_ask(step: Step, span: Span) -> list[Span]:
 
 
 def _choose_execute(project: Pipeline, watch: Watch) -> Callable[..., Iterator[str]]:
-    """What runs a step's ranges: the workers if there are any, or else this process. It yields why each failed."""
+    """Return a function that runs a step's ranges, on the workers if any or else here, and yields why each failed."""
     if project.config.workers:
         project.workers()  # says what is missing before the import can fail
         from heat_rollups.defs.spread import Spread

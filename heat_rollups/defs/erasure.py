@@ -1,4 +1,4 @@
-"""Taking a meter out of Dagster's history. Events cannot be edited through Dagster, so this works on its tables."""
+"""This module takes a meter out of Dagster's history. Dagster cannot edit events, so it works on the tables."""
 
 import json
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _TEMPLATE_LOGS = "NoOpComputeLogManager"
 
 
 def erase_from_dagster(project: Project, mentions: Mentions) -> Iterator[str]:
-    """Yields what is out of reach."""
+    """Erase the meter from the project's Dagster instance, and yield a line for whatever is out of reach."""
     path = project.root / "dagster.yaml"
     settings = (yaml.safe_load(path.read_bytes()) if path.is_file() else None) or {}
     for url in _databases(project.root, settings.get("storage") or {}):
@@ -77,7 +77,7 @@ def _erase_column(connection: sql.Connection, name: str, column: str, mentions: 
 
 
 def _without_cursors(value: Any, mentions: Mentions, field: str = "") -> Any:
-    """A cursor that names the meter goes whole, since each sensor can start without one."""
+    """Return JSON without the cursors that name the meter. Each goes whole, since a sensor can start without one."""
     if isinstance(value, dict):
         return {name: _without_cursors(each, mentions, name) for name, each in value.items()}
     if field != "cursor" or not isinstance(value, str):

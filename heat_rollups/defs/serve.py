@@ -1,4 +1,4 @@
-"""Running Dagster's web UI and daemon for a project, until told to stop."""
+"""This module runs Dagster's web UI and daemon for a project, and reloads its definitions when they change or die."""
 
 import json
 import os
@@ -51,7 +51,7 @@ class WebServer:
         return bool(self._ask("mutation { reloadWorkspace { __typename } }"))
 
     def location_answers(self) -> bool:
-        """The web server goes on listing a location whose process has gone. Only that process can plan a run."""
+        """Return whether the code location can plan a run. The web server goes on listing one whose process is gone."""
         listing = self._ask(_REPOSITORIES, _PROBE_TIMEOUT_S).get("repositoriesOrError", {})
         for repository in listing.get("nodes", []):
             for job in (job["name"] for job in repository["jobs"] if job["name"].endswith(_PROBED_JOB)):
@@ -65,7 +65,7 @@ class WebServer:
         return False
 
     def _ask(self, query: str, timeout_s: float = 60, **variables: Any) -> dict[str, Any]:
-        """The data that a GraphQL request gives; empty if the server does not answer."""
+        """Return the data that a GraphQL request gives, which is empty if the server does not answer."""
         body = json.dumps({"query": query, "variables": variables})
         try:
             with closing(HTTPConnection(HOST, self._port, timeout=timeout_s)) as connection:
@@ -76,7 +76,7 @@ class WebServer:
 
 
 class Reviver:
-    """Reloads a code location that has died, hangs or failed to load; less and less often while that does not help."""
+    """A reviver reloads a code location that is dead, hung or failed to load, less and less often while that fails."""
 
     def __init__(self, server: WebServer) -> None:
         self._server = server
@@ -95,7 +95,7 @@ class Reviver:
 
 
 def serve(project: Pipeline, port: int, on_ready: Callable[[str], None]) -> None:
-    """Returns after SIGTERM or SIGINT, with every process that it started ended."""
+    """Run Dagster until SIGTERM or SIGINT, and then end every process that it started."""
     project.store.refuse_read_only()
     stopping = threading.Event()
     for stop in (signal.SIGTERM, signal.SIGINT):
@@ -133,7 +133,7 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
             if ready and _definitions_version(project) != loaded:
                 project, loadable = _reopen(project)
                 version = _definitions_version(project)
-                # If it is not, the sensors that are running stay, and report the mistake.
+                # If the project cannot be loaded, the sensors that are running stay, and report the mistake.
                 loaded = version if not loadable or server.reload() else loaded
             elif ready:
                 reviver.watch()
@@ -142,7 +142,7 @@ def _supervise(project: Pipeline, port: int, stopping: threading.Event, on_ready
 
 
 def _stop(dagster: psutil.Popen, family: set[psutil.Process]) -> None:
-    """A run that is cut short loses nothing, so none is waited for."""
+    """End Dagster and all its processes. A run that is cut short loses nothing, so none is waited for."""
     with suppress(psutil.NoSuchProcess):
         family = family | set(dagster.children(recursive=True))
         dagster.send_signal(signal.SIGINT)
@@ -163,7 +163,7 @@ def _definitions_version(project: Pipeline) -> object:
 
 
 def _reopen(project: Pipeline) -> tuple[Pipeline, bool]:
-    """The project under today's configuration, and whether to load it.
+    """Return the project under today's configuration, and whether Dagster should load it.
 
     A mistake in the configuration is left to Dagster, which shows it in place of the code location.
     """

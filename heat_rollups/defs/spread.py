@@ -1,4 +1,4 @@
-"""A backfill's runs on the workers. This machine only starts them and waits."""
+"""This module spreads a backfill's runs over the workers. This machine only starts them and waits."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class Spread:
             self._slots = broker.slots()
 
     def execute(self, instance: dg.DagsterInstance, step: Step, runs: dict[Span, Tags]) -> Iterator[str]:
-        """Raw ranges are independent; any other starts from what the one before has left."""
+        """Run the ranges, and yield why each failed. Only raw ones run side by side, as others need the one before."""
         advance = self._watch(step, list(runs))
         # No more runs than slots, so that the live hour waits for one step at most.
         with ThreadPool(1 if step.inputs else self._slots) as pool:
@@ -44,7 +44,7 @@ class Spread:
 
 
 def load_job(name: str) -> dg.JobDefinition:
-    """How a worker finds a job: in the project that it was started in."""
+    """Return a job of the project in the working directory, which is how a worker finds it."""
     return build_definitions(Pipeline.open()).resolve_job_def(name)
 
 
@@ -55,7 +55,7 @@ def _run(name: str, tags: Tags) -> str:
 
 
 def _run_apart(name: str, tags: Tags) -> str:
-    """In a process of its own, since a run swallows Ctrl-C, and two can deadlock on Dagster's logging."""
+    """Run a job in a process of its own, since a run swallows Ctrl-C, and two can deadlock on Dagster's logging."""
     line = [sys.executable, "-m", _MODULE, name, json.dumps(tags)]
     done = subprocess.run(line, stdout=subprocess.PIPE, text=True, check=False)
     if done.returncode:

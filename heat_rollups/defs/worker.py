@@ -1,4 +1,4 @@
-"""A Celery worker that runs the steps of a project's runs."""
+"""This module is the Celery worker that runs the steps of a project's runs."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from heat_rollups.pipeline.graph import Pipeline
 
 
 def work(project: Pipeline, slots: int, on_ready: Callable[[str], None]) -> int:
-    """Returns the exit code, after SIGTERM or SIGINT and the end of the steps under way.
+    """Run steps until SIGTERM or SIGINT, finish those that are under way, and return the exit code.
 
     The store is opened only by the steps' own processes, since its connections and threads do not survive a fork.
     """
@@ -50,7 +50,7 @@ def work(project: Pipeline, slots: int, on_ready: Callable[[str], None]) -> int:
 
 
 def _attempt(project: Pipeline, name: str, run: Callable[..., list[str]], message: dict[str, Any]) -> dict[str, Any]:
-    """A step that fails says so in its events. An error is what keeps it from running at all."""
+    """Run a step, and return its events, which tell of any failure, or the error that kept it from running at all."""
     try:
         theirs, ours = message.pop("edition"), edition(project)
         if differing := sorted({what for what, _ in theirs.items() ^ ours.items()}):

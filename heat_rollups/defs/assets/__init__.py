@@ -1,1 +1,1 @@
-"""The assets: their partitions, their checks, and the runs and events that Dagster keeps of them."""
+"""This package holds the assets: their partitions, their checks, and the runs and events that Dagster keeps."""

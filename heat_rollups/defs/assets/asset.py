@@ -1,4 +1,4 @@
-"""One asset for each step. It reads its partition range, builds the step and reports what was built."""
+"""This module makes each step's asset, which reads its partition range, builds the step and reports what was built."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -81,7 +81,7 @@ class _Materializing:
         yield from check_outputs(context)
 
     def _with_readings(self, step: Step, asked: Span) -> Span:
-        """A person may ask for time without readings. It is left missing, as a failure would turn it red."""
+        """Return the part of `asked` to build. Time without readings stays missing, as a failure would turn it red."""
         project = step.project
         has_source = project.config.measurements[step.measurement].source
         end = asked.end if has_source else expected(step, project.clock()).end
@@ -101,13 +101,13 @@ class _Materializing:
         self._context.instance.add_run_tags(self._context.run.run_id, {_WHY: why})
 
     def _say_why(self, step: Step, span: Span, reasons: set[str]) -> None:
-        """Late readings are the reason for a repair if they have only just come."""
+        """Log and tag why a repair runs: late readings if they have only just come, or else why it was stale."""
         if reasons and not self._by_hand:
             fresh = [each for each in late_changes(step, span) if each.at > step.project.clock() - HOUR]
             self._say(say_late(step, fresh, span) or "; ".join(sorted(reasons)))
 
     def _build(self, step: Step, span: Span) -> tuple[list[Partition], list[Partition], UserError | None]:
-        """The partitions of `span` that are in order, the others that changed with them, and what went wrong."""
+        """Build `span`. Return its partitions that are in order, others that changed with them, and any error."""
         if span.empty:
             return [], [], None
         store = step.project.store
@@ -124,7 +124,7 @@ class _Materializing:
         return _built_despite(step, built, failure), neighbours[-_NEIGHBOURS_REPORTED:], failure
 
     def _shortfall(self, step: Step, span: Span, built: list[Partition]) -> UserError | None:
-        """Why a build that raised nothing is still not what was asked for."""
+        """Return why a build that raised nothing is still not what was asked for, or None if it is."""
         if unfinished := subtract_spans([span], (part.span for part in built)):
             return NotReady(step, [Wait(step, hours, "its offset has not passed") for hours in unfinished])
         # Publishing is asked only to copy what is stored.
@@ -154,7 +154,7 @@ class _Materializing:
 
 
 def _built_despite(step: Step, stored: list[Partition], failure: UserError | None) -> list[Partition]:
-    """Of a run's partitions, those that are in order even if it failed."""
+    """Return those of a run's partitions that are in order, even if the run failed."""
     if failure is None or isinstance(failure, Outdated):
         return stored
     if not isinstance(failure, NotReady):

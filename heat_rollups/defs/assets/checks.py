@@ -1,4 +1,4 @@
-"""What is reported of each partition, by a run or without one: its page and, for a day, its checks."""
+"""This module reports each partition to Dagster, in a run or without one: its page and, for a day, its checks."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeGuard
@@ -41,14 +41,14 @@ def _is_invoiced(step: Step) -> TypeGuard[DailyStep]:
 
 
 def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
-    """Dagster wants an output for each check of a run that succeeds."""
+    """Yield an empty output for each selected check, which Dagster demands of a run that succeeds."""
     for name, spec in context.assets_def.check_specs_by_output_name.items():
         if spec.key in context.selected_asset_check_keys:
             yield dg.Output(None, name)
 
 
 class Review:
-    """What Dagster is told of some partitions."""
+    """A review is what Dagster is told of some partitions: their pages, and the results of their checks."""
 
     def __init__(self, step: Step, keys: Partitions, partitions: Sequence[Partition]) -> None:
         self._step, self._keys = step, keys
@@ -84,7 +84,7 @@ class Review:
         return pictures | _concerns(daily, checked)
 
     def report(self, instance: dg.DagsterInstance) -> None:
-        """After materializations that have no run.
+        """Report the checks of partitions that were materialized without a run.
 
         Dagster keeps one result for each check, partition and run, and takes all that have no run for one run. So these
         get a run of their own, which does nothing else. They outlast it.
@@ -100,7 +100,7 @@ class Review:
                 instance.report_dagster_event(dg.DagsterEvent(kind, job, event_specific_data=evaluation), run_id)
 
     def evaluations(self, instance: dg.DagsterInstance) -> Iterator[dg.AssetCheckEvaluation]:
-        """For a run to yield after its materializations; an AssetCheckResult cannot name a partition of a range."""
+        """Yield the checks' evaluations, after the materializations. An AssetCheckResult cannot name a partition."""
         if not self._days:
             return
         targets, asset = self._targets(instance), self._keys.asset(self._step)
@@ -141,14 +141,14 @@ class Review:
                 edit.drop(Troubles, step.name, check.name)
 
     def _targets(self, instance: dg.DagsterInstance) -> dict[str | None, Any]:
-        """The UI shows a partition's result only if it names that partition's latest materialization."""
+        """Return each day's latest materialization, since the UI shows a check's result only if it names that one."""
         chosen = dg.AssetRecordsFilter(self._keys.asset(self._step), asset_partitions=list(self._days))
         records = instance.fetch_materializations(chosen, limit=len(self._days)).records
         return {record.partition_key: as_target(record) for record in reversed(records)}
 
 
 def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:
-    """Add a verdict to each of these days, which are in order."""
+    """Add the verdict on held meters to each of these days, which are sorted by time."""
     span = Span(days[0].day.start, days[-1].day.end)
     edges = daily.project.calendar.edges("day", span)
     by_day = dict(zip(edges.tolist(), held_by_day(holds(daily, span), edges), strict=False))
@@ -160,7 +160,7 @@ def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:
 
 
 def _concerns(daily: DailyStep, checked: CheckedDay) -> dict[str, Any]:
-    """As a table, not as Markdown, so that a meter's name stays text."""
+    """Return the metadata on meters of concern. It is a table and not Markdown, so that a meter's name stays text."""
     shown: dict[str, Any] = {"meters_to_look_at": checked.meters_of_concern}
     records = [
         dg.TableRecord({"meter": key, "why": why} | ({"coverage": f"{coverage:.0%}"} if daily.tier.counters else {}))

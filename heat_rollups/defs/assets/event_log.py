@@ -1,4 +1,4 @@
-"""Dagster's event log: looking up checks, and on SQLite, which has a file for each run, writing and deleting those."""
+"""This module looks up checks in Dagster's event log, and on SQLite keeps open and deletes the file of each run."""
 
 import json
 import sqlite3
@@ -14,13 +14,13 @@ _RUN_FILES = "????????-????-????-????-????????????.db"
 
 
 def stored_form(class_name: str, **fields: Any) -> str:
-    """A record of a class that Dagster does not export. It goes on reading the form in which it stores them."""
+    """Serialise a record of a class that Dagster does not export, in the stored form that it goes on reading."""
     packed = {name: json.loads(dg.serialize_value(value)) for name, value in fields.items()}
     return json.dumps({"__class__": class_name, **packed})
 
 
 def as_target(record: dg.EventLogRecord) -> Any:
-    """How a check's evaluation names the materialization that it is about."""
+    """Return the object by which a check's evaluation names the materialization that it is about."""
     fields = {"storage_id": record.storage_id, "run_id": record.run_id, "timestamp": record.timestamp}
     return dg.deserialize_value(stored_form("AssetCheckEvaluationTargetMaterializationData", **fields))
 
@@ -32,7 +32,7 @@ def latest_target(instance: dg.DagsterInstance, asset: dg.AssetKey) -> Any:
 def latest_evaluation(
     instance: dg.DagsterInstance, check: dg.AssetCheckKey
 ) -> tuple[dg.AssetCheckEvaluation | None, float]:
-    """With the time that it was recorded. None if there is none, or a newer one is under way."""
+    """Return a check's latest evaluation and its time, or (None, 0) if there is none or a newer one is under way."""
     record = instance.get_latest_asset_check_evaluation_record(check)
     evaluation = record.event.get_dagster_event().event_specific_data if record and record.event else None
     if record and isinstance(evaluation, dg.AssetCheckEvaluation):
@@ -42,9 +42,9 @@ def latest_evaluation(
 
 @contextmanager
 def events_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Dagster connects afresh for each event, and whenever a file's last connection closes, SQLite rewrites the file.
+    """Hold idle SQLite connections to the run's file and to the index, so that events are stored faster.
 
-    So this holds an idle connection to the run's file and to the index. Each event is still synced as it is stored.
+    Dagster connects anew for each event, and SQLite rewrites a file as its last connection closes. Events still sync.
     """
     with ExitStack() as connections:
         if path_of := getattr(instance.event_log_storage, "path_for_shard", None):
@@ -56,14 +56,14 @@ def events_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None
 
 
 def delete_run(instance: dg.DagsterInstance, run_id: str) -> None:
-    """Dagster only empties the run's file."""
+    """Delete a run together with its SQLite file, which Dagster would only empty."""
     instance.delete_run(run_id)
     if path_of := getattr(instance.event_log_storage, "path_for_shard", None):
         _delete_database(Path(path_of(run_id)))
 
 
 def delete_files_of_deleted_runs(instance: dg.DagsterInstance, project_folder: Path) -> None:
-    """Runs are deleted in the UI too. Whose they were is lost by then, so only the project's own folder is tidied."""
+    """Delete the files of runs deleted in the UI. Their owner is unknown, so only the project's folder is tidied."""
     path_of = getattr(instance.event_log_storage, "path_for_shard", None)
     if path_of and (folder := Path(path_of("index")).resolve().parent).is_relative_to(project_folder):
         files = list(folder.glob(_RUN_FILES))  # first, since a run is recorded before it has a file

@@ -1,4 +1,4 @@
-"""The table of holds as an asset. It has no partitions, since a hold can reach back a year."""
+"""This module shows the table of holds as an asset. It has no partitions, since a hold can reach back a year."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def link_to_desk(project: Project) -> dict[str, Any]:
 
 
 def _page(daily: DailyStep, found: Sequence[Hold]) -> dict[str, Any]:
-    """The holds are a table and not Markdown, so that a meter's name stays text."""
+    """Return the asset's metadata. The holds are a table and not Markdown, so that a meter's name stays text."""
     rows = [dict(zip(_COLUMNS, review_cells(daily, hold), strict=True)) for hold in found[:_HOLDS_SHOWN]]
     schema = dg.TableSchema([dg.TableColumn(name) for name in _COLUMNS])
     return {

@@ -1,4 +1,4 @@
-"""What the UI says about an asset, and on the page of each of its partitions."""
+"""This module words what the UI says about an asset, and on the page of each of its partitions."""
 
 import math
 from typing import Any
@@ -17,7 +17,7 @@ _DECIMALS = 6
 
 
 def describe_asset(step: Step, end: int | None) -> str:
-    """The list of assets shows some forty letters, so what the asset holds comes first."""
+    """Return an asset's description. The list of assets shows some forty letters, so what it holds comes first."""
     config = step.project.config.measurements[step.measurement]
     counters = (f"{name} in {each.unit}" if each.unit else name for name, each in config.counters.items())
     holds = ""
@@ -33,7 +33,7 @@ def describe_asset(step: Step, end: int | None) -> str:
 
 
 def total(step: Step, partition: Partition) -> dict[str, str]:
-    """What the fleet's counters advanced, for a partition whose figures include that."""
+    """Return metadata on how far the fleet's counters advanced, or none if the partition's figures do not say."""
     config, summary = step.project.config.measurements[step.measurement], orjson.loads(partition.summary)
     amounts = []
     for name, counter in config.counters.items():
@@ -51,7 +51,7 @@ def figures(partition: Partition) -> dict[str, Any]:
 
 
 def outdated_inputs(step: Step, span: Span) -> dict[Step, list[Span]]:
-    """The assets behind `step` that other settings built in `span`. Building `step` alone keeps their figures."""
+    """Return the outdated spans of each asset behind `step`. Building `step` alone would keep their figures."""
     sources = (source for source in reversed(step.ancestors()) if not source.internal)
     return {source: spans for source in sources if (spans := outdated(step.project.store, source, span))}
 

@@ -1,4 +1,4 @@
-"""Dagster's names and partition keys, and the pipeline's steps and spans, each in terms of the other."""
+"""This module translates between Dagster's names and partition keys, and the pipeline's steps and spans."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ PARTITIONS_PER_RUN = {"hour": 31 * 24, "day": 366, "month": 120}
 
 
 def end_of_files(project: Project) -> int | None:
-    """Where the complete hours end, in a project that takes files only. None if it has a source."""
+    """Return where the complete hours end in a project that takes files only, or None if it has a source."""
     measurements = project.config.measurements
     if any(each.source for each in measurements.values()):
         return None
@@ -37,7 +37,7 @@ def end_of_files(project: Project) -> int | None:
 
 class Partitions:
     def __init__(self, project: Pipeline, prefix: str = "", *, reloaded: bool = False) -> None:
-        """If the definitions are `reloaded` whenever `end_of_files` moves, the partitions end there."""
+        """Define the partitions. If the definitions are `reloaded` whenever `end_of_files` moves, they end there."""
         if not re.fullmatch(r"([A-Za-z][A-Za-z0-9_]*)?", prefix):
             raise UserError(f"the prefix {prefix!r} must be a letter, and then only letters, digits and underscores")
         self.project = project
@@ -58,11 +58,11 @@ class Partitions:
         }
 
     def name(self, own_name: str) -> str:
-        """What Dagster calls one of the project's assets, groups, ops, jobs, schedules or sensors."""
+        """Return what Dagster calls one of the project's assets, groups, ops, jobs, schedules or sensors."""
         return self._prefix + own_name
 
     def own_name(self, name: str) -> str:
-        """The reverse of `name`; empty for a name without the prefix."""
+        """Return a Dagster name without the project's prefix, or "" if it does not have that prefix."""
         return name.removeprefix(self._prefix) if name.startswith(self._prefix) else ""
 
     def asset(self, step: Step) -> dg.AssetKey:
@@ -89,18 +89,18 @@ class Partitions:
         return bool(self.step(asset)) or asset in self.unpartitioned()
 
     def outgrown(self) -> dg.SkipReason | None:
-        """Without a configured start, earlier data can move it after these definitions were loaded."""
+        """Return a reason to skip a tick if data has moved the project's start since these definitions were loaded."""
         if self.project.start() == self._start:
             return None
         return dg.SkipReason("The project's first day has changed: waiting for its code location to be reloaded.")
 
     def extent(self, step: Step) -> Span:
-        """The time that can have partitions."""
+        """Return the span in which the step can have partitions."""
         start = ALWAYS.start if self._start is None else self.project.calendar.floor(step.grain, self._start)
         return Span(start, ALWAYS.end if self.end is None else self.project.calendar.floor(step.grain, self.end))
 
     def key(self, step: Step, instant: int) -> str:
-        """Of the partition that holds `instant`."""
+        """Return the key of the step's partition that holds `instant`."""
         return self.by_grain[step.grain].get_partition_key_for_timestamp(instant // SECOND)
 
     def span(self, step: Step, first_key: str, last_key: str) -> Span:
@@ -115,7 +115,7 @@ class Partitions:
         return self.span(step, first, last) if first and last else None
 
     def reported_by(self, instance: dg.DagsterInstance, run_id: str) -> dict[Step, list[Span]]:
-        """For each step, the partitions that a run has materialized."""
+        """Return the partitions that a run has materialized, for each step."""
         found = defaultdict(list)
         for record in instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION).records:
             if record.asset_key and record.partition_key and (step := self.step(record.asset_key)):

@@ -1,4 +1,4 @@
-"""The project's runs: what each was to build, how it ended, and why it failed.
+"""This module follows the project's runs: what each was to build, how it ended, and why it failed.
 
 The instance may be shared. A run is the project's if it has the project's tag, or builds only the project's assets.
 """
@@ -47,7 +47,7 @@ def project_tag(keys: Partitions) -> dict[str, str]:
 
 
 def span_tag(step: Step, span: Span) -> dict[str, str]:
-    """For the list of runs, which shows no range of partitions."""
+    """Return a tag that names the span, since the list of runs shows no range of partitions."""
     return {f"{step.grain}s": step.project.show_span(span)}
 
 
@@ -67,7 +67,7 @@ def unfinished_runs(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
 
 
 def may_start(instance: dg.DagsterInstance, keys: Partitions, job_name: str, *, pause_s: float = 0) -> bool:
-    """Whether the job's last run ended at least that long ago."""
+    """Return whether the job has never run, or its last run ended at least `pause_s` ago."""
     chosen = dg.RunsFilter(job_name=job_name, tags={PROJECT_TAG: _project_names(keys)})
     latest = instance.get_run_records(chosen, limit=1)
     return all(
@@ -81,7 +81,7 @@ def wait_for_offset(step: Step, run: dg.DagsterRun) -> None:
 
 
 def in_flight(instance: dg.DagsterInstance, keys: Partitions) -> dict[Step, list[Span]]:
-    """For each step, the span of each unfinished run that builds it, whoever's run that is."""
+    """Return, for each step, the span of each unfinished run that builds it, whoever's run that is."""
     found = defaultdict(list)
     for run in unfinished_runs(instance):
         for step, span in work_of(instance, run, keys).items():
@@ -90,7 +90,7 @@ def in_flight(instance: dg.DagsterInstance, keys: Partitions) -> dict[Step, list
 
 
 def fail_dead_runs(instance: dg.DagsterInstance, keys: Partitions, *, restarted: bool = False) -> int:
-    """Dagster leaves a run whose process was killed as started for ever, which would hold up its partitions.
+    """Fail and count the runs whose process is gone. Dagster leaves them started, which holds up their partitions.
 
     `restarted` says that nothing can be launching runs just now.
     """
@@ -113,12 +113,12 @@ def back_off(step: Step, span: Span, why: str) -> None:
 
 
 def sign_of_life() -> dict[str, str]:
-    """A tag that a run keeps renewing for the daemon, which cannot see a process on another machine."""
+    """Return a tag that a run keeps renewing for the daemon, which cannot see a process on another machine."""
     return {_ALIVE_TAG: str(int(time.time()))}
 
 
 def forget_old_runs(instance: dg.DagsterInstance, keys: Partitions) -> int:
-    """Deleting a run deletes its materializations, so those partitions are reported once more, without a run."""
+    """Delete and count the old runs. Their materializations go too, so those are reported again without a run."""
     project = keys.project
     cutoff = datetime.fromtimestamp(project.clock() / SECOND, UTC) - RUNS_KEPT
     run_ids = [run.run_id for run in _finished_before(instance, cutoff) if is_own(instance, run, keys)]
@@ -132,19 +132,19 @@ def forget_old_runs(instance: dg.DagsterInstance, keys: Partitions) -> int:
 
 
 def work_of(instance: dg.DagsterInstance, run: dg.DagsterRun, keys: Partitions) -> dict[Step, Span]:
-    """The project's steps that a run builds, each with its span."""
+    """Return the project's steps that a run builds, each with its span."""
     steps = filter(None, map(keys.step, assets_of(instance, run)))
     return {step: span for step in steps if (span := keys.span_of_run(step, run.tags))}
 
 
 def failing_within(step: Step, span: Span) -> list[Span]:
-    """The partitions that stay red until they are mended, though earlier rows of them may be stored."""
+    """Return the failing spans of a step and its internal inputs. They stay red, though earlier rows may be stored."""
     parts = (step, *step.internal_inputs)
     return [each for part in parts for each in failures.failing_spans(step.project.store, part, span)]
 
 
 def _project_names(keys: Partitions) -> list[str]:
-    """A project goes by any of its measurements: assets are named after those, so no other in the instance has them."""
+    """Return the names that may tag the project's runs: its measurements, which no other in the instance can share."""
     return [keys.name(measurement) for measurement in keys.project.config.measurements]
 
 
@@ -187,7 +187,7 @@ def _is_alive(instance: dg.DagsterInstance, record: dg.RunRecord, restarted: boo
 def new_endings(
     instance: dg.DagsterInstance, kinds: Sequence[dg.DagsterEventType], cursor: dict[str, Any], *, look_back_s: float
 ) -> list[tuple[dg.DagsterRun, dg.EventLogEntry]]:
-    """Anyone's runs that have ended in these ways since `cursor`, oldest first. Moves the cursor past them."""
+    """Return anyone's runs that have ended in these ways since `cursor`, oldest first, and move the cursor on."""
     since = cursor.setdefault("since", time.time() - look_back_s)
     records: list[dg.EventLogRecord] = []
     for kind in kinds:
@@ -204,13 +204,13 @@ def new_endings(
 
 
 def why_failed(result: dg.ExecuteInProcessResult | dg.JobExecutionResult) -> str:
-    """Empty if the run succeeded."""
+    """Return why a run failed, or "" if it succeeded."""
     failures = (event for event in result.all_events if event.is_step_failure or event.is_job_failure)
     return "" if result.success else next(map(reason, failures), f"run {result.run_id} failed")
 
 
 def reason(failure: dg.DagsterEvent) -> str:
-    """What the failure of a step or of a run says."""
+    """Return the message of the failure of a step or of a run."""
     declared = _declared(failure)
     if declared and declared.description:
         return declared.description

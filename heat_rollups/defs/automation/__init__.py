@@ -1,1 +1,1 @@
-"""The schedules and sensors that keep the assets current and tell people what is wrong."""
+"""This package holds the schedules and sensors that keep the assets current and tell people what is wrong."""

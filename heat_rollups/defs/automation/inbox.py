@@ -1,4 +1,4 @@
-"""Taking in the files that are dropped into the inbox.
+"""This module's sensor takes in the files that are dropped into the inbox.
 
 Each run and each sensor on the way to a day costs seconds. So the tick itself takes in small files, and whoever has
 landed a file builds its hours and days too, where that is little work. All else is left to runs and the other sensors.
@@ -74,14 +74,14 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
 
 
 class _Shortcut:
-    """Takes in files within a tick."""
+    """A shortcut takes in small files within the sensor's tick, without a run."""
 
     def __init__(self, project: Pipeline) -> None:
         self.busy = False
         self._project = project
 
     def take(self, files: Sequence[Path]) -> list[str]:
-        """Returns what there is to tell. Work that outlasts the tick goes on, and is `busy` meanwhile."""
+        """Take in the files if allowed, and return what to tell. Work that outlasts the tick goes on, as `busy`."""
         said: list[str] = []
         with suppress(OSError, UserError):  # the run meets it again, and reports it
             if self._may_take(files):
@@ -90,7 +90,7 @@ class _Shortcut:
         return said or ["Still taking in files."] * self.busy
 
     def _may_take(self, files: Sequence[Path]) -> bool:
-        """A run loads the project anew, while this process may be older than a layout or a setting."""
+        """Return whether a tick may take the files: they are small, no workers exist, and its settings are current."""
         project = self._project
         if project.config.workers or sum(path.stat().st_size for path in files) > _MOST_BYTES_IN_A_TICK:
             return False
@@ -107,13 +107,13 @@ class _Shortcut:
 
 
 def _what_became_of(emptied: Emptied) -> list[str]:
-    """A rejected file is an incident of its own, so it fails no run."""
+    """Return a line for each result. A rejected file is an incident of its own, so it fails no run."""
     rejected = (f"Moved {name} to inbox/rejected: {why}" for name, why in emptied.rejected.items())
     return [*map(str, emptied.taken), *rejected]
 
 
 def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:
-    """What fails here is recorded, and tried again by its own sensor, in a run that people see."""
+    """Build the tiers around new readings, if that is little work. A failure is retried by a sensor, in a run."""
     for each in () if project.config.workers else taken:
         # A reading also bears on the day before it, and on the one after.
         days = project.calendar.cover("day", Span(each.span.start - DAY, each.span.end + DAY))
@@ -123,5 +123,5 @@ def _build_tiers(project: Pipeline, taken: Sequence[Taken]) -> None:
 
 
 def _listed(files: Sequence[Path]) -> str:
-    """A file may be named after a meter, so Dagster keeps only a hash."""
+    """Return a hash of the paths for the cursor, since a file may be named after a meter."""
     return xxh3_64_hexdigest(str(sorted(files)).encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""The project's jobs, and the schedules that make each partition's first build at its offset."""
+"""This module defines the project's jobs, and the schedules that first build each partition at its offset."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -26,7 +26,7 @@ _ON = dg.DefaultScheduleStatus.RUNNING
 
 
 def job_name(step: Step) -> str:
-    """The list of runs shows only a name's first fourteen letters, so the tier comes before the measurement."""
+    """Return the name of a step's job. The list of runs shows only fourteen letters, so the tier comes first."""
     tier = step.name.removeprefix(f"{step.measurement}_")
     return f"build_{step.name}" if tier == step.name else f"{tier}_of_{step.measurement}"
 
@@ -38,7 +38,7 @@ def asset_job(name: str, description: str, assets: Sequence[dg.AssetKey], keys: 
 
 
 def op_job(name: str, description: str, ops: Sequence[dg.OpDefinition], keys: Partitions) -> dg.JobDefinition:
-    """These never go to the workers: they read inbox/ and corrections.csv, which only the serving machine need have."""
+    """Make a job that never goes to the workers, as only the serving machine need have inbox/ and corrections.csv."""
 
     @dg.job(name=keys.name(name), description=description, tags=project_tag(keys), executor_def=dg.in_process_executor)
     def job() -> None:
@@ -58,7 +58,7 @@ def asset_executor(keys: Partitions) -> dg.ExecutorDefinition:
 
 
 def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.ScheduleDefinition:
-    """Builds the hour or day that has just ended, for steps of one grain that each feed the next."""
+    """Make the schedule that builds the hour or day just ended, for steps of one grain that each feed the next."""
     first, project = steps[0], steps[0].project
     hour, minute = divmod(first.offset // MINUTE, 60)
     names = ", then ".join(keys.name(step.name) for step in steps)
@@ -93,7 +93,7 @@ def make_schedule(tier: Step, steps: Sequence[Step], keys: Partitions) -> dg.Sch
 
 
 def make_refresh(raw: RawStep, steps: Sequence[Step], keys: Partitions, *, has_source: bool) -> dg.ScheduleDefinition:
-    """For a cadence under an hour. It is no asset job, since an open hour must not show as materialized."""
+    """Make the schedule for a cadence under an hour. It runs an op, as an open hour must not show as materialized."""
     project, every = raw.project, raw.config.every
     name = f"{raw.measurement}_open_hour"
 

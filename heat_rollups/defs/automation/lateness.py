@@ -1,4 +1,4 @@
-"""For each measurement: the lateness asset, its two checks, its schedule, and the sensor that watches freshness."""
+"""This module defines each measurement's lateness asset, with its two checks, its schedule and its sensor."""
 
 import time
 from base64 import b64encode
@@ -36,7 +36,7 @@ _REMEASURE_PAUSE_S = 300
 
 
 def lateness_definitions(raw: RawStep, tier: Step, keys: Partitions) -> dg.Definitions:
-    """`tier` is the first one made from `raw`."""
+    """Return the definitions that watch a measurement's lateness. `tier` is the first one made from `raw`."""
     project, key = raw.project, keys.lateness_asset(raw.measurement)
 
     @dg.asset(
@@ -155,7 +155,7 @@ def _judge_p99(finding: LatenessFinding) -> dg.AssetCheckResult:
 
 
 def _judge_freshness(raw: RawStep, tier: Step) -> dict[str, Any]:
-    """The arguments that a check's result and a runless evaluation share."""
+    """Return the freshness check's verdict, as arguments for either a check's result or a runless evaluation."""
     trailing, allowed, problem, in_order, behind = freshness(raw, tier)
     if problem and behind and trailing_incident(raw) not in open_incidents(raw.project):
         problem, in_order = None, "is catching up"

@@ -1,4 +1,4 @@
-"""Asking a source from a sensor, whose tick must end whatever the source does.
+"""This module lets a sensor ask a source, although its tick must end whatever the source does.
 
 Dagster abandons a tick after a minute but cannot stop its thread. A few of those use up the code server's threads,
 and then no sensor ticks at all.
@@ -14,14 +14,14 @@ PATIENCE_S = 10.0
 
 
 class Errand:
-    """Work that a sensor repeats in a thread of its own. What it commits counts even if it ends after the tick."""
+    """An errand is work that a sensor repeats in its own thread. What it commits counts even after the tick ends."""
 
     def __init__(self, work: Callable[[], object]) -> None:
         self._work = work
         self._under_way = threading.Lock()
 
     def run(self) -> None:
-        """Raises what the work raises, or a UserError if it takes too long. A hung source costs one thread."""
+        """Do the work and pass on its error, or raise a UserError if it takes too long. A hang costs one thread."""
         if not self._under_way.acquire(blocking=False):
             raise UserError("the source has still not answered an earlier request")
         outcome: Future[object] = Future()

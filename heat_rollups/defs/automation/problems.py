@@ -1,4 +1,4 @@
-"""The one place where problems are followed: until mended, each fails a check of one asset and is an incident."""
+"""This module follows each problem until it is mended, as an incident and as a failed check of one asset."""
 
 import json
 from collections import defaultdict
@@ -77,7 +77,7 @@ def problem_definitions(keys: Partitions) -> dg.Definitions:
 
 
 def _note_first_day(keys: Partitions) -> None:
-    """`serve` reloads the definitions when the first day moves. Under any other Dagster, a person has to."""
+    """Note a mishap while a moved first day awaits a reload. `serve` reloads by itself, but elsewhere a person must."""
     if keys.outgrown():
         text = "The project's first day has changed, and nothing is built until its code location is reloaded."
         note_mishap(keys.project, _FIRST_DAY, "Reload the code location in Dagster", text, patience=_TIME_TO_RELOAD)
@@ -86,7 +86,7 @@ def _note_first_day(keys: Partitions) -> None:
 
 
 def _lasting(found: Sequence[Problem], first_seen: dict[str, list[int]], now: int) -> list[Problem]:
-    """The problems that will not pass by themselves, or have had their time to. Progress starts that time anew."""
+    """Return the problems that will not pass by themselves, or have had their time to. Progress restarts that time."""
     timed = {each.incident: each for each in found if each.patience and each.incident}
     for incident in first_seen.keys() - timed.keys():
         del first_seen[incident]
@@ -98,7 +98,7 @@ def _lasting(found: Sequence[Problem], first_seen: dict[str, list[int]], now: in
 
 
 def _show(instance: dg.DagsterInstance, project: Pipeline, key: dg.AssetKey, lasting: Sequence[Problem]) -> None:
-    """The UI colours an asset by the checks of its latest materialization, so each change gets a new one."""
+    """Report changed verdicts with a new materialization, as the UI colours an asset by its latest one's checks."""
     verdicts, target = list(_verdicts(project, lasting)), latest_target(instance, key)
 
     def is_shown(verdict: dict[str, Any]) -> bool:
@@ -118,7 +118,7 @@ def _page(lasting: Sequence[Problem]) -> dict[str, Any]:
 
 
 def _verdicts(project: Pipeline, lasting: Sequence[Problem]) -> Iterator[dict[str, Any]]:
-    """The arguments that a check's result and a runless evaluation share. A warning would leave the asset green."""
+    """Yield each check's verdict, as arguments for a result or an evaluation. A mere warning would leave it green."""
     for topic in CHECKS:
         own = [each for each in lasting if each.topic == topic]
         yield {
@@ -140,7 +140,7 @@ def _lines(found: Sequence[Problem]) -> list[str]:
 
 
 def _follow_incidents(project: Pipeline, lasting: Sequence[Problem], alerted: dict[str, list[int]]) -> None:
-    """`alerted` has, for each incident, when it was sent and when its newest part had begun.
+    """Open and end incidents. `alerted` has, for each, when it was sent and when its newest part had begun.
 
     A large fleet always has some meter held, so an open incident with a new part is sent again, at most once a day.
     """
@@ -159,7 +159,7 @@ def _follow_incidents(project: Pipeline, lasting: Sequence[Problem], alerted: di
 
 
 def _check_days_again(daily: DailyStep, held: Sequence[Hold], seen: dict[str, dict[str, int]]) -> None:
-    """A meter that is retired or listed changes which are held on days whose rows stay as they are."""
+    """Report a day again if its held meters have changed, as retiring or listing a meter changes none of its rows."""
     store = daily.project.store
     first, last = store.first(daily.name), store.last(daily.name)
     if not first or not last:

@@ -1,4 +1,4 @@
-"""A repair sensor for each asset. It requests what the pipeline says is due, as contiguous ranges."""
+"""This module makes each asset's repair sensor, which requests what is due as contiguous ranges."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The daily sweep: old changes at the sources, and the files and runs that are no longer needed."""
+"""The daily sweep finds old changes at the sources, and drops the rows, files and runs that are no longer needed."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ _CHORES = (
 
 
 def make_sweep_sensor(sources: Sequence[RawStep], keys: Partitions) -> dg.SensorDefinition:
-    """A schedule would not make up for a day on which the daemon was down."""
+    """Make the sweep's sensor. A schedule would not make up for a day on which the daemon was down."""
     project = keys.project
 
     @dg.op(name=keys.name("drop_expired"))

@@ -1,4 +1,4 @@
-"""Keeping Dagster level with the store.
+"""This module keeps Dagster's picture of the partitions level with the store.
 
 The store notes which partitions Dagster has been told of. Whatever makes Dagster's picture wrong takes that note
 back, and the sensor here tells it again.
@@ -44,7 +44,7 @@ _ENDINGS = (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE, dg
 
 
 class ToldInstance(Note):
-    """The Dagster instance that the partitions' `told` refers to. The name starts with the project's prefix there."""
+    """This note names the Dagster instance that the partitions' `told` refers to, after the project's prefix there."""
 
     kind = "dagster_instance"
     name: str
@@ -78,7 +78,7 @@ def make_status_sensor(keys: Partitions) -> dg.SensorDefinition:
 
 
 def tell_dagster(instance: dg.DagsterInstance, keys: Partitions) -> int:
-    """As many as fit in a few seconds, since a tick must be short and each costs Dagster milliseconds."""
+    """Report untold partitions for a few seconds, and count them. A tick must be short, and each takes milliseconds."""
     recognise(instance, keys)
     told, deadline = 0, time.monotonic() + _TELLING_S
     flying = in_flight(instance, keys)
@@ -99,7 +99,7 @@ def tell_dagster(instance: dg.DagsterInstance, keys: Partitions) -> int:
 
 
 def recognise(instance: dg.DagsterInstance, keys: Partitions) -> None:
-    """An instance that is new to this store, as after a restore or under a new prefix, knows none of its partitions."""
+    """Mark all partitions untold if the instance is new to this store, as after a restore or under a new prefix."""
     cursors, store = instance.daemon_cursor_storage, keys.project.store
     identity = cursors.get_cursor_values({_IDENTITY}).get(_IDENTITY)
     if identity is None:
@@ -122,7 +122,7 @@ def _newest_untold(step: Step) -> list[Partition]:
 
 
 def _notice_endings(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any], loaded_at: float) -> None:
-    """A run that failed before these definitions were loaded is no problem: stopping Dagster fails what is running."""
+    """Act on the runs that have ended. Failures before `loaded_at` are no problem, as stopping Dagster causes them."""
     for run, ending in new_endings(instance, _ENDINGS, cursor, look_back_s=RUNS_KEPT.total_seconds()):
         if not run.is_success:
             _show_again(instance, keys, run)
@@ -135,7 +135,7 @@ def _notice_endings(instance: dg.DagsterInstance, keys: Partitions, cursor: dict
 
 
 def _show_again(instance: dg.DagsterInstance, keys: Partitions, run: dg.DagsterRun) -> None:
-    """Dagster turns red all that a failed run was to build, however good the stored partitions still are.
+    """Have a failed run's partitions reported again, since Dagster turns them all red, however good they still are.
 
     Even what the run did report may be missing from Dagster's index, if the run was killed in between.
     """
@@ -165,9 +165,9 @@ def _job_of(keys: Partitions, run: dg.DagsterRun) -> str:
 
 
 def _notice_withdrawals(instance: dg.DagsterInstance, keys: Partitions, cursor: dict[str, Any]) -> None:
-    """Only the first and the last partitions can be withdrawn, so under `serve` they just cease to be partitions.
+    """Wipe the assets that show withdrawn partitions, which Dagster cannot forget singly. The rest are told again.
 
-    Elsewhere the asset is wiped, since Dagster cannot forget single partitions, and those that stay are told again.
+    Only the first and the last partitions can be withdrawn, so under `serve` they just cease to be partitions.
     """
     latest = keys.project.store.get(Withdrawal)
     if latest and latest.after_revision != cursor.get("withdrawal"):
@@ -193,7 +193,7 @@ def _shows_withdrawn(instance: dg.DagsterInstance, keys: Partitions, step: Step)
 
 
 def _notice_wipes(instance: dg.DagsterInstance, keys: Partitions, seen: dict[str, float]) -> None:
-    """Dagster has no record of a wiped asset until its next event, and from then on gives the time of the wipe."""
+    """Mark a wiped asset's partitions untold. Dagster has no record of it until its next event, then a wipe time."""
     steps = keys.project.graph.assets()
     records = instance.get_asset_records(list(map(keys.asset, steps)))
     entries = {record.asset_entry.asset_key: record.asset_entry for record in records}
@@ -207,7 +207,7 @@ def _notice_wipes(instance: dg.DagsterInstance, keys: Partitions, seen: dict[str
 
 
 def _notice_outdated(keys: Partitions, seen: dict[str, list[Span]]) -> None:
-    """A day's page says whether its inputs are outdated, and that can change while its rows do not."""
+    """Have a day reported again when its inputs become or cease to be outdated, since its page says so."""
     for step in (step for step in keys.project.graph.assets() if step.grain == "day"):
         before = [Span(*span) for span in seen.get(step.name, [])]
         now = join_spans(span for spans in outdated_inputs(step, ALWAYS).values() for span in spans)

@@ -1,1 +1,1 @@
-"""Running on several machines, with PostgreSQL and Celery workers."""
+"""This package runs a project on several machines, with PostgreSQL and Celery workers."""

@@ -1,4 +1,4 @@
-"""The Redis server between runs and workers: the queue of steps, signs of life from both ends, and outcomes.
+"""The broker is the Redis server between runs and workers. It holds queued steps, signs of life and outcomes.
 
 Celery cannot tell a dead worker from a slow one, so each end of a step keeps renewing a key that expires.
 """
@@ -58,7 +58,7 @@ class Broker:
         return f"the Redis server in {self.config.broker_env} cannot be used: {error}"
 
     def slots(self) -> int:
-        """How many steps the workers can run at once."""
+        """Return how many steps the workers can run at once."""
         self.check()
         for patience_s in (2, 8):
             if workers := self.app.control.inspect(timeout=patience_s).stats():
@@ -80,7 +80,7 @@ class Broker:
             self._redis.delete(_key("wanted", ticket), _key("outcome", ticket))
 
     def is_alive(self, ticket: str) -> bool:
-        """Whether the step is waiting in the queue, or a worker has given a sign of life just now."""
+        """Return whether the step is waiting in the queue, or a worker has given a sign of life just now."""
         queued = any(ticket.encode() in message for message in self._redis.lrange(_QUEUE, 0, -1))
         return queued or bool(self._redis.exists(_key("running", ticket)))
 
@@ -88,7 +88,7 @@ class Broker:
         return json.loads(self._redis.get(_key("outcome", ticket)) or "null")
 
     def claim(self, ticket: str) -> bool:
-        """False for a step whose run has gone, and for one that Celery delivers a second time."""
+        """Claim a step for this worker. Return False if its run has gone, or if Celery delivers it a second time."""
         wanted = self._redis.exists(_key("wanted", ticket))
         return bool(wanted and self._redis.set(_key("running", ticket), "", ex=self._beat_s * 2, nx=True))
 
@@ -120,7 +120,7 @@ class Broker:
 
 
 def edition(project: Pipeline) -> dict[str, str]:
-    """What two machines must agree on to build the same rows."""
+    """Return what two machines must agree on to build the same rows: the defining files' hashes, and the version."""
     files = {path.relative_to(project.root).as_posix(): path.read_bytes() for path in project.defining_files()}
     digests = {name: sha256(content).hexdigest() for name, content in files.items()}
     return digests | {"the version of heat-rollups": version("heat-rollups")}

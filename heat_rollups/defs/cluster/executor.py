@@ -1,4 +1,4 @@
-"""A run's side of the workers: it sends each step, waits for it, and sends it again if its worker is lost."""
+"""This executor sends each step of a run to the workers, waits for it, and sends it again if its worker is lost."""
 
 import json
 import time
@@ -21,7 +21,7 @@ _SIGN_OF_LIFE_S = 60
 
 
 def make_executor(keys: Partitions) -> dg.ExecutorDefinition:
-    """The executor has no configuration, so the broker's URL is in no run's."""
+    """Make the workers' executor. It takes no configuration, so that no run stores the broker's URL."""
 
     @dg.executor(name="workers", requirements=dg.multiple_process_executor_requirements())
     def workers(context: dg.InitExecutorContext) -> dg.Executor:
@@ -62,7 +62,7 @@ class _Workers(CeleryExecutor):
 
 
 class _SentStep:
-    """What Dagster's loop polls each second, in place of a Celery result."""
+    """A sent step is what Dagster's loop polls each second, in place of a Celery result."""
 
     def __init__(self, keys: Partitions, broker: Broker, context: Any, message: dict[str, Any]) -> None:
         self._keys, self._broker, self._context, self._message = keys, broker, context, message
@@ -72,7 +72,7 @@ class _SentStep:
         self._outcome: dict[str, Any] | None = None
 
     def ready(self) -> bool:
-        """A step that cannot be run at all ends its run."""
+        """Return whether the step has ended. If it cannot be run at all, raise an error, which ends its run."""
         if time.monotonic() >= self._sign_due:
             self._context.instance.add_run_tags(self._context.run_id, sign_of_life())
             self._sign_due = time.monotonic() + _SIGN_OF_LIFE_S
@@ -93,12 +93,12 @@ class _SentStep:
         return True
 
     def get(self) -> list[str]:
-        """The step's events, serialised."""
+        """Return the step's events, serialised."""
         assert self._outcome is not None
         return self._outcome["events"]
 
     def revoke(self) -> None:
-        """A step that has begun runs to its end, which does no harm."""
+        """Stop waiting for the step. If it has begun it runs to its end, which does no harm."""
         self._outcome = {"events": []}
 
     def _poll(self) -> dict[str, Any] | None:

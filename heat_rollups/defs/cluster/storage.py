@@ -1,4 +1,4 @@
-"""Opening the project's Dagster instance, with errors that name a mend where its storage is on PostgreSQL."""
+"""This module opens the project's Dagster instance, and says how to mend a fault in its PostgreSQL storage."""
 
 import os
 
@@ -13,7 +13,7 @@ _MEND = "in dagster.yaml, write storage: {postgres: {postgres_url: {env: VARIABL
 
 
 def open_instance(project: Pipeline) -> dg.DagsterInstance:
-    """This makes the project the working directory, since the paths in its dagster.yaml are relative."""
+    """Open the instance, and make the project the working directory, since dagster.yaml's paths are relative."""
     if not (project.root / "dagster.yaml").is_file():
         raise UserError(f"{project.root} has no dagster.yaml; copy one from a project made by `heat-rollups init`")
     os.chdir(project.root)
