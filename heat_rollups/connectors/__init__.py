@@ -1,1 +1,1 @@
-"""Where readings come from and where rollups go."""
+"""The connectors read readings from files and sources, and write figures to files and InfluxDB."""

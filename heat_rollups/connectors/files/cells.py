@@ -1,4 +1,4 @@
-"""What every format is read into, and the steps on it that do not depend on the format."""
+"""This module holds `Cells`, which every file format is read into, and the work on tables that all formats share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ _BLANKS = {text.casefold() for text in NO_VALUE}
 
 
 class Wish(NamedTuple):
-    """The columns that a caller needs, with the types that it would like. It may get text instead."""
+    """A wish names the columns that a caller needs, and the types that it would like. It may get text instead."""
 
     types: Mapping[str, pa.DataType]
     decimal: str = "."
@@ -44,35 +44,35 @@ class Wish(NamedTuple):
 class Rows(NamedTuple):
     table: pa.Table
     malformed: Sequence[str] = ()
-    """Lines that could not be split into the table's columns."""
+    """These lines could not be split into the table's columns."""
 
 
 RowReader = Callable[[Wish | None], Rows]
-"""Without a wish, it reads all columns."""
+"""A row reader returns the columns that a wish names, or all columns if it is given no wish."""
 
 
 class Margins(NamedTuple):
-    """The rows around a table's own, cell by cell."""
+    """The margins are the rows above and below a table's data, each split into cells."""
 
     title: Sequence[Sequence[str]] = ()
     captions: Sequence[Sequence[str]] = ()
-    """Between the header and the data, such as a row of units."""
+    """Captions stand between the header and the data, as a row of units does."""
     footer: Sequence[Sequence[str]] = ()
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A table whose header is known, and whose rows may not have been read yet."""
+    """Cells are a file's table, whose header is known but whose rows may not have been read yet."""
 
     head: pa.Table
-    """The first rows."""
+    """The head holds the table's first rows."""
     read: RowReader
     usual_decimal: str = "."
     cut: Callable[[], Sequence[RowReader]] = lambda: ()
-    """What reads the same rows in parts, if the format allows that."""
+    """`cut` returns a reader for each part of the rows, or none if the format cannot be read in parts."""
     margins: Margins = field(default_factory=Margins)
     headers: Sequence[Sequence[str]] = ()
-    """The different ones, if blocks of rows have their own. Under a header that lacks it, a column is null."""
+    """These are the different headers, if blocks of rows have their own. A column is null in a block that lacks it."""
 
     @classmethod
     def of(cls, table: pa.Table, malformed: Sequence[str] = ()) -> "Cells":
@@ -84,13 +84,13 @@ class Cells:
 
 
 def text_table(names: Sequence[str], rows: Sequence[Sequence[str]]) -> pa.Table:
-    """Short rows are filled up, and long ones cut."""
+    """Return the rows as a table of text, filling up short rows and cutting long ones."""
     columns = [[row[index] if index < len(row) else "" for row in rows] for index in range(len(names))]
     return pa.table([pa.array(column, pa.string()) for column in columns], names=list(names))
 
 
 def cell_text(value: object) -> str:
-    """A workbook's or JSON's value as text that reads back the same under any options."""
+    """Return a value from a workbook or JSON as text that reads back the same under any options."""
     if isinstance(value, str):
         return value
     if isinstance(value, float):
@@ -108,7 +108,7 @@ def cell_text(value: object) -> str:
 
 
 def as_text(column: Column) -> Column:
-    """Any column as trimmed text. A whole number has no decimals."""
+    """Return a column of any type as trimmed text, in which whole numbers have no decimals."""
     if pa.types.is_floating(column.type):
         column = without_nan(column)
         whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 2.0**63))
@@ -122,13 +122,13 @@ def as_text(column: Column) -> Column:
 
 
 def filled_values(column: Column) -> list[str]:
-    """The different values, as text, without the ways of saying that there is none."""
+    """Return the column's distinct values as text, leaving out blanks and words such as "n/a"."""
     cells = as_text(column.unique()).drop_null().to_pylist()
     return [cell for cell in cells if cell.casefold() not in _BLANKS]
 
 
 def stack_columns(columns: Sequence[Column]) -> pa.ChunkedArray:
-    """One column below the other: as numbers if all are, and as text if their types differ otherwise."""
+    """Join columns end to end. Where their types differ, the result is float64 if all are numbers, and else text."""
     kinds = {column.type for column in columns} - {pa.null()}
     if len(kinds) <= 1:
         kind = kinds.pop() if kinds else pa.string()
@@ -141,7 +141,7 @@ def stack_columns(columns: Sequence[Column]) -> pa.ChunkedArray:
 
 
 def stack_tables(tables: Sequence[pa.Table]) -> pa.Table:
-    """One below the other, by their columns' names. A column that a table lacks is null there."""
+    """Join tables end to end, matching columns by name. A column is null in the rows of a table that lacks it."""
     if len(tables) == 1:
         return tables[0]
     names = dict.fromkeys(name for table in tables for name in table.column_names)
@@ -151,7 +151,7 @@ def stack_tables(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def drop_empty_rows(table: pa.Table) -> pa.Table:
-    """Also drops the header where it stands again, as in exports joined end to end."""
+    """Drop the empty rows, and those that repeat the header, as in exports joined end to end."""
     rows = None
     # Typed columns first: one without nulls settles it at no cost.
     for name in sorted(table.column_names, key=lambda name: is_text(table[name].type)):
@@ -169,14 +169,14 @@ def drop_empty_rows(table: pa.Table) -> pa.Table:
 
 
 class RowPicker:
-    """Applies --where to a file's rows, which may come in several tables."""
+    """A row picker applies --where to a file's rows, which may come in several tables."""
 
     def __init__(self, header: Sequence[str], where: Sequence[tuple[str, str]]) -> None:
         self.wanted: dict[str, list[str]] = {}
         for name, value in where:
             self.wanted.setdefault(find_column(header, name), []).append(value.strip())
         self._matched: set[str] = set()
-        self._held: dict[str, dict[str, None]] = {name: {} for name in self.wanted}  # where nothing matched
+        self._held: dict[str, dict[str, None]] = {name: {} for name in self.wanted}  # the values, for the error
 
     def pick(self, table: pa.Table) -> pa.Table:
         for name, values in self.wanted.items():
@@ -191,7 +191,7 @@ class RowPicker:
         return table
 
     def check(self) -> None:
-        """Refuses a value that none of the tables had."""
+        """Raise `UserError` if --where matched no row of any table in one of its columns."""
         for name, values in self.wanted.items():
             if self._held[name] and name not in self._matched:
                 found = list_names(list(self._held[name]))

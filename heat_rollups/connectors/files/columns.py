@@ -24,7 +24,7 @@ _TIME_NAMES = re.compile(
 
 
 def match_column(names: Sequence[str], wanted: str) -> str | None:
-    """The column called `wanted`, whatever its letter case, spaces and punctuation."""
+    """Return the column called `wanted`, whatever its letter case, spaces and punctuation."""
     if wanted in names:
         return wanted
     found = [name for name in names if simplify(name) == simplify(wanted)]
@@ -49,7 +49,7 @@ def is_time_name(name: str) -> bool:
 
 
 def find_time_columns(table: pa.Table, wanted: str | None = None, flag: str = "--date-column NAME") -> tuple[str, ...]:
-    """The column that holds the time, or the two that hold its date and its time of day.
+    """Return the column that holds the time, or the two that hold its date and its time of day.
 
     `wanted` names either of the two, or both as DATE+TIME. Without it, names and then values decide.
     """
@@ -71,7 +71,7 @@ def find_time_columns(table: pa.Table, wanted: str | None = None, flag: str = "-
 
 
 def join_time_columns(table: pa.Table, names: Sequence[str]) -> Column:
-    """The columns from `find_time_columns` as one, ready for `parse_times`. A name with UTC in it gives the zone."""
+    """Join the columns from `find_time_columns` into one for `parse_times`. UTC in a column's name sets the zone."""
     times = _join(table, names)
     if not any(re.search(r"(?<![a-z])utc(?![a-z]| ?[-+]\s?\d)", name, re.I) for name in names):
         return times

@@ -1,4 +1,4 @@
-"""A file's bytes: unpacked, within the size limits, and as UTF-8 if they are text."""
+"""This module gives a file's bytes: unpacked, within the size limits, and as UTF-8 if they are text."""
 
 import codecs
 import gzip
@@ -57,7 +57,7 @@ class Content:
 
 
 def open_content(path: Path) -> Content:
-    """The bytes as they are stored. "-" is standard input."""
+    """Return a file's bytes as they are stored. The path "-" is standard input."""
     if str(path) == "-":
         return _drain(sys.stdin.buffer, MAX_UNPACKED_BYTES)
     if path.is_dir():
@@ -74,7 +74,7 @@ def open_content(path: Path) -> Content:
 
 
 def unpack(content: Content, first: int | None = None) -> Content:
-    """Without gzip, and only the `first` bytes if that is given."""
+    """Return the content, unpacked if it is gzip. If `first` is given, return only that many bytes."""
     if content.read(0, 2) != b"\x1f\x8b":
         return Content.of(content.read(0, first)) if first else content
     try:
@@ -89,7 +89,7 @@ def unpacked_limit(packed_size: int) -> int:
 
 
 def as_utf8(content: Content) -> Content:
-    """UTF-8 is left where it is. Other text is recoded in memory."""
+    """Return the content as UTF-8. Other encodings are recoded in memory, and UTF-8 is not copied."""
     try:
         for _ in codecs.iterdecode(content.blocks(), "utf-8"):
             pass
@@ -100,7 +100,7 @@ def as_utf8(content: Content) -> Content:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16. A byte that is not UTF-8 is read as Windows-1252, and changes nothing around it."""
+    """Decode UTF-8 or UTF-16. A byte that is not UTF-8 is read as Windows-1252, and changes nothing around it."""
     try:
         return data.decode(json.detect_encoding(data), _STRAY_BYTES)
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""CSV and its relatives: Python's csv module finds the headers and the footer, between which the rows lie."""
+"""This module opens CSV and its relatives, and finds their delimiter, headers and footer with Python's csv module."""
 
 import re
 from collections import Counter
@@ -42,12 +42,12 @@ _SEARCHED_BYTES = 2**24  # a file with no other header in so many is taken for o
 
 class _Header(NamedTuple):
     row: tuple[str, ...]
-    start: int  # of its line
-    end: int  # where its rows begin
+    start: int  # the byte at which its line begins
+    end: int  # the byte at which its rows begin
 
 
 def open_delimited(content: Content, dated: bool = True) -> Cells:
-    """`content` is UTF-8."""
+    """Open a table of delimited text, which must be in UTF-8."""
     start = len(BOM) if content.read(0, 3) == BOM else 0
     lines = _first_lines(content, start)
     if lines and (declared := re.fullmatch(rb'"?sep=([\t -~])"?[,;]*\s*', lines[0])):
@@ -82,7 +82,7 @@ def open_delimited(content: Content, dated: bool = True) -> Cells:
 
 
 def _find_later_headers(content: Content, delimiter: str, first: _Header, date_names: list[str]) -> list[_Header]:
-    """The lines that name the column of dates again, among other columns. None if they all repeat the first header."""
+    """Return the headers further down, which name the date column again. Return [] if all just repeat the first."""
     # A pattern that begins with the name is searched for many times faster than one that begins with its boundary.
     names = (re.escape(name.encode().lower()) for name in date_names)
     patterns = [re.compile(rb"%b(?<![\w-]%b)(?![\w-])" % (name, name)) for name in names]
@@ -109,7 +109,7 @@ def _find_later_headers(content: Content, delimiter: str, first: _Header, date_n
 
 
 def _find_footer(content: Content, delimiter: str, start: int, dated: bool) -> tuple[list[list[str]], int]:
-    """The footer's rows, and where they begin. The last block's rows begin at `start`."""
+    """Return the footer's rows, and the byte at which they begin. The last block's rows begin at `start`."""
     head = split_lines(_first_lines(content, start)[:HEAD_ROWS], delimiter)[0]
     tail_start = max(start, content.size - _SAMPLE_BYTES)
     tail_lines = content.read(tail_start).splitlines(keepends=True)[tail_start > start :][-MARGIN_ROWS:]
@@ -119,7 +119,7 @@ def _find_footer(content: Content, delimiter: str, start: int, dated: bool) -> t
 
 
 def _open_block(content: Content, delimiter: str, header: _Header, end: int) -> tuple[Body, pa.Table]:
-    """The rows from a header up to `end`, and the first of them."""
+    """Return the body that lies between a header and `end`, and its first rows as text."""
     rows, ends = split_lines(_first_lines(content, header.end), delimiter)
     head = [row for row, row_end in zip(rows, ends, strict=True) if header.end + row_end <= end]
     width = len(header.row)
@@ -131,7 +131,7 @@ def _open_block(content: Content, delimiter: str, header: _Header, end: int) -> 
 
 
 def _read_blocks(bodies: list[Body], wish: Wish | None) -> Rows:
-    """As text, so that only a column which a block lacks is null."""
+    """Read all blocks into one table. They are read as text, so that only a column which a block lacks is null."""
     blocks = []
     for body in bodies:
         as_text = wish and Wish({name: pa.string() for name in body.names if name in wish.types})
@@ -153,7 +153,7 @@ def _first_lines(content: Content, start: int) -> list[bytes]:
 
 
 def _fitness(lines: list[bytes], delimiter: str) -> tuple[bool, float]:
-    """Whether `delimiter` gives a header of several columns, and how many rows then fit it."""
+    """Score a delimiter by whether it gives a clean header of several columns, and then by how many rows fit that."""
     if not any(delimiter.encode() in line for line in lines):
         return False, 0.5 if delimiter == "," else 0
     rows = split_lines(lines[: 2 * MARGIN_ROWS], delimiter)[0]

@@ -1,4 +1,4 @@
-"""The rows of a CSV file between a header and what ends them, which Arrow reads."""
+"""This module reads the data rows of a CSV file with Arrow, and checks their quotes and their length."""
 
 import csv
 import io
@@ -34,7 +34,7 @@ _LINE_BYTES = 2**14
 
 
 def split_lines(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], list[int]]:
-    """The rows, and how many bytes lie before the end of each."""
+    """Split lines into rows of cells. Also return how many bytes lie before the end of each row."""
     line_ends = list(accumulate(map(len, lines)))
     reader = csv.reader((line.decode() for line in lines), delimiter=delimiter, skipinitialspace=True)
     rows, ends = [], []
@@ -48,14 +48,14 @@ def split_lines(lines: list[bytes], delimiter: str) -> tuple[list[list[str]], li
 
 
 def _keeps_quotes(column: pa.ChunkedArray) -> bool:
-    """Arrow takes a quote after `, ` for part of the text."""
+    """Return whether a cell still has its quotes, as Arrow leaves them after a delimiter and a space."""
     texts = (chunk.dictionary if pa.types.is_dictionary(chunk.type) else chunk for chunk in column.chunks)
     return is_text(column.type) and any(pc.any(pc.starts_with(text, ' "')).as_py() for text in texts)
 
 
 @dataclass(frozen=True)
 class Body:
-    """The bytes between header and footer."""
+    """A body is the bytes of a CSV file between a header and the next header or the footer."""
 
     content: Content
     start: int
@@ -67,7 +67,10 @@ class Body:
     quotes: int | None = None  # how many it has, once they are counted
 
     def cut(self) -> list[RowReader]:
-        """Parts that end at a line's end, outside quotes. The first is read alone, and the others side by side."""
+        """Return a reader for each part of the body. A part ends at a line's end, outside quotes.
+
+        Only the first part uses Arrow's threads, since it is read alone and the others side by side.
+        """
         edges = {self.start, self.end}
         for position in range(self.start + _PART_BYTES, self.end - _PART_BYTES // 2, _PART_BYTES):
             if (line_end := self.content.read(position, min(_LINE_BYTES, self.end - position)).find(b"\n")) >= 0:
@@ -124,7 +127,7 @@ class Body:
         return arrow_csv.read_csv(stream, read, parse, convert)
 
     def _quotes_did_no_harm(self, table: pa.Table) -> bool:
-        """With fewer rows than lines, a stray quote may have swallowed some."""
+        """Return whether Arrow left no quotes in the cells, and no stray quote can have swallowed lines."""
         return table.num_rows > self._count(b"\n", self.end - 1) and not any(map(_keeps_quotes, table.columns))
 
     def _count(self, byte: bytes, end: int) -> int:
@@ -132,13 +135,13 @@ class Body:
         return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte))) for block in blocks)
 
     def _where(self) -> str:
-        """A pointer to the first line with an odd number of quotes."""
+        """Return the end of a message that names the first line with an odd number of quotes, or "" if none has."""
         with io.BufferedReader(self.content.open()) as file:
             odd = next((number for number, line in enumerate(file, 1) if line.count(b'"') % 2), None)
         return f"; see line {odd:,}" if odd else ""
 
     def _read_ragged(self, convert: arrow_csv.ConvertOptions, quoted: bool) -> Rows:
-        """Rows that only lack their last cells, or have empty ones too many, are mended in place."""
+        """Read rows of uneven length. Those that only lack their last cells, or have extra empty ones, are mended."""
         ragged: dict[int, str] = {}
 
         def note(row: arrow_csv.InvalidRow) -> str:
@@ -169,7 +172,7 @@ class Body:
         return Rows(pa.concat_tables([table, added]).take(np.argsort(numbers, kind="stable")), malformed)
 
     def _check_quotes(self, table: pa.Table) -> pa.Table:
-        """Refuses a cell that holds whole rows, and removes the quotes that Arrow leaves after `, `."""
+        """Refuse a cell that holds whole rows, and remove the quotes that Arrow leaves after `, `."""
         mark = re.escape(self.delimiter).replace("\\\t", "\t")
         cell_and_mark = rf"[^\r\n{mark}]*{mark}"
         whole_row = rf"[\r\n](({cell_and_mark}){{{min(max(len(self.names) - 1, 2), 100)}}}|{cell_and_mark}.*\n$)"

@@ -22,7 +22,7 @@ _INFLUX_CSV = re.compile(rb"^(,result)?,table,|^name,(tags,)?time,|\b_(field|mea
 
 
 def open_cells(content: Content, options: ReadOptions, measurement: str | None = None) -> Cells:
-    """`measurement` is the one to take from a file that InfluxDB wrote."""
+    """Open a file of any format. `measurement` is the one to take from a file that InfluxDB wrote."""
     if any(column == "_measurement" for column, _ in options.where):
         measurement = None
     content = unpack(content)
@@ -58,7 +58,7 @@ def open_cells(content: Content, options: ReadOptions, measurement: str | None =
 
 
 def first_lines(content: Content) -> Content:
-    """A long text file's first whole lines. Any other file is left whole, since its start cannot be read alone."""
+    """Return a long text file's first whole lines. Return any other file whole, as its start cannot be read alone."""
     start = unpack(content, _OPENING_BYTES)
     if start.size < _OPENING_BYTES or start.read(0, 4) in (*_WORKBOOKS, _PARQUET):
         return content
@@ -69,7 +69,7 @@ def first_lines(content: Content) -> Content:
 
 @contextmanager
 def naming_file(path: Path) -> Iterator[None]:
-    """Puts the file's name before any message about it."""
+    """Put the file's name before any error about it that is raised inside the block."""
     name = "standard input" if str(path) == "-" else str(path)
     try:
         yield

@@ -1,4 +1,4 @@
-"""InfluxDB's exports: line protocol, annotated CSV, and the CSV of the 1.x command line.
+"""This module reads InfluxDB's exports: line protocol, annotated CSV, and the CSV of the 1.x command line.
 
 They hold several measurements, and often one value a row.
 """
@@ -56,7 +56,7 @@ def _pick_measurement(table: pa.Table, measurement: str | None) -> pa.Table:
 
 
 def pivot(points: pa.Table, fields: Column, values: Column) -> pa.Table:
-    """A row for each different row of `points`, with a column per field. As in InfluxDB, the last value holds."""
+    """Return each distinct row of `points`, with a column per field. As in InfluxDB, the last value holds."""
     rows = np.zeros(points.num_rows, np.int64)
     for column in points.columns:
         distinct, positions = split_distinct(column)
@@ -77,7 +77,7 @@ def pivot(points: pa.Table, fields: Column, values: Column) -> pa.Table:
 
 
 def _spread_tags(table: pa.Table, name: str) -> pa.Table:
-    """Replaces the column `name`, which holds text like `area=north,meter=7`, by a column per tag."""
+    """Replace the column `name`, which holds text like `area=north,meter=7`, by a column per tag."""
     distinct, positions = split_distinct(table[name])
     series = [{unescape(tag): unescape(value) for tag, value in _TAG.findall(text)} for text in distinct.to_pylist()]
     table = table.drop_columns(name)
@@ -98,7 +98,7 @@ def unescape(name: str) -> str:
 
 
 def append_column(table: pa.Table, name: str, column: Column) -> pa.Table:
-    """A tag and a field may share a name; InfluxDB then calls the second name_1."""
+    """Append a column. If its name is taken, as when a tag and a field share one, add _1 as InfluxDB does."""
     while name in table.column_names:
         name += "_1"
     return table.append_column(name, column)
@@ -117,7 +117,7 @@ def open_influx_csv(content: Content, measurement: str | None) -> Cells:
 
 
 def _join_sections(content: Content) -> list[bytes]:
-    """One plain CSV text for each different header."""
+    """Return one plain CSV text for each different header, with the rows of all the sections that have it."""
     data = _ANNOTATION.sub(b"", b"\n" + content.read().removeprefix(BOM))
     headers = list(_HEADER.finditer(data))
     bodies: dict[bytes, list[bytes]] = {}
@@ -130,7 +130,7 @@ def _join_sections(content: Content) -> list[bytes]:
 
 
 def _check_tags(table: pa.Table) -> None:
-    """GROUP BY gives all series of a measurement the same tags. One with more has a comma and a `=` in a value."""
+    """Refuse series whose tag names differ. GROUP BY gives all the same, so a value must hold a comma and a `=`."""
     first_seen: dict[str, str] = {}
     for series in table.group_by(["name", "tags"], use_threads=False).aggregate([]).to_pylist():
         first = first_seen.setdefault(series["name"], series["tags"])
@@ -168,7 +168,7 @@ def open_line_protocol(content: Content, measurement: str | None) -> Cells:
 
 
 def _split(data: bytes) -> tuple[pa.Table, list[str]]:
-    """One row per value, and the malformed lines."""
+    """Split line protocol into a table with one row for each value. Also return the malformed lines."""
     text = data.decode()
     if '"' in text:
         text = _STRING.sub(lambda string: string[0].translate(_MASK), text)
@@ -206,7 +206,7 @@ def _spread(names: list[str], positions: np.ndarray) -> pa.Array:
 
 
 def _plain_values(values: Column, *, quoted: bool) -> Column:
-    """Without an integer's suffix or a string's quotes."""
+    """Return the values without an integer's suffix or a string's quotes."""
     values = pc.utf8_rtrim(values, "iu")
     if quoted:
         values = pc.replace_substring_regex(values, r'^"(.*)"$', r"\1")

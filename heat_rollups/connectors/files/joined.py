@@ -1,4 +1,4 @@
-"""Tables that have been joined end to end, as where each meter's block of rows has its own header."""
+"""This module handles tables that were joined end to end, as where each meter's rows have their own header."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ from heat_rollups.errors import UserError
 
 
 def share_names(headers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
-    """The headers, with each column under the spelling that it has in the first of them to name it."""
+    """Return the headers, with each column's name spelled as in the first header that has that column."""
     spellings: dict[tuple[str, str], str] = {}
     shared = []
     for header in headers:
@@ -33,7 +33,7 @@ def share_names(headers: Iterable[Sequence[str]]) -> list[tuple[str, ...]]:
 
 
 def refuse_renamed(table: pa.Table, headers: Sequence[Sequence[str]], name: str, field: str) -> None:
-    """Rows under a header that lacks a counter's column may have its values under another name, or in another unit."""
+    """Refuse rows whose header has other columns in place of a counter's, since those may hold the counter's values."""
     beside = {other for header in headers if name in header for other in header}
     instead = sorted({other for header in headers for other in header if not is_unnamed(other)} - beside)
     if instead and table[name].null_count:
@@ -45,7 +45,7 @@ def refuse_renamed(table: pa.Table, headers: Sequence[Sequence[str]], name: str,
 
 
 def refuse_other_unit_title(above: str, first_title: str) -> None:
-    """Only the first title's `Unit: MWh` counts. `above` is the text before a later header."""
+    """Refuse a line like `Unit: MWh` in the text `above` a later header, unless the file's first title has it too."""
     for line in above.splitlines():
         label, *unit = re.split(r"[:=]", line, maxsplit=1)
         if unit and UNIT_WORD.fullmatch(simplify(label)) and simplify(line) not in simplify(first_title):
@@ -64,7 +64,7 @@ def describe_blocks(headers: Sequence[Sequence[str]], used: Iterable[str] = ()) 
 
 
 def refuse_other_headers(rows: Rows, header: Sequence[str]) -> None:
-    """A header that was not found to begin a block is among the rows, and those below it are in the wrong columns."""
+    """Refuse a different header among the rows, since the rows below it would be read into the wrong columns."""
     table = rows.table
     if not all(map(is_text, table.schema.types)):
         table = table[:0]  # a column of numbers or times has no name in it

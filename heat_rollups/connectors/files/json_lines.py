@@ -1,4 +1,4 @@
-"""JSON Lines, and a JSON array of objects.
+"""This module reads JSON Lines, and a JSON array of objects.
 
 A nested object's members become columns like `readings.energy`, and a list of [time, value] pairs becomes rows.
 """
@@ -26,7 +26,7 @@ _BATCH_BYTES = 2**20
 # Every member name is a column for all rows. Past this size, a table may not be almost all blanks.
 _FREE_CELLS = 2_000_000
 _MOST_CELLS_PER_VALUE = 50
-# A string, which stays, or a number that JSON lacks but Python and others write.
+# This matches a string, which is kept, or a number that JSON lacks but Python and others write.
 _STRING_OR_NO_NUMBER = re.compile(rb'("(?:\\.|[^"\\])*+"?)|NaN|-?Infinity|-?(?<![\d.])[\d.]++[eE]\+?\d{3,}')
 _TOO_DEEP = f"Its JSON is nested more than {MAX_DEPTH} deep, the limit. Write one flat object a line."
 
@@ -60,7 +60,7 @@ def _check_density(rows: int, names: int, values: int) -> None:
 
 
 def _read_batches(content: Content, malformed: list[str]) -> Iterator[list[Record]]:
-    """The objects. Whatever else stands in their place is added to `malformed`."""
+    """Yield the file's objects in batches. Whatever else stands in their place is added to `malformed`."""
     with io.BufferedReader(content.open()) as file:
         file.seek(len(BOM) if content.read(0, len(BOM)) == BOM else 0)
         lines = file.readlines(_BATCH_BYTES)
@@ -74,7 +74,7 @@ def _read_batches(content: Content, malformed: list[str]) -> Iterator[list[Recor
 
 
 def _read_document(content: Content, first_lines: list[bytes]) -> list[Any] | None:
-    """The items of a file that is one array, a wrapper like {"data": [...]} or one object. None for JSON Lines."""
+    """Return the items of a file that is one array, one object, or a wrapper like {"data": [...]}; otherwise None."""
     filled = [line for line in map(bytes.strip, first_lines) if line]
     if filled[1:] and any(line.startswith(b"{") and line.endswith(b"}") for line in filled[:1]):
         return None
@@ -101,7 +101,7 @@ def _read_lines(lines: list[bytes], malformed: list[str]) -> list[Record]:
 
 
 def _load(text: bytes) -> Any:
-    """None for what is not JSON, even without a comma at its end and with null for NaN."""
+    """Parse JSON, allowing a comma at its end and reading NaN as null. Return None if it is still not JSON."""
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
@@ -112,14 +112,14 @@ def _load(text: bytes) -> Any:
 
 
 def _is_series(value: Any) -> bool:
-    """Whether it is a list of [time, value] pairs, with the time as a date or an epoch number."""
+    """Return whether `value` is a list of [time, value] pairs, with the time as a date or an epoch number."""
     if not (isinstance(value, list) and value and all(isinstance(pair, list) and len(pair) == 2 for pair in value)):
         return False
     return bool(re.match(rf"{DATE}|\d{{10}}", str(value[0][0])))
 
 
 def _spread_pairs(record: Record) -> list[Record]:
-    """A row for each pair of the object's one series, with the object's other members."""
+    """Return a row for each pair in the object's only series, with its other members; otherwise the object itself."""
     series = [name for name, value in record.items() if _is_series(value)]
     others = {name: value for name, value in record.items() if name not in series}
     if len(series) != 1 or others.keys() & {"time", "value"}:
@@ -147,7 +147,7 @@ def _as_json(value: Any) -> str:
 
 
 def _to_array(values: list[Any]) -> pa.Array:
-    """Typed if the values are of one kind, and else text."""
+    """Return the values as a typed array if they are of one kind, and as text if they are not."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1 or kinds == {int, float}:
         try:

@@ -27,7 +27,7 @@ _MARK = "#+|//|```"
 
 
 def split_top(rows: Sequence[Row], dated: bool) -> tuple[int, int] | None:
-    """Among a file's first rows, the positions of the header and of the first row of data. None if all are empty."""
+    """Return the positions of the header and the first data row among a file's first rows, or None if all are empty."""
     header = find_header(rows)
     if header is None:
         return None
@@ -45,7 +45,7 @@ def split_top(rows: Sequence[Row], dated: bool) -> tuple[int, int] | None:
 
 
 def describe_left_out(margins: Margins) -> list[str]:
-    """A sentence for the rows above the table, and one for those below it, that hold a number beside something else."""
+    """Return a sentence for each margin, above and below the table, in which a row of several cells has a number."""
     sentences = []
     for place, rows in (("above", [*margins.title, *margins.captions]), ("below", margins.footer)):
         if left_out := [row for row in rows if len(_cells(row)) > 1 and _has_number(row) and not is_comment(row)]:
@@ -56,14 +56,14 @@ def describe_left_out(margins: Margins) -> list[str]:
 
 
 def is_comment(row: Row) -> bool:
-    """A key may start with # too, as `#12` does. A comment has a space after its mark, or words in a single cell."""
+    """Return whether a row is a comment: a mark, then a space, a rule or one cell of words. `#12` may be a key."""
     if not row or not row[0].startswith(("#", "//", "```")):
         return False
     return bool(re.match(rf"({_MARK})(\s+[^\d\s]|[-=*]|\s*$)|```", row[0])) or (len(_cells(row)) == 1 and " " in row[0])
 
 
 def find_header(rows: Sequence[Row]) -> int | None:
-    """The position of the row that looks most like column names; None if all are empty."""
+    """Return the position of the row that looks most like column names, or None if all rows are empty."""
     filled = [(position, row) for position, row in enumerate(rows) if not _is_blank(row)]
     if not filled:
         return None
@@ -92,7 +92,7 @@ def find_header(rows: Sequence[Row]) -> int | None:
 
 
 def is_header_like(row: Row, header: Row) -> bool:
-    """Whether the row names columns too, since it shares half the names of the shorter of the two."""
+    """Return whether `row` is a header too: it has no date, and the two share half the names of the shorter."""
     if _has_date(row):
         return False
     own, theirs = (set(map(simplify, _cells(each))) for each in (row, header))
@@ -101,13 +101,13 @@ def is_header_like(row: Row, header: Row) -> bool:
 
 
 def name_date_columns(header: Row, rows: Sequence[Row]) -> list[str]:
-    """The names above the dates of the first row that has any."""
+    """Return the names of the columns that hold dates, going by the first row that has any."""
     first = next(filter(_has_date, rows), ())
     return _cells([name for name, cell in zip(header, first, strict=False) if _has_date([cell])])
 
 
 def name_columns(header: Row, width: int) -> list[str]:
-    """Trimmed names, each different from the others."""
+    """Return `width` column names from the header, trimmed and each different from the others."""
     check_shape(0, width)
     names: dict[str, None] = {}
     for position in range(width):
@@ -128,7 +128,7 @@ def is_unnamed(name: str) -> bool:
 
 
 def _check_header(header: Row, below: Row, dated: bool) -> None:
-    """Names may be numbers, such as years, but not in just the columns in which the next row has numbers too."""
+    """Refuse a header that is a row of data. Names may be years, or numbers in other columns than the next row's."""
     if any(map(is_time_name, header)):
         return
     values = [cell.strip() for cell in header[:2] if _DATE.match(cell.strip())]
@@ -139,7 +139,7 @@ def _check_header(header: Row, below: Row, dated: bool) -> None:
 
 
 def _count_captions(rows: Sequence[Row]) -> int:
-    """How many of the rows below the header hold units or a rule. Without dates, only a unit tells them from data."""
+    """Count the rows below the header that hold units or a rule. Without dates, only a unit tells them from data."""
     top = rows[: _MOST_CAPTIONS + 1]
     count = next((position for position, row in enumerate(top) if _has_value(row)), 0)
     # Above a row of units, a row with numbers and no time has serial numbers or the like.
@@ -154,7 +154,7 @@ def _count_captions(rows: Sequence[Row]) -> int:
 
 
 def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = True) -> int:
-    """How many of the last rows are totals and notes. `head` and `tail` are the table's first and last rows.
+    """Count the last rows that are totals and notes. `head` and `tail` are the table's first and last rows.
 
     Only the lack of a date tells a total or a note from data. In a table without dates, `Total` may be a key.
     """
@@ -190,7 +190,7 @@ def count_footer_rows(head: Sequence[Row], tail: Sequence[Row], dated: bool = Tr
 
 
 def _find_date_column(rows: Sequence[Row]) -> int | None:
-    """Where a series of readings has its times. None for other tables, such as a list with installation dates."""
+    """Return the position of the column of readings' times, or None for a table such as a list of installations."""
     rows = rows[:MARGIN_ROWS]
     timed = (row for row in rows if row and (_is_date(row[0]) or any(map(_TIME.search, row))))
     columns = Counter(position for row in timed for position, cell in enumerate(row) if _is_date(cell))

@@ -1,4 +1,4 @@
-"""What a user can say about a file that the file does not say itself."""
+"""The options of reading are what a user can say about a file that the file does not say itself."""
 
 from dataclasses import dataclass
 from typing import Literal, Self, cast
@@ -13,11 +13,11 @@ DecimalMark = Literal[".", ","]
 class ReadOptions:
     sheet: str | None = None
     where: tuple[tuple[str, str], ...] = ()
-    """(column, value) pairs. A row must match in every column named, with any of the values given for it."""
+    """A row must match these (column, value) pairs in every column named, with any of the values given for it."""
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
     dated: bool = True
-    """Whether a first or last row that lacks the others' date may be taken for units or a note."""
+    """If this is set, a first or last row that lacks the others' date may be taken for units or a note."""
 
     @classmethod
     def of(cls, flags: FileFlags) -> Self:

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""This module reads Parquet files, in parts of whole row groups."""
 
 from functools import partial
 
@@ -45,7 +45,7 @@ def open_parquet(content: Content) -> Cells:
 
 
 def _simplify(table: pa.Table, *, for_readings: bool) -> pa.Table:
-    """Done a part at a time, so that a whole column is never held twice."""
+    """Turn nested columns into text and times into ns, a part at a time, so that no whole column is held twice."""
     columns = []
     for column in table.columns:
         if for_readings and pa.types.is_timestamp(column.type):

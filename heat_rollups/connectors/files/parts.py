@@ -1,4 +1,4 @@
-"""A file's rows in parts that each fit in memory. Most files are one part."""
+"""This module reads a file's rows in parts that each fit in memory. Most files are one part."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -13,7 +13,7 @@ FEWEST_PARTS = 8
 
 
 class Parts:
-    """Gives the wished columns of the rows that are picked and not empty. Threads share it."""
+    """This class reads the wished columns of each part, less empty rows and those --where drops. Threads share it."""
 
     def __init__(self, cells: Cells, wish: Wish, picker: RowPicker) -> None:
         self.cells, self._wish, self._picker = cells, wish, picker
@@ -24,7 +24,7 @@ class Parts:
         return len(self._readers)
 
     def peek(self) -> pa.Table:
-        """The first part, which is kept until it is read."""
+        """Return the first part, which is kept until it is read."""
         self._first = self._first or self._read(self._readers[0], self._wish)
         return self._first.table
 
@@ -35,11 +35,11 @@ class Parts:
         return self._read(self._readers[place], self._wish)
 
     def read_as_text(self, names: Iterable[str]) -> None:
-        """For columns whose decimal mark is not the wished one."""
+        """Read these columns as text from now on, because their decimal mark is not the wished one."""
         self._wish = self._wish._replace(types={**self._wish.types, **dict.fromkeys(names, pa.string())})
 
     def scan(self, names: Iterable[str], start: int = 0) -> Iterator[pa.Table]:
-        """These columns as they are written, in one part after the other, for what the first part leaves open."""
+        """Yield these columns unparsed, part by part, to settle what the first part leaves open."""
         wish = Wish(dict.fromkeys([*names, *self._picker.wanted], KEY_TYPE))
         return (self._picker.pick(drop_empty_rows(read(wish).table)) for read in self._readers[start:])
 
@@ -48,7 +48,7 @@ class Parts:
         yield from self.scan(names, start=1)
 
     def read_unused(self) -> pa.Table:
-        """The first part's other columns."""
+        """Return the first part's columns that the wish does not name."""
         names = self.cells.head.column_names
         return next(self.scan(names)).select([name for name in names if name not in self._wish.types])
 

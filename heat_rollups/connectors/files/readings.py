@@ -36,13 +36,13 @@ _WAITING_AROUND = 12 * HOUR  # the repeated hour; enough hourly rows to show the
 
 class FileReadings(NamedTuple):
     readings: pa.Table
-    """As `Source.read` gives them, in file order, with the fields that the file has. Chunks share one dictionary."""
+    """These are as `Source.read` gives them, in file order, with the file's fields. Chunks share one dictionary."""
     set_aside: pa.Table
-    """The unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
+    """These are the unusable rows as text, with a `reason`. A malformed row stands whole in the first column."""
 
 
 class ReadingsFile:
-    """The readings in a file ("-" is standard input), neither sorted nor de-duplicated.
+    """This class reads the readings in a file ("-" is standard input), neither sorted nor de-duplicated.
 
     Read each of its `parts`, in any order, and then `finish`. How the file writes numbers, dates and keys is settled
     before the first, so a row means the same in any part.
@@ -80,7 +80,7 @@ class ReadingsFile:
         self._why_no_readings: str | None = None
 
     def notes(self) -> list[str]:
-        """Sentences on what the reading has done that the user did not spell out. Complete once all rows are read."""
+        """Return sentences on what the reader did unasked. They are complete once all rows are read."""
         conversions = sorted(each for reader in self._readers.values() for each in reader.converter.conversions)
         notes = [conversion.describe() for conversion in conversions]
         if meters := self._columns.meters:
@@ -90,12 +90,12 @@ class ReadingsFile:
         return notes + describe_left_out(self._cells.margins) + describe_blocks(self._cells.headers, used)
 
     def digest(self) -> str:
-        """A hash of the file's bytes."""
+        """Return a hash of the file's bytes."""
         with naming_file(self._path):
             return self._digest.result()
 
     def parts(self) -> list[Callable[[], FileReadings]]:
-        """What reads the rows that need not wait for `finish`. In a file of one part, all of them wait."""
+        """Return a function that reads each part. A file of one part has none, and leaves all its rows to `finish`."""
         with naming_file(self._path):
             self._settle()
             if len(self._parts) > 1:
@@ -104,7 +104,7 @@ class ReadingsFile:
             return []
 
     def finish(self) -> FileReadings:
-        """The rows that have waited. Raises `UserError` for what only the whole file shows."""
+        """Return the rows that the parts held back. Raise `UserError` for faults that only the whole file shows."""
         with naming_file(self._path):
             self._picker.check()
             tables, malformed = zip(*(self._waiting.pop(place) for place in sorted(self._waiting)), strict=True)
@@ -117,7 +117,7 @@ class ReadingsFile:
             return read
 
     def _settle(self) -> None:
-        """The first part settles nearly every file. The others are scanned only for what it leaves open."""
+        """Settle the decimal marks, date orders and form of keys. Later parts are scanned only if the first cannot."""
         for reader in self._readers.values():
             reader.settle_mark(self._parts.peek())
         self._times.settle_orders(list(self._fields_of_times.values()))
@@ -131,7 +131,7 @@ class ReadingsFile:
             return read
 
     def _check_fields(self) -> None:
-        """A column without one number is the wrong column, unless it is plainly blank beside a field that is not."""
+        """Refuse a column without any number as the wrong one, unless it is blank and another field's is not."""
         readers = [self._readers[field] for field in self._layout.fields if field in self._readers]
         all_blank = not any(reader.has_numbers or reader.words for reader in readers)
         for reader in readers if self._has_rows else ():
@@ -140,7 +140,7 @@ class ReadingsFile:
             reader.converter.check()
 
     def _convert(self, rows: Rows, *, may_wait: bool = False) -> tuple[FileReadings, pa.Table]:
-        """Also returns the rows that wait: around a repeated hour, a time is told by the meter's other rows."""
+        """Turn rows into readings. Also return the rows held back near a repeated hour, to be read together later."""
         (table, malformed), columns, layout = rows, self._columns, self._layout
         check_shape(table.num_rows * max(len(columns.meters), 1), table.num_columns)
         if columns.key:
@@ -189,7 +189,7 @@ class ReadingsFile:
 
 
 def _list_by_meter(by_row: pa.Table, usable: np.ndarray, keys: Column, fields: Mapping[str, Column]) -> pa.Table:
-    """A wide file's readings, row by row. A blank cell is no reading."""
+    """Return a wide file's readings, row by row. A blank cell is no reading."""
     filled = np.logical_or.reduce([~np.isnan(np.asarray(values)) for values in fields.values()])
     by_meter = filled.reshape(len(keys) // max(len(by_row), 1), len(by_row))
     rows, meters = np.nonzero(by_meter.T & usable[:, None])
@@ -214,7 +214,7 @@ def _wish(cells: Cells, columns: FileColumns, layout: Layout, picked: Sequence[s
 
 
 def _time_type(sample: Column) -> pa.DataType:
-    """The type into which Arrow can parse times like these itself."""
+    """Return the type into which Arrow can parse times like these itself."""
     if is_text(sample.type):
         for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64()):
             try:
@@ -244,7 +244,7 @@ def _set_aside(table: pa.Table, rows: np.ndarray, problems: np.ndarray, malforme
 def _explain_no_readings(
     table: pa.Table, problems: np.ndarray, malformed: Sequence[str], columns: FileColumns
 ) -> str | None:
-    """When no row at all can be read, the fault is the file's, not its rows'."""
+    """Return a message if no row at all can be read, since the fault is then the file's and not its rows'."""
     if malformed and not table.num_rows:
         return (
             f"No row fits the header, for example {malformed[0][:200]!r}. "

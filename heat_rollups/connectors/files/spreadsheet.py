@@ -1,4 +1,4 @@
-"""Workbooks. Cells become text, so that a sheet is read by the same rules as its CSV."""
+"""This module reads workbooks. Cells become text, so that a sheet is read by the same rules as its CSV."""
 
 import re
 import zipfile

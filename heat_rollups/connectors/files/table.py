@@ -1,4 +1,4 @@
-"""Reading any table."""
+"""This module reads any file as a plain table, or only its header or first rows."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -21,13 +21,13 @@ from heat_rollups.errors import UserError
 
 __all__ = ["find_column", "find_time_columns", "join_time_columns", "read_head", "read_header", "read_table"]
 
-# Leading zeros, more digits than a float keeps, or marked as text: as a number it would no longer be the same.
+# These have leading zeros, more digits than a float keeps, or a mark of text, so they would change as numbers.
 _IDENTIFIER = r'\s*(0\d+|\d{16,}|=".*")\s*'
 _NUMBER_LIKE = r"[-+−–(']* ?[\pN.,'’\pZ]*\pN[.,]?([eE][+-]?\d+)?[-)]?"
 
 
 def read_header(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]:
-    """A file's column names, as `read_table` and `ReadingsFile` know them.
+    """Return a file's column names, as `read_table` and `ReadingsFile` know them.
 
     Of a text file only the first MiB is read, so a JSON member or an InfluxDB field that comes later is not listed.
     """
@@ -35,7 +35,7 @@ def read_header(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> list[str]
 
 
 def read_head(path: Path, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
-    """A file's first rows, as it has them."""
+    """Return a file's first rows, as it has them."""
     with naming_file(path):
         return open_cells(first_lines(open_content(path)), options).head
 
@@ -47,7 +47,7 @@ def read_table(
     text_columns: Collection[str] = (),
     note: Callable[[str], None] = lambda sentence: None,
 ) -> pa.Table:
-    """The table in a file ("-" is standard input), without its title, footer and empty rows.
+    """Return the table in a file ("-" is standard input), without its title, footer and empty rows.
 
     Columns of numbers are int64 or float64, except the `text_columns` (those that exist) and identifiers with leading
     zeros. A column of numbers and words stays text, with its numbers written plainly. Times stay as the file has

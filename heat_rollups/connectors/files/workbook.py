@@ -47,7 +47,7 @@ def write_xlsx(pieces: Iterable[pa.Table], file: BinaryIO) -> None:
 
 
 def _gather(pieces: Iterable[pa.Table]) -> pa.Table:
-    """Refuses as soon as the sheet is full."""
+    """Join the pieces into one table, and refuse it as soon as it no longer fits a sheet."""
     gathered: list[pa.Table] = []
     for piece in pieces:
         gathered.append(piece)

@@ -27,7 +27,7 @@ _BATCH_ROWS = 2**15  # small enough for each batch to reuse the memory of the on
 
 
 def as_written(cells: pa.Array) -> pa.Array:
-    """Text as numbers, unless that would change how any is written, as it would for the account 1.10."""
+    """Return text as numbers, unless that would change how any is written, as it would for the account 1.10."""
     for kind in (pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
             if (numbers := cells.cast(kind)).cast(pa.string()).equals(cells):
@@ -36,7 +36,7 @@ def as_written(cells: pa.Array) -> pa.Array:
 
 
 def with_given_column(rows: pa.Table, position: int, name: str, cells: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """With a column that writing does not round."""
+    """Add a column of the user's own, which is not rounded when it is written."""
     return rows.add_column(position, pa.field(name, cells.type, metadata=_GIVEN), cells)
 
 
@@ -45,7 +45,7 @@ def is_given(field: pa.Field) -> bool:
 
 
 def check_ending(path: Path | None) -> None:
-    """For commands that want to refuse a name before they start on long work."""
+    """Refuse a path with an unknown ending or no folder. Commands call this before they start on long work."""
     if path is not None and path.suffix.lower() not in ENDINGS:
         raise UserError(f"Cannot tell which format {path} should have. End its name in {', '.join(ENDINGS)}.")
     if path is not None and not path.parent.is_dir():
@@ -58,7 +58,7 @@ def write_table(table: pa.Table, path: Path | None, *, decimals: int | None = No
 
 
 def write_pieces(pieces: Iterable[pa.Table], path: Path | None, *, decimals: int | None = None) -> int:
-    """As `write_table`, for a table that comes in one or more pieces of one schema. Returns how many rows it has."""
+    """Write a table that comes in one or more pieces of one schema, as `write_table` does. Return its row count."""
     check_ending(path)
     rows = 0
 

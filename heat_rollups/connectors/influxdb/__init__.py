@@ -1,1 +1,1 @@
-"""InfluxDB 1.x, 2.x and 3.x, through what they have in common: InfluxQL over /query, line protocol over /write."""
+"""This package talks to InfluxDB 1.x, 2.x and 3.x by what they share: InfluxQL on /query, line protocol on /write."""

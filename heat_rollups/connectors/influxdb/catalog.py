@@ -1,4 +1,4 @@
-"""What a server holds: buckets and their retention, measurements, tags and fields. Here the versions differ most."""
+"""This module asks a server for its buckets, retention, measurements, tags and fields, and creates buckets."""
 
 import re
 from typing import Any
@@ -35,7 +35,7 @@ def policies(client: InfluxClient, database: str) -> list[dict[str, Any]]:
 
 
 def buckets(client: InfluxClient) -> list[str]:
-    """Those that the credentials can read. A database's default retention policy goes by the database's name."""
+    """Return the buckets that the credentials can read. A default retention policy goes by its database's name."""
     names = sorted(name for name in databases(client) if not name.startswith("_"))
     if client.major == 3:
         return names
@@ -43,7 +43,7 @@ def buckets(client: InfluxClient) -> list[str]:
 
 
 def find_policy(client: InfluxClient, bucket: str) -> dict[str, Any] | None:
-    """The bucket's row of SHOW RETENTION POLICIES; None if the credentials see no such bucket."""
+    """Return the bucket's row of SHOW RETENTION POLICIES; None if the credentials see no such bucket."""
     place = client.locate(bucket)
     if place["db"] in databases(client):
         for row in policies(client, place["db"]):
@@ -68,7 +68,7 @@ def measurements(client: InfluxClient, bucket: str) -> list[str]:
 
 
 def tag_names(client: InfluxClient, bucket: str, measurement: str) -> list[str] | None:
-    """None if there is no telling."""
+    """Return a measurement's tag names, or None if only a row could show them and it has none."""
     if not _is_apart(client, bucket):
         return [row["tagKey"] for row in _show(client, bucket, f"TAG KEYS FROM {identifier(measurement)}")]
     # SHOW TAG KEYS cannot be pointed at a policy, but any one row has a column for every tag and field.
@@ -78,12 +78,12 @@ def tag_names(client: InfluxClient, bucket: str, measurement: str) -> list[str] 
 
 
 def _is_apart(client: InfluxClient, bucket: str) -> bool:
-    """On 2.x each policy is a bucket of its own, and a SHOW statement looks only into the default one."""
+    """Return whether this is a named policy on 2.x, where each is a bucket and SHOW looks only into the default one."""
     return client.major == 2 and "rp" in client.locate(bucket)
 
 
 def field_types(client: InfluxClient, bucket: str, measurement: str) -> dict[str, set[str]]:
-    """A field may have another type in each shard."""
+    """Return each field's types. A field may have several, one in each shard."""
     types: dict[str, set[str]] = {}
     for row in _show(client, bucket, f"FIELD KEYS FROM {client.path(bucket, measurement)}"):
         types.setdefault(row["fieldKey"], set()).add(row["fieldType"])
@@ -91,7 +91,7 @@ def field_types(client: InfluxClient, bucket: str, measurement: str) -> dict[str
 
 
 def retention(client: InfluxClient, bucket: str) -> int | None:
-    """Nanoseconds; None if the bucket keeps points for ever."""
+    """Return for how many nanoseconds the bucket keeps points, or None if it keeps them for ever."""
     policy = require_bucket(client, bucket)
     if client.major != 2:
         units = {"h": HOUR, "m": MINUTE, "s": SECOND}
@@ -107,7 +107,7 @@ def retention(client: InfluxClient, bucket: str) -> int | None:
 
 
 def mapping(client: InfluxClient, bucket: str, policy: str) -> dict[str, Any]:
-    """The `orgID` and `bucketID` by which the API of 2.x knows a bucket.
+    """Return the `orgID` and `bucketID` by which the API of 2.x knows a bucket.
 
     Its name there may be another: a server upgraded from 1.x maps the database `a` to a bucket named `a/autogen`.
     """
@@ -121,7 +121,7 @@ def _retention_rule(client: InfluxClient, bucket_id: str) -> int | None:
 
 
 def _organisation(client: InfluxClient) -> str:
-    """The id of the configured organisation, or of the only one whose buckets the token can see."""
+    """Return the id of the configured organisation, or of the only one whose buckets the token can see."""
     name = client.connection.org
     visible = client.call("GET", "/api/v2/buckets", {"org": name} if name else {})["buckets"]
     found = {bucket["orgID"] for bucket in visible}
@@ -131,7 +131,7 @@ def _organisation(client: InfluxClient) -> str:
 
 
 def create_bucket(client: InfluxClient, bucket: str) -> None:
-    """One that keeps its points for ever."""
+    """Create a bucket that keeps its points for ever."""
     if client.major == 3:
         client.call("POST", "/api/v3/configure/database", body={"db": bucket})
     elif client.product.hosted:
@@ -149,7 +149,7 @@ def create_bucket(client: InfluxClient, bucket: str) -> None:
 
 
 def _create_mapped_bucket(client: InfluxClient, bucket: str) -> None:
-    """InfluxDB Cloud hides a bucket from InfluxQL until it is mapped, so this one may exist already."""
+    """Create and map a bucket on InfluxDB Cloud. It may exist already, since InfluxQL sees only mapped ones."""
     owner = {"orgID": _organisation(client)}
     try:
         found = client.call("GET", "/api/v2/buckets", owner | {"name": bucket})["buckets"]

@@ -1,4 +1,4 @@
-"""Requests to one server, tried again where that may help. Safe to share between threads."""
+"""This module sends requests to one server, and tries again where that may help. Threads may share a client."""
 
 import json
 import re
@@ -42,7 +42,7 @@ _LONGEST_ASKED_PAUSE_SECONDS = 330  # InfluxDB Cloud renews its quotas every fiv
 
 
 class Product(NamedTuple):
-    """What a server says of itself."""
+    """A product is the version and build that a server reports."""
 
     version: str
     build: str
@@ -53,7 +53,7 @@ class Product(NamedTuple):
 
     @property
     def release(self) -> tuple[int, int]:
-        """Major and minor. Hosted servers give no such number, and offer the API of an early 2."""
+        """Return the major and minor version. Hosted servers give none, and offer the API of an early 2."""
         number = None if self.hosted else re.match(r"([123])\.(\d*)", self.version)
         return (int(number[1]), int(number[2] or 0)) if number else (2, 0)
 
@@ -62,7 +62,7 @@ class Product(NamedTuple):
 
 
 class InfluxClient:
-    """Connects, and reads the environment, on first use."""
+    """A client talks to one server. It connects, and reads the environment, on first use."""
 
     def __init__(self, connection: InfluxConnection) -> None:
         self.connection = connection
@@ -86,12 +86,12 @@ class InfluxClient:
         return self.product.release[0]
 
     def locate(self, bucket: str) -> dict[str, str]:
-        """The bucket as the database (`db`) and retention policy (`rp`) that InfluxQL knows it by."""
+        """Return the database (`db`) and retention policy (`rp`) by which InfluxQL knows a bucket."""
         database, _, policy = bucket.partition("/")
         return {"db": database, "rp": policy} if policy and self.major < 3 else {"db": bucket}
 
     def path(self, bucket: str, measurement: str) -> str:
-        """What follows FROM. Early 1.x ignores a retention policy that is only given beside the query."""
+        """Return the name that follows FROM. It has the policy, which early 1.x ignores if given beside the query."""
         policy = self.locate(bucket).get("rp")
         return f"{identifier(policy)}.{identifier(measurement)}" if policy else identifier(measurement)
 
@@ -99,7 +99,7 @@ class InfluxClient:
         return self.query_with(bucket, statement, decode_series)
 
     def execute(self, bucket: str, statement: str) -> None:
-        """A statement without a result, to which 2.x answers with nothing at all."""
+        """Run a statement without a result, to which 2.x answers with nothing at all."""
         self.query_with(bucket, statement, lambda body: body and decode_series(body))
 
     def query_numbers(self, bucket: str, statement: str, width: int) -> Numbers:
@@ -120,12 +120,12 @@ class InfluxClient:
         )
 
     def write(self, bucket: str, lines: Sequence[str]) -> None:
-        """Returns once the server has taken every line. After a failure, some of them may have been written."""
+        """Write the lines, and return once the server has them all. After a failure, some may have been written."""
         for start in range(0, len(lines), LINES_PER_WRITE):
             self._write_batch(bucket, lines[start : start + LINES_PER_WRITE])
 
     def require_write_access(self, bucket: str) -> None:
-        """Writes nothing: the server weighs the credentials before it finds that the request has no points."""
+        """Raise unless the credentials may write. The test is an empty write, whose credentials are checked first."""
         try:
             self._write_batch(bucket, [""] * 2)
         except RefusedError as refused:
@@ -148,7 +148,7 @@ class InfluxClient:
             self._write_batch(bucket, lines[len(lines) // 2 :])
 
     def call(self, method: str, path: str, parameters: dict[str, str] | None = None, body: Any = None) -> Any:
-        """A request to the JSON API of 2.x or 3.x."""
+        """Send a request to the JSON API of 2.x or 3.x, and return its answer."""
 
         def read(response: BaseHTTPResponse) -> Any:
             try:
@@ -241,7 +241,7 @@ def _pause(state: RetryCallState) -> float:
 
 
 def in_pieces(span: Span, ask: Callable[[Span], Answer], *, backwards: bool = False) -> Iterator[Answer]:
-    """The answer for `span`, or where the server finds that too many files to read, those for its halves in turn."""
+    """Yield the answer for `span`. Where the server would have to read too many files, ask for each half in turn."""
     pieces = [span]
     while pieces:
         piece = pieces.pop()

@@ -1,4 +1,4 @@
-"""The ways in which a request fails, in the user's words and without the credentials that it was sent with."""
+"""This module gives a request its credentials, and explains its failures in the user's words without showing them."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from heat_rollups.errors import UserError
 
 
 def authorization(connection: InfluxConnection) -> str:
-    """The value of the Authorization header; empty if there are no credentials."""
+    """Return the value of the Authorization header, or "" if there are no credentials."""
     if token := os.environ.get(connection.token_env, "").strip():
         if not (token.isascii() and token.isprintable()):
             raise UserError(f"{connection.token_env} holds characters that no token has; copy it in again")
@@ -27,7 +27,7 @@ def authorization(connection: InfluxConnection) -> str:
 
 
 def quote(connection: InfluxConnection, said: bytes | str) -> str:
-    """The server's own words, shortened, and without the credentials that a proxy may have echoed."""
+    """Return the server's own words, shortened, and without the credentials that a proxy may have echoed."""
     text = said.decode(errors="replace") if isinstance(said, bytes) else said
     with suppress(ValueError, KeyError, AttributeError, TypeError):
         document = json.loads(text)
@@ -55,7 +55,7 @@ class TooManyFilesError(RefusedError):
 
 
 class PassingError(Exception):
-    """Trouble that another try may not meet. `pause` is how many seconds the server asked to be left alone."""
+    """A passing error is one that another try may not meet. `pause` is how many seconds the server asked to wait."""
 
     def __init__(self, trouble: str, pause: int = 0) -> None:
         super().__init__(trouble)
@@ -75,7 +75,7 @@ def lost_connection(connection: InfluxConnection, failure: HTTPError) -> Passing
 def refusal(
     connection: InfluxConnection, status: int, body: bytes | str, path: str, bucket: str | None
 ) -> RefusedError:
-    """Status 0 stands for a failed TLS handshake, and 200 for an error inside an answer."""
+    """Return the error for a refusal. Status 0 is a failed TLS handshake, and 200 an error inside an answer."""
     said = quote(connection, body)
     message = _about_access(connection, status, said, bucket) or _about_request(connection, status, said, path, bucket)
     exceeds_file_limit = re.search("file limit|query-file-limit", said)

@@ -22,7 +22,7 @@ class QueryError(Exception):
 
 
 class Series(NamedTuple):
-    """One chunk of one series. `tags` leaves out the tags that the series does not have."""
+    """This is one chunk of one series in an answer. `tags` leaves out the tags that the series does not have."""
 
     tags: dict[str, str]
     columns: list[str]
@@ -30,7 +30,7 @@ class Series(NamedTuple):
 
 
 class Numbers(NamedTuple):
-    """All rows of an answer. Chunk `i` has `tags[i]` and the next `lengths[i]` rows; NaN is a missing value."""
+    """These are all rows of an answer. Chunk `i` has `tags[i]` and the next `lengths[i]` rows. NaN is no value."""
 
     tags: list[dict[str, str]]
     lengths: list[int]
@@ -39,7 +39,7 @@ class Numbers(NamedTuple):
 
 
 def join_numbers(answers: list[Numbers]) -> Numbers:
-    """The rows of one or more answers to the same columns, end to end."""
+    """Join the rows of one or more answers to the same columns, end to end."""
     if len(answers) == 1:
         return answers[0]
     return Numbers(
@@ -70,7 +70,7 @@ def decode_series(body: bytes) -> list[Series]:
 
 
 def _documents(body: bytes) -> Iterator[Any]:
-    """Versions differ in what they put between chunks, and some put nothing."""
+    """Yield the JSON documents of a chunked answer. Versions differ in what they put between them, if anything."""
     decoder = json.JSONDecoder()
     try:
         text = body.decode().strip()
@@ -86,7 +86,7 @@ def _documents(body: bytes) -> Iterator[Any]:
 
 
 def decode_numbers(body: bytes, width: int) -> Numbers:
-    """An answer whose rows are a time and `width` values. Booleans are 1 and 0; text that is no number is missing."""
+    """Decode rows of a time and `width` values. Booleans become 1 and 0, and text that is no number becomes NaN."""
     envelope, blocks = _lift_rows(body)
     if blocks and not any(b'"' in block or b"t" in block or b"f" in block for block in blocks):
         # Rows of plain numbers are CSV but for their brackets, and Arrow parses those without a Python object each.
@@ -107,7 +107,7 @@ def decode_numbers(body: bytes, width: int) -> Numbers:
 
 
 def _lift_rows(body: bytes) -> tuple[bytes, list[bytes]]:
-    """The answer with one empty row for each chunk's rows, and the text that was taken out."""
+    """Return the answer with one empty row for each chunk's rows, and the text that was taken out."""
     kept, blocks, position = [], [], 0
     while (start := body.find(_ROWS_OPEN, position)) >= 0:
         start += len(_ROWS_OPEN)

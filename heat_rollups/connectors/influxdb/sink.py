@@ -1,4 +1,4 @@
-"""One measurement of a bucket as a place to publish to: reading its points, and making them equal to others."""
+"""This module publishes to one measurement of a bucket: it reads the points there, and makes them the wanted ones."""
 
 import time
 from collections.abc import Iterable
@@ -58,7 +58,7 @@ class InfluxSink:
         return f"measurement {self.measurement!r} in bucket {self.bucket!r}"
 
     def read(self, span: Span) -> list[Point]:
-        """Every point, whoever wrote it."""
+        """Return every point in `span`, whoever wrote it."""
         return self._read(span, "GROUP BY *")
 
     def _read(self, span: Span, clauses: str) -> list[Point]:
@@ -72,7 +72,7 @@ class InfluxSink:
         ]
 
     def latest(self, span: Span, bucket: str | None = None) -> int | None:
-        """The time of the last point in `span`, here or in the same measurement of another bucket."""
+        """Return the time of the last point in `span`, here or in the same measurement of another bucket."""
         last_point = partial(self._select, bucket or self.bucket, clauses="ORDER BY time DESC LIMIT 1")
         answers = in_pieces(span, last_point, backwards=True)
         return next((row[0] for series in chain.from_iterable(answers) for row in series.rows), None)
@@ -82,7 +82,7 @@ class InfluxSink:
         return self.client.query(bucket, f"SELECT * FROM {path} WHERE {during(span)} {clauses}")
 
     def plan(self, held: Points, wanted: Points) -> Changes:
-        """How to get from `held`, which is all that the server has in some span, to `wanted`. Changes nothing."""
+        """Return the changes that turn `held`, which is all that the server has in some span, into `wanted`."""
         retention = catalog.retention(self.client, self.bucket)
         oldest_kept = time.time_ns() - retention + MINUTE if retention else None
 
@@ -137,7 +137,7 @@ class InfluxSink:
             raise UserError(f"InfluxDB was told to delete outdated points of {self}, but still has them; see its log")
 
     def _delete_by_predicate(self, policy: str, keys: list[str], span: Span) -> None:
-        """A predicate has no OR, so each key takes a request."""
+        """Delete through the API of 2.x. Its predicates have no OR, so each key takes a request."""
         mapping = catalog.mapping(self.client, self.bucket, policy)
         place = {name: mapping[name] for name in ("orgID", "bucketID")}
         times = {"start": timestamp(span.start), "stop": timestamp(span.end - 1)}
@@ -156,7 +156,7 @@ class InfluxSink:
         return all(self.latest(span, f"{database}/{policy}") is None for policy in others)
 
     def _withdraw(self, places: Iterable[tuple[int, str]], held: Points, wanted: Points) -> Points:
-        """Where nothing can be deleted, the fields that should go are zeroed, and named in a field of their own."""
+        """Return points that stand in for a delete: fields that should go are zeroed, and listed in `withdrawn`."""
         types = catalog.field_types(self.client, self.bucket, self.measurement)
         points = {}
         for place in places:

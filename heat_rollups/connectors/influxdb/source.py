@@ -1,4 +1,4 @@
-"""One measurement of a bucket as a `Source` of readings."""
+"""This module offers one measurement of a bucket as a `Source` of readings."""
 
 import logging
 import threading
@@ -30,7 +30,7 @@ _MOST_COUNTED = 100_000
 
 
 class _LastHashed(threading.local):
-    """A pull reads each span straight after asking for its fingerprints, and one query serves for both."""
+    """This keeps a thread's last hashed answer, since a pull reads each span right after its fingerprints."""
 
     span: Span | None = None
     answer: Numbers | None = None
@@ -41,7 +41,7 @@ class _LastHashed(threading.local):
 
 
 class InfluxSource:
-    """Reads `fields` and `optional_fields` alike, but only expects the former to exist. Thread-safe."""
+    """This source reads `fields` and `optional_fields` alike, but expects only the former. Threads may share it."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class InfluxSource:
         return pa.table([times, key_column, *values], names=["time", "key", *self._columns])
 
     def fingerprints(self, span: Span) -> dict[int, str]:
-        """Hashes of the readings themselves. No figure that the server can compute shows every change."""
+        """Hash each hour's readings themselves, since no figure that the server can compute shows every change."""
         found: dict[int, str] = {}
         start = span.start
         while start < span.end:
@@ -107,9 +107,9 @@ class InfluxSource:
         return beginning.reading
 
     def check_names(self, every_field: bool = False) -> bool:
-        """Raises if a name is mistyped, which InfluxDB answers as if there were no readings.
+        """Raise `UserError` if a name is mistyped, which InfluxDB answers as if there were no readings.
 
-        Returns False if the bucket is empty, as a new or wholly expired one is, so that there is no telling.
+        Return False if the bucket is empty, as a new or wholly expired one is, so that there is no telling.
         """
         catalog.require_bucket(self.client, self.bucket)
         measurements = catalog.measurements(self.client, self.bucket)
@@ -137,7 +137,7 @@ class InfluxSource:
         return list(islice((instant for answer in answers for instant in answer.times.tolist()), limit))
 
     def _selector(self, names: list[str], clauses: str) -> Callable[[Span], Numbers]:
-        """Asks for these fields in a span, and gives one column for each, whatever its type in each shard."""
+        """Return a function that asks for these fields in a span, one column each, whatever their shards' types."""
         types = catalog.field_types(self.client, self.bucket, self.measurement)
         if types.keys().isdisjoint(self.fields):
             self.check_names()
@@ -153,7 +153,7 @@ class InfluxSource:
         return ask
 
     def _keys(self, answer: Numbers) -> list[str]:
-        """The meter of each chunk."""
+        """Return the key of each chunk, and refuse a chunk that has none."""
         for chunk, tags in enumerate(answer.tags):
             if self.key_tag not in tags:
                 self.check_names()
@@ -164,7 +164,7 @@ class InfluxSource:
         return [tags[self.key_tag] for tags in answer.tags]
 
     def _join_series(self, answer: Numbers, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-        """One row per meter and time, where further tags spread a meter over several series."""
+        """Return one row per meter and time, where further tags spread a meter over several series."""
         order = np.lexsort((answer.times, keys))
         keys, times = keys[order], answer.times[order]
         opens = np.r_[True, (keys[1:] != keys[:-1]) | (times[1:] != times[:-1])]
@@ -186,14 +186,14 @@ class InfluxSource:
 
 
 def _casts(types: set[str]) -> list[str]:
-    """A column of InfluxQL has one type, and is null in shards where the field has another, unless both are numbers."""
+    """Return the casts to select a field by. A cast is null in shards of another type, unless both are numbers."""
     if len(types) < 2:
         return ["field"]
     return sorted({kind if kind in ("string", "boolean") else "float" for kind in types})
 
 
 def _hash_hours(answer: Numbers, edge: int) -> dict[int, str]:
-    """`edge` is the start of any hour. An hour's hash does not depend on what else the answer holds."""
+    """Return each hour's hash, which does not depend on the answer's other hours. `edge` is the start of any hour."""
     if not answer.tags:
         return {}
     names = np.array([xxhash.xxh3_64_intdigest(repr(sorted(tags.items())).encode()) for tags in answer.tags], np.uint64)
@@ -216,7 +216,7 @@ def _describe(tags: dict[str, str]) -> str:
 
 class ListTimes(Protocol):
     def __call__(self, span: Span, limit: int, *, backwards: bool = False) -> list[int]:
-        """The times of the first readings in `span`, or of the last ones."""
+        """Return the times of the first readings in `span`, or of the last ones."""
 
 
 class Beginning(NamedTuple):
@@ -225,7 +225,7 @@ class Beginning(NamedTuple):
 
 
 def _find_beginning(times: ListTimes, oldest: int) -> Beginning:
-    """Readings that end before `oldest` are strays even if nothing has come after them yet."""
+    """Find the first believable reading. Stretches that end before `oldest` are strays even if nothing follows them."""
     spans = list(_without_long_gaps(times))
     recent = [span for span in spans if span.end > oldest]
     first = recent[0].start if recent else None
@@ -245,7 +245,7 @@ def _without_long_gaps(times: ListTimes) -> Iterator[Span]:
 
 
 def _counted(times: ListTimes, spans: list[Span]) -> list[Stretch]:
-    """Of the last span, it only matters whether its readings outnumber the others."""
+    """Count the readings in each span. The last is counted only far enough to see whether it outnumbers the others."""
     counts = [len(times(span, _MOST_COUNTED)) for span in spans[:-1]]
     counts.append(len(times(spans[-1], sum(counts) + 1)))
     return [Stretch(span.start, span.end - 1, count) for span, count in zip(spans, counts, strict=True)]

@@ -28,12 +28,12 @@ def during(span: Span) -> str:
 
 
 def timestamp(instant: int) -> str:
-    """RFC 3339, with as many decimals as the instant needs."""
+    """Return an instant in RFC 3339, with as many decimals as it needs."""
     return f"{np.datetime64(int(instant), 'ns')}".rstrip("0").rstrip(".") + "Z"
 
 
 def escape_name(name: str, special: str = ",= ") -> str:
-    """A tag's name or value, or a field's name, for line protocol. Refuses one that would come back changed."""
+    """Escape a tag's name or value, or a field's name, for line protocol. Refuse one that would come back changed."""
     if not name or _UNWRITABLE.search(name):
         raise UserError(
             f"InfluxDB cannot store the name {name!r}. Rename it so that it is not empty, holds no line break or tab, "

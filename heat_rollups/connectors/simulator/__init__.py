@@ -22,7 +22,7 @@ def simulate(
     faults: bool = True,
     every: int | None = None,
 ) -> Fleet:
-    """A source of the readings taken from `start` on that have arrived by `clock()`.
+    """Return a source of the readings taken from `start` on that have arrived by `clock()`.
 
     `meters` and `every` (nanoseconds between a meter's readings) default to the model's own.
     """

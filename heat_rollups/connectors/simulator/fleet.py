@@ -16,24 +16,24 @@ _BLOCK_READINGS = 120_000  # a block's arrays stay in the processor's cache
 
 
 def _scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 finaliser."""
+    """Mix the bits of each number with the SplitMix64 finaliser."""
     numbers = (numbers ^ (numbers >> 30)) * 0xBF58476D1CE4E5B9
     numbers = (numbers ^ (numbers >> 27)) * 0x94D049BB133111EB
     return np.bitwise_xor(numbers, numbers >> 31)
 
 
 class Chance:
-    """Every draw is uniform in [0, 1). Draws with different `purpose` are independent."""
+    """This class draws repeatable numbers, uniform in [0, 1). Draws with a different `purpose` are independent."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
     def draw(self, purpose: str, *indexes: ArrayLike) -> NDArray[np.float64]:
-        """One number for each combination of the integer `indexes`, which broadcast."""
+        """Return one number for each combination of the integer `indexes`, which broadcast."""
         return (self._bits(purpose, *indexes) >> 11) * 2.0**-53
 
     def noise(self, purpose: str, meters: NDArray[np.int64], ticks: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Like `draw` for a column of meters and a row of ticks: less thoroughly mixed, but in two passes."""
+        """Draw for a column of meters and a row of ticks. This mixes less well than `draw`, but takes two passes."""
         by_meter = self._bits(purpose, meters).astype(np.uint32) | 1
         by_tick = self._bits(purpose, 0, ticks).astype(np.uint32)
         return (by_meter * by_tick) * 2.0**-32
@@ -46,7 +46,7 @@ class Chance:
 
 
 class Block(NamedTuple):
-    """Some meters over some ticks. A meter's reading at tick k is taken at k * every + its phase."""
+    """A block is some meters over some ticks. A meter's reading at tick k is taken at k * every + its phase."""
 
     meters: NDArray[np.int64]  # a column
     ticks: NDArray[np.int64]  # a row
@@ -54,14 +54,14 @@ class Block(NamedTuple):
 
 
 class Sent(NamedTuple):
-    """A block's readings, each array meters by ticks. An infinite delay is a reading that never arrives."""
+    """These are a block's readings, as arrays of meters by ticks. One with an infinite delay never arrives."""
 
     fields: dict[str, NDArray[np.float64]]
     delay_s: NDArray[np.float64]
 
 
 class Fleet(ABC):
-    """A `Source`. It holds no changing state, so threads may share it."""
+    """A fleet is a `Source` of simulated readings. It holds no changing state, so threads may share it."""
 
     key_prefix: ClassVar[str]
     usual_meters: ClassVar[int]
@@ -91,11 +91,11 @@ class Fleet(ABC):
     def _longest_delay(self) -> int: ...
 
     def _silent(self, meter: int, first: NDArray[np.int64], last: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Whether all of the meter's readings from each `first` to its `last` are lost."""
+        """Return whether all of the meter's readings from each `first` to its `last` are lost."""
         return np.zeros(len(first), bool)
 
     def read(self, span: Span) -> pa.Table:
-        """Ordered by key, then time."""
+        """Return the readings in `span` that have arrived, ordered by key and then time."""
         return self._arrived(span, self._clock())
 
     def fingerprints(self, span: Span) -> dict[int, str]:

@@ -39,23 +39,23 @@ class Substations(Fleet):
     _longest_delay = 7 * SECOND
 
     def true_energy(self, span: Span) -> dict[str, float]:
-        """By key, the kWh really used in `span` (from the fleet's start on), whatever the register said."""
+        """Return the kWh that each key really used in `span`, from the fleet's start on, whatever its register said."""
         edges = np.maximum(np.array(span), self._start)
         used = self._drawn(self._meters[:, None], edges - self._phases[:, None])
         return dict(zip(self.keys, (used[:, 1] - used[:, 0]).tolist(), strict=True))
 
     def faults(self, span: Span) -> list[Fault]:
-        """The faults that touch `span`. `meter` is a position in `keys`."""
+        """Return the faults that touch `span`. A fault's `meter` is a position in `keys`."""
         return self._faults_of(self._meters, span)
 
     @cached_property
     def _mean_kw(self) -> NDArray[np.float64]:
-        """Mostly houses of 2 to 5 kW, and blocks of up to 200 kW."""
+        """Return each meter's mean demand. Most are houses of 2 to 5 kW, and blocks of flats reach 200 kW."""
         return 2 * 100 ** (self._chance.draw("size", self._meters) ** 2.5)
 
     @cached_property
     def _demand_kw(self) -> NDArray[np.float64]:
-        """Each meter's mean draw for each of `_DEMANDS`."""
+        """Return each meter's mean draw for each of `_DEMANDS`."""
         water = 0.15 + 0.25 * self._chance.draw("hot water", self._meters)
         thermostat = 0.15 * self._chance.draw("thermostat", self._meters)
         return self._mean_kw * np.array([1 - water - thermostat, water, thermostat])
@@ -66,7 +66,7 @@ class Substations(Fleet):
         return (share * (_CYCLE.size * _TURN // SECOND)).astype(np.int64) * SECOND
 
     def _drawn(self, meters: NDArray[np.int64], times: NDArray[np.int64]) -> NDArray[np.float64]:
-        """kWh used, from an arbitrary zero. `times` leave out the meter's phase, so one row serves all meters."""
+        """Return the kWh used since an arbitrary zero. `times` leave out the phase, so one row serves all meters."""
         parts = (kw[meters] * load.full_load_hours(d, times) for kw, d in zip(self._demand_kw, _DEMANDS, strict=True))
         total = next(parts)
         for part in parts:
@@ -112,7 +112,7 @@ class Substations(Fleet):
         return registers
 
     def _register_zero(self, meters: NDArray[np.int64], lives: NDArray[np.int64]) -> NDArray[np.float64]:
-        """The value of `_drawn` at which the register that a meter has in each of its lives would show zero."""
+        """Return the value of `_drawn` at which a register shows zero. A meter starts a life at each reset or swap."""
         fitted = lives * (_TURNS_PER_REGISTER * _TURN) - self._head_start[meters]
         years = _YEARS_ON_REGISTER[lives % len(_CYCLE)] * (1 + self._chance.draw("age", meters, lives))
         # A millionth of a kWh keeps rounding from showing a fresh register below zero.
@@ -139,7 +139,7 @@ class Substations(Fleet):
     def _turn_faults(
         self, meters: NDArray[np.int64], turns: NDArray[np.int64]
     ) -> tuple[NDArray[np.str_], NDArray[np.int64], NDArray[np.int64]]:
-        """The kind, start and end of the fault that opens each turn."""
+        """Return the kind, start and end of the fault that opens each turn."""
         kinds = _CYCLE.ravel()[turns % _CYCLE.size]
         starts = turns * _TURN - self._head_start[meters]
         share = self._chance.draw("length", meters, turns)

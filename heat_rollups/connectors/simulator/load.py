@@ -1,4 +1,4 @@
-"""Heat demand as sums of waves, whose integrals are known at any instant without adding up what came before."""
+"""This module models heat demand as sums of waves, whose integrals need no adding up of what came before."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Wave(NamedTuple):
 
 
 def _product(one: list[Wave], other: list[Wave]) -> list[Wave]:
-    """The waves of (1 + one) * (1 + other) - 1. No period may be in both."""
+    """Return the waves of (1 + one) * (1 + other) - 1. No period may be in both."""
     waves = one + other
     for a in one:
         for b in other:
@@ -37,13 +37,13 @@ THERMOSTAT = [Wave(0.6, 0.83, 0), Wave(0.35, 2.9, 1)]
 
 
 def swing(waves: list[Wave], times: NDArray[np.int64]) -> NDArray[np.float64]:
-    """How far demand is above its mean, as a share of the mean."""
+    """Return how far demand is above its mean, as a share of the mean."""
     hours = times / HOUR
     return np.sum([w.height * np.cos(2 * np.pi / w.period_h * (hours - w.peak_h)) for w in waves], axis=0)
 
 
 def full_load_hours(waves: list[Wave], times: NDArray[np.int64]) -> NDArray[np.float64]:
-    """The integral of 1 + `swing`: the energy that a mean demand of 1 kW has drawn, from an arbitrary zero."""
+    """Return the integral of 1 + `swing`: the energy that a mean demand of 1 kW has drawn, from an arbitrary zero."""
     hours = times / HOUR
     total = hours.copy()
     for wave in waves:

@@ -1,1 +1,1 @@
-"""What a file says about its meters: which columns hold their keys and fields, and their values and units."""
+"""This package reads what a file says about its meters: their keys, times, values and units."""

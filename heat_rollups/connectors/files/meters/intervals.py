@@ -1,4 +1,4 @@
-"""The intervals that a file's rows stand for, where its values are what was used in each."""
+"""This module finds the interval that each row stands for, in a file whose values are the use in each interval."""
 
 import shlex
 from collections.abc import Callable
@@ -22,19 +22,20 @@ _MOST_KINDS = 8  # of rows, in a column that tells them apart
 @dataclass(frozen=True)
 class IntervalColumns:
     fields: tuple[str, ...]
-    """The counters whose values are interval values (--interval)."""
+    """These counters' values are the use in each interval (--interval)."""
     stamped: str
-    """Which edge a row's time is, "start" or "end"."""
+    """This says which edge of its interval a row's time is: "start" or "end"."""
     length: str | None = None
     end_column: str | None = None
     registers: tuple[str, ...] = ()
-    """The fields that are read at an instant even in such a file."""
+    """These fields are read at an instant, even in a file of intervals."""
 
 
 def read_ends(parse: Callable[[bool], ParsedTimes], keys: Column) -> ParsedTimes:
-    """Times that are intervals' ends. `parse` is told whether they are on the clock of the interval that they end.
+    """Parse the ends of intervals, on whichever clock gives fewer repeated or skipped times.
 
-    Where the clocks change, the hour from 01:00 in spring ends at 02:00 in some files and at 03:00 in others.
+    When the clocks go forward, the hour from 01:00 ends at 02:00 in some files and at 03:00 in others. `parse(True)`
+    reads each time on the clock of the interval that it ends.
     """
 
     def flaws(times: ParsedTimes) -> int:
@@ -55,7 +56,7 @@ def find_edges(
     zone: tzinfo,
     read_unused: Callable[[], pa.Table],
 ) -> Edges:
-    """For every row; 0 for those that are not `usable`. `read_unused` gives the rows' other columns, for advice."""
+    """Return each row's start and end, or 0 if it is not `usable`. `read_unused` gives other columns, for advice."""
     edges = Edges(np.zeros(len(times), np.int64), np.zeros(len(times), np.int64))
     if not usable.any():
         return edges
@@ -77,7 +78,7 @@ def find_edges(
 
 
 def _refuse_kinds_of_rows(problem: str, unused: pa.Table, row: int, other: int) -> None:
-    """Where a column has other labels in two rows that overlap, as for totals among the hours, it names the cure."""
+    """Advise --where if a column labels two overlapping rows differently, as it may for totals among the hours."""
     for name in unused.column_names:
         labels, positions = split_distinct(unused[name])
         are_labels = len(labels) <= _MOST_KINDS and not (holds_dates(labels) or matches(labels, r"[-\d]+[.,]\d+").any())
@@ -93,7 +94,7 @@ def _refuse_kinds_of_rows(problem: str, unused: pa.Table, row: int, other: int) 
 
 
 def _advise(problem: str, intervals: IntervalColumns, *, overlap: bool) -> UserError:
-    """The advice asks for no flag that was given."""
+    """Return the error for unclear intervals, with advice that asks for no flag that was already given."""
     if not (intervals.end_column or intervals.length):
         ask = "Give the intervals' length with --interval-length, or the column of their ends with --interval-end."
         return NeedsFlag(f"{problem} {ask}", "interval_length", ("15m", "1h", "1d", "1mo"))

@@ -1,4 +1,4 @@
-"""A file's key column as a dictionary that all its chunks share."""
+"""This module turns a file's key column into a dictionary that all its chunks share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,19 +13,19 @@ from heat_rollups.errors import UserError
 
 
 def repeat_keys(keys: Sequence[str], count: int) -> pa.ChunkedArray:
-    """Each key `count` times, one after the other."""
+    """Return a key column that has each key `count` times in a row."""
     names = normalise(pa.array([key.strip() for key in keys]))
     positions = np.repeat(np.arange(len(keys), dtype=np.int32), count)
     return pa.chunked_array([pa.DictionaryArray.from_arrays(positions, names, safe=False)])
 
 
 def have_been_floats(pieces: Iterable[Column]) -> bool:
-    """Whether all the keys are whole numbers with a decimal mark, like 7.0."""
+    """Return whether all the keys are whole numbers with a decimal mark, like 7.0."""
     return all(matches(_tidy(piece.unique()), r"(\d+[.,]0+)?").all() for piece in pieces)
 
 
 def read_keys(column: pa.ChunkedArray, name: str, *, were_floats: bool) -> pa.ChunkedArray:
-    """Trimmed text, with "" for a missing key."""
+    """Return the keys as a dictionary of trimmed text, with "" for a missing key."""
     if not len(column):
         return pa.chunked_array([], KEY_TYPE)
     encoded = _unified(column if pa.types.is_dictionary(column.type) else column.dictionary_encode())
@@ -45,7 +45,7 @@ def read_keys(column: pa.ChunkedArray, name: str, *, were_floats: bool) -> pa.Ch
 
 
 def find_missing_keys(keys: pa.ChunkedArray) -> np.ndarray:
-    """Row numbers."""
+    """Return the numbers of the rows that have no key."""
     blank = keys.chunk(0).dictionary.index("").as_py() if keys.num_chunks else -1
     return np.flatnonzero(to_mask(pc.equal(_indices(keys), blank))) if blank >= 0 else np.zeros(0, np.intp)
 
@@ -66,7 +66,7 @@ def _tidy(written: Column) -> Column:
 
 
 def _unified(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With the names sorted where that is cheap, which spares every later step from doing it."""
+    """Give all chunks one dictionary. Sort it where that is cheap, which spares every later step from doing so."""
     if column.type != KEY_TYPE or column.null_count:
         return column.unify_dictionaries()
     codes, names = shared_codes(column.chunks)

@@ -1,4 +1,4 @@
-"""Which of a file's columns hold a measurement's time, key and fields."""
+"""This module finds which of a file's columns hold a measurement's time, key, fields and units."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -19,7 +19,7 @@ from heat_rollups.errors import UserError
 
 
 class UnitColumns:
-    """The columns of units among a table's first rows. A column called `unit` may also hold flats, and is then none."""
+    """This class finds the columns of units in a table's first rows. A column `unit` that lists flats is not one."""
 
     def __init__(self, head: pa.Table, taken: Collection[str]) -> None:
         self._names = head.column_names
@@ -40,7 +40,7 @@ class UnitColumns:
         return name in self._units
 
     def find(self, column: str, expected: str, *, is_only_field: bool) -> str | None:
-        """One named after `column`, else the one to its right, else one that belongs to no other column."""
+        """Return the unit column named after `column`, else the one to its right, else one that no other column has."""
         if not self._units:
             return None
         stem, to_the_right = simplify(without_unit(column)), self._names[self._names.index(column) + 1 :][:1]
@@ -52,13 +52,13 @@ class UnitColumns:
 
 
 def _subject(name: str) -> str:
-    """What a name like `Heat unit` is the unit of, if it says so."""
+    """Return what a column name like `Heat unit` is the unit of, or "" if it does not say."""
     subject, words = UNIT_WORD.subn("", simplify(name))
     return subject if words else ""
 
 
 def _names_a_unit(cell: str) -> bool:
-    """A lone letter is likelier a flat's than joules or watts."""
+    """Return whether a cell names a unit. A lone letter other than l is likelier a flat than joules or watts."""
     return cell in ("l", "L") if len(cell) == 1 else bool(unit_in_name(cell, ""))
 
 
@@ -68,50 +68,50 @@ class Layout:
     key_column: str
     fields: tuple[str, ...]
     optional_fields: tuple[str, ...] = ()
-    """Taken if present, but never enough alone."""
+    """These fields are read if the file has them, but a file needs one of `fields` too."""
     counters: Mapping[str, str] = field(default_factory=dict)
-    """The fields that are counters, each with its configured unit or ""."""
+    """This gives each field that is a counter its configured unit, or ""."""
     zone: tzinfo
-    """For times without an offset."""
+    """Times without an offset are read in this zone."""
     is_zone_given: bool = False
-    """The user has named it for this file (--timezone), so the file's times are not checked against it."""
+    """If the user has named the zone for this file (--timezone), the file's times are not checked against it."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """The file's name for "time", the key column or a field (--column)."""
+    """This gives the file's name for "time", the key column or a field (--column)."""
     key: str | None = None
-    """The meter of a file without a key column (--key)."""
+    """This is the meter of a file without a key column (--key)."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """The file's unit for a counter (--unit)."""
+    """This gives the file's unit for a counter (--unit)."""
     meter_units: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """By counter and then by key, the unit in which that meter reports (devices.csv)."""
+    """This gives, by counter and then by key, the unit in which that meter reports (devices.csv)."""
     unit_columns: Mapping[str, str] = field(default_factory=dict)
-    """By counter, the column that holds its unit, or "" for none. By default that column is found."""
+    """This gives each counter the column that holds its unit, or "" for none. By default that column is found."""
     wide: Mapping[str, str] = field(default_factory=dict)
-    """For a file with a column for each meter (--wide): by field, a pattern like "Heat {key} *" for the names of its
-    columns, or "" for every other column of numbers."""
+    """This is for a file with a column for each meter (--wide). It gives each field a pattern like "Heat {key} *" for
+    the names of its columns, or "" for every other column of numbers."""
     intervals: IntervalColumns | None = None
 
 
 Names = tuple[str | None, ...]
-"""One column. In a wide file one for each meter, with None where a meter has none."""
+"""A field's names are one column, or in a wide file one for each meter, with None where a meter has none."""
 
 
 class FileColumns(NamedTuple):
     time: tuple[str, ...]
     key: str | None
     meters: tuple[str, ...]
-    """The keys of a wide file."""
+    """These are the keys of a wide file."""
     fields: dict[str, Names]
     unit_columns: dict[str, Names]
-    """By counter, where its rows state their unit."""
+    """This gives each counter the columns in which its rows state their unit."""
     units: dict[str, str]
-    """By counter, the unit that the user has given."""
+    """This gives each counter the unit that the user has named (--unit)."""
     end: tuple[str, ...] = ()
-    """Where each row's interval ends."""
+    """These columns hold the end of each row's interval."""
     interval_fields: tuple[str, ...] = ()
 
 
 def locate_columns(head: pa.Table, layout: Layout, picked: Collection[str] = ()) -> FileColumns:
-    """`picked` are the columns that choose rows."""
+    """Find the columns that `layout` asks for. `picked` are the columns that --where chooses rows by."""
     names = head.column_names
     all_fields = (*layout.fields, *layout.optional_fields)
     given = _by_our_name(layout.columns, ("time", layout.key_column, *all_fields), "--column")

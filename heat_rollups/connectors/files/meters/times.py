@@ -1,4 +1,4 @@
-"""The times of a file's rows, and whether its clock is the one that they are read by."""
+"""This module reads the times of a file's rows, and checks that the file's clock fits the zone they are read in."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class Timed(NamedTuple):
 
 
 class TimeReader:
-    """Reads the times in each of a file's parts, with one order of dates for all."""
+    """A time reader reads the times in each of a file's parts, with one order of dates for all."""
 
     def __init__(self, parts: Parts, columns: FileColumns, layout: Layout, order: str | None, now: int) -> None:
         self._parts, self._columns, self._layout, self._latest = parts, columns, layout, now + CLOCK_SKEW
@@ -46,7 +46,7 @@ class TimeReader:
         self._watched: dict[ClockChange, list[pa.Table]] = defaultdict(list)  # `key`, and what its clock has `shown`
 
     def settle_orders(self, other_columns: Sequence[str]) -> None:
-        """With only one part, `parse_times` sees all the dates and finds the same order."""
+        """Settle the order of day and month in each column of times. In a file of one part, `parse_times` does that."""
 
         def pieces(names: Sequence[str]) -> Iterator[Column]:
             return (join_time_columns(table, names) for table in self._parts.peek_and_scan(names))
@@ -57,7 +57,7 @@ class TimeReader:
             self._orders[names] = find_date_order(pieces(names)) if is_open else self._given_order
 
     def read(self, table: pa.Table, keys: Column, fields: Mapping[str, Column]) -> Timed:
-        """`keys` has one for each row. In a wide file, `fields` have one meter's values below the other's."""
+        """Read the times of a part's rows. `keys` has one key a row. A wide file's `fields` are stacked by meter."""
         if intervals := self._layout.intervals:
             return self._read_intervals(intervals, table, keys, fields)
         counter = next((fields[field][: len(table)] for field in self._layout.counters if field in fields), None)
@@ -66,12 +66,12 @@ class TimeReader:
         return timed
 
     def read_seconds(self, table: pa.Table, name: str) -> pa.ChunkedArray:
-        """Another column of times, as Unix seconds."""
+        """Read another column of times as Unix seconds."""
         times = self._parse(table, (name,))
         return pa.chunked_array([np.where(times.valid, times.ns / SECOND, np.nan)])
 
     def watch(self, near: NearChange, keys: Column, fields: Mapping[str, Column]) -> None:
-        """Keeps the times of the first meters by name, which are the same in every part that has them."""
+        """Keep the times near a change of the clocks for `check_clock`, for the meters that come first by name."""
         has_value = _in_any_column(fields, near.rows, len(keys))
         names, codes = split_distinct(keys.take(near.rows[has_value]))
         first_names = names.take(np.unique(codes)).sort()[:_METERS_WATCHED]
@@ -80,7 +80,7 @@ class TimeReader:
         self._watched[near.change].append(rows)
 
     def check_clock(self) -> None:
-        """Refuses a file whose meters, or most of them, ignore every change of the clocks that it covers."""
+        """Refuse a file whose meters, or most of them, ignore every change of the clocks that it covers."""
         verdicts = {change: _most_ignore(concat(rows), change) for change, rows in self._watched.items()}
         ignored = [change for change, verdict in verdicts.items() if verdict]
         if self._layout.is_zone_given or not ignored or False in verdicts.values():
@@ -109,7 +109,7 @@ class TimeReader:
     def _read_intervals(
         self, intervals: IntervalColumns, table: pa.Table, keys: Column, fields: Mapping[str, Column]
     ) -> Timed:
-        """An interval that is not over is no value yet."""
+        """Read each row's time and the edges of its interval. An interval that is not over counts as in the future."""
         parse = partial(self._parse, table, self._columns.time, keys, None)
         times = read_ends(parse, keys) if intervals.stamped == "end" else parse(False)
         problems, ends = times.problems, None
@@ -138,7 +138,7 @@ class TimeReader:
 
 
 def _most_ignore(watched: pa.Table, change: ClockChange) -> bool | None:
-    """None if no meter's rows can tell."""
+    """Return whether most of the watched meters ignore a change of the clocks, or None if no meter's rows can tell."""
     names, codes = split_distinct(watched["key"])
     shown, meters = values(watched, "shown"), np.asarray(pc.sort_indices(names))[:_METERS_WATCHED]
     votes = [vote for meter in meters if (vote := ignores_change(shown[codes == meter], change)) is not None]
@@ -167,7 +167,7 @@ def _with_skipped_use(column: Column, near: NearChange, keys: Column, problems: 
 
 
 def _in_any_column(fields: Mapping[str, Column], rows: np.ndarray, count: int) -> np.ndarray:
-    """Which of these rows, in a table of `count`, have a value."""
+    """Return which of `rows` have a value in any field. The table has `count` rows."""
     found = np.zeros(len(rows), bool)
     for column in fields.values():
         found |= np.isfinite(np.asarray(column).reshape(-1, count)[:, rows]).any(axis=0)

@@ -1,4 +1,4 @@
-"""The units that a file or its user states for a counter, and converting its values by them."""
+"""This module gathers the units that a file or its user states for a counter, and converts its values by them."""
 
 import re
 import shlex
@@ -21,15 +21,15 @@ FLAG, NAME, UNITS_ROW, CELLS, DEVICES = "--unit", "the column's name", "the unit
 
 
 class Statement(NamedTuple):
-    """What one source says of the unit of a counter's values."""
+    """A statement is what one source, such as a column's name, says of the unit of a counter's values."""
 
     source: str
     units: Sequence[str]
-    """Empty text where the source is silent."""
+    """A unit is "" where the source states none."""
     positions: np.ndarray | None = None
-    """Each value's position in `units`. None if one unit holds for all."""
+    """This gives each value's position in `units`. It is None if one unit holds for all values."""
     by_row: bool = False
-    """The source is expected to speak in every row, so its silence in one leaves that row in doubt."""
+    """If this is set, the source should state a unit in every row, so a row without one is unclear."""
     column: str | None = None
 
     @classmethod
@@ -39,7 +39,7 @@ class Statement(NamedTuple):
 
     @classmethod
     def of_groups(cls, source: str, units: Sequence[str], groups: np.ndarray | None) -> "Statement":
-        """`units` has one for each group of values, such as a meter's."""
+        """Make a statement with a unit for each group of values, such as a meter's. `groups` is each value's group."""
         distinct, positions = split_distinct(pa.array(units, pa.string()))
         return cls(source, distinct.to_pylist(), None if groups is None or len(distinct) < 2 else positions[groups])
 
@@ -55,19 +55,19 @@ class Conversion(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A counter that values are read for."""
+    """A target is the counter that values are read for, with its configured unit."""
 
     field: str
     unit: str
     other_units: Sequence[str] = ()
-    """Those of the other counters that read the same column. Rows in such a unit are theirs."""
+    """These are the units of other counters that read the same column. A row in such a unit belongs to them."""
 
 
 Said = list[tuple[Statement, str]]
 
 
 def units_in_margins(margins: Margins, position: int, expected: str) -> list[str]:
-    """What the rows around the header say of the column at `position`, or a title like `Unit: MWh` of all."""
+    """Return the units that the rows around the header, or a title like `Unit: MWh`, give the column at `position`."""
     below = [unit_in_name(row[position], expected) for row in margins.captions if position < len(row)]
     above = []
     for row in margins.title:
@@ -83,7 +83,7 @@ def units_in_margins(margins: Margins, position: int, expected: str) -> list[str
 
 
 class Converter:
-    """Brings a counter's values into its unit, and keeps what was said of them, to judge the file as a whole."""
+    """A converter brings a counter's values into its unit, and keeps the units stated so as to check the whole file."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -91,7 +91,7 @@ class Converter:
         self._cases: dict[tuple[tuple[str, str], ...], Said] = {}
 
     def convert(self, chunks: list[np.ndarray], statements: Sequence[Statement]) -> list[np.ndarray]:
-        """Raises `UserError` unless all that is said of each value agrees."""
+        """Return the values in the counter's unit. Raise `UserError` if the statements disagree about a value."""
         statements = [each for each in statements if each.by_row or any(each.units)]
         if all(each.positions is None for each in statements):
             if all(np.isnan(chunk).all() for chunk in chunks):
@@ -108,7 +108,7 @@ class Converter:
         return [values]
 
     def check(self) -> None:
-        """Raises `UserError` if the units in one part of the file leave the values of another in doubt."""
+        """Raise `UserError` if the units in one part of the file leave those of another unclear."""
         self.conversions = _choose_units(list(self._cases.values()), self._target)[1]
 
     def _choose(self, cases: list[Said]) -> list[str | None]:
@@ -123,7 +123,7 @@ def _convert(values: np.ndarray, unit: str | None, target: Target) -> np.ndarray
 
 
 def _list_cases(statements: Sequence[Statement], rows: np.ndarray) -> tuple[list[Said], np.ndarray]:
-    """The different things that the statements together say of `rows`, and which of those holds for each row."""
+    """Return the distinct combinations of units that the statements give `rows`, and which of them each row has."""
     varying = [each for each in statements if each.positions is not None]
     shape = [len(each.units) for each in varying]
     positions = [np.asarray(each.positions)[rows] for each in varying]
@@ -137,7 +137,7 @@ def _list_cases(statements: Sequence[Statement], rows: np.ndarray) -> tuple[list
 
 
 def _choose_units(cases: list[Said], target: Target) -> tuple[list[str | None], set[Conversion]]:
-    """For each case the unit to convert from, or None for rows that belong to another counter."""
+    """Return each case's unit to convert from, or None if its rows are another counter's, and the conversions made."""
     by_row = [unit for case in cases for statement, unit in case if statement.by_row]
     spellings = list(dict.fromkeys(filter(None, by_row)))
     is_mixed = not all(same_unit(unit, spellings[0]) for unit in spellings)
@@ -170,7 +170,7 @@ def _belongs_to_another(unit: str, target: Target) -> bool:
 
 
 def _drop_overruled(said: Said, target: Target, is_mixed: bool) -> Said:
-    """--unit says what a spelling that is not known here means, unless the rows have several."""
+    """Drop the unknown spellings of units that --unit overrules. It overrules none in rows that have several units."""
     if not any(statement.source == FLAG for statement, _ in said):
         return said
     return [
@@ -181,7 +181,7 @@ def _drop_overruled(said: Said, target: Target, is_mixed: bool) -> Said:
 
 
 def _agree(said: Said, target: Target) -> tuple[str, str]:
-    """The first source, and the unit that all state."""
+    """Return the first source and its unit. Raise `UserError` unless all sources agree on a convertible unit."""
     for statement, unit in said:
         if not convertible(unit, target.unit):
             raise _refuse_unit(statement, unit, target)
@@ -221,7 +221,7 @@ def _refuse_unit(statement: Statement, unit: str, target: Target) -> UserError:
 
 
 def _check_silence(spellings: Sequence[str], target: Target) -> None:
-    """A value without a unit is in the counter's, unless other rows are in another."""
+    """Refuse values that have no unit if other rows are in a unit other than the counter's."""
     for unit in spellings:
         if convertible(unit, target.unit) and not same_unit(unit, target.unit):
             raise UserError(
@@ -231,7 +231,7 @@ def _check_silence(spellings: Sequence[str], target: Target) -> None:
 
 
 def check_later_units_rows(units: Sequence[str], used: Sequence[str], target: Target) -> None:
-    """`units` stand alone in cells among the values, as where exports with a units row are joined end to end."""
+    """Refuse a unit that stands alone among the values and differs from the first, as in exports joined end to end."""
     for unit in filter(looks_like_unit, units):
         if target.unit and not all(same_unit(unit, each) for each in used or [target.unit]):
             raise UserError(

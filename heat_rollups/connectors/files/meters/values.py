@@ -1,4 +1,4 @@
-"""A field's values: numbers, in the counter's unit, and for a wide file one meter's below the other's."""
+"""This module reads a field's values as numbers in the counter's unit. A wide file's are stacked meter by meter."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ from heat_rollups.errors import UserError
 
 
 class FieldReader:
-    """Reads one field from each of a file's parts, with one decimal mark for all."""
+    """A field reader reads one field from each of a file's parts, with one decimal mark for all."""
 
     def __init__(self, field: str, parts: Parts, columns: FileColumns, layout: Layout, decimal: str | None) -> None:
         self._field, self._parts, self._cells, self._columns, self._layout = field, parts, parts.cells, columns, layout
@@ -42,7 +42,7 @@ class FieldReader:
         self.words: list[str] = []  # some of what its cells hold instead, as long as none has had a number
 
     def settle_mark(self, first: pa.Table) -> None:
-        """The expected mark holds unless the first part gives a reason to look at the whole column."""
+        """Settle the decimal mark. The expected one holds unless the first part gives a reason to scan all parts."""
         column = _stack(first, self._names)
         if not is_text(column.type):
             return
@@ -85,7 +85,7 @@ class FieldReader:
         )
 
     def _parse_text(self, text: Column) -> tuple[np.ndarray, Column | None, list[str]]:
-        """The numbers, the unit in each cell if any has one, and the units that stand in a cell without a number."""
+        """Return the numbers, each cell's unit if any cell has one, and the units that stand without a number."""
         numbers = parse_plain(text, self._mark)
         if not (odd := np.isnan(numbers)).any():
             return numbers, None, []
@@ -118,14 +118,14 @@ class FieldReader:
         return self._split_units(split_distinct(column)[0])[0]
 
     def _split_units(self, text: Column) -> tuple[Column, Column]:
-        """Each cell without its unit, and that unit or null."""
+        """Return each cell without its unit, and that unit or null."""
         amounts, endings = split_amounts(text)
         distinct, positions = split_distinct(endings)
         has_unit = np.array([self._may_follow_a_number(ending) for ending in distinct.to_pylist()], bool)[positions]
         return pc.if_else(has_unit, amounts, text), pc.if_else(has_unit, endings, None)
 
     def _may_follow_a_number(self, ending: str) -> bool:
-        """A gauge is never converted, so its cells may only have the unit that its own name ends in."""
+        """Return whether `ending` is a unit. A gauge is never converted, so only the unit in its own name counts."""
         if self._field not in self._layout.counters:
             return bool(ending) and simplify(ending) == simplify(self._field.rpartition("_")[2])
         is_flag = len(ending) == 1 and not (ending in "lL" and convertible(ending, self._target.unit))  # as in `12 W`
@@ -145,7 +145,7 @@ class FieldReader:
             yield units.units_by_meter(by_meter, keys)
 
     def _read_header(self, rows: int) -> Iterator[Statement]:
-        """What the names and the rows around them say."""
+        """Yield the units that the columns' names, and the rows around them, state."""
         expected, meters = self._target.unit, self._columns.meters
         groups = np.repeat(np.arange(len(meters)), rows) if meters else None
         if is_unit(expected):
@@ -158,7 +158,7 @@ class FieldReader:
             yield Statement.of_groups(units.UNITS_ROW, row, groups)
 
     def _unit_in_name(self, name: str | None, key: str) -> str:
-        """A column that has the field's own name says where its values go, not what unit they are in."""
+        """Return the unit in a column's name. The field's own name says where values go, so it states no unit."""
         if name is None or name == self._field:
             return ""
         if key and not has_unit_in_key(key):
@@ -167,7 +167,7 @@ class FieldReader:
 
 
 def merge_rows(readings: pa.Table) -> pa.Table:
-    """One row for each time and key, where a file has a row for each unit."""
+    """Merge the rows of each time and key into one, for a file that has a row for each unit."""
     fields = readings.column_names[2:]
     filled = {name: without_nan(readings[name]) for name in fields}
     groups = pa.table({"time": readings["time"], "key": readings["key"], **filled}).group_by(["time", "key"], False)

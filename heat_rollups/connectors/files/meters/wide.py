@@ -1,4 +1,4 @@
-"""Wide files, which have a column for each meter."""
+"""This module finds the meters of a wide file, which has a column for each meter."""
 
 import re
 import unicodedata
@@ -20,7 +20,7 @@ _ROW_NUMBERS = re.compile(r"column 1|unnamed: 0|index|row|#|n[or]\.?", re.IGNORE
 
 
 def find_meter_columns(head: pa.Table, free: Sequence[str], patterns: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """By field and then by key, which of the `free` columns holds that meter's values."""
+    """Return, by field and then by key, which of the `free` columns holds that meter's values."""
     if sum(not pattern for pattern in patterns.values()) > 1:
         raise UserError(f"Several fields cannot all take every column. Give each a pattern, like 'FIELD={KEY} heat'.")
     found: dict[str, dict[str, str]] = {}
@@ -36,7 +36,7 @@ def find_meter_columns(head: pa.Table, free: Sequence[str], patterns: Mapping[st
 
 
 def _cut_keys(names: Sequence[str], pattern: str) -> dict[str, str]:
-    """By column, its key. In `pattern`, * stands for any text and {key} for the key, by default the whole name."""
+    """Return each matching column's key: what {key} in `pattern` matches, or else its name. * matches any text."""
     if pattern.count(KEY) > 1:
         raise UserError(f"The pattern {pattern!r} has {KEY} twice. Write * for the part that is not the key.")
     wildcards = {KEY: "(.+?)", "*": ".*?"}
@@ -47,7 +47,7 @@ def _cut_keys(names: Sequence[str], pattern: str) -> dict[str, str]:
 
 
 def list_numeric(head: pa.Table, names: Sequence[str]) -> list[str]:
-    """A column that starts blank counts: its meter may be new."""
+    """Return the `names` whose columns hold numbers. A column that starts blank counts, as its meter may be new."""
 
     def holds_numbers(name: str) -> bool:
         column = head[name]
@@ -81,7 +81,7 @@ def _own_key(name: str) -> str:
 
 
 def _as_written(name: str) -> str:
-    """Without what `name_columns` adds to a name that stands twice."""
+    """Return a column's name without what `name_columns` adds to a name that stands twice."""
     return re.sub(r" \(column \d+\)$", "", name)
 
 
