@@ -1,1 +1,1 @@
-"""Immutable Parquet files, and the manifest that says which are current."""
+"""The store is a set of immutable Parquet files, and the manifest that says which are current."""

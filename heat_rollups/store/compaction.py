@@ -1,4 +1,4 @@
-"""Joining the small files that building an hour at a time leaves, so that reading a year opens few."""
+"""This module joins the small files that building an hour at a time leaves, so that reading a year opens few."""
 
 from contextlib import suppress
 from functools import partial
@@ -16,7 +16,7 @@ _WORTH_JOINING = 20  # files
 
 
 def compact(store: Store, before: int) -> None:
-    """No row changes, so nothing goes stale."""
+    """Join the small files of the partitions that begin before `before`. No row changes, so nothing goes stale."""
     for step in store.step_names():
         stored = [part for part in store.partitions(step, Span(ALWAYS.start, before), ~IS_STALE) if part.rows]
         # Partitions built under the same settings have the same columns.

@@ -118,7 +118,7 @@ class Edit(View):
     def write_rows(
         self, drafts: Sequence[Partition], table: pa.Table, row_edges: np.ndarray, stored: dict[int, Partition]
     ) -> list[Partition]:
-        """Draft i with the rows `row_edges[i]:row_edges[i + 1]`. Rows that are in `stored` are not written again."""
+        """Return draft i with rows `row_edges[i]:row_edges[i + 1]`, which are written unless `stored` has them."""
         hashes = self.hasher.stretches(table, row_edges)
         records, unwritten = [], []
         for draft, digest, first, end in zip(drafts, hashes, row_edges.tolist(), row_edges[1:].tolist(), strict=False):
@@ -159,7 +159,7 @@ class Edit(View):
                     connection.execute(notes.insert().values(name=name, json=text, revision=revision))
 
     def overtaken(self) -> bool:
-        """Whether another writer has changed something that this edit has read."""
+        """Return whether another writer has changed something that this edit has read."""
         with suppress(UserError), self.manifest.connect() as connection:
             return self._reads_changed(connection)
         return False
@@ -209,7 +209,7 @@ class Edit(View):
 
 @cache
 def _mark_stale(why: Stale) -> sql.Update:
-    """A partition that is stale already keeps its reason, unless this one outweighs it."""
+    """Return the statement that marks partitions stale. An earlier reason stays, unless `why` outweighs it."""
     stale = partitions.c.stale
     replaced = sql.or_(stale.is_(None), *(stale == lesser.value for lesser in OUTWEIGHS.get(why, ())))
     reason = sql.case((replaced, why.value), else_=stale)
@@ -217,7 +217,7 @@ def _mark_stale(why: Stale) -> sql.Update:
 
 
 def file_groups(rows: np.ndarray, most: int | None = None) -> Iterator[slice]:
-    """Partitions of these sizes in groups of up to `most` rows, or a file's worth. A larger one stands alone."""
+    """Group partitions of these sizes into up to `most` rows, or a file's worth. A larger partition stands alone."""
     totals, first = np.cumsum(rows), 0
     while first < len(rows):
         end = max(first + 1, int(np.searchsorted(totals, totals[first] - rows[first] + (most or FILE_ROWS), "right")))

@@ -1,4 +1,4 @@
-"""Taking one meter out of the store for good, whatever step or format wrote it.
+"""This module takes one meter out of the store for good, whatever step or format wrote it.
 
 Nothing here knows what a table means. Any stored table with a `key` column is covered.
 """
@@ -32,7 +32,7 @@ Summarise = Callable[[pa.Table, np.ndarray], list[str]]
 
 
 class Subject(NamedTuple):
-    """What is to be erased: a meter's rows from before an instant, or every trace of it."""
+    """A subject is what is to be erased: a meter's rows from before an instant, or every trace of the meter."""
 
     key: str
     before: int = ALWAYS.end
@@ -43,7 +43,7 @@ class Subject(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """What the current partitions under one name hold of the subject."""
+    """A holding is how many of the subject's rows the current partitions under one name have, and where."""
 
     rows: int
     span: Span  # from the first of those partitions to the last
@@ -55,7 +55,7 @@ class StoredNote(NamedTuple):
 
 
 class Eraser:
-    """Remembers the files that it has looked at, since files never change."""
+    """An eraser finds and removes one subject's rows. It looks at each file once, since files never change."""
 
     def __init__(self, store: Store, subject: Subject) -> None:
         self.store, self.subject = store, subject
@@ -77,7 +77,7 @@ class Eraser:
             self.store.change(partial(self._rewrite, name, files[first : first + _FILES_PER_COMMIT], summarise))
 
     def may_hold(self, carry_file: str) -> bool:
-        """A state that is not kept by key may hold anything."""
+        """Return whether a carry may hold the subject. One that is corrupt or has no `key` column may hold anything."""
         try:
             carry = self.store.files.read(carry_file, ["key"])
         except CorruptFile:
@@ -91,7 +91,10 @@ class Eraser:
         return [part for part in stored if self._found[str(part.file)] is not None]
 
     def _look_at(self, file: str) -> np.ndarray | None:
-        """The numbers of the subject's rows, which may be none if only the dictionary has its key. None if neither."""
+        """Return the numbers of the subject's rows, or None if the file is unreadable or has nothing to erase.
+
+        The result is empty if only the file's dictionary has the key of a meter that is erased whole.
+        """
         try:
             table = self.store.read_file(file, ["key"])
             containing = _keys_containing(table, self.subject.key)
@@ -110,7 +113,7 @@ class Eraser:
         return int(np.diff(np.searchsorted(rows, [part.first_row, part.first_row + part.rows]))[0])
 
     def _is_subject(self, rows: pa.Table, start: int) -> np.ndarray:
-        """A row without a time counts as of `start`, and an interval value as of its interval's start."""
+        """Mark the subject's rows. One without a time counts from `start`, and an interval value from its own start."""
         times = beginnings(rows) if "time" in rows.column_names else start
         return pc.is_in(rows["key"], pa.array([self.subject.key])).to_numpy() & (times < self.subject.before)
 
@@ -139,7 +142,7 @@ def _keys_containing(table: pa.Table, text: str) -> set[str]:
 
 
 def without_rows(table: pa.Table, erased: np.ndarray) -> pa.Table:
-    """Filtering alone would leave their key in the column's dictionary, which is stored whole."""
+    """Drop the `erased` rows, and unused keys from the dictionary too, since that is stored whole."""
     table = table.filter(~erased).combine_chunks()
     if not pa.types.is_dictionary(table["key"].type):
         return table
@@ -173,7 +176,7 @@ def _notes(connection: sql.Connection) -> list[StoredNote]:
 def delete_unused(store: Store, fence: Callable[[Edit], None]) -> None:
     """Delete every file that nothing uses, without the usual grace. `fence` may add to the edit that makes that safe.
 
-    Some of them belong to edits under way. A removal makes all of those start again, so none commits a deleted file.
+    Some of the files belong to edits under way. A removal makes all edits start again, so none commits a deleted file.
     """
 
     def restart_writers(edit: Edit) -> None:

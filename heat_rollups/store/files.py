@@ -1,4 +1,4 @@
-"""Parquet files that are written once and never changed, on a disk or in object storage."""
+"""This module writes and reads Parquet files that never change, on a disk or in object storage."""
 
 import re
 from collections.abc import Sequence
@@ -75,7 +75,7 @@ class Files:
             raise UserError(f"cannot read {self.path(name)}: {error.strerror or error}") from error
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """The file's rows in one chunk, still packed. Of `columns`, those that it has."""
+        """Return a file's rows in one chunk, still packed. Columns that the file lacks are left out."""
         content = self.read_bytes(name)
         if (own := _OWN_NAME.fullmatch(name)) and own["checksum"] and own["checksum"] != xxh3_64_hexdigest(content):
             raise CorruptFile(name, self.path(name), "its checksum is wrong")
@@ -87,12 +87,12 @@ class Files:
             raise CorruptFile(name, self.path(name), error) from error
 
     def names(self) -> set[str]:
-        """The store's own files, finished or not."""
+        """Return the names of the store's own files, finished or not."""
         names = (info.path.removeprefix(f"{self._root}/") for info in self._listing())
         return {name for name in names if _OWN_NAME.fullmatch(name)}
 
     def size(self) -> int:
-        """In bytes, with a manifest that lies beside the files."""
+        """Return the size of all files in bytes, including a manifest that lies beside them."""
         return sum(info.size for info in self._listing())
 
     def _listing(self) -> list[pafs.FileInfo]:
@@ -139,7 +139,7 @@ def encode(table: pa.Table) -> pa.Buffer:
 
 
 def decode(content: pa.Buffer, columns: Sequence[str] | None) -> pa.Table:
-    """The rows in one chunk, still packed. Of `columns`, those that it has."""
+    """Decode Parquet bytes into one chunk, still packed. Columns that the file lacks are left out."""
     # Files of store format 1 have a checksum in each page, and none in their name.
     file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
     return file.read(columns, use_threads=False).combine_chunks()

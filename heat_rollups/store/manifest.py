@@ -1,4 +1,4 @@
-"""The SQL manifest: which rows of which file are each partition's current ones."""
+"""The manifest is the SQL database that says which rows of which file are each partition's current ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,7 +39,7 @@ OUTWEIGHS = {
 
 
 def weightiest(*reasons: str | None) -> Stale | None:
-    """Of the reasons that are passed on, the first that is among these."""
+    """Return the weightiest of the `reasons` that are passed on from step to step, or None if there is none."""
     return next((reason for reason in OUTWEIGHS if reason in reasons), None)
 
 
@@ -112,7 +112,7 @@ _PARTIAL_INDEXES = {
 
 
 class Manifest:
-    refusal = ""  # why it may not be written to, if so
+    refusal = ""  # why the manifest may not be written to, or "" if it may
 
     def __init__(self, url: sql.URL) -> None:
         self._embedded = embedded = url.get_backend_name() == "sqlite"
@@ -135,7 +135,7 @@ class Manifest:
 
     @contextmanager
     def connect(self) -> Iterator[sql.Connection]:
-        """A connection whose writes are committed together at the end, or not at all."""
+        """Yield a connection whose writes are committed together at the end, or not at all."""
         try:
             with self._engine.begin() as connection:
                 yield connection
@@ -143,7 +143,7 @@ class Manifest:
             raise UserError(f"the manifest {self} cannot be used: {str(error.orig).strip()}") from error
 
     def copy_to(self, empty: "Manifest") -> None:
-        """Copy what one moment's commits have left, while writers carry on."""
+        """Copy the manifest, as it is at one moment, into an empty one while writers carry on."""
         with self.connect() as source, empty.connect() as target:
             source.exec_driver_sql("BEGIN" if self._embedded else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             take_turn(target)
@@ -182,7 +182,7 @@ def _lock_schema(connection: sql.Connection, embedded: bool) -> None:
 
 
 def take_turn(connection: sql.Connection, revisions: int = 0) -> None:
-    """Every writer's first statement. Others wait until its transaction ends, so none can deadlock."""
+    """Take the write lock until the transaction ends. Every writer does so first, so none can deadlock."""
     if connection.dialect.name == "postgresql":
         # A machine that loses its power during its turn must not hold up the others.
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '60s'")
@@ -190,6 +190,6 @@ def take_turn(connection: sql.Connection, revisions: int = 0) -> None:
 
 
 def next_revision(connection: sql.Connection) -> int:
-    """Take a turn, and number this transaction."""
+    """Take the write lock, and return this transaction's new revision."""
     take_turn(connection, 1)
     return connection.execute(sql.select(state.c.revision)).scalar_one()

@@ -1,4 +1,4 @@
-"""Notes: the small typed records that the manifest keeps beside the partitions.
+"""Notes are the small typed records that the manifest keeps beside the partitions.
 
 A kind of note is declared once, as a class, beside the code that uses it:
 
@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Note(BaseModel):
-    """Fields may hold plain values, lists, dicts, models and named tuples. All are stored by name."""
+    """A note's fields may hold plain values, lists, dicts, models and named tuples. All are stored by name."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -37,7 +37,7 @@ class Note(BaseModel):
 
 
 def _by_name(value: Any) -> Any:
-    """Pydantic itself would write a named tuple by position."""
+    """Turn models and named tuples into dicts. Pydantic itself would write a named tuple by position."""
     if isinstance(value, BaseModel):
         value = dict(value)
     elif hasattr(value, "_asdict"):

@@ -1,4 +1,4 @@
-"""Working on partitions' rows a file at a time, and getting ahead with the files that are wanted next."""
+"""This module splits partitions' rows by file, and works ahead on the files that are wanted next."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from heat_rollups.store.manifest import Partition
 
 
 class Cut(NamedTuple):
-    """Ranges of one file's rows. Each is a *piece*."""
+    """A cut is some ranges of one file's rows. Each range is a *piece*."""
 
     file: str
     ranges: tuple[tuple[int, int], ...]
@@ -23,7 +23,7 @@ class Cut(NamedTuple):
 
 
 def cuts_of(chosen: Sequence[Partition]) -> dict[Cut, list[int]]:
-    """For each of the partitions' files its cut, and where its pieces stand among all."""
+    """Return the cut of each file that the partitions use, with its pieces' positions among all the pieces."""
     ranges: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
     places = count()
     for name, run in groupby((part for part in chosen if part.file), lambda part: str(part.file)):
@@ -42,14 +42,14 @@ def row_ranges(run: Sequence[Partition]) -> Iterator[tuple[int, int]]:
 
 
 class ReadAhead:
-    """Keeps spare cores at work on the next batch's files. Files never change, so the work holds while its terms do."""
+    """This class has spare cores work on the next batch's files. Files never change, so the results stay valid."""
 
     def __init__(self) -> None:
         self._terms: object = None
         self._begun: SharedWork[Cut, dict[Cut, Any]] | None = None
 
     def begin(self, terms: object, work: Callable[[Cut], Any], chosen: Sequence[Partition]) -> None:
-        """`terms` are all that the work depends on, apart from the file."""
+        """Start `work` on the partitions' files. `terms` are all that it depends on, apart from the file."""
 
         def attempt(cut: Cut) -> dict[Cut, Any]:
             with suppress(Exception):  # it is met again, and reported, by the batch that needs this file
@@ -60,7 +60,7 @@ class ReadAhead:
         self._terms, self._begun = terms, SharedWork(attempt, list(cuts_of(chosen)))
 
     def collect(self, terms: object) -> dict[Cut, Any]:
-        """The finished work, if it was begun on these terms."""
+        """Return the results by cut, or none if the work was begun on other terms."""
         done = self._begun.finish() if self._begun and terms == self._terms else []
         self._drop()
         return {cut: result for some in done for cut, result in some.items()}

@@ -1,4 +1,4 @@
-"""Replacing a file all at once, so that a reader or a crash finds the old content or the new."""
+"""This module replaces a file all at once, so that a reader or a crash finds the old content or the new."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
-    """A file to write, which takes the place of `path` when the block ends. A link and the permissions are kept."""
+    """Yield a file that takes the place of `path` when the block ends. A link and the permissions are kept."""
     path = path.resolve()
     draft = draft or path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
     file = draft.open("wb")

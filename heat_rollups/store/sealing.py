@@ -1,4 +1,4 @@
-"""Dropping old rows for good. What was built from them is *sealed*: it cannot be built again, so it stays."""
+"""This module drops old rows for good. What was built from them is *sealed*: it cannot be rebuilt, so it stays."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -14,7 +14,7 @@ from heat_rollups.store.view import Seals
 
 
 def seal(edit: Edit, *, sealed: Mapping[str, int], expired: Mapping[str, int]) -> None:
-    """Move these steps' limits on. None ever moves back."""
+    """Move forward the times before which these steps are sealed or expired. No limit ever moves back."""
 
     def later(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, int]:
         return {name: max(each.get(name, ALWAYS.start) for each in (old, new)) for name in {*old, *new}}

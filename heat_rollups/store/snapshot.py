@@ -1,4 +1,4 @@
-"""The manifest of a store that may not be written to, such as a backup on a read-only mount or a network drive.
+"""This module reads the manifest of a store that may not be written to, as on a read-only mount or a network drive.
 
 SQLite cannot read a write-ahead log without writing beside it, and an earlier format has to be upgraded to be read. So
 such a manifest is read from a copy in a temporary folder.
@@ -24,7 +24,7 @@ _NETWORK_SYSTEMS = {
 
 
 def why_read_only(path: Path) -> str:
-    """What keeps a SQLite manifest at this place from being written to. Empty if nothing does."""
+    """Return why a SQLite manifest at `path` may not be written to, or "" if it may."""
     if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         return "is read-only here; run this as its owner, or on a copy of the project"
     if _is_on_network(path.resolve()):  # its log is shared through memory, and its locks may not hold
@@ -64,7 +64,10 @@ class Snapshot(Manifest):
 
 
 def _copy_database(path: Path, copy: Path) -> None:
-    """Another user may be writing. While the database itself is unchanged, any start of its log fits it."""
+    """Copy a SQLite database and its log while another user may be writing.
+
+    While the database itself is unchanged, any start of its log fits it.
+    """
     log, copied_log = (each.with_name(f"{each.name}-wal") for each in (path, copy))
     for _ in range(_TRIES):
         changed_at = path.stat().st_mtime_ns

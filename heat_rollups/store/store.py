@@ -1,7 +1,7 @@
-"""The store as its users hold it.
+"""This module opens a store, commits edits to it, and checks that its manifest and its files belong together.
 
-With a share that is not mounted, a machine would commit files that no other can read. With the wrong database,
-every file would look unused and be deleted.
+Without that check, a machine whose share is not mounted would commit files that no other can read. With the wrong
+database, every file would look unused and be deleted.
 """
 
 import random
@@ -31,14 +31,14 @@ MANIFEST_FILE = "manifest.sqlite"
 _TRIES = 200
 
 _MARKER = "store.id"
-# Apart from the manifest's tables, so that a copy of those can be paired with other files.
+# This table is apart from the manifest's others, so that a copy of those can be paired with other files.
 _pairing = sql.Table("heat_rollups_pairing", sql.MetaData(), sql.Column("id", sql.Text, primary_key=True))
 
 
 class Store(View):
     @classmethod
     def open(cls, files: Path | str, manifest_url: str | None = None) -> "Store":
-        """Without a URL, the manifest is a SQLite file beside the data."""
+        """Open a store, creating it if need be. Without a URL, the manifest is a SQLite file beside the data."""
         if manifest_url:
             store = cls(Manifest(sql.make_url(manifest_url)), Files(files))
             pair(store.manifest, store.files)
@@ -63,7 +63,7 @@ class Store(View):
 
     @classmethod
     def create(cls, folder: Path) -> "Store":
-        """A new embedded store. A copy that only this process writes is safe on any drive."""
+        """Create a store with a SQLite manifest, on any drive: one that only this process writes is safe anywhere."""
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / MANIFEST_FILE
         # The journal mode stays with the file. If another process is setting it just now, that will do.
@@ -72,7 +72,7 @@ class Store(View):
         return cls(Manifest(sql.URL.create("sqlite", database=str(path))), Files(folder))
 
     def branch(self, folder: Path) -> "Store":
-        """A store that starts as this one is now, and keeps its own changes in `folder`."""
+        """Return a store that starts as this one is now, and keeps its own changes in `folder`."""
         manifest = Store.create(folder).manifest
         self.manifest.copy_to(manifest)
         return Store(manifest, Files(folder, under=self.files))
@@ -98,7 +98,7 @@ class Store(View):
         self.change(lambda edit: edit.keep(note, *address))
 
     def new_revision(self) -> int:
-        """A revision that no other caller gets."""
+        """Return a revision that no other caller gets."""
         with self.manifest.connect() as connection:
             return next_revision(connection)
 

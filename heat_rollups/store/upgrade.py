@@ -1,4 +1,4 @@
-"""Bringing the manifest of an earlier release to today's format, in one transaction. No data file is rewritten.
+"""This module upgrades an earlier release's manifest to today's format, in one transaction. It rewrites no data file.
 
 All that an older release reads gets a new name, so one that is still running fails instead of misreading.
 """
@@ -95,7 +95,7 @@ def _typed(untyped: dict[str, Any]) -> dict[str, Any]:
 
 
 def _turn_shapes_into_loads(connection: sql.Connection, partitions: sql.Table, notes: dict[str, Any]) -> None:
-    """Format 3 cuts its hours by a *shape*: a load for each hour, which a chain of *links* multiplies."""
+    """Turn the hourly partitions of format 3's *shape*, a load times a chain of *links*, into daily ones of loads."""
     for name, note in notes.items():
         if name.startswith("settings/") and note["settings"].pop("negligible", None) is not None:
             note["settings"]["longest_shared"] = "400d"  # only the hourly tier's recipes had that setting

@@ -1,4 +1,4 @@
-"""Reading the store."""
+"""This module reads the store's partitions, rows and notes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,7 +50,7 @@ _NOTES = (
 
 
 class Seals(Note):
-    """Each limit is a midnight, by a step's name."""
+    """The seals give, by step, the midnights before which it is sealed and its rows have expired."""
 
     kind = "seals"
     sealed: dict[str, int] = Field(default_factory=dict)  # earlier partitions are never built, nor marked stale
@@ -58,7 +58,7 @@ class Seals(Note):
 
 
 class View:
-    """Partitions are chosen by overlap with a span and, optionally, by conditions on the manifest's columns."""
+    """A view reads the store. It chooses partitions by overlap with a span, and by any conditions on their columns."""
 
     def __init__(self, manifest: Manifest, files: Files) -> None:
         self.manifest = manifest
@@ -76,7 +76,7 @@ class View:
         return list(map(Partition._make, self._select(_IN_ORDER, step, span, conditions)))
 
     def spans(self, step: str, span: Span = ALWAYS, *conditions: Condition) -> list[Span]:
-        """The time that such partitions cover."""
+        """Return the spans of time that the chosen partitions cover."""
         [(first, last, covered)] = self._select(_EXTENT, step, span, conditions)
         if first is None:
             return []
@@ -94,15 +94,15 @@ class View:
         return list(map(Partition._make, self._select(_NEWEST, step, span, conditions, limit=limit)))
 
     def revision(self) -> int:
-        """The number of the latest commit."""
+        """Return the number of the latest commit."""
         return self._rows(sql.select(state.c.revision))[0][0]
 
     def checkpoint(self, step: str, instant: int) -> Partition | None:
-        """The latest partition that ends by `instant` and has kept its carry."""
+        """Return the latest partition that ends by `instant` and has kept its carry."""
         return self.last(step, Span(ALWAYS.start, instant), HAS_CARRY)
 
     def revising(self, step: str, span: Span) -> list[Partition]:
-        """The partitions after `span` whose rows revise it."""
+        """Return the partitions after `span` whose rows revise it."""
         return self.partitions(step, Span(span.end, ALWAYS.end), partitions.c.reach < span.end)
 
     def get(self, kind: type[Kind], *address: str) -> Kind | None:
@@ -110,17 +110,17 @@ class View:
         return kind.decode(found) if found else None
 
     def every(self, kind: type[Kind], *address: str) -> dict[str, Kind]:
-        """The notes whose address begins so, by the rest of it. An edit does not count them as read."""
+        """Return the notes whose address begins with `address`, by the rest of it. Edits do not count them as read."""
         prefix = kind.name_at([*address, ""])
         found = self._rows(_NOTES, {"prefix": prefix, "length": len(prefix)})
         return {name.removeprefix(prefix): kind.decode(text) for name, text in found}
 
     def read(self, chosen: Sequence[Partition], columns: Sequence[str] | None = None) -> pa.Table:
-        """The partitions' rows, in their order. No chunk ends inside a partition."""
+        """Return the partitions' rows, in their order. No chunk ends inside a partition."""
         return concat(self.reduce(chosen, lambda cut: list(cut.pieces(unpack(self.files.read(cut.file, columns))))))
 
     def reduce(self, chosen: Sequence[Partition], work: Callable[[Cut], Sequence[Result]]) -> list[Result]:
-        """What `work` makes of each piece of the partitions, in their order. `work` reads the file itself."""
+        """Return what `work` makes of each piece of the partitions, in their order. `work` reads the file itself."""
         cuts = cuts_of(chosen)
 
         def reduce_file(cut: Cut) -> dict[int, Result]:
@@ -133,7 +133,7 @@ class View:
     def scan(
         self, step: str, span: Span = ALWAYS, columns: Sequence[str] | None = None, *, rows: int = 2_000_000
     ) -> Iterator[pa.Table]:
-        """The rows of a span as they are now, in pieces of about `rows` that end where a file does."""
+        """Yield the rows of a span as they are now, in pieces of about `rows` that end where a file does."""
         piece: list[Partition] = []
         held = 0
         for partition in self.partitions(step, span):
@@ -182,12 +182,12 @@ class View:
 
 
 def overlap(step: str, span: Span) -> dict[str, Any]:
-    """The parameters of OVERLAPS."""
+    """Return the parameters of OVERLAPS."""
     end = ALWAYS.start if span.empty else span.end
     return {"of": step, "after": span.start, "before": end}
 
 
 @lru_cache(maxsize=128)
 def _narrowed(query: sql.Select, conditions: tuple[Condition, ...]) -> sql.Select:
-    """Putting a statement together takes several times as long as running it."""
+    """Add the conditions to a query. The result is cached, as building it takes longer than running it."""
     return query.where(OVERLAPS, *conditions)
