@@ -1,1 +1,1 @@
-"""heat_rollups.toml as validated models."""
+"""This package holds heat_rollups.toml as validated models."""

@@ -1,4 +1,4 @@
-"""Where the store is, and the workers that run steps on other machines."""
+"""The [store] and [workers] tables say where the store is, and how steps run on other machines."""
 
 import os
 from collections.abc import Sequence
@@ -50,12 +50,12 @@ def require_extra(what: str, *modules: str) -> None:
 
 
 def postgres_url(variable: str) -> str:
-    """It must name the driver, since Dagster takes the URL as it is and works with no other."""
+    """Return the PostgreSQL URL in a variable. It must name psycopg2, the only driver that Dagster works with."""
     return _secret_url(variable, ("postgresql+psycopg2",), "USER:PASSWORD@HOST/DATABASE")
 
 
 def _secret_url(variable: str, schemes: Sequence[str], example: str) -> str:
-    """Libraries quote the parts of a URL that they cannot read, so a password out of place is refused here."""
+    """Return the URL in a variable. A misplaced password is refused, since libraries quote what they cannot read."""
     url, shape = os.environ.get(variable, ""), f"{schemes[0]}://{example}"
     if not url:
         raise UserError(f"set the environment variable {variable} to a URL such as {shape}")

@@ -9,8 +9,8 @@ LOOPBACK = "127.0.0.1"
 
 class DeskConfig(Model):
     port: int = Field(default=3100, ge=1, le=65535)
-    url: str = ""  # at which a proxy offers the desk
-    name_header: str = ""  # in which the proxy names the person who has logged in
+    url: str = ""  # the address at which a proxy offers the desk
+    name_header: str = ""  # the header in which the proxy names the person who has logged in
 
     def address(self, month: str = "") -> str:
         """Return the link to the page of a month such as "2026-01", or else of the month that is to be closed next."""

@@ -27,7 +27,7 @@ class Model(BaseModel):
 
 
 def parse_duration(text: Any) -> int:
-    """Nanoseconds in a text such as "90s", "14m" or "1h30m"."""
+    """Return the nanoseconds in a text such as "90s", "14m" or "1h30m"."""
     if not isinstance(text, str) or not re.fullmatch(r"\s*(\d+\s*(d|h|min|m|s)\s*)+", text.lower()):
         raise ValueError(
             f'{text!r} is not a duration; write it in quotes with a unit, as in "90s", "5m", "1h" or "35d"'
@@ -37,7 +37,7 @@ def parse_duration(text: Any) -> int:
 
 
 def format_duration(nanoseconds: int) -> str:
-    """The duration in the largest unit that holds its whole seconds exactly."""
+    """Write a duration in the largest unit that holds its whole seconds exactly."""
     seconds = nanoseconds // _NANOSECONDS
     unit = next(unit for unit, size in _SECONDS.items() if seconds % size == 0) if seconds else "s"
     return f"{seconds // _SECONDS[unit]}{unit}"
@@ -61,7 +61,7 @@ Variable = Annotated[str, AfterValidator(_check_variable)]
 
 
 def duration(text: str) -> Any:
-    """The default of a `Duration` field, written as the user would write it."""
+    """Return the default of a `Duration` field, written as the user would write it."""
     return text
 
 
@@ -72,4 +72,4 @@ def _at_least_a_day(length: int) -> int:
 
 
 Kept = Annotated[Duration, AfterValidator(_at_least_a_day)] | None
-"""How long something is kept; None is for ever."""
+"""This says how long something is kept. None means for ever."""

@@ -1,4 +1,4 @@
-"""The flags that say how a file is read. The commands, [layouts.NAME] and an import's record all follow from these.
+"""These flags say how a file is read. The commands, [layouts.NAME] and an import's record all follow from them.
 
 Every command imports this module, so it needs nothing but the standard library.
 """
@@ -14,18 +14,18 @@ from zoneinfo import ZoneInfo, available_timezones
 from heat_rollups.errors import UserError
 
 Flags = dict[str, list[str]]
-"""By flag, its values as they are typed, sorted. A switch has none."""
+"""This gives each flag its values as they are typed, sorted. A switch has none."""
 
 
 class Flag(NamedTuple):
-    form: str  # of its value; empty for a switch
+    form: str  # how its value is written, such as FIELD=UNIT; empty for a switch
     help: str
     choices: tuple[str, ...] = ()
     once_per_name: bool = False  # whether it may be repeated only with other names before the `=`
 
 
 class NeedsFlag(UserError):
-    """A refusal that one more flag settles. With several `choices` for its value, only a person can tell which."""
+    """This error is one that a further flag settles. If it has several `choices` of value, a person must pick one."""
 
     def __init__(self, message: str, name: str, choices: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -46,7 +46,7 @@ def switch(text: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class FileFlags:
-    """A field's name is its key in [layouts.NAME] and, with dashes, its flag."""
+    """These flags say how to read a file. A field's name is its key in [layouts.NAME] and, with dashes, its flag."""
 
     measurement: str | None = _single("NAME", "Which measurement, where there are several.")
     column: tuple[str, ...] = _repeated("OURS=THEIRS", "The file's name for time, the key or a field.")
@@ -96,7 +96,7 @@ class FileFlags:
         return {each.name: each.metadata["flag"] for each in fields(cls) if "flag" in each.metadata}
 
     def given(self) -> dict[str, Any]:
-        """By name, the values that are not the default."""
+        """Return the values that are not the default, by name."""
         return {name: value for name in self.described() if (value := getattr(self, name)) not in (None, (), False)}
 
     def flags(self) -> Flags:
@@ -107,7 +107,7 @@ class FileFlags:
 
 
 def find_zone(name: str) -> tzinfo:
-    """The zone that --timezone names, in any letter case. UTC+1 and +01:00 are an hour ahead of UTC all year."""
+    """Return the zone that --timezone names, in any letter case. UTC+1 and +01:00 are an hour ahead of UTC all year."""
     if offset := re.fullmatch(r"(?:utc|gmt)? ?([-+−])(0?\d|1[0-4])(?::?([0-5]\d))?", name.strip().lower()):
         ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         return timezone(ahead if offset[1] == "+" else -ahead)
@@ -137,7 +137,7 @@ def as_typed(flags: Flags) -> str:
 
 
 def split_pairs(values: Iterable[str] | None, flag: str = "", form: str = "") -> tuple[tuple[str, str], ...]:
-    """The two sides of each NAME=VALUE given to `flag`. Unless `form` demands a value, a name may stand alone."""
+    """Split each NAME=VALUE given to `flag` in two. Unless `form` demands a value, a name may stand alone."""
     pairs = []
     for value in values or ():
         left, equals, right = value.partition("=")
@@ -148,7 +148,7 @@ def split_pairs(values: Iterable[str] | None, flag: str = "", form: str = "") ->
 
 
 def name_of(value: str) -> str:
-    """What stands before a value's `=`, compared as columns are: whatever its letter case and punctuation."""
+    """Return what stands before a value's `=`, without letter case or punctuation, as column names are compared."""
     return "".join(filter(str.isalnum, value.partition("=")[0].casefold()))
 
 

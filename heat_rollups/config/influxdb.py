@@ -20,7 +20,7 @@ InfluxName = Annotated[str, AfterValidator(_check_name)]
 
 
 class InfluxConnection(Model):
-    """`[influxdb]`. Secrets are never in the file: it only names the environment variables that hold them."""
+    """This is the [influxdb] table. It holds no secrets, but names the environment variables that do."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
 
@@ -49,7 +49,7 @@ class InfluxConnection(Model):
 
 
 class InfluxSourceConfig(Model):
-    """Where a measurement's readings are pulled from. `measurement` defaults to the measurement's own name."""
+    """This says where a measurement's readings are pulled from. `measurement` defaults to its own name."""
 
     type: Literal["influxdb"]
     bucket: InfluxName
@@ -57,7 +57,7 @@ class InfluxSourceConfig(Model):
 
 
 class InfluxTarget(Model):
-    """Where one tier or metric is published."""
+    """A target is the place in InfluxDB where one tier or metric is published."""
 
     bucket: InfluxName
     measurement: InfluxName

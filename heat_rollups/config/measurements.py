@@ -45,7 +45,7 @@ class SimulatorConfig(Model):
 
 
 class Validity(Model):
-    """Which of a field's values count as missing."""
+    """Validity says which of a field's values count as missing."""
 
     valid: tuple[float, float] | None = None
     missing: tuple[float, ...] = ()
@@ -72,7 +72,7 @@ class Counter(Validity):
 
 
 def interval_fields(field: str) -> tuple[str, str]:
-    """The raw columns of a counter's interval values: the quantity used, and the interval's length in seconds.
+    """Return the raw columns of a counter's interval values: the quantity used, and the interval's length in seconds.
 
     Such a reading is timed one second before its interval ends, so that it lies in the last hour that it covers.
     """
@@ -98,7 +98,7 @@ class Gauge(Validity):
 
 
 class Ratio(Model):
-    """What the counter `of` used, less what the counter `less` did, over what the counter `per` did."""
+    """A ratio is the use of the counter `of`, minus that of `less`, divided by that of `per`."""
 
     of: str
     less: str | None = None
@@ -133,7 +133,7 @@ class _Measurement(Model):
 
 
 class CascadeMeasurement(_Measurement):
-    """Counters and gauges, rolled up into hours and then days."""
+    """A cascade measurement has counters and gauges, which are rolled up into hours and then days."""
 
     daily_offset: Duration = duration("45m")
     max_gap: Duration = duration("90m")
@@ -153,7 +153,7 @@ class CascadeMeasurement(_Measurement):
 
     @property
     def ratios(self) -> dict[str, Ratio]:
-        """The gauges that come from counters: each `ratio`, and each `difference` of two that have one divisor."""
+        """Return the gauges that come from counters: each `ratio`, and each `difference` of two with one divisor."""
         plain = {name: gauge.ratio for name, gauge in self.gauges.items() if gauge.ratio}
         found = {name: Ratio(of=of, per=per) for name, (of, per) in plain.items()}
         for name, gauge in self.gauges.items():
@@ -164,7 +164,7 @@ class CascadeMeasurement(_Measurement):
 
     @property
     def read_gauges(self) -> dict[str, Gauge]:
-        """The others, which come from readings."""
+        """Return the gauges that come from readings, which are all but the `ratios`."""
         return {name: gauge for name, gauge in self.gauges.items() if name not in self.ratios}
 
     @property
@@ -205,7 +205,7 @@ class CascadeMeasurement(_Measurement):
         return self
 
     def _list_columns(self) -> Iterator[tuple[str, str]]:
-        """Every column of the scan, the tiers and the statement, shown or not, with what it belongs to."""
+        """Yield every column of the scan, the tiers and the statement, shown or not, with what it belongs to."""
         yield from ((name, "a column that every tier has") for name in _TIER_COLUMNS)
         if self.key != "key":
             yield self.key, "the `key`"
@@ -233,7 +233,7 @@ class CascadeMeasurement(_Measurement):
 
 
 class WindowedMeasurement(_Measurement):
-    """Fields reduced over windows of an hour or less."""
+    """A windowed measurement has fields that are reduced over windows of an hour or less."""
 
     fields: dict[str, WindowedField]
     every: Duration = duration("1h")

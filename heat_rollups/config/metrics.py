@@ -52,7 +52,7 @@ BuiltInMetric = Annotated[
 
 
 class Declaration(_Metric):
-    """What a metric's function reads, and how it is called."""
+    """A declaration says what a metric's function reads, and how it is called."""
 
     per: Literal["hour", "day"] | None = None
     columns: tuple[str, ...] | None = None

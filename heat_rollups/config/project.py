@@ -32,10 +32,10 @@ class LatenessConfig(Model):
 
 
 class WeatherConfig(Model):
-    """The [weather] table."""
+    """The [weather] table names the gauge of outdoor temperature."""
 
-    gauge: str  # of outdoor temperature, as "measurement.gauge"
-    base: float = 17.0  # degrees, under which a day counts degree days
+    gauge: str  # as "measurement.gauge"
+    base: float = 17.0  # the temperature under which a day counts degree days
 
     @property
     def measurement(self) -> str:
@@ -63,7 +63,7 @@ class Config(Model):
 
     @property
     def key_columns(self) -> dict[str, str]:
-        """By measurement."""
+        """Return each measurement's key column."""
         return {name: measurement.key for name, measurement in self.measurements.items()}
 
     @field_validator("timezone")

@@ -10,12 +10,12 @@ from heat_rollups.config.influxdb import InfluxName, InfluxTarget
 
 
 class Targets(Model):
-    """A measurement in InfluxDB, a folder of Parquet files, or both."""
+    """Targets are a measurement in InfluxDB, a folder of Parquet files, or both."""
 
     bucket: InfluxName | None = None
     measurement: InfluxName | None = None
-    folder: Path | None = None  # from the project's folder
-    device_columns: tuple[str, ...] = ()  # of devices.csv, to add to each row
+    folder: Path | None = None  # relative to the project's folder
+    device_columns: tuple[str, ...] = ()  # the columns of devices.csv to add to each row
 
     @property
     def influxdb(self) -> InfluxTarget | None:
