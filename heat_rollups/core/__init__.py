@@ -1,1 +1,1 @@
-"""Pure maths: no I/O, no Dagster, no clock. Instants and durations are int64 nanoseconds."""
+"""The core is pure maths, with no I/O, Dagster or clock. Instants and durations are int64 nanoseconds."""

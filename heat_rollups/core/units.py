@@ -1,4 +1,4 @@
-"""Units of energy and volume, and converting between them. A unit may have a power of ten before it, as `0.01 GJ`."""
+"""This module converts between units of energy and volume. A unit may have a power of ten before it, as `0.01 GJ`."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ def convertible(source: str, target: str) -> bool:
 
 
 def factor(source: str, target: str) -> Fraction:
-    """How many `target` units one `source` unit is. Letter case does not matter, except that mWh is not MWh."""
+    """Return how many `target` units one `source` unit is. Letter case does not matter, but mWh is not MWh."""
     if same_unit(source, target):
         return Fraction(1)
     for name in (source, target):
@@ -51,7 +51,7 @@ def factor(source: str, target: str) -> Fraction:
 
 
 def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
-    """`values` in the `target` unit, without the noise of binary arithmetic: 1.001 MWh is exactly 1001 kWh."""
+    """Return `values` in the `target` unit, without the noise of binary arithmetic: 1.001 MWh is exactly 1001 kWh."""
     ratio = factor(source, target)
     if ratio == 1:
         return values
@@ -64,7 +64,7 @@ def convert(values: np.ndarray, source: str, target: str) -> np.ndarray:
 
 @lru_cache(maxsize=1024)
 def _measure(name: str) -> tuple[str, Fraction]:
-    """A unit's quantity, and its size in joules or litres. An unknown unit is a quantity of its own."""
+    """Return a unit's quantity, and its size in joules or litres. An unknown unit is a quantity of its own."""
     plain, times = unicodedata.normalize("NFKC", name).strip("[]() "), Fraction(1)
     if multiple := _MULTIPLE.fullmatch(plain):
         plain, times = multiple[2], Fraction(multiple[1].replace(",", ".").replace("10^", "1e"))

@@ -10,18 +10,18 @@ def counted(number: int, thing: str) -> str:
 
 
 def list_names(names: Collection[Hashable], most: int = 30) -> str:
-    """For a message that says what does exist."""
+    """Return the first `most` names, quoted and with commas between, for a message that says what does exist."""
     listed = ", ".join(repr(name[:60] if isinstance(name, str) else name) for name in islice(names, most))
     return (listed or "none") + and_more(names, most)
 
 
 def and_more(things: Sized, shown: int) -> str:
-    """What follows a list that has been cut short."""
+    """Return " and N more" for a list of which only `shown` are shown, or "" if that is all of them."""
     return f" and {len(things) - shown:,} more" if len(things) > shown else ""
 
 
 def quantity(number: float, unit: str = "", *, decimals: int | None = None, sign: str = "") -> str:
-    """A figure that has been worked out, as opposed to read. `sign` is "+" for a change."""
+    """Format a figure that has been worked out, as opposed to read. `sign` is "+" for a change."""
     if isnan(number):
         return "unknown"
     decimals = decimals_for(number) if decimals is None else decimals
@@ -30,5 +30,5 @@ def quantity(number: float, unit: str = "", *, decimals: int | None = None, sign
 
 
 def decimals_for(number: float) -> int:
-    """Three, and up to six to give a small number three digits. Beyond those lies the noise of floating point."""
+    """Return 3 decimals, or up to 6 to give a small number three digits. Beyond those lies floating-point noise."""
     return 3 + sum(abs(number) < size for size in (0.1, 0.01, 0.001))

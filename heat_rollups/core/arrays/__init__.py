@@ -1,1 +1,1 @@
-"""Fast work on columns, with no knowledge of meters: tables, groups, hashes, packing and compiled loops."""
+"""This package works fast on columns, and knows nothing of meters: tables, groups, hashes, packing and loops."""

@@ -1,4 +1,4 @@
-"""Reductions over consecutive groups of rows.
+"""This module reduces consecutive groups of rows.
 
 Values are float64, and NaN is missing. Group `i` is the rows `starts[i]:starts[i + 1]`; none is empty, and there may
 be no group at all. A group's result is the same to the last bit whatever other groups are in the call.
@@ -15,7 +15,7 @@ Flags = NDArray[np.bool_]
 
 
 def group_starts(*columns: NDArray[Any]) -> Integers:
-    """The `starts` of the runs of rows in which no column changes."""
+    """Return the `starts` of the runs of rows in which no column changes."""
     rows = len(columns[0])
     changes = np.ones(rows + 1, dtype=np.bool_)
     np.not_equal(columns[0][1:], columns[0][:-1], out=changes[1:rows])
@@ -25,37 +25,37 @@ def group_starts(*columns: NDArray[Any]) -> Integers:
 
 
 def distinct(values: Integers) -> Integers:
-    """As `np.unique`, but many times faster for long runs that are each sorted already."""
+    """Return the sorted distinct values, many times faster than `np.unique` if they come in long sorted runs."""
     values = np.sort(values, kind="stable")
     return values[group_starts(values)[:-1]]
 
 
 def offsets_of(sizes: NDArray[Any]) -> Integers:
-    """The `starts` of groups of these sizes."""
+    """Return the `starts` of groups of these sizes."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
 
 
 def rows_of_groups(starts: Integers, chosen: Integers) -> tuple[Integers, Integers]:
-    """The rows of some groups, end to end, and the groups' `starts` among those."""
+    """Return the rows of some groups, end to end, and the groups' `starts` among those."""
     sizes = starts[chosen + 1] - starts[chosen]
     packed = offsets_of(sizes)
     return np.repeat(starts[chosen] - packed[:-1], sizes) + np.arange(packed[-1]), packed
 
 
 def count(values: Floats, starts: Integers) -> Integers:
-    """How many values are not missing."""
+    """Count each group's values that are not missing."""
     return np.diff(starts) - count_true(np.isnan(values), starts)
 
 
 def count_true(mask: Flags, starts: Integers) -> Integers:
-    """How many rows are marked. Quickest when few are."""
+    """Count each group's marked rows. This is quickest when few are marked."""
     return np.diff(np.searchsorted(np.flatnonzero(mask), starts))
 
 
 def total(values: Floats, starts: Integers) -> Floats:
-    """NaN for a group with no value."""
+    """Return each group's sum, or NaN if it has no value."""
     totals = _reduce(np.add, values, starts)
     return _total_and_count(values, starts)[0] if np.isnan(totals).any() else totals
 
@@ -68,7 +68,7 @@ def mean(values: Floats, starts: Integers) -> Floats:
 
 
 def weighted_mean(values: Floats, weights: NDArray[Any], starts: Integers) -> Floats:
-    """Rows that lack a value or a weight are left out. NaN where no weight remains."""
+    """Return each group's weighted mean over the rows with a value and a weight, or NaN if no weight remains."""
     products = values * weights
     weight = total(np.where(np.isnan(products), 0.0, weights), starts)
     return total(products, starts) / np.where(weight == 0, np.nan, weight)
@@ -83,13 +83,13 @@ def maximum(values: Floats, starts: Integers) -> Floats:
 
 
 def first(values: Floats, starts: Integers) -> Floats:
-    """The first value that is not missing."""
+    """Return each group's first value that is not missing."""
     rows = first_index(~np.isnan(values), starts)
     return np.where(rows < 0, np.nan, values[rows])
 
 
 def last(values: Floats, starts: Integers) -> Floats:
-    """The last value that is not missing."""
+    """Return each group's last value that is not missing."""
     rows = last_index(~np.isnan(values), starts)
     return np.where(rows < 0, np.nan, values[rows])
 
@@ -99,7 +99,7 @@ def every(mask: Flags, starts: Integers) -> Flags:
 
 
 def first_index(mask: Flags, starts: Integers) -> Integers:
-    """Each group's first marked row, counted from the start of `mask`; -1 if it has none."""
+    """Return each group's first marked row, counted from the start of `mask`, or -1 if it has none."""
     rows = starts[:-1].copy()
     unmarked = ~mask[rows]
     if unmarked.any():
@@ -109,7 +109,7 @@ def first_index(mask: Flags, starts: Integers) -> Integers:
 
 
 def last_index(mask: Flags, starts: Integers) -> Integers:
-    """Each group's last marked row, counted from the start of `mask`; -1 if it has none."""
+    """Return each group's last marked row, counted from the start of `mask`, or -1 if it has none."""
     rows = starts[1:] - 1
     unmarked = ~mask[rows]
     if unmarked.any():

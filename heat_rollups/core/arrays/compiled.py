@@ -1,4 +1,4 @@
-"""The one way a loop is compiled: cached on disk, and free of the GIL so that threads run it side by side."""
+"""This module compiles every loop: cached on disk, and free of the GIL so that threads run it side by side."""
 
 import re
 import sys
@@ -20,7 +20,7 @@ _IMPORTS = re.compile(rb"^from ([\w.]+) import (\w*)", re.MULTILINE)
 
 
 class _ForgivingCache(FunctionCache):
-    """A cache only saves time, so one that is damaged or cannot be written counts as empty."""
+    """This cache counts as empty if it is damaged or cannot be written, since a cache only saves time."""
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -46,18 +46,18 @@ def compiled(loop: Loop, **options: Any) -> Loop:
 
 
 def lean(loop: Loop) -> Loop:
-    """As `compiled`, for a loop that makes no array. Counting references to its arrays can be most of its time."""
+    """Compile a loop that makes no array, without counting references, which can take most of its time."""
     return compiled(loop, _nrt=False)
 
 
 def part(function: Loop) -> Loop:
-    """A piece of a loop, which makes no array. Python can call it too, as the plain function that it is."""
+    """Mark a function that makes no array for inlining into compiled loops. Python can still call it as it is."""
     return cast(Loop, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 @cache
 def _checksum(module: str) -> int:
-    """Of a module and all that it imports from core; 0 for anything else."""
+    """Return a checksum of a module's source and of all that it imports from core, or 0 for a module outside core."""
     path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
     if not path.is_relative_to(_CORE):
         return 0

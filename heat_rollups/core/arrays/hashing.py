@@ -1,4 +1,4 @@
-"""Hashes of what rows say, whatever their order, their chunks or their dictionaries.
+"""This module hashes the values of rows, whatever their order, their chunks or their dictionaries.
 
 A missing value counts as a column that is not there, so a partition's hash does not depend on the rest of its batch.
 """
@@ -20,18 +20,18 @@ _PIECE_ROWS = 1 << 18
 
 
 def add_hashes(hashes: Iterable[str]) -> str:
-    """The hash of several tables' rows together."""
+    """Combine the hashes of several tables into the hash of all their rows."""
     return f"{sum(int(each, 16) for each in hashes) % 2**64:016x}"
 
 
 class RowHasher:
-    """Remembers the hashes of the dictionaries it has met, since the pieces of a table share them."""
+    """A row hasher remembers the hashes of each column's last dictionary, since a table's pieces share it."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[pa.Array, np.ndarray]] = {}
 
     def stretches(self, table: pa.Table, row_edges: np.ndarray) -> list[str]:
-        """One hash for the rows between each two edges."""
+        """Return one hash for the rows between each two edges."""
 
         def totals_of(first: int) -> np.ndarray:
             totals = np.zeros(len(row_edges), np.uint64)
@@ -47,7 +47,7 @@ class RowHasher:
         return self.stretches(table, np.array([0, table.num_rows]))[0]
 
     def _totals(self, piece: pa.RecordBatch, ends: np.ndarray) -> np.ndarray:
-        """For each of the rising `ends`, the sum of the hashes of the rows before it."""
+        """Return, for each of the rising `ends`, the sum of the hashes of the rows before it."""
         from heat_rollups.core.arrays.loops import add_up
 
         hashes, totals = np.full(piece.num_rows, _ODD), np.empty(len(ends), np.uint64)
@@ -76,7 +76,7 @@ class RowHasher:
         mix_in(hashes, read_only(bits.view(np.uint64), np.uint64), blank, factor)
 
     def _entries(self, name: str, encoded: pa.DictionaryArray) -> np.ndarray:
-        """The hashes of its dictionary, and last that of null."""
+        """Return the hash of each entry in the column's dictionary, followed by the hash of null."""
         known = self._latest.get(name)
         if not known or not known[0].equals(encoded.dictionary):
             known = encoded.dictionary, np.append(hash_each(encoded.dictionary), _NO_TEXT)

@@ -1,4 +1,4 @@
-"""Finding a large table's readings by hour, without sorting or copying the whole of it."""
+"""This module finds a large table's readings by hour, without sorting or copying the whole of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,11 +36,11 @@ class _Piece:
         return cls(batch, order, first + hour[ends[:-1]].astype(np.int64) * HOUR, ends)
 
     def rows(self, low: int, high: int) -> pa.RecordBatch:
-        """By their places in the order of hours."""
+        """Return the rows from `low` up to `high`, counted in the order of hours."""
         return self.batch[low:high] if self.order is None else self.batch.take(self.order[low:high])
 
     def only(self, kept: np.ndarray) -> list["_Piece"]:
-        """A piece with the marked hours alone, if there are any."""
+        """Return a list of one piece that has only the `kept` hours, or an empty list if none is kept."""
         if kept.all() or not kept.any():
             return [self] if kept.all() else []
         sizes = np.diff(self.ends)
@@ -53,7 +53,7 @@ class _Piece:
 
 
 def _pieces(batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> list[_Piece]:
-    """In the order of arrival, hours mix only near their edges. The blocks in between need no further look."""
+    """Cut a batch into pieces. Readings arrive nearly in order, so long runs within one hour need no sorting."""
     time = values(batch, "time")
     blocks = np.append(np.arange(0, len(time), _BLOCK_ROWS), len(time))
     earliest, latest = (extreme.reduceat(time, blocks[:-1]) for extreme in (np.minimum, np.maximum))
@@ -72,7 +72,7 @@ def _pieces(batch: pa.RecordBatch, hour_of: Callable[[int], int]) -> list[_Piece
 
 
 class HourIndex:
-    """Within an hour, readings keep the order in which they were given."""
+    """An hour index gives a table's readings by hour. Within an hour, they keep the order they were given in."""
 
     def __init__(self, pieces: Sequence[_Piece] = ()) -> None:
         self._pieces = list(pieces)
@@ -81,7 +81,7 @@ class HourIndex:
 
     @classmethod
     def of(cls, readings: pa.Table, hour_of: Callable[[int], int]) -> Self:
-        """`hour_of` gives the start of an instant's hour."""
+        """Index the readings. `hour_of` gives the start of an instant's hour."""
         batches = [batch for batch in readings.to_batches(_PIECE_ROWS) if batch.num_rows]
         return cls(list(chain(*map_threaded(lambda batch: _pieces(batch, hour_of), batches))))
 
@@ -93,14 +93,14 @@ class HourIndex:
         return np.unique(joined((piece.hours for piece in self._pieces), np.int64))
 
     def counts(self, hours: np.ndarray) -> np.ndarray:
-        """How many readings each hour has. `hours` rise, and include all that have any."""
+        """Count the readings in each of `hours`, which must rise and include every hour that has any."""
         counts = np.zeros(len(hours), np.int64)
         for piece in self._pieces:
             counts[np.searchsorted(hours, piece.hours)] += np.diff(piece.ends)
         return counts
 
     def take(self, hours: np.ndarray) -> pa.Table:
-        """The readings from the first of these hours to the last."""
+        """Return the readings from the first of these hours to the last."""
         span, batches = Span(hours[0], hours[-1] + HOUR), []
         for index in np.flatnonzero((self._first < span.end) & (self._last >= span.start)):
             piece = self._pieces[index]
@@ -110,7 +110,7 @@ class HourIndex:
         return pa.Table.from_batches(batches) if batches else NO_ROWS
 
     def split(self, hours: np.ndarray) -> tuple["HourIndex", "HourIndex"]:
-        """The readings of these hours, and the others."""
+        """Return one index of the readings in these hours, and one of the others."""
         hours = np.append(np.unique(hours), ALWAYS.end)
         marks = [(piece, hours[np.searchsorted(hours, piece.hours)] == piece.hours) for piece in self._pieces]
         inside = [part for piece, marked in marks for part in piece.only(marked)]

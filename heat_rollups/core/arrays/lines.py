@@ -1,4 +1,4 @@
-"""Lines: stretches of time that each belong to a key. A statement has a row for each of its lines."""
+"""Lines are stretches of time that each belong to a key. A statement has a row for each of its lines."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -30,13 +30,13 @@ class Lines(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Lines"]) -> "Lines":
-        """The parts end to end. Their keys are plain text."""
+        """Join the parts end to end. Their keys must be plain text."""
         keys, start, end = zip(*parts, strict=True)
         return cls(pa.concat_arrays(keys), np.concatenate(start), np.concatenate(end))
 
     @classmethod
     def of_rows(cls, rows: pa.Table) -> "Lines":
-        """The first instant of each row."""
+        """Return a line for each row, which covers only the instant of its `time`."""
         return cls(rows["key"], values(rows, "time"), values(rows, "time") + 1)
 
     @property
@@ -60,11 +60,11 @@ class Lines(NamedTuple):
         return touched
 
     def meets(self, others: "Lines") -> np.ndarray:
-        """For each line, whether it overlaps another with the same key."""
+        """Return for each line whether it overlaps one of `others` with the same key."""
         return spread(np.True_, self.meet(others)[0], self.size, False)
 
     def meet(self, others: "Lines") -> tuple[np.ndarray, np.ndarray]:
-        """Each pair of a line and another with the same key that overlap, as their places, in the order of `others`."""
+        """Return the places of each line and each of `others` that overlap with one key, in the order of `others`."""
         near = np.flatnonzero(self.touch([others.extent]))
         own = self.keys.take(near)
         names = pc.unique(own)
@@ -77,7 +77,7 @@ class Lines(NamedTuple):
 
 
 def numbered_keys(numbers: np.ndarray, count: int) -> pa.Array:
-    """Keys that sort as these numbers below `count` do, so that rows can be merged by line."""
+    """Return keys that sort as these numbers below `count` do, so that rows can be merged by line."""
     names = pc.utf8_lpad(pa.array(np.arange(count)).cast(pa.string()), len(str(count)), "0")
     return pa.DictionaryArray.from_arrays(numbers.astype(np.int32), names)
 
@@ -87,7 +87,7 @@ def rekeyed(rows: pa.Table, keys: pa.Array | pa.ChunkedArray) -> pa.Table:
 
 
 def spread_rows(rows: pa.Table, places: np.ndarray, size: int) -> Columns:
-    """The figures of `rows` at these places among `size`. Elsewhere a figure is missing, and a count is 0."""
+    """Return columns of `size` rows, with the figures of `rows` at `places`. Elsewhere floats are NaN and counts 0."""
     columns = {name: values(rows, name) for name in rows.column_names[2:]}
     return {
         name: spread(column, places, size, np.nan if column.dtype == float else column.dtype.type(0))

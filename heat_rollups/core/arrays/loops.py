@@ -1,4 +1,4 @@
-"""Passes over every landed reading that take NumPy several temporary arrays each. Importing this loads numba."""
+"""These compiled loops sort and hash readings without NumPy's temporary arrays. Importing them loads numba."""
 
 from collections.abc import Sequence
 from itertools import pairwise, starmap
@@ -20,9 +20,9 @@ _INFINITY, NAN_BITS = np.array([np.inf, np.nan]).view(np.uint64)
 def order_by_hour_and_key(
     times: Sequence[np.ndarray], codes: Sequence[np.ndarray], first_hour: int, keys: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Each row's place in a stable order by hour, key and time; the codes in that order; and whether rows may tie.
+    """Return each row's place in a stable order by hour, key and time, and the codes in that order.
 
-    The columns come in pieces.
+    The third result says whether rows may tie. The columns come in pieces.
     """
     times, ends = [read_only(time, np.int64) for time in times], offsets_of(np.array([len(time) for time in times]))
     pieces = list(starmap(slice, pairwise(ends)))
@@ -41,12 +41,12 @@ def order_by_hour_and_key(
 
 
 def meter_hours(times: Times, codes: np.ndarray, origin: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Of rows in the order of hour, key and time: where each meter's hour starts, which hour it is, and the key."""
+    """Return the first row, hour and key of each meter's hour, for rows in the order of hour, key and time."""
     return _meter_hours(times, read_only(codes, np.int32), origin)
 
 
 def scatter(pieces: Sequence[np.ndarray], places: np.ndarray, dtype: type) -> np.ndarray:
-    """The 64-bit values of the pieces, end to end, each moved to its place."""
+    """Join pieces of 64-bit values end to end, and move each value to its place."""
     moved, first = np.empty(len(places), np.int64), 0
     for piece in pieces:
         _scatter(read_only(piece.view(np.int64), np.int64), places[first : first + len(piece)], moved)
@@ -104,7 +104,7 @@ def _tally(time: np.ndarray, bins: np.ndarray, sizes: np.ndarray, latest: np.nda
 
 @compiled
 def _place(bins: np.ndarray, next_place: np.ndarray) -> None:
-    """A counting sort, which turns `bins` into places, and the bins' starts into their ends."""
+    """Sort by counting: turn each row's bin into its place, and each bin's start into its end."""
     for row in range(len(bins)):
         index = bins[row]
         bins[row] = next_place[index]
@@ -113,7 +113,7 @@ def _place(bins: np.ndarray, next_place: np.ndarray) -> None:
 
 @compiled
 def _order_by_time(time: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Each row's place once every group is in order."""
+    """Return each row's place once every group is in order of time."""
     places, start = np.arange(len(time)), 0
     for end in ends:
         ordered = True
@@ -153,7 +153,7 @@ def mix_in_entries(hashes: np.ndarray, indices: np.ndarray, entries: np.ndarray,
 
 @compiled
 def add_up(hashes: np.ndarray, factor: np.uint64, ends: np.ndarray, totals: np.ndarray) -> None:
-    """For each end, the sum of the stirred hashes of the rows before it."""
+    """Fill `totals` with the sum of the mixed hashes of the rows before each of `ends`."""
     total, first = np.uint64(0), 0
     for index in range(len(ends)):
         for value in hashes[first : ends[index]]:
@@ -162,7 +162,7 @@ def add_up(hashes: np.ndarray, factor: np.uint64, ends: np.ndarray, totals: np.n
 
 
 def order_by_meter(codes: np.ndarray, meter_of_code: np.ndarray, meters: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in a stable order by meter, and where each meter's start in that order."""
+    """Return the rows in a stable order by meter, and where each meter's rows start in that order."""
     return _order_by_meter(read_only(codes, np.int32), read_only(meter_of_code, np.int32), meters)
 
 

@@ -21,14 +21,14 @@ _PLAIN_TYPES = {pa.from_numpy_dtype(kind): np.dtype(kind) for kind in (np.int32,
 
 
 def values(table: pa.Table | pa.RecordBatch, name: str) -> np.ndarray:
-    """A column as NumPy, not to be written to. One that the table lacks is all NaN."""
+    """Return a column as a NumPy array, which must not be written to. A column that the table lacks is all NaN."""
     if name not in table.schema.names:
         return np.full(table.num_rows, np.nan)
     return as_numpy(table[name])
 
 
 def as_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """As `to_numpy`, which gives up the GIL and has to queue for it again, even where it copies nothing."""
+    """Return a column as NumPy, if possible without `to_numpy`, which gives up the GIL even when it copies nothing."""
     if isinstance(column, pa.ChunkedArray) and column.num_chunks == 1:
         column = column.chunk(0)
     if isinstance(column, pa.ChunkedArray) or column.null_count or not len(column) or column.type not in _PLAIN_TYPES:
@@ -38,31 +38,31 @@ def as_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def without_nan(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """With null in its place. SQL leaves a null out of a sum, while one NaN spoils it."""
+    """Replace NaN with null. SQL leaves a null out of a sum, while one NaN spoils it."""
     return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
 
 
 def read_only(array: np.ndarray, dtype: Any = None) -> np.ndarray:
-    """One array type for every caller of a compiled loop, since numba would compile it again for each."""
+    """Return a contiguous, read-only view, since numba would compile a loop again for each other type of array."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 
 
 def joined(parts: Iterable[np.ndarray], dtype: type) -> np.ndarray:
-    """End to end. There may be none."""
+    """Join any number of arrays end to end, even none."""
     return np.concatenate([np.empty(0, dtype), *parts], dtype=dtype)
 
 
 def texts(table: pa.Table, name: str) -> pa.Array:
-    """A text column in one piece. One that the table lacks is all null."""
+    """Return a text column in one chunk. A column that the table lacks is all null."""
     if name not in table.schema.names:
         return pa.nulls(table.num_rows, pa.string())
     return table[name].cast(pa.string()).combine_chunks()
 
 
 def shared_names(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
-    """Every name in the dictionaries, sorted, and for each dictionary where its names are in that list."""
+    """Return every name in the dictionaries, sorted, and for each dictionary where its names are in that list."""
     distinct: list[pa.Array] = []
     which = []
     for dictionary in dictionaries:
@@ -78,7 +78,7 @@ def shared_names(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[np.nd
 
 
 def shared_codes(chunks: Sequence[pa.DictionaryArray]) -> tuple[list[np.ndarray], pa.Array]:
-    """For each chunk, its rows' places in a sorted list of all the names; and that list."""
+    """Return each chunk's rows as places in a sorted list of all the names, and that list."""
     names, places = shared_names(chunk.dictionary for chunk in chunks)
     codes = [
         chunk.indices.to_numpy() if chunk.dictionary.equals(names) else pc.take(place, chunk.indices).to_numpy()
@@ -88,7 +88,7 @@ def shared_codes(chunks: Sequence[pa.DictionaryArray]) -> tuple[list[np.ndarray]
 
 
 def key_codes(table: pa.Table) -> tuple[np.ndarray, pa.Array]:
-    """Each row's place in a sorted list of key names, and that list."""
+    """Return each row's place in a sorted list of key names, and that list."""
     codes, names = shared_codes(table["key"].chunks)
     return joined(codes, np.int32), names
 
@@ -99,42 +99,42 @@ def keyed_table(time: np.ndarray, codes: np.ndarray, names: pa.Array, columns: M
 
 
 def with_columns(table: pa.Table | pa.RecordBatch, columns: Mapping[str, np.ndarray]) -> Any:
-    """The same kind of table, with those of these columns that it has replaced."""
+    """Return the table or batch with these columns replaced. Those that it lacks are not added."""
     for name in columns.keys() & set(table.schema.names):
         table = table.set_column(table.schema.get_field_index(name), name, pa.array(columns[name]))
     return table
 
 
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
-    """The tables end to end, without copying. A column that some lack is null there, which `values` reads as NaN."""
+    """Join tables end to end, without copying. A column that some lack is null there, which `values` reads as NaN."""
     return pa.concat_tables(tables, promote_options="permissive") if tables else NO_ROWS
 
 
 def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """As `Table.take`, on every core."""
+    """Take rows as `Table.take` does, but on every core."""
     return pa.table(map_threaded(lambda column: column.take(rows), table.columns), schema=table.schema)
 
 
 def row_edges(table: pa.Table | pa.RecordBatch, edges: np.ndarray) -> np.ndarray:
-    """For each partition edge, how many rows lie before it."""
+    """Return for each partition edge how many rows lie before it."""
     # Times are not sorted within a partition, but a binary search only needs them to be on the right side of an edge.
     batches = table.to_batches() if isinstance(table, pa.Table) else [table]
     return sum((np.searchsorted(values(batch, "time"), edges) for batch in batches), np.zeros(len(edges), np.int64))
 
 
 def extent(table: pa.Table) -> Span:
-    """The shortest span that holds all its times."""
+    """Return the shortest span that holds all the table's times."""
     parts = [chunk.to_numpy() for chunk in table["time"].chunks if len(chunk)]
     return Span(int(min(map(np.min, parts))), int(max(map(np.max, parts))) + 1) if parts else Span(0, 0)
 
 
 def with_keys(table: pa.Table, keys: Sequence[str]) -> pa.Table:
-    """Only the rows of these meters."""
+    """Return only the rows of these meters."""
     return table.filter(pc.is_in(table["key"], pa.array(keys, pa.string())))
 
 
 def align(*tables: pa.Table) -> tuple[pa.Table, list[np.ndarray]]:
-    """Every (time, key) that occurs, ordered by both, and for each table where its rows are in that order."""
+    """Return every (time, key) that occurs, ordered by both, and for each table where its rows are in that order."""
     pairs = concat([table.select(["time", "key"]) for table in tables])
     codes, names = key_codes(pairs)
     instants = pc.dictionary_encode(pairs["time"].combine_chunks())
@@ -149,7 +149,7 @@ def align(*tables: pa.Table) -> tuple[pa.Table, list[np.ndarray]]:
 
 
 def _number_cells(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with its inverse. Most meters have most windows, and such a grid needs no sort."""
+    """Return the distinct cells and each cell's place among them. A grid that is mostly full needs no sort."""
     if size > _CELLS_PER_ROW * len(cells):
         return np.unique(cells, return_inverse=True)
     used = np.flatnonzero(spread(np.True_, cells, size, False))
@@ -159,14 +159,14 @@ def _number_cells(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]
 
 
 def spread(column: np.ndarray | np.generic, places: np.ndarray, size: int, empty: Any = np.nan) -> np.ndarray:
-    """A column of `size` rows with these values at these places. Of values for one place, the last stays."""
+    """Return a column of `size` rows with these values at these places. Of values for one place, the last stays."""
     result = np.full(size, empty)
     result[places] = column
     return result
 
 
 def pick(table: pa.Table, name: str, rows: np.ndarray) -> np.ndarray:
-    """A column's values in these rows, as floats; NaN for the row -1."""
+    """Return a column's values in these rows as floats, with NaN for the row -1."""
     padded = np.empty(table.num_rows + 1)
     chunks = table[name].chunks if name in table.schema.names else [pa.nulls(table.num_rows, pa.float64())]
     np.concatenate(
@@ -176,10 +176,10 @@ def pick(table: pa.Table, name: str, rows: np.ndarray) -> np.ndarray:
 
 
 def source_rows(places: np.ndarray, size: int) -> np.ndarray:
-    """For each of `size` places, the last row that has it, or -1."""
+    """Return for each of `size` places the last row that has it, or -1."""
     return spread(np.arange(len(places)), places, size, -1)
 
 
 def narrowed(numbers: np.ndarray) -> np.ndarray:
-    """Numbers from 0 up, ready to sort: NumPy sorts 16-bit numbers by radix, far faster."""
+    """Cast numbers from 0 up to 16 bits if they fit, since NumPy sorts those far faster, by radix."""
     return numbers.astype(np.uint16) if numbers.max(initial=0) < 2**16 else numbers

@@ -19,12 +19,12 @@ bytes(30 * 2**20)
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
-    """They stay, since a new thread has to fault in its allocator's memory afresh. A forked process gets its own."""
+    """Return a process's pool of helper threads. It is kept, as a new thread has to fault in its memory afresh."""
     return ThreadPoolExecutor(max(WORKERS - 1, 1))
 
 
 class SharedWork(Generic[Item, Result]):
-    """Work on items that free helpers begin at once, and that whoever wants the results joins."""
+    """Shared work is begun at once by free helper threads, and joined by the thread that calls `finish`."""
 
     def __init__(self, work: Callable[[Item], Result], items: Sequence[Item], helpers: int = WORKERS - 1) -> None:
         self._work = work
@@ -44,7 +44,7 @@ class SharedWork(Generic[Item, Result]):
         return [self._results.pop(place) for place in range(len(self._results))]
 
     def stop(self) -> None:
-        """Leave the items that have not been begun."""
+        """Drop the items that have not been begun, and wait for those that have."""
         self._waiting.clear()
         wait([helper for helper in self._helping if not helper.cancel()])
 
@@ -58,14 +58,14 @@ class SharedWork(Generic[Item, Result]):
 
 
 def taken_from(queue: deque[Item]) -> Iterator[Item]:
-    """Its items until it is empty, while other threads may be taking too."""
+    """Take items from the queue until it is empty, while other threads may be taking too."""
     with suppress(IndexError):
         while True:
             yield queue.popleft()
 
 
 def map_threaded(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """The caller works too, and is joined by whichever helpers are free, so calls may be nested."""
+    """Return `work` of each item, in order. The caller works beside any free helpers, so calls may be nested."""
     items = list(items)
     return SharedWork(work, items, min(WORKERS, len(items)) - 1).finish()
 

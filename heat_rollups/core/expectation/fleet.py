@@ -1,4 +1,4 @@
-"""The expectation for a whole fleet's days: what each meter would have used, and where it falls short."""
+"""This module works out, for a whole fleet's days, what each meter would have used and where it falls short."""
 
 from typing import NamedTuple
 
@@ -15,10 +15,10 @@ _BLOCK_METERS = 5000  # for one thread at a time
 
 
 class FleetDays(NamedTuple):
-    """One counter of a fleet over consecutive days."""
+    """Fleet days hold the use of one counter, for every meter of a fleet over consecutive days."""
 
-    use: np.ndarray  # of the days that are whole and in no doubt
-    is_measured: np.ndarray  # and lie in no gap
+    use: np.ndarray  # NaN unless the day is whole and in no doubt
+    is_measured: np.ndarray  # whether the day also lies in no gap
     is_accepted: np.ndarray  # a person has said that these days are right
     lots: np.ndarray  # for each meter, to draw the panel by
     usual_day: np.ndarray  # for each meter, from before these days; NaN for a new one
@@ -41,7 +41,7 @@ class FleetDays(NamedTuple):
 
 class Expectation(NamedTuple):
     days: LikeDays
-    use: np.ndarray  # that is known, and lies in no shortfall
+    use: np.ndarray  # NaN where it is not known, or lies in a shortfall
     first_usual_day: np.ndarray
     shortfalls: np.ndarray  # of STRETCH
 
@@ -56,7 +56,7 @@ class Expectation(NamedTuple):
 
 
 def expect(fleet: FleetDays) -> Expectation:
-    """Follow every meter along the fleet's load."""
+    """Return the fleet's expectation and shortfalls, by following every meter along the fleet's load."""
     panel = fleet.panel()
     measured = np.where(fleet.is_measured[:, panel], fleet.use[:, panel], np.nan)
     load = _load_of(measured, FEWEST_METERS)

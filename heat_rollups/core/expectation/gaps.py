@@ -22,14 +22,14 @@ _ANY_HOUR = 0.3  # days that the meter's mean ratio counts for, at an hour of wh
 
 
 class Sharing(NamedTuple):
-    """How some spans are shared out, for the hours from `start` on."""
+    """A sharing says how some spans are shared out over the hours from `start` on."""
 
     start: int
     loads: np.ndarray  # [FLEET, WEATHER or CONSTANT; hour]; NaN where one is not known
     hour_of_week: np.ndarray  # for each hour, counted on the local clock from Monday at midnight
     weeks: np.ndarray  # [week, hour of the week] has a meter's ratios; the first week is all ones
     load_of: np.ndarray  # for each span, its row of `loads`, or -1 for a straight line
-    week_of: np.ndarray  # and its row of `weeks`
+    week_of: np.ndarray  # for each span, its row of `weeks`
 
 
 def straight_lines(spans: int) -> Sharing:

@@ -18,7 +18,7 @@ WEEK = 7
 
 
 class LikeDays:
-    """The weights between the days of one fleet. `load` has no NaN."""
+    """Like days hold the weight that each earlier day has for each day of one fleet. `load` must have no NaN."""
 
     def __init__(self, load: np.ndarray, is_weekend: np.ndarray) -> None:
         self.load = (load / (load.mean() or 1) + _LEAST_LOAD).astype(np.float32)
@@ -40,7 +40,7 @@ class LikeDays:
         return self.load[days, None] * np.where(loaded > 0, used / np.where(loaded > 0, loaded, 1), usual_day)
 
     def expected_where(self, is_asked: np.ndarray, use: np.ndarray, usual_day: np.ndarray) -> np.ndarray:
-        """Return a grid that has at least the days that are asked for. Every known day of `use` teaches."""
+        """Return the expected use, at least where it is asked for. It is learnt from every known day of `use`."""
         found = np.full(use.shape, np.nan, np.float32)
         for week in self.weeks():
             meters = np.flatnonzero(is_asked[week].any(axis=0))
@@ -59,7 +59,7 @@ class LikeDays:
         return used / np.where(loaded > 0, loaded, np.nan)
 
     def first_usual_day(self, use: np.ndarray) -> np.ndarray:
-        """Return the same, going by a meter's first week, which speaks for the time before it."""
+        """Return each meter's usual day by its first week of known days, which stands in for the time before it."""
         return self.usual_day(np.where(np.cumsum(~np.isnan(use), axis=0, dtype=np.int16) <= WEEK, use, np.nan))
 
     def weeks(self) -> list[slice]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-FEWEST_METERS = 3  # make a fleet
+FEWEST_METERS = 3  # the fewest that make a fleet
 PANEL = 500  # meters stand for a larger fleet; their own swings then cancel to about 1%
 KNOWN_SHARE = 0.75  # of a stretch of time must have a load, for that load to be followed
 _CAPPED_SHARE = 0.1  # of the meters count only as much as the next one, so that a faulty leap cannot bend the load

@@ -60,7 +60,7 @@ def find_low_stretches(
 
 
 def is_first_week(use: np.ndarray, is_measured: np.ndarray) -> np.ndarray:
-    """Return the days by which too little is known of a meter to call anything low."""
+    """Mark each meter's first days, on which too little is known of it to call anything low."""
     return np.cumsum(_worth(is_measured) * ~np.isnan(use), axis=0, dtype=np.int16) <= WEEK * _UNMEASURED
 
 
@@ -83,7 +83,7 @@ def is_common(days: LikeDays, asked: np.ndarray, low: np.ndarray, panel: np.ndar
 
 
 class _OpenStretches:
-    """For each meter, the stretch of low days that it is in. It ends on the day by which most was lacking."""
+    """This class tracks each meter's current stretch of low days. A stretch ends on the day most was lacking."""
 
     def __init__(self, usual_day: np.ndarray) -> None:
         meters = len(usual_day)
@@ -150,7 +150,7 @@ def _is_beyond_doubt(
 
 
 def _worth(is_measured: np.ndarray) -> np.ndarray:
-    """Return what each day tells, in unmeasured days."""
+    """Return how much each day tells, counted in unmeasured days."""
     return 1 + np.int8(_UNMEASURED - 1) * is_measured
 
 

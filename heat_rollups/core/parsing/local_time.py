@@ -1,4 +1,4 @@
-"""From what a local clock showed to instants, across its changes."""
+"""This module turns what a local clock showed into instants, across the changes of the clocks."""
 
 from collections.abc import Callable
 from datetime import tzinfo
@@ -17,7 +17,7 @@ _TOO_MANY_STRAYS = 5  # in the skipped hour, from a meter that sends at no fixed
 
 
 class ClockChange(NamedTuple):
-    """The times that a zone's clocks skip or show twice, from `start` until before `end`."""
+    """A clock change is the local times that a zone skips or shows twice, from `start` until before `end`."""
 
     start: int
     end: int
@@ -25,7 +25,7 @@ class ClockChange(NamedTuple):
 
 
 class NearChange(NamedTuple):
-    """The rows whose local time is within a day of a change of the clocks."""
+    """These are the rows whose local time is within a day of a change of the clocks."""
 
     change: ClockChange
     rows: np.ndarray
@@ -64,9 +64,9 @@ def localise(
 
 
 def ignores_change(shown: np.ndarray, change: ClockChange) -> bool | None:
-    """Whether one meter's clock, which showed these times around a change, went on as if there were none.
+    """Return whether one meter's clock, which showed these times around a change, went on as if there were none.
 
-    None if its rows cannot tell, because they are too far apart or have a gap there.
+    Return None if its rows cannot tell, because they are too far apart or have a gap there.
     """
     times, counts = np.unique(shown, return_counts=True)
     if min(np.count_nonzero(times < change.start), np.count_nonzero(times >= change.end)) < _FEWEST_BESIDE:
@@ -89,7 +89,7 @@ def ignores_change(shown: np.ndarray, change: ClockChange) -> bool | None:
 def _second_occurrences(
     rows: np.ndarray, clock: np.ndarray, start: int, end: int, keys_of: RowValues, rising_of: RowValues
 ) -> np.ndarray:
-    """Of the `rows` around the repeated stretch from `start` to `end`, those in its second pass."""
+    """Return those of `rows` that lie in the second pass of the repeated time from `start` to `end`."""
     rows = _oldest_first(rows, clock, keys_of, rising_of)
     shown, keys = clock[rows], keys_of(rows)
     repeated = (shown >= start) & (shown < end)
@@ -115,7 +115,7 @@ def _second_occurrences(
 
 
 def _oldest_first(rows: np.ndarray, clock: np.ndarray, keys_of: RowValues, rising_of: RowValues) -> np.ndarray:
-    """`rows` by key, and within a key in the order in which they were probably taken."""
+    """Sort `rows` by key, and within a key in the order in which they were probably taken."""
     rows = rows[np.argsort(keys_of(rows), kind="stable")]
     keys = keys_of(rows)
     new_key = np.r_[True, keys[1:] != keys[:-1]]

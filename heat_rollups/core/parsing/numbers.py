@@ -17,7 +17,7 @@ _OTHER = {".": ",", ",": "."}
 
 
 class AmbiguousNumber(NeedsFlag):
-    """A value such as 1,234. A caller that takes no flags puts its own mend after `problem`."""
+    """This error is for a value such as 1,234. A caller that takes no flags puts its own advice after `problem`."""
 
     def __init__(self, value: str, column: str) -> None:
         where = f" in column {column!r}" if column else ""
@@ -32,12 +32,12 @@ class AmbiguousNumber(NeedsFlag):
 
 
 class DecimalClues(NamedTuple):
-    """What a file says of its decimal mark, for a column whose own values do not show it."""
+    """The clues are what a file says of its decimal mark, for a column whose own values do not show it."""
 
     usual: str = "."
-    """The custom for this kind of file."""
+    """This mark is customary for the kind of file."""
     seen: str | None = None
-    """What other columns show."""
+    """This is the mark that the file's first rows show, if they agree."""
 
     @property
     def expected(self) -> str:
@@ -47,7 +47,7 @@ class DecimalClues(NamedTuple):
 def parse_numbers(
     column: Column, decimal: str | None = None, clues: DecimalClues | None = None, name: str = ""
 ) -> np.ndarray:
-    """float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
+    """Return the column as float64, possibly read-only, with NaN for null, infinity and whatever is not a number.
 
     `decimal` says how to read values like 1,234. Without it the column's other values decide, then `clues`;
     if nothing does, `AmbiguousNumber` is raised, citing the column's `name`.
@@ -63,7 +63,7 @@ def parse_numbers(
 
 
 def find_decimal(columns: Iterable[Column]) -> str | None:
-    """The one decimal mark that the columns of numbers among `columns` show, if they agree."""
+    """Return the one decimal mark that the columns of numbers among `columns` show, if they agree."""
     marks: set[str] = set()
     for column in columns:
         if is_text(column.type):
@@ -75,7 +75,7 @@ def find_decimal(columns: Iterable[Column]) -> str | None:
 
 
 def settle_decimal(pieces: Iterable[Column], clues: DecimalClues, name: str) -> str:
-    """The mark by which a text column's values like 1,234 are read, judged by all its values."""
+    """Return the mark by which a text column's values like 1,234 are read, judged by all its values."""
     shown: set[str] = set()
     doubtful: dict[str, str] = {}  # by its mark, the first such value
     for piece in pieces:
@@ -98,7 +98,7 @@ def settle_decimal(pieces: Iterable[Column], clues: DecimalClues, name: str) -> 
 
 
 def parse_plain(text: Column, mark: str) -> np.ndarray:
-    """The values that are only digits, a minus and this mark, as most are. NaN for the others."""
+    """Parse the values that are only digits, a minus and this mark, as most are. The others become NaN."""
     plain = matches(text, _plain(mark))
     numbers = np.full(len(text), np.nan)
     numbers[plain] = _cast(text if plain.all() else text.filter(plain), mark)
@@ -106,7 +106,7 @@ def parse_plain(text: Column, mark: str) -> np.ndarray:
 
 
 def doubts_mark(text: Column, mark: str) -> bool:
-    """Whether any value can be read with the other decimal mark, other than those that are plain under this one."""
+    """Return whether a value that is not plain under `mark` can be read with the other decimal mark."""
     marked = text.filter(pc.match_substring_regex(text, "[.,]"))
     odd = split_distinct(marked.filter(~matches(marked, _plain(mark))))[0]
     return bool(_fits(_tidy(odd))[_OTHER[mark]].any())
@@ -117,7 +117,7 @@ def _plain(mark: str) -> str:
 
 
 def write_unambiguously(numbers: Column) -> Column:
-    """Numbers as text that reads back the same whatever the decimal mark is said to be."""
+    """Return numbers as text that reads back the same whatever the decimal mark is said to be."""
     return pc.replace_substring_regex(numbers.cast(pa.string()), f"^({AMBIGUOUS})$", r"\10")
 
 
@@ -127,7 +127,7 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
 
 
 def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: str) -> np.ndarray:
-    """Most values are plain numbers with the expected mark; only the others are looked at closely."""
+    """Parse text as numbers. Most are plain under the expected mark, so only the others are looked at closely."""
     mark = decimal or clues.expected
     numbers = parse_plain(text, mark)
     if not (odd := np.isnan(numbers)).any():
@@ -162,7 +162,7 @@ def _tidy(text: pa.Array) -> pa.Array:
 
 
 def _fits(text: pa.Array) -> dict[str, np.ndarray]:
-    """By decimal mark, which values are numbers under it."""
+    """Return, for each decimal mark, which values are numbers under it."""
     fits = {}
     for mark, other in _OTHER.items():
         grouped = rf"[1-9]\d{{0,2}}([{other}{_SPACES}]\d{{3}})+|[1-9]\d?([{other}]\d\d)+[{other}]\d{{3}}"

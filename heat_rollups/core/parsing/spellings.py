@@ -1,4 +1,4 @@
-"""The ways in which a date and time are written as text."""
+"""This module reads dates and times in the many ways that they are written as text."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -67,7 +67,7 @@ class DateOrder(NamedTuple):
 
 
 class _Dates(NamedTuple):
-    """The three numbers of each date as they are written, with 0 for a month's name."""
+    """These are the three numbers of each date as they are written, with 0 for a month's name."""
 
     first: np.ndarray
     middle: np.ndarray
@@ -77,7 +77,7 @@ class _Dates(NamedTuple):
 
 
 def find_date_order(pieces: Iterable[Column]) -> DateOrder | None:
-    """The order of a text column's dates, from as many of its pieces as it takes. None if they need no order."""
+    """Return the order of a text column's dates, from as many pieces as it takes, or None if they need no order."""
     days, part = pa.array([], pa.string()), None
     for piece in pieces:
         without_clock = pc.replace_substring_regex(unwrap(split_distinct(piece)[0]), r"(\d)[ T]+\d\d?:\d\d.*", r"\1")
@@ -94,7 +94,7 @@ def find_date_order(pieces: Iterable[Column]) -> DateOrder | None:
 
 
 def read_text(text: pa.Array, order: DateOrder | None) -> Stamps:
-    """`text` holds a column's distinct values, trimmed and without nulls."""
+    """Read a column's distinct values as times. They must be trimmed and have no nulls."""
     stamps = Stamps.unread(len(text))
     whole = matches(text, r"\d{1,18}|[1-8]\d{18}")
     # An exponent with few digits is what a spreadsheet leaves of an epoch number: the time is lost.
@@ -109,7 +109,7 @@ def read_text(text: pa.Array, order: DateOrder | None) -> Stamps:
 
 
 def _read_iso(text: pa.Array) -> Stamps | None:
-    """The quick way, if all of `text` is ISO 8601, either with offsets or without."""
+    """Read the text quickly if it is all ISO 8601, all with offsets or all without. Otherwise return None."""
     for zone in (None, "UTC"):
         try:
             text[:1].cast(pa.timestamp("ns", zone))  # a failing cast still works through every value
@@ -128,7 +128,7 @@ def _read_iso(text: pa.Array) -> Stamps | None:
 
 
 def _split_spelled(written: pa.Array) -> dict[str, pa.Array]:
-    """The text of each group of `_PATTERN`."""
+    """Return the text of each group of `_PATTERN`."""
     text = pc.utf8_lower(written)
     parts = pc.extract_regex(text, _PATTERN)
     if parts.null_count:
@@ -156,7 +156,7 @@ def _read_spelled(written: pa.Array, order: DateOrder | None) -> Stamps:
 
 
 def _integers(digits: pa.Array) -> np.ndarray:
-    """0 for anything but digits."""
+    """Return digits as integers, with 0 for any other text."""
     return np.asarray(pc.if_else(pc.ascii_is_decimal(digits), digits, "0").cast(pa.int64()))
 
 
@@ -174,7 +174,7 @@ def _offset_seconds(zone: str) -> int:
 
 
 def _named_months(names: pa.Array) -> np.ndarray:
-    """0 for anything but a month's name."""
+    """Return the number of each month's name, with 0 for any other text."""
     distinct, positions = split_distinct(names)
     months = [
         next((month for month, starts in enumerate(_MONTHS, 1) if name.startswith(starts)), 0)
@@ -220,7 +220,7 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, order: DateOrder |
 
 
 def _settle_order(dates: _Dates, marks: pa.Array, written: pa.Array) -> DateOrder:
-    """Which of day and month comes first in dates like 01/02/2026, judged by all of them."""
+    """Decide which of day and month comes first in dates like 01/02/2026, judging by all of them."""
     first, middle, last = (numbers[dates.open_order] for numbers in dates[:3])
     marks, written = marks.filter(dates.open_order), written.filter(dates.open_order)
     if len(last) and (last <= 31).all() and (middle <= 12).all():

@@ -1,4 +1,4 @@
-"""Times as they were written, before any time zone is applied, and Arrow's timestamps in their own zone.
+"""This module holds times as written, before a zone is applied, and shows Arrow's timestamps in their own zone.
 
 Arrow looks zones up in /usr/share/zoneinfo alone, which a minimal system lacks. So `local_timestamp`, `strftime` and a
 cast to text must never be given a timestamp with a zone. The functions here use Python's zones.
@@ -30,9 +30,9 @@ NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 class Stamps(NamedTuple):
     clock: np.ndarray
-    """What the clock showed, in nanoseconds since it showed 1970-01-01; or `UNREAD`."""
+    """This is what the clock showed, in nanoseconds since it showed 1970-01-01; or `UNREAD`."""
     offset: np.ndarray
-    """Seconds ahead of UTC; `NO_OFFSET` for a local time; `EPOCH` for a number that counts in UTC."""
+    """This is seconds ahead of UTC, or `NO_OFFSET` for a local time, or `EPOCH` for a time that counts in UTC."""
 
     @classmethod
     def unread(cls, count: int) -> "Stamps":
@@ -43,7 +43,7 @@ class Stamps(NamedTuple):
 
 
 def midnights(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarray:
-    """The clock at the start of each date; `UNREAD` where the calendar has no such date."""
+    """Return the clock at the start of each date, or `UNREAD` where the calendar has no such date."""
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     real = (year >= FIRST_YEAR) & (year <= LAST_YEAR) & (month >= 1) & (month <= 12)
@@ -51,7 +51,7 @@ def midnights(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> np.ndarra
 
 
 def read_numbers(numbers: np.ndarray) -> Stamps:
-    """Epoch numbers in s, ms, µs or ns, a spreadsheet's day numbers, and run-together digits like 20260131."""
+    """Read epoch numbers in s, ms, µs or ns, a spreadsheet's day numbers, and run-together digits like 20260131."""
     numbers = np.where(np.abs(numbers) < 2**62, numbers, 0)
     whole = numbers.astype(np.int64)
     fraction = numbers - whole if numbers.dtype.kind == "f" else np.zeros(len(numbers))
@@ -79,7 +79,7 @@ def read_numbers(numbers: np.ndarray) -> Stamps:
 
 
 def day_fractions(fractions: np.ndarray) -> np.ndarray:
-    """Nanoseconds since midnight, to the second: a saved fraction is rarely exact, and 00:59:59.99 is another hour."""
+    """Return fractions of a day in ns, to the second: few are saved exactly, and 00:59:59.99 is another hour."""
     return np.rint(fractions * (DAY // SECOND)).astype(np.int64) * SECOND
 
 
@@ -91,7 +91,7 @@ def _read_digits(digits: np.ndarray) -> np.ndarray:
 
 
 def local_clock(times: Column) -> Column:
-    """What the clock in the timestamps' zone showed, as timestamps without a zone."""
+    """Return what the clock in the timestamps' zone showed, as timestamps without a zone."""
     if not times.type.tz:
         return times
     ahead = _seconds_ahead(times) * (SECOND // NANOSECONDS[times.type.unit])
@@ -99,7 +99,7 @@ def local_clock(times: Column) -> Column:
 
 
 def format_times(times: Column, separator: str = "T") -> Column:
-    """ISO 8601 with the offset, if there is a zone, and with decimals only where they are needed."""
+    """Write times in ISO 8601, with the offset if there is a zone, and with decimals only where they are needed."""
     text = pc.utf8_replace_slice(local_clock(times).cast(pa.string()), 10, 11, separator)
     if times.type.unit != "s":
         text = pc.replace_substring_regex(text, r"\.0+$|(\.(?:\d{3})+?)(?:000)*$", r"\1")

@@ -25,7 +25,7 @@ def chunks_of(column: Column) -> list[pa.Array]:
 
 
 def split_distinct(column: Column) -> tuple[pa.Array, np.ndarray]:
-    """The distinct values as text, with "" for null, and each row's position among them."""
+    """Return the distinct values as text, with "" for null, and each row's position among them."""
     if not len(column):
         return pa.array([], pa.string()), np.zeros(0, np.int32)
     encoded = pa.chunked_array(chunks_of(column if pa.types.is_dictionary(column.type) else column.dictionary_encode()))
@@ -39,7 +39,7 @@ def split_distinct(column: Column) -> tuple[pa.Array, np.ndarray]:
 
 
 def unwrap(text: Column) -> Column:
-    """Without surrounding space, or the ="..." that keeps a spreadsheet from changing a value."""
+    """Strip surrounding space, and the ="..." that keeps a spreadsheet from changing a value."""
     text = pc.utf8_trim(text, " \t\r\n\u00a0\u202f\u200b\ufeff\0")
     if pc.any(pc.starts_with(text, '="')).as_py():
         return pc.replace_substring_regex(text, r'^="(.*)"$', r"\1")
@@ -47,7 +47,7 @@ def unwrap(text: Column) -> Column:
 
 
 def normalise(text: Column) -> Column:
-    """Names that look the same are the same, however their accents and spaces were typed."""
+    """Make names that look the same equal, however their accents and spaces were typed."""
     if pc.all(pc.string_is_ascii(text)).as_py() is not False:
         return text
     distinct, positions = split_distinct(text)
@@ -56,7 +56,7 @@ def normalise(text: Column) -> Column:
 
 
 def matches(text: Column, pattern: str) -> np.ndarray:
-    """Where the whole value matches; null does not."""
+    """Mark the values that match the pattern whole. Null never matches."""
     return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 

@@ -1,4 +1,4 @@
-"""A column of times in any form, as nanoseconds."""
+"""This module reads a column of times in any form as nanoseconds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,15 +31,15 @@ class TimeFault(IntEnum):
 @dataclass(frozen=True)
 class ParsedTimes:
     ns: np.ndarray
-    """int64 instants if `zoned`, else what the clock showed, counted as if in UTC. 0 where not `valid`."""
+    """These are int64 instants if `zoned`, else what the clock showed, as if in UTC. They are 0 where not `valid`."""
     problems: np.ndarray
-    """A `TimeFault` per row."""
+    """Each row has a `TimeFault`."""
     zoned: bool
-    """A zone was given, or the values have offsets, have a zone in their type, or are epoch numbers."""
+    """This is true if a zone was given, or the values have offsets, a zone in their type, or are epoch numbers."""
     offsets: tuple[int, ...] = ()
-    """The distinct offsets written in the text, as nanoseconds ahead of UTC, in order of first appearance."""
+    """These are the distinct offsets written in the text, in nanoseconds ahead of UTC, in order of appearance."""
     row_offsets: np.ndarray | None = None
-    """Each row's written offset in nanoseconds (0 for none), if there are several."""
+    """If there are several offsets, this has each row's in nanoseconds, with 0 for none."""
     near_changes: Sequence[NearChange] = ()
 
     @property
@@ -100,7 +100,7 @@ def parse_times(
 
 
 def in_nanoseconds(timestamps: Column) -> Column:
-    """Times that nanoseconds cannot count, such as a database's 0001-01-01 and 9999-12-31, become null."""
+    """Cast timestamps to ns. Those out of range, such as a database's 0001-01-01 and 9999-12-31, become null."""
     unit = NANOSECONDS[timestamps.type.unit]
     low, high = ALWAYS.start // unit, ALWAYS.end // unit
     counts = timestamps.cast(pa.int64())
@@ -111,7 +111,7 @@ def in_nanoseconds(timestamps: Column) -> Column:
 
 
 def _read_stamps(column: Column, order: DateOrder | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
-    """The stamps and which are missing. Text is read once per distinct value, so it comes with rows' positions."""
+    """Return the stamps, which are missing, and for text, which is read once per distinct value, each row's place."""
     kind = column.type
     if is_text(kind):
         distinct, positions = split_distinct(column)
@@ -133,7 +133,7 @@ def _read_stamps(column: Column, order: DateOrder | None) -> tuple[Stamps, np.nd
 
 
 def _row_values(column: Column | np.ndarray | None) -> RowValues:
-    """Something to sort rows by, worked out only for the few rows that need it."""
+    """Return a function that gives values to sort rows by, so that only the few rows that need them pay."""
 
     def values_of(rows: np.ndarray) -> np.ndarray:
         if column is None:

@@ -1,4 +1,4 @@
-"""Units as they stand in a column's name, or in a cell after its number."""
+"""This module finds units in a column's name, or in a cell after its number."""
 
 import re
 import unicodedata
@@ -46,20 +46,20 @@ _AMOUNT = r"^(?P<number>[-+−]?[\d.,'’\pZ]*\d(?:[eE][+-]?\d+)?)?\pZ*(?P<unit>
 
 
 def looks_like_unit(text: str) -> bool:
-    """Whether `text` is a unit, even one that cannot be converted."""
+    """Return whether `text` is a unit, even one that cannot be converted."""
     text = unicodedata.normalize("NFKC", text).strip("[]() ")
     return is_unit(text) or bool(re.fullmatch(rf"({_FOREIGN}|{_ANY})(/\w+)?", text, re.IGNORECASE))
 
 
 def is_plainly_unit(word: str) -> bool:
-    """`M3` and `WH` may well name a meter. `m3`, `Wh` and `MWH` do not."""
+    """Return whether a word can only be a unit, as `m3`, `Wh` and `MWH` can. `M3` and `WH` may well name a meter."""
     if word[:1].isdigit():  # an amount
         return False
     return is_unit(word) and (len(word) > 2 or (len(word) == 2 and unicodedata.normalize("NFKC", word) in UNITS))
 
 
 def unit_in_name(name: str, expected: str) -> str:
-    """The unit that a name states, with its factor, or "" if it seems to state none.
+    """Return the unit that a name states, with its factor, or "" if it seems to state none.
 
     A name that is not understood whole is returned as it is, which no unit converts to. `expected` is the unit that
     the column would have if its name said nothing.
@@ -88,14 +88,14 @@ def unit_in_name(name: str, expected: str) -> str:
 
 
 def may_hold(name: str, unit: str) -> bool:
-    """Whether a column's name speaks of this unit's quantity, even in a unit that cannot be converted."""
+    """Return whether a column's name speaks of this unit's quantity, even in a unit that cannot be converted."""
     stated = unit_in_name(name, unit)
     is_foreign_heat = re.search(rf"(?<![a-z])({_FOREIGN_HEAT})(?![a-z/])", stated, re.IGNORECASE)
     return convertible(stated, unit) or bool(is_foreign_heat and convertible(unit, "kWh"))
 
 
 def has_unit_in_key(key: str) -> bool:
-    """A meter may be called m3 or WH 2, so of a key only brackets and words that leave no doubt count."""
+    """Return whether a key states a unit. A meter may be called m3 or WH 2, so only brackets and plain units count."""
     words = re.findall(r"[^\W_]+", _GLUED.sub(r" \g<0> ", _normalise(key)))
     return bool(_BRACKETS.search(key)) or (len(words) > 1 and any(map(is_plainly_unit, words)))
 
@@ -112,7 +112,7 @@ def _normalise(name: str) -> str:
 
 
 def without_unit(name: str) -> str:
-    """`House 1 (MWh)` and `house1_mwh` without the unit at their end."""
+    """Return a name like `House 1 (MWh)` or `house1_mwh` without the unit at its end."""
     if (found := re.fullmatch(r"(.+?)[ _-]*[\[(（［]([^\[(（［]+)[\])）］]", name)) and looks_like_unit(found[2]):
         return found[1]
     found = re.fullmatch(rf"(.*?[^ _-])(?: (?:{FRACTION_OR_POWER}))?[ _-]+([^ _-]+)", name)
@@ -120,6 +120,6 @@ def without_unit(name: str) -> str:
 
 
 def split_amounts(text: Column) -> tuple[Column, Column]:
-    """The number and what follows it in cells like `10.02 MWh`. Either may be empty, and both are for a bare number."""
+    """Split cells like `10.02 MWh` into number and unit. Either may be empty, and both are for a bare number."""
     parts = pc.extract_regex(unwrap(text), _AMOUNT)
     return pc.struct_field(parts, "number").fill_null(""), pc.struct_field(parts, "unit").fill_null("")

@@ -1,1 +1,1 @@
-"""Single readings: which value counts, which are usable, what corrects them, and how late they come."""
+"""This package tells which value of a reading counts, whether it is usable, what corrects it and how late it is."""

@@ -1,4 +1,4 @@
-"""What the operator knows and the counter rules cannot, and applying it to readings on their way into the rules."""
+"""Corrections are what the operator knows and the counter rules cannot. This module applies them to readings."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from heat_rollups.core.time.spans import ALWAYS, SECOND, Span, join_spans, subtr
 
 
 class Correction(NamedTuple):
-    """What a person has said of a meter's time from `start` up to `end`.
+    """A correction is what a person has said of a meter's time from `start` up to `end`.
 
     `swap` and `real` rule on the steps that touch that time, and `estimate` gives its quantity. The others change
     readings: a `void` one has no values, a `scale` multiplies them, and an `inactive` one is not there at all.
@@ -39,27 +39,27 @@ class Correction(NamedTuple):
 
     @property
     def is_for_the_model(self) -> bool:
-        """Whether it is an estimate whose quantity the expectation has to give."""
+        """Return whether it is an estimate whose quantity the expectation has to give."""
         return self.kind == "estimate" and self.value is None
 
     @property
     def is_range(self) -> bool:
-        """Whether it rules on a stretch of time, and not on one instant."""
+        """Return whether it rules on a stretch of time, and not on one instant."""
         return self.is_ruling and self.end - self.start > 1
 
 
 def retirements(corrections: Iterable[Correction]) -> dict[str, int]:
-    """By key, the instant from which a meter has no readings."""
+    """Return, by key, the instant from which a meter has no readings."""
     return {each.key: each.start for each in corrections if each.kind == "inactive" and each.end == ALWAYS.end}
 
 
 def starts_of_service(corrections: Iterable[Correction]) -> dict[str, int]:
-    """By key, the instant before which a meter has no readings."""
+    """Return, by key, the instant before which a meter has no readings."""
     return {each.key: each.end for each in corrections if each.kind == "inactive" and each.start == ALWAYS.start}
 
 
 def changed_spans(old: Iterable[Correction], new: Iterable[Correction]) -> list[Span]:
-    """The time in which two sets of corrections say different things."""
+    """Return the time in which two sets of corrections say different things."""
     spans: dict[Correction, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))
     for side, corrections in enumerate((old, new)):
         for correction in corrections:
@@ -70,7 +70,7 @@ def changed_spans(old: Iterable[Correction], new: Iterable[Correction]) -> list[
 
 
 def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -> pa.RecordBatch:
-    """The readings scaled, with NaN for void values, and without those of inactive meters. There is at least one."""
+    """Scale the readings, make void ones NaN, and drop those of inactive meters. `piece` must not be empty."""
     stretches = [correction for correction in corrections if not correction.is_ruling]
     if not stretches:
         return piece
@@ -108,7 +108,7 @@ def correct_readings(piece: pa.RecordBatch, corrections: Sequence[Correction]) -
 
 
 def _began_before(piece: pa.RecordBatch, rows: np.ndarray, instant: int) -> np.ndarray:
-    """Marks the rows with an interval value that began before `instant`. It is the meter's last, and still counts."""
+    """Mark the rows whose interval began before `instant`. Such a value is the meter's last, and still counts."""
     lengths = [values(piece, name)[rows] for name in piece.schema.names if name.endswith(interval_fields("")[1])]
     seconds_since = (values(piece, "time")[rows] - instant) / SECOND + 1
     return np.any([length > seconds_since for length in lengths], axis=0)

@@ -1,4 +1,4 @@
-"""Which value of a reading counts, when it has been delivered more than once.
+"""This module decides which value of a reading counts, when it has been delivered more than once.
 
 A *log* is readings with a `delivery` column: one row for each delivery of a reading. Later deliveries have numbers
 of larger size, and those pulled from a source are negative.
@@ -35,23 +35,23 @@ _EMPTY_LOG = NO_ROWS.append_column("delivery", pa.array([], pa.int64()))
 
 
 def first_number(revision: int, *, insists: bool) -> int:
-    """The number of the first file that is delivered to the store as it is at this revision."""
+    """Return the number of the first file that is delivered to the store as it is at this revision."""
     return revision * _PER_REVISION + (0 if insists else _QUARTER) + 1
 
 
 def reserved_number(revision: int) -> int:
-    """The number of a file that begins to be read at a revision made for it alone. That file does not insist."""
+    """Return the number of a file that begins to be read at a revision made for it alone. It does not insist."""
     return revision * _PER_REVISION - _QUARTER
 
 
 def pulled_number(revision: int) -> int:
-    """The number of a delivery from the source: after every delivery so far, and before any to come."""
+    """Return the number of a delivery from the source, which sorts after all so far and before any to come."""
     return -(revision + 1) * _PER_REVISION
 
 
 @dataclass(frozen=True)
 class Merged:
-    """`current` and `log` are ordered by hour, key and time."""
+    """This is the result of a merge. `current` and `log` are ordered by hour, key and time."""
 
     current: pa.Table  # one row a reading, numbered with its first delivery
     log: pa.Table | None = None  # None when it would be the same as `current`
@@ -66,14 +66,14 @@ def is_log(table: pa.Table) -> bool:
 
 
 def numbered(readings: pa.Table, delivery: int) -> pa.Table:
-    """The log of one delivery. The chunks of its new column share their memory."""
+    """Return the readings as the log of one delivery. The chunks of the new column share their memory."""
     numbers = pa.array(np.full(min(readings.num_rows, _SHARED_NUMBERS), delivery))
     chunks = [numbers[: len(batch)] for batch in readings.to_batches(_SHARED_NUMBERS)]
     return readings.append_column("delivery", pa.chunked_array(chunks, pa.int64()))
 
 
 def is_echo(stored: pa.Table, incoming: pa.Table) -> bool:
-    """Whether a source gives exactly the readings that it gave before. Hashing tells that far sooner than merging."""
+    """Return whether a source gives exactly the readings it gave before. Hashing tells that sooner than merging."""
     if stored.num_rows != incoming.num_rows or not stored.num_rows:
         return False
     are_pulled = all((values(log, "delivery") < 0).all() for log in (stored, incoming))
@@ -81,7 +81,7 @@ def is_echo(stored: pa.Table, incoming: pa.Table) -> bool:
 
 
 def merge(stored: pa.Table, incoming: pa.Table, first_hour: int, rules: FieldRules) -> Merged:
-    """Add a log to a log."""
+    """Merge an incoming log into a stored one, and work out which values count."""
     from heat_rollups.core.arrays.loops import order_by_hour_and_key, scatter
 
     both = concat([_EMPTY_LOG, stored, incoming])
@@ -103,7 +103,7 @@ def merge(stored: pa.Table, incoming: pa.Table, first_hour: int, rules: FieldRul
 
 
 def _resolve(rows: "_Log", starts: np.ndarray, fresh: np.ndarray) -> Merged:
-    """Only the readings that have several rows need a closer look. Reading i has rows starts[i]:starts[i + 1]."""
+    """Find the values that count for readings with several rows. Reading i has rows starts[i]:starts[i + 1]."""
     is_repeated = np.diff(starts) > 1
     repeated = np.flatnonzero(is_repeated)
     theirs, their_starts = aggregates.rows_of_groups(starts, repeated)
@@ -158,14 +158,14 @@ class _Log:
         return valid_for_any(self.columns[field], self.rules.get(field, ()))
 
     def once_per_delivery(self) -> "_Log":
-        """Of one delivery's rows for a reading, the last valid value stands."""
+        """Return one row for each delivery of a reading, with the last valid values among its rows."""
         starts = self.starts(*_IDENTITY)
         if len(starts) == len(self) + 1:
             return self
         return self._one_row_each(starts, {name: self.valid(name) for name in self.fields})
 
     def winners(self) -> "_Log":
-        """One row for each reading, with the values that count. No delivery may have a reading twice."""
+        """Return one row for each reading, with the values that count. No delivery may have a reading twice."""
         starts, delivery = self.starts("time", "key"), self.columns["delivery"]
         pairs = interval_pairs(self.fields).values()
         alone = [name for name in self.fields if not any(name in pair for pair in pairs)]
@@ -178,7 +178,7 @@ class _Log:
         return self._one_row_each(starts, news)
 
     def latest_valid(self, chosen: np.ndarray) -> "_Log":
-        """One row for each reading, with the last valid values among the chosen rows."""
+        """Return one row for each reading, with the last valid values among the chosen rows."""
         fields = {name: np.where(chosen, self.valid(name), np.nan) for name in self.fields}
         return replace(self, columns=self.columns | fields)._one_row_each(self.starts("time", "key"), fields)
 
@@ -206,20 +206,20 @@ class _Log:
         return replace(self, columns=columns).where(~echo), fresh[~echo]
 
     def first_known(self, fresh: np.ndarray) -> np.ndarray:
-        """Marks a reading's stored rows or, if it has none, those of its first delivery."""
+        """Mark a reading's stored rows or, if it has none, those of its first delivery."""
         starts, delivery = self.starts("time", "key"), self.columns["delivery"]
         new = np.repeat(aggregates.every(fresh, starts), np.diff(starts))
         return np.where(new, delivery == np.repeat(delivery[starts[:-1]], np.diff(starts)), ~fresh)
 
     def count_other_than(self, other: "_Log") -> int:
-        """How many of these rows have a value that the same row of `other` does not."""
+        """Count the rows that have a value which the same row of `other` does not."""
         differs = np.zeros(len(self), bool)
         for name in self.fields:
             differs |= ~np.isnan(self.columns[name]) & (self.columns[name] != other.columns[name])
         return int(differs.sum())
 
     def _one_row_each(self, starts: np.ndarray, preferred: dict[str, np.ndarray]) -> "_Log":
-        """For each group of rows, its last preferred value or, failing that, its last value."""
+        """Return a row for each group, with its last preferred value or, failing that, its last value."""
         columns = {name: self.columns[name][starts[:-1]] for name in _IDENTITY}
         for name, column in preferred.items():
             last = aggregates.last(column, starts)
@@ -231,7 +231,7 @@ class _Log:
 
 
 def _news(valid: np.ndarray, delivery: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """The values, with NaN for those that were no news. Readings that have had only one value are left as they are."""
+    """Return the values, with NaN for those that were no news. A reading with only one value is left as it is."""
     contested = np.flatnonzero(aggregates.minimum(valid, starts) < aggregates.maximum(valid, starts))
     if not len(contested):
         return valid

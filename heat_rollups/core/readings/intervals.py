@@ -1,4 +1,4 @@
-"""Interval values: where each row's interval starts and ends, and the readings that they become."""
+"""This module finds where each row's interval starts and ends, and turns interval values into readings."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _USUAL_LENGTHS = ("1m", "5m", "10m", "15m", "30m", "1h", "1d", "1mo")
 
 
 class Lengths(NamedTuple):
-    """For each row. One of the three is its interval's length, and the others are 0."""
+    """Lengths give each row's interval its length in one of three units. The other two are 0."""
 
     elapsed: np.ndarray  # nanoseconds
     days: np.ndarray  # on the local calendar
@@ -43,7 +43,7 @@ class Unclear(Exception):
 
 
 def parse_length(text: str) -> tuple[int, int, int]:
-    """As one row of `Lengths`."""
+    """Parse a length such as 15m or 1mo into one row of `Lengths`."""
     if found := re.fullmatch(r"\s*([1-9]\d?) ?(mo|months?)\s*", text.lower()):
         return 0, 0, int(found[1])
     try:
@@ -56,7 +56,7 @@ def parse_length(text: str) -> tuple[int, int, int]:
 
 
 def edges_by_length(times: np.ndarray, meters: np.ndarray, zone: tzinfo, stamped: str, length: str | None) -> Edges:
-    """The intervals of rows that are stamped with one edge. Without a `length`, each meter's spacing gives it."""
+    """Return the intervals of rows stamped with one edge. Without a `length`, each meter's spacing gives it."""
     if stamped == "end":
         times = _exclusive(times)
     if not (times % DAY).any():  # such days follow UTC, whatever the project's zone
@@ -79,7 +79,7 @@ def edges_by_length(times: np.ndarray, meters: np.ndarray, zone: tzinfo, stamped
 
 
 def edges_by_ends(starts: np.ndarray, ends: np.ndarray, meters: np.ndarray, zone: tzinfo) -> Edges:
-    """The intervals of rows that give both edges. An end may be the interval's last day, minute or second."""
+    """Return the intervals of rows that give both edges. An end may be the interval's last day, minute or second."""
     ends = _exclusive(ends)
     first, last = wall_times(starts, zone), wall_times(ends, zone)
     if not (first % DAY).any() and not (last % DAY).any():
@@ -93,9 +93,10 @@ def edges_by_ends(starts: np.ndarray, ends: np.ndarray, meters: np.ndarray, zone
 
 
 def as_interval_readings(rows: pa.Table, fields: Sequence[str], registers: Sequence[str]) -> pa.Table:
-    """`rows` have `time`, `key`, values, and last the two edges. `fields` are the counters given as interval values.
+    """Turn rows of intervals into readings. `rows` have `time`, `key`, values, and last the two edges.
 
-    Other values stand for the interval too, apart from the `registers`, which were read at the row's own time.
+    `fields` are the counters given as interval values. Other values stand for the interval too, apart from the
+    `registers`, which were read at the row's own time.
     """
     start, end = (rows.column(place).to_numpy() for place in (-2, -1))
     names = rows.column_names[2:-2]
@@ -112,13 +113,13 @@ def as_interval_readings(rows: pa.Table, fields: Sequence[str], registers: Seque
 
 
 def interval_pairs(names: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """By counter field, the two columns of its interval values, if they are among these."""
+    """Return, by counter field, the two columns of its interval values, if both are among `names`."""
     fields = (name.removesuffix(_SECONDS) for name in names if name.endswith(_SECONDS))
     return {field: interval_fields(field) for field in fields if field + _USED in names}
 
 
 def beginnings(readings: pa.Table) -> np.ndarray:
-    """Each reading's time or, for an interval value, its interval's start."""
+    """Return each reading's time or, for an interval value, its interval's start."""
     first = time = values(readings, "time")
     for _, length in interval_pairs(readings.column_names).values():
         seconds = np.nan_to_num(values(readings, length), nan=1)
@@ -127,7 +128,7 @@ def beginnings(readings: pa.Table) -> np.ndarray:
 
 
 def intervals_extent(readings: pa.Table) -> Span | None:
-    """From the first interval's start to the last one's end. None if there is no interval value."""
+    """Return the span from the first interval's start to the last one's end, or None if there is no interval value."""
     lengths = [values(readings, length) for _, length in interval_pairs(readings.column_names).values()]
     if not lengths or not (given := ~np.isnan(lengths).all(axis=0)).any():
         return None
@@ -140,7 +141,10 @@ def _has_a_value(table: pa.Table) -> np.ndarray:
 
 
 def _lengths_by_spacing(times: np.ndarray, walls: np.ndarray, meters: np.ndarray) -> Lengths:
-    """A meter's length is its shortest step, since a longer one is missing rows. One with few rows goes by the rest."""
+    """Return each row's length, which is its meter's shortest step, since a longer one means missing rows.
+
+    A meter with few rows takes the shortest length that the file shows.
+    """
     order = np.lexsort((times, narrowed(meters)))
     is_step = (np.diff(meters[order]) == 0) & (np.diff(times[order]) > 0)
     before, after = order[:-1][is_step], order[1:][is_step]
@@ -199,7 +203,7 @@ def _without_overlap(edges: Edges, meters: np.ndarray) -> Edges:
 
 
 def _exclusive(ends: np.ndarray) -> np.ndarray:
-    """An end such as 23:59:59 or 23:59 means midnight."""
+    """Move ends such as 23:59:59 or 23:59 on to the round time that they mean."""
     for missing in (SECOND // 1000, SECOND, MINUTE):
         if not ((ends + missing) % (5 * MINUTE)).any():
             return ends + missing
@@ -224,7 +228,7 @@ def _add_months(walls: np.ndarray, months: np.ndarray) -> np.ndarray:
 
 
 def _instants(walls: np.ndarray, zone: tzinfo) -> np.ndarray:
-    """A time that the clock shows twice is the first, and one that it skips is counted on the clock of before."""
+    """Turn wall times into instants. A repeated time is the first, and a skipped one counts on the earlier clock."""
     since, offsets = map(np.array, clock_offsets(zone, Span(int(walls.min()) - 2 * DAY, int(walls.max()) + 2 * DAY)))
     old_offset_ends = since[1:] + np.maximum(offsets[:-1], offsets[1:])
     return walls - offsets[np.searchsorted(old_offset_ends, walls, side="right")]

@@ -1,4 +1,4 @@
-"""How late readings arrive, and the offset that follows from it. Lateness is in seconds, as `ingest_ts` is."""
+"""This module measures how late readings arrive, and recommends an offset. Lateness is in seconds, like `ingest_ts`."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ ALARM_PERCENT = 80
 """The alarm sounds when p99 passes this much of the offset."""
 
 HISTOGRAM_EDGES_S = (0, 2, 5, 10, 15, 30, 45, 60, 90, 120, 180, 300, 420, 600, 720, 900, 1200, 1800, 2700, 3600, 7200)
-"""Where the histogram's bins start. The last has no end."""
+"""The histogram's bins start here. The last has no end."""
 
 _LEAST_MARGIN_S = 45
 _BACKLOG_S = 15 * 60  # a shorter backlog is under 1% of a day, so it cannot carry p99 away
@@ -24,7 +24,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Profile:
-    """The quantiles are exact: each is the least lateness that at least that share of the readings kept to."""
+    """A profile sums up lateness. Each quantile is exact: the least lateness that this share of readings kept to."""
 
     count: int
     p50_s: float
@@ -42,7 +42,7 @@ class Profile:
 
 
 class Tally(NamedTuple):
-    """How many readings had each lateness. To the millisecond there are few, however many the readings."""
+    """A tally counts the readings with each lateness. To the millisecond there are few, however many the readings."""
 
     lateness_s: Floats
     counts: NDArray[np.int64]
@@ -63,7 +63,7 @@ def merge(tallies: Sequence[Tally]) -> Tally:
 
 
 def profile(tallied: Tally) -> Profile | None:
-    """None if there is nothing to measure. A reading from the future counts as on time."""
+    """Return the profile of a tally, or None if it is empty. A reading from the future counts as on time."""
     if not len(tallied.counts):
         return None
     lateness_s, so_far = np.maximum(tallied.lateness_s, 0), np.cumsum(tallied.counts)
@@ -74,14 +74,14 @@ def profile(tallied: Tally) -> Profile | None:
 
 
 def recommend_offset(p99_s: float) -> int:
-    """p99 plus 45 s or a quarter, whichever is more, rounded up to 15 s, or to the minute above 5 minutes."""
+    """Return p99 plus 45 s or a quarter, whichever is more, rounded up to 15 s, or to the minute above 5 minutes."""
     needed = max(p99_s + _LEAST_MARGIN_S, p99_s * 100 / ALARM_PERCENT)
     step = 15 if needed <= 300 else 60
     return math.ceil(needed / step) * step * SECOND
 
 
 def status(p99_s: float, offset: int) -> str:
-    """One of "ok", "tight" once p99 passes 80% of the offset, or "late" once it passes the offset itself."""
+    """Return "ok", or "tight" once p99 passes 80% of the offset, or "late" once it passes the offset itself."""
     offset_s = offset / SECOND
     if p99_s > offset_s:
         return "late"
@@ -89,7 +89,7 @@ def status(p99_s: float, offset: int) -> str:
 
 
 def lateness_of(times: NDArray[np.int64], ingest_ts: Floats) -> Floats:
-    """To the millisecond. NaN where `ingest_ts` is missing or cannot be Unix seconds (zero, or milliseconds)."""
+    """Return lateness to the millisecond, or NaN where `ingest_ts` is missing or not Unix seconds (0, or in ms)."""
     lateness = times / -SECOND
     lateness += ingest_ts
     lateness[(ingest_ts <= 0) | (ingest_ts > 1e11)] = np.nan
@@ -97,7 +97,7 @@ def lateness_of(times: NDArray[np.int64], ingest_ts: Floats) -> Floats:
 
 
 def find_distortions(times: NDArray[np.int64], meters: NDArray[np.integer], lateness_s: Floats) -> Distortions:
-    """One-off imports of history, and meters whose clocks are wrong. A random sample will do; it holds no NaN."""
+    """Find one-off imports of history, and meters with wrong clocks. A random sample will do, if it has no NaN."""
     imports = _imports(times, lateness_s)
     live = ~arrived_during(imports, times, lateness_s)
     return Distortions(imports, _skewed_meters(meters[live], lateness_s[live]))
@@ -113,7 +113,7 @@ def arrived_during(spans: Sequence[Span], times: NDArray[np.int64], lateness_s: 
 
 
 def without_stalls(newest_s: Floats, lags_s: Floats) -> Floats:
-    """Samples of freshness lag, less those from a long stall that does not recur: that is an outage.
+    """Return the samples of freshness lag, less those from a long stall that does not recur: that is an outage.
 
     `newest_s` is the newest reading that each sample saw, in order of sampling.
     """
@@ -128,18 +128,18 @@ def without_stalls(newest_s: Floats, lags_s: Floats) -> Floats:
 
 
 def _arrivals(times: NDArray[np.int64], lateness_s: Floats) -> Floats:
-    """Nudged, so that rounding cannot move an arrival on the minute into the minute before."""
+    """Return the arrival times, nudged so that rounding cannot move one on the minute into the minute before."""
     return times + (lateness_s + 0.001) * SECOND
 
 
 def _one_off(sizes: NDArray[np.number], duration: int) -> NDArray[np.bool_]:
-    """Which events are rare: counting those of a third the size or more, two in all or one in three days."""
+    """Mark the rare events: with those of a third their size or more, they are two at most, or one in three days."""
     alike = len(sizes) - np.searchsorted(np.sort(sizes), sizes / 3)
     return alike <= max(2, duration / (3 * DAY))
 
 
 def _imports(times: NDArray[np.int64], lateness_s: Floats) -> list[Span]:
-    """When old readings came in a rush that does not recur.
+    """Return the spans in which old readings came in a rush that does not recur.
 
     Batches recur, and a congested link delivers no faster than readings are taken: both are real lateness.
     """
@@ -166,7 +166,7 @@ def _imports(times: NDArray[np.int64], lateness_s: Floats) -> list[Span]:
 
 
 def _skewed_meters(meters: NDArray[np.integer], lateness_s: Floats) -> list[int]:
-    """The few meters whose lateness is the fleet's own, shifted: into the future, or far into the past.
+    """Return the few meters whose lateness is the fleet's own, shifted: into the future, or far into the past.
 
     A meter on a slow link varies more than the rest, or has a quarter of the fleet for company.
     """

@@ -1,4 +1,4 @@
-"""Telling readings that cannot be right, by their values or by a clock that has dated them years back."""
+"""This module finds readings that cannot be right, by their values or by a clock that has dated them years back."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -32,7 +32,7 @@ class Suspicion(NamedTuple):
 
 
 def doubt_counter(readings: pa.Table, field: str) -> Suspicion | None:
-    """Real registers fall now and then. Interval values and interleaved registers do so all the time."""
+    """Return a suspicion if a field keeps falling, as interval values and stacked registers do but real ones do not."""
     codes, names, time, value = _in_order(readings, field)
 
     def tally(marked: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ def doubt_counter(readings: pa.Table, field: str) -> Suspicion | None:
 
 
 def _restarts_daily(codes: np.ndarray, time: np.ndarray, value: np.ndarray, falling: np.ndarray) -> np.ndarray:
-    """Marks the steps that halve a value or more, after two rises within a day, with no other fall for a day around."""
+    """Mark the steps that halve a value or more, after two rises within a day, with no other fall for a day around."""
     falls = np.flatnonzero(falling)
     is_apart = (np.diff(codes[falls]) != 0) | (np.diff(time[falls + 1]) >= _DAY_AT_LEAST)
     falls = falls[np.append(True, is_apart) & np.append(is_apart, True) & (falls >= 2)]
@@ -92,7 +92,7 @@ def _restarts_daily(codes: np.ndarray, time: np.ndarray, value: np.ndarray, fall
 
 
 def _rises_but_for_its_clock(codes: np.ndarray, time: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """By meter, whether no value lies below the last one of over an hour before, as where a clock flips by an hour."""
+    """Mark the meters with no value below the last one of over an hour before, as where a clock flips by an hour."""
     place = (codes.astype(np.int64) << 34) + (time - time.min()) // SECOND
     earlier = np.searchsorted(place, place - _FLIP // SECOND) - 1
     is_compared = (earlier >= 0) & (codes[earlier] == codes)
@@ -101,12 +101,12 @@ def _rises_but_for_its_clock(codes: np.ndarray, time: np.ndarray, value: np.ndar
 
 
 def doubt_daily_values(readings: pa.Table, field: str) -> Suspicion | None:
-    """Only that part of `doubt_counter`."""
+    """Return a suspicion if the field looks like daily or monthly use. This is one of `doubt_counter`'s tests."""
     return _doubt_daily_values(*_in_order(readings, field))
 
 
 def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, value: np.ndarray) -> Suspicion | None:
-    """A few days' or months' use falls too seldom to be counted. It shows by staying at its level while it swings.
+    """Suspect values that swing around one level, as a few days' or months' use does. Those fall too seldom to count.
 
     A register that falls so far has been reset or swapped, and then its rises are small beside its level, or it
     has left that level altogether.
@@ -133,7 +133,7 @@ def _doubt_daily_values(codes: np.ndarray, names: pa.Array, time: np.ndarray, va
 
 
 def _in_order(readings: pa.Table, field: str) -> tuple[np.ndarray, pa.Array, np.ndarray, np.ndarray]:
-    """Keys' codes and names, times and values, by key and time."""
+    """Return the key codes, key names, times and values of the readings above zero, ordered by key and time."""
     codes, names = key_codes(readings)
     time, value = values(readings, "time"), values(readings, field)
     # Zeros are left out: they are dropouts in a register and idle periods in interval values, so they show neither.
@@ -143,14 +143,14 @@ def _in_order(readings: pa.Table, field: str) -> tuple[np.ndarray, pa.Array, np.
 
 
 def _runs_both_ways(value: np.ndarray) -> bool:
-    """A net meter's register falls for hours on end, and stays near its level. Noise does not, nor does a load."""
+    """Return whether values fall for hours on end yet stay near their level, as a net meter's do and noise does not."""
     falling = np.diff(value) < 0
     falls_in_runs = np.count_nonzero(falling[1:] & falling[:-1]) > 0.6 * np.count_nonzero(falling)
     return bool(falls_in_runs and np.ptp(value) < value.min() / 4)
 
 
 class Stretch(NamedTuple):
-    """Readings with no LONG_GAP between them. Both ends are inclusive."""
+    """A stretch is readings with no LONG_GAP between them. Both ends are inclusive."""
 
     first: int
     last: int
@@ -158,7 +158,7 @@ class Stretch(NamedTuple):
 
 
 def stretches_of(times: np.ndarray) -> list[Stretch]:
-    """The times may come in any order."""
+    """Split times, which may come in any order, into stretches."""
     if not len(times):
         return []
     if (last := int(times.max())) - (first := int(times.min())) < LONG_GAP:
@@ -169,7 +169,7 @@ def stretches_of(times: np.ndarray) -> list[Stretch]:
 
 
 def first_believed(stretches: Iterable[Stretch], oldest: int) -> int | None:
-    """The time of the first reading that is no stray; None if there is no stray. The stretches may overlap.
+    """Return the time of the first reading that is no stray, or None if there is no stray. The stretches may overlap.
 
     Strays lie before a LONG_GAP, and are fewer than the readings after it. They are also one of these: at most FEW;
     all from before `oldest`; or all within one hour, a decade or more before the rest, as when clocks restart.

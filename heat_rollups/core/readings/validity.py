@@ -13,7 +13,7 @@ FieldRules = Mapping[str, Sequence[Validity]]
 
 
 def field_rules(measurement: Measurement) -> FieldRules:
-    """By field, a rule for each counter or gauge that reads it. No counter takes a negative value."""
+    """Return, by field, a rule for each counter or gauge that reads it. No counter takes a negative value."""
     if not isinstance(measurement, CascadeMeasurement):
         return {name: [field] for name, field in measurement.fields.items()}
     rules: dict[str, list[Validity]] = {name: [] for name in measurement.field_names}
@@ -30,25 +30,25 @@ def field_rules(measurement: Measurement) -> FieldRules:
 
 
 def valid_for_any(numbers: np.ndarray, rules: Sequence[Validity]) -> np.ndarray:
-    """NaN in place of the values that every rule rejects. With no rule, only infinities are rejected."""
+    """Put NaN in place of the values that every rule rejects. With no rule, only infinities are rejected."""
     return reduce(np.fmax, (valid_only(numbers, rule) for rule in rules or [Validity()]))
 
 
 def valid_only(numbers: np.ndarray, rule: Validity) -> np.ndarray:
-    """NaN in place of infinities, declared missing values and values outside the valid range."""
+    """Put NaN in place of infinities, declared missing values and values outside the valid range."""
     if not len(numbers) or not _may_be_invalid(np.fmin.reduce(numbers), np.fmax.reduce(numbers), rule):
         return numbers
     return np.where(_may_be_invalid(numbers, numbers, rule), np.nan, numbers)
 
 
 def valid_range(rule: Validity) -> tuple[float, float]:
-    """Both ends are finite, and valid themselves."""
+    """Return the lowest and the highest valid value, both finite."""
     lowest, highest = rule.valid or (-_LARGEST, _LARGEST)
     return max(float(lowest), -_LARGEST), min(float(highest), _LARGEST)
 
 
 def _may_be_invalid(low: np.ndarray, high: np.ndarray, rule: Validity) -> np.ndarray:
-    """Whether `valid_only` could reject a value from `low` to `high`."""
+    """Return whether `valid_only` could reject a value from `low` to `high`."""
     lowest, highest = valid_range(rule)
     doubtful = (low < lowest) | (high > highest)
     for missing in rule.missing:

@@ -1,1 +1,1 @@
-"""The table rollup: any table, one row per interval. `table.rollup` is the way in."""
+"""This package rolls any table up into one row for each interval. `table.rollup` is the way in."""

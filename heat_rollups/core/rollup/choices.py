@@ -1,4 +1,4 @@
-"""The named options of a rollup, in any letter case and with or without spaces, hyphens and underscores."""
+"""This module reads a rollup's named options, in any letter case, with or without spaces, hyphens and underscores."""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,4 @@
-"""Which columns a rollup reads, and which it writes."""
+"""This module works out which columns a rollup reads, and which it writes."""
 
 import re
 from collections import Counter
@@ -24,11 +24,11 @@ class OutputColumn(NamedTuple):
     name: Hashable
     source: Hashable
     method: str | None
-    """None for a column that is not rolled up."""
+    """The method is None for a column that is not rolled up."""
 
 
 def split_names(names: Names, known: Iterable[Hashable]) -> list[Hashable]:
-    """A list of names, or several in one text with commas between them. A known name is never split."""
+    """Return a list of names, splitting any text at its commas. A known name is never split."""
     known = set(known)
     split: list[Hashable] = []
     for name in [] if names is None else [names] if isinstance(names, str | int) else names:
@@ -67,7 +67,7 @@ def plan_outputs(
     method: str,
     advanced: Mapping[str, tuple[Hashable, str]],
 ) -> list[OutputColumn]:
-    """The result's columns, in the table's order. The `fixed` ones, the date and the keys, are never rolled up."""
+    """Return the result's columns in the table's order. The `fixed` ones, date and keys, are never rolled up."""
     special = [_read_advanced(frame, name, choice) for name, choice in advanced.items()]
     sources = {output.source for output in special}
     free = [name for name in frame.columns if name not in (*fixed, *sources) and str(name).casefold() != "row"]
@@ -102,7 +102,7 @@ def _read_advanced(frame: pd.DataFrame, name: str, choice: tuple[Hashable, str])
 
 
 def _holds_amounts(column: pd.Series) -> bool:
-    """Whether a column is rolled up when the user names none: it holds numbers, and they are not identifiers."""
+    """Return whether a column is rolled up by default: it holds numbers, and they are not identifiers."""
     if re.search(r"(\b|_)(?i:id)$|[a-z]I[dD]$", str(column.name)):
         return False
     if column.dtype.kind in "iuf":

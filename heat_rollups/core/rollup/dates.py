@@ -1,4 +1,4 @@
-"""A table's date column as integers on a clock, and the intervals' starts as dates again."""
+"""This module turns a table's date column into integers on a clock, and the intervals' starts back into dates."""
 
 from dataclasses import dataclass
 from datetime import UTC, timedelta, timezone, tzinfo
@@ -19,15 +19,15 @@ _NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 @dataclass(frozen=True)
 class Dates:
-    """`ticks` count `unit`s from 1970, so that a datetime column is used as it is, without a copy."""
+    """Dates are `ticks` that count `unit`s from 1970, so that a datetime column is used without a copy."""
 
     ticks: Integers
     unit: str
     zone: tzinfo
     zoneless: bool
-    """The dates were written without a zone, and are given back without one."""
+    """If this is set, the dates were written without a zone, and are given back without one."""
     offsets: Integers | None = None
-    """Each row's own UTC offset, where those differ and are to be kept. They replace `zone`."""
+    """These are each row's own UTC offset, where those differ and are to be kept. They replace `zone`."""
 
     @property
     def tick(self) -> int:
@@ -37,7 +37,7 @@ class Dates:
         return (ticks >= ALWAYS.start // self.tick) & (ticks <= ALWAYS.end // self.tick)
 
     def label(self, instants: Integers, rows: Integers) -> Any:
-        """`instants` as dates, each in the manner of the table's row with that number in `rows`."""
+        """Return `instants` as dates, each with the zone or offset of the table's row that `rows` names for it."""
         if self.zoneless:
             return self._datetimes(wall_times(instants, self.zone) if len(instants) else instants)
         moments = self._datetimes(instants).tz_localize(UTC)
@@ -60,7 +60,7 @@ def read_dates(
     date_order: str | None,
     keys: Integers | None,
 ) -> Dates:
-    """`zone` is the one that the user named. `keys` tell the series apart in the repeated autumn hour."""
+    """Read a column of dates. `zone` is the user's, and `keys` tell the series apart in the repeated autumn hour."""
     if isinstance(column.dtype, pd.ArrowDtype):
         column = pa.array(column).to_pandas(date_as_object=False)
     column = column.infer_objects()
@@ -94,7 +94,7 @@ def _place_in_zone(walls: ParsedTimes, zone: tzinfo, stamped_end: bool, keys: In
 
 
 def _ticks(parsed: ParsedTimes, unit: str) -> tuple[Integers, str]:
-    """In `unit` unless that would lose digits, with NaT's value for what could not be read."""
+    """Return the times as ticks, and their unit: `unit`, unless that loses digits. Unread times get NaT's value."""
     ticks = parsed.ns // _NANOSECONDS[unit]
     if (ticks * _NANOSECONDS[unit] != parsed.ns).any():
         ticks, unit = parsed.ns, "ns"

@@ -1,4 +1,4 @@
-"""Sorting a table's rows into groups: one for each key and interval that has rows."""
+"""This module sorts a table's rows into groups: one for each key and interval that has rows."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class _Unsorted(Exception):
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the user wants intervals to start. `week_start` counts from Monday."""
+    """A grid says where the user wants intervals to start. `week_start` counts from Monday."""
 
     interval: Interval
     rounded: bool
@@ -45,7 +45,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class DatedRows:
-    """The rows that have a date, in order. `numbers` are their places in the table: None for all of it as it stands."""
+    """These are the rows with a date, in order. `numbers` are their places in the table, or None for all as it is."""
 
     numbers: Integers | None
     table_ticks: Integers
@@ -66,15 +66,15 @@ class DatedRows:
         return self if order is None else DatedRows(self.places(order), self.table_ticks, self.table_keys)
 
     def places(self, positions: Integers) -> Integers:
-        """Where in the table the rows at these positions are."""
+        """Return where in the table the rows at these positions are."""
         return positions if self.numbers is None else take_in_pieces(self.numbers, positions)
 
     def pick(self, values: NDArray[Any]) -> NDArray[Any]:
-        """One value for each row of the table, in this order."""
+        """Return the values of these rows, in their order, from an array with one for each row of the table."""
         return values if self.numbers is None else take_in_pieces(values, self.numbers)
 
     def of(self, column: pd.Series) -> pd.Series:
-        """As `pick`, for a column of any type."""
+        """Return the values of these rows, in their order, from a column of any type."""
         if self.numbers is None:
             return column
         return pd.Series(column.array.take(self.numbers), dtype=column.dtype, name=column.name, copy=False)
@@ -91,17 +91,17 @@ class Groups:
 
     @property
     def first_rows(self) -> Integers:
-        """Where in the table each group's earliest row is."""
+        """Return where in the table each group's earliest row is."""
         return self.rows.places(self.starts[:-1])
 
     def without(self, places: Integers) -> "Groups":
-        """Less the rows at these places in the table, which must leave no group empty."""
+        """Return the groups without the rows at these places in the table, which must leave no group empty."""
         kept = np.flatnonzero(~np.isin(self.rows.places(np.arange(len(self.rows))), places))
         return Groups(self.rows.reorder(kept), np.searchsorted(kept, self.starts), self.opens, self.closes)
 
 
 def group_rows(dates: Dates, grid: Grid, keys: Integers | None, whole_series: bool) -> Groups:
-    """The rows that have a readable date. Within a group they are in order of date, and ties in the table's order.
+    """Group the rows that have a readable date. A group is in order of date, with ties in the table's order.
 
     With `whole_series`, the groups of a key follow one another, which takes longer.
     """
@@ -133,12 +133,12 @@ def _split_by_key(groups: Groups, whole_series: bool) -> Groups:
 
 
 def _order_series(keys: Integers, starts: Integers) -> tuple[Integers, Integers]:
-    """The order by key and then interval, and the `starts` of the groups in it."""
+    """Return the order by key and then interval, and the `starts` of the groups in it."""
     return _order_and_starts(keys, np.repeat(np.arange(len(starts) - 1), np.diff(starts)))
 
 
 def _order_each_interval(keys: Integers, starts: Integers) -> tuple[Integers, Integers]:
-    """The same by interval and then key. Rows only move a short way, which keeps the work in the cache."""
+    """Return the order by interval and then key, and its `starts`. Rows move only a short way, within the cache."""
     order = np.empty(len(keys), np.int64)
 
     def sort(bounds: Integers) -> Integers:
@@ -153,7 +153,7 @@ def _order_each_interval(keys: Integers, starts: Integers) -> tuple[Integers, In
 
 
 def _order_and_starts(ranks: Integers, *others: Integers) -> tuple[Integers, Integers]:
-    """The order by `ranks`, and the `starts` of the runs in it in which `others` do not change either."""
+    """Return the order by `ranks`, and the `starts` of the runs in it in which `others` do not change either."""
     order = stable_order(ranks)
     order = np.arange(len(ranks)) if order is None else order
     return order, group_starts(*(column.take(order) for column in (ranks, *others)))
@@ -189,7 +189,7 @@ def _group_on_one_clock(rows: DatedRows, dates: Dates, grid: Grid) -> Groups:
 
 
 def _group_on_own_clocks(rows: DatedRows, dates: Dates, offsets: Integers, grid: Grid) -> Groups:
-    """Each row falls in the interval that its own clock shows, given the UTC offset that it was written with."""
+    """Group each row into the interval that its own clock shows, by the UTC offset that it was written with."""
     instants = rows.ticks * dates.tick
     clock = np.zeros_like(offsets) if grid.below_a_day and not grid.rounded else offsets
     walls = instants + clock
@@ -206,7 +206,7 @@ def _group_on_own_clocks(rows: DatedRows, dates: Dates, offsets: Integers, grid:
 
 
 def edges_around(windows: Windows, instants: Instants) -> Instants:
-    """Edges that include both ends of each instant's window, at a cost that ignores the gaps between them.
+    """Return edges that include both ends of each instant's window, at a cost that ignores the gaps between them.
 
     `instants` are sorted, and there is at least one.
     """

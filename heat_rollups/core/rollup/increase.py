@@ -1,4 +1,4 @@
-"""The `increase` method: what a counter advanced in each interval, by the rules of the cascade.
+"""The `increase` method gives what a counter advanced in each interval, by the rules of the cascade.
 
 Accepted readings are joined by straight lines and read at each interval's end. An empty interval has no row, so its
 share goes to the next row of its key: the rows always add up to what the counter advanced.
@@ -32,7 +32,7 @@ class Limits(NamedTuple):
 
 
 class _Readings(NamedTuple):
-    """The usable rows. Group `i` is `starts[i]:starts[i + 1]`, which may be empty; `series` does the same for keys."""
+    """These are the usable rows. Group `i` is `starts[i]:starts[i + 1]`, maybe empty. `series` does so for keys."""
 
     time: Integers
     value: Floats
@@ -41,7 +41,7 @@ class _Readings(NamedTuple):
 
 
 def increase(name: Hashable, numbers: Numbers, groups: Groups, tick: int, limits: Limits) -> Floats:
-    """Null for intervals before a key's first accepted reading or after its last."""
+    """Return each group's increase. It is NaN before a key's first accepted reading, and after its last."""
     for flag, limit in (("--max-rate", limits.max_rate), ("--rollover", limits.rollover)):
         if limit is not None and not 0 < limit < np.inf:
             raise UserError(f"{flag} must be a number above 0, not {limit}.")
@@ -93,7 +93,7 @@ def _check_counter(name: Hashable, values: Floats, rows: DatedRows, series_start
 
 
 def _note_uncounted_steps(name: Hashable, readings: _Readings, rises: Floats, rollover: float | None) -> None:
-    """Says where the rows do not add up to the last reading less the first."""
+    """Warn of the steps that keep the rows from adding up to the last reading less the first."""
     differences = np.diff(readings.value, prepend=readings.value[:1])
     differences[readings.series[readings.series < len(rises)]] = 0
     steps = np.flatnonzero(differences != rises)
@@ -112,7 +112,7 @@ def _note_uncounted_steps(name: Hashable, readings: _Readings, rises: Floats, ro
 
 
 def _usable_readings(values: Floats, groups: Groups, tick: int, groups_of_series: Integers) -> _Readings:
-    """Without missing and negative values. Of readings with the same time, the last in the table counts."""
+    """Return the readings that are not missing or negative. Of those with one time, the last in the table counts."""
     rows = np.flatnonzero((values >= 0) & (values < np.inf))
     steps = np.append(np.diff(groups.rows.ticks[rows]), 1)
     steps[np.searchsorted(rows, groups.starts[groups_of_series]) - 1] = 1
@@ -124,7 +124,7 @@ def _usable_readings(values: Floats, groups: Groups, tick: int, groups_of_series
 
 
 def _accepted(name: Hashable, readings: _Readings, rules: CounterRules) -> tuple[_Readings, Floats]:
-    """The readings that the rules accept, and the rise to each from the one before."""
+    """Return the readings that the rules accept, and the rise to each from the one before."""
     rises = counted_rises(readings.time, readings.value, np.unique(readings.series), rules)
     rows = np.flatnonzero(~np.isnan(rises))
     if len(rows) < len(rises):
@@ -139,7 +139,7 @@ def _accepted(name: Hashable, readings: _Readings, rules: CounterRules) -> tuple
 def _risen_by(
     edges: Integers, next_rows: Integers, firsts: Integers, ends: Integers, time: Integers, rises: Floats
 ) -> Floats:
-    """How much of the rise to each of `next_rows` had happened by its edge, within the rows `firsts` to `ends`."""
+    """Return how much of the rise to each of `next_rows` came before its edge, within the rows `firsts` to `ends`."""
     inside = (firsts < next_rows) & (next_rows < ends)
     rows = next_rows[inside]
     risen = np.zeros(len(edges))

@@ -1,4 +1,4 @@
-"""The `by` columns as one number for each row, and the rows that have the same time and keys."""
+"""This module turns the `by` columns into one number a row, and finds rows that have the same time and keys."""
 
 from collections.abc import Hashable, Sequence
 
@@ -14,7 +14,7 @@ _SAMPLE_REPEATS = 5000
 
 
 def number_keys(frame: pd.DataFrame, columns: Sequence[Hashable]) -> Integers | None:
-    """From 0, in the order in which the keys sort. A null is a key too, and the last."""
+    """Number each row's keys from 0, in the order in which they sort. A null is a key too, and the last."""
     keys = None
     for name in columns:
         ranks = _rank(frame[name])
@@ -23,7 +23,7 @@ def number_keys(frame: pd.DataFrame, columns: Sequence[Hashable]) -> Integers | 
 
 
 def _rank(column: pd.Series) -> Integers:
-    """As `groupby().ngroup()`, which is left to rank only the values that each piece turns out to hold."""
+    """Rank values as `groupby().ngroup()` does, but faster, by giving it only each piece's distinct values."""
     values, pieces = column.array, cut_rows(len(column))
     ranks = np.empty(len(column), np.int64)
 
@@ -44,7 +44,7 @@ def _rank(column: pd.Series) -> Integers:
 
 
 def find_copies(frame: pd.DataFrame, rows: DatedRows) -> Integers:
-    """Where in the table the rows are that repeat an earlier one in every column, in rising order."""
+    """Return the places in the table, in rising order, of the rows that repeat an earlier one in every column."""
     follows = _shares_time_with_next(rows)
     if not follows.any():
         return np.zeros(0, np.int64)
@@ -73,7 +73,7 @@ def _shares_time_with_next(rows: DatedRows) -> np.ndarray:
 
 
 def describe_mixed_series(frame: pd.DataFrame, rows: DatedRows, others: Sequence[Hashable]) -> str | None:
-    """Names the one of the `others` columns that most often differs between rows with the same date and keys."""
+    """Return a message naming the one of `others` that most often differs between rows of one date and key."""
     candidates = [name for name in others if frame[name].dtype.kind in "OUiu" and str(name).casefold() != "row"]
     if not candidates:
         return None
@@ -96,7 +96,7 @@ def describe_mixed_series(frame: pd.DataFrame, rows: DatedRows, others: Sequence
 
 
 def _is_label(text: pd.Series) -> pd.Series:
-    """A second time, such as the end of each row's period, is no key."""
+    """Mark the cells that could be keys. A second time, such as the end of each row's period, is no key."""
     return text.notna() & ~text.str.contains(r"\b\d\d?:\d\d(?::\d\d)?(?:$|[^:\w]|Z)|T\d\d:\d\d")
 
 

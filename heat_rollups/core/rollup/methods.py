@@ -26,7 +26,7 @@ def average(numbers: Numbers, starts: Integers) -> Floats:
 
 
 def total(numbers: Numbers, starts: Integers) -> Numbers:
-    """Whole numbers add up exactly, unless the sum might not fit."""
+    """Return each group's sum. Whole numbers add up exactly, unless the sum might not fit."""
     if numbers.dtype.kind in "iu":
         largest = max(-int(numbers.min(initial=0)), int(numbers.max(initial=0)))
         if largest * int(np.diff(starts).max(initial=1)) < 2**63:
@@ -36,14 +36,14 @@ def total(numbers: Numbers, starts: Integers) -> Numbers:
 
 
 def median(numbers: Numbers, starts: Integers) -> Floats:
-    """The average of the middle row or the two middle rows, in order of date."""
+    """Return the average of each group's middle row or two middle rows, in order of date."""
     ends = starts[:-1] + starts[1:]
     middles = numbers[np.stack([(ends - 1) // 2, ends // 2], axis=1).ravel()]
     return average(middles, np.arange(len(starts)) * 2)
 
 
 def sorted_median(numbers: Numbers, starts: Integers) -> Floats:
-    """Groups of about the same size become the rows of a matrix, padded with NaN, which NumPy sorts in one call."""
+    """Return each group's median by value. Groups of like size form a matrix, padded with NaN, and sort in one call."""
     values, sizes = _floats(numbers), np.diff(starts)
     counts = aggregates.count(values, starts)
     classes = np.ceil(np.log2(sizes) * _WIDTHS_PER_DOUBLING)

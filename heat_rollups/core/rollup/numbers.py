@@ -21,7 +21,7 @@ Numbers = NDArray[Any]  # Whole numbers, or float64 with NaN for null.
 
 
 def read_numbers(column: pd.Series, decimal: str | None) -> Numbers:
-    """Notes how many values were not numbers. A column of floats is not searched, so it may still hold infinity."""
+    """Return a column's numbers, and warn of other values. A float column is not searched, and may hold infinity."""
     if column.dtype == np.float64 or (column.dtype.kind in "iu" and not column.hasnans):
         return column.to_numpy()
     numbers = as_floats(column, decimal)
@@ -33,7 +33,7 @@ def read_numbers(column: pd.Series, decimal: str | None) -> Numbers:
 
 
 def keep_valid(column: pd.Series, low: float, high: float, decimal: str | None) -> pd.Series:
-    """The column with a null for each number below `low` or above `high`."""
+    """Return the column with a null for each number below `low` or above `high`."""
     if not low <= high:
         raise UserError(f"--valid for {column.name!r} takes the lowest value first, not {low:g} and then {high:g}.")
     numbers = as_floats(column, decimal)
@@ -41,7 +41,7 @@ def keep_valid(column: pd.Series, low: float, high: float, decimal: str | None) 
 
 
 def as_floats(column: pd.Series, decimal: str | None) -> Floats:
-    """Text that spells a number is one. True, false, dates and infinity are not."""
+    """Return a column as floats, reading text that spells a number. True, false, dates and infinity become NaN."""
     if column.dtype.kind in "iuf":
         return parse_numbers(pa.array(column.astype(np.float64).to_numpy()))
     if isinstance(column.dtype, pd.CategoricalDtype):

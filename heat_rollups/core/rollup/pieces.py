@@ -14,12 +14,12 @@ PIECE_ROWS = 2**17  # Small enough to stay in the processor's cache from one pas
 
 
 def cut_rows(rows: int) -> list[slice]:
-    """There is always at least one piece."""
+    """Cut so many rows into pieces, of which there is always at least one."""
     return [slice(start, start + PIECE_ROWS) for start in range(0, max(rows, 1), PIECE_ROWS)]
 
 
 def cut_groups(starts: Integers) -> list[Integers]:
-    """The `starts` of a few whole groups at a time. There is always at least one piece."""
+    """Cut `starts` into pieces of a few whole groups, of which there is always at least one."""
     cuts = distinct(np.searchsorted(starts, np.append(np.arange(0, starts[-1], PIECE_ROWS), starts[-1])))
     return [starts[low : high + 1] for low, high in pairwise(cuts)] or [starts]
 
@@ -27,13 +27,13 @@ def cut_groups(starts: Integers) -> list[Integers]:
 def reduce_in_pieces(
     reduce: Callable[[NDArray[Any], Integers], NDArray[Any]], values: NDArray[Any], starts: Integers
 ) -> NDArray[Any]:
-    """`reduce(values, starts)`."""
+    """Return `reduce(values, starts)`, worked out a piece at a time on every core."""
     pieces = cut_groups(starts)
     return np.concatenate(map_threaded(lambda piece: reduce(values[piece[0] : piece[-1]], piece - piece[0]), pieces))
 
 
 def take_in_pieces(values: NDArray[Any], rows: Integers) -> NDArray[Any]:
-    """`values[rows]`, for rows that exist."""
+    """Return `values[rows]`, taken on every core. The rows must exist, since they are not checked."""
     taken = np.empty(len(rows), values.dtype)
     values = np.ascontiguousarray(values)  # or `take` would copy all of them for each piece
     map_threaded(lambda piece: values.take(rows[piece], out=taken[piece], mode="clip"), cut_rows(len(rows)))
@@ -41,7 +41,7 @@ def take_in_pieces(values: NDArray[Any], rows: Integers) -> NDArray[Any]:
 
 
 def stable_order(values: Integers) -> Integers | None:
-    """The row numbers in rising order of value, ties as they came; None if the rows are in that order already."""
+    """Return the row numbers in rising order of value, ties as they came, or None if the rows are in that order."""
     if is_sorted(values):
         return None
     # NumPy sorts plain integers with SIMD, so each row's number is packed below the high bits of its value.
@@ -67,7 +67,7 @@ def is_sorted(values: Integers) -> bool:
 
 
 def locate_if_sorted(values: Integers, edges: Integers) -> Integers | None:
-    """`np.searchsorted(values, edges)` for rising edges, or None if the values turn out not to be sorted.
+    """Return `np.searchsorted(values, edges)` for rising edges, or None if the values turn out not to be sorted.
 
     Checking a piece brings it into the processor's cache, which makes the search in it nearly free.
     """

@@ -1,4 +1,4 @@
-"""`rollup()`: any table, one row per interval."""
+"""This module holds `rollup()`, which turns any table into one row for each interval."""
 
 from collections.abc import Hashable, Mapping
 from datetime import UTC, tzinfo
@@ -52,7 +52,7 @@ def rollup(
     drop_repeats: bool = False,
     trust_counters: bool = False,
 ) -> pd.DataFrame:
-    """A new frame with a row for each interval (and key) that has rows in `frame`, dated with the interval's start.
+    """Return a new frame with a row for each interval (and key) that has rows, dated with the interval's start.
 
     Columns that are not rolled up keep the interval's first value. Rows without a readable date are skipped and
     counted in a logged warning. A mistake raises `UserError`, which names an argument by its flag (`--by` for `by`).
@@ -128,7 +128,7 @@ def rollup(
 
 
 def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame of our own, without copying the data. An index counts as columns if it has a name or holds dates."""
+    """Return a shallow copy of the frame. Its index becomes columns if it has a name or holds dates."""
     if not frame.columns.is_unique:
         raise UserError(f"Two columns are called {frame.columns[frame.columns.duplicated()][0]!r}. Rename one.")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -150,7 +150,7 @@ def _account_for_skipped(column: pd.Series, dates: Dates, rows: DatedRows) -> No
 
 
 def _account_for_copies(frame: pd.DataFrame, date_column: Hashable, groups: Groups, drop: bool) -> Groups:
-    """Two sales may well be alike, so copies stay unless the user says otherwise."""
+    """Warn of repeated rows, and drop them only if asked to, since two sales may well be alike."""
     copies = find_copies(frame, groups.rows)
     if not len(copies):
         return groups
@@ -162,7 +162,7 @@ def _account_for_copies(frame: pd.DataFrame, date_column: Hashable, groups: Grou
 def _check_series_are_apart(
     frame: pd.DataFrame, rows: DatedRows, outputs: list[OutputColumn], fixed: list[Hashable]
 ) -> None:
-    """A sum over several series may be what the user wants. One counter made of several never is."""
+    """Warn of rows from several series, whose sum may be wanted. For `increase`, which needs one, refuse them."""
     others = [source for _, source, method in outputs if source not in fixed and not method]
     mixed = describe_mixed_series(frame, rows, others)
     if mixed and any(output.method == "increase" for output in outputs):
@@ -172,6 +172,6 @@ def _check_series_are_apart(
 
 
 def _first_values(column: pd.Series, groups: Groups) -> pd.Series:
-    """As `first`, but the column is only put in order if some interval's first row is null."""
+    """Return each group's first value. Unlike `first`, sort the column only if some group's first row is null."""
     values = column.iloc[groups.first_rows].reset_index(drop=True)
     return first(groups.rows.of(column), groups.starts) if values.hasnans else values

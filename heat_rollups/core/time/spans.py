@@ -11,13 +11,13 @@ DAY = 24 * HOUR
 
 
 class Span(NamedTuple):
-    """`start` is inclusive and `end` exclusive."""
+    """A span is the time from `start`, which is inclusive, to `end`, which is exclusive."""
 
     start: int
     end: int
 
     def clip(self, other: "Span") -> "Span":
-        """The part that is also in `other`; empty if there is none."""
+        """Return the part that is also in `other`, which may be empty."""
         start = max(self.start, other.start)
         return Span(start, max(start, min(self.end, other.end)))
 
@@ -30,7 +30,7 @@ ALWAYS = Span(-(2**62), 2**62)
 
 
 def join_spans(spans: Iterable[Span]) -> list[Span]:
-    """The fewest spans that cover the same time, in order."""
+    """Return the fewest spans that cover the same time, in order."""
     joined: list[Span] = []
     for span in sorted(spans):
         if joined and span.start <= joined[-1].end:
@@ -41,7 +41,7 @@ def join_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def subtract_spans(spans: Iterable[Span], holes: Iterable[Span]) -> list[Span]:
-    """What is left of `spans` outside `holes`, joined and in order."""
+    """Return what is left of `spans` outside `holes`, joined and in order."""
     left: list[Span] = []
     cuts = join_spans(holes)
     for start, end in join_spans(spans):

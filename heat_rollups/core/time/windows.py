@@ -1,4 +1,4 @@
-"""Where windows start and end on a local clock. Windows are half-open and named by their start.
+"""This module finds where windows start and end on a local clock. Windows are half-open and named by their start.
 
 A *wall* time is what the local clock shows, counted like an instant: nanoseconds since it showed 1970-01-01 00:00.
 """
@@ -26,7 +26,7 @@ _BLOCK = 256 * DAY  # Clock changes and a calendar's edges are worked out, and r
 
 
 class Interval(NamedTuple):
-    """How long a window is on the wall clock: `length` nanoseconds, or a number of calendar `months`."""
+    """An interval is a window's length on the wall clock: `length` nanoseconds, or a number of calendar `months`."""
 
     length: int = 0
     months: int = 0
@@ -37,7 +37,7 @@ GRAINS: dict[Grain, Interval] = {"hour": Interval(HOUR), "day": Interval(DAY), "
 
 @dataclass(frozen=True)
 class Windows:
-    """Windows that start whenever the clock of `zone` reaches the wall time `origin` plus a whole number of intervals.
+    """These windows start whenever the clock of `zone` shows the wall time `origin` plus a whole number of intervals.
 
     An edge that the clock skips falls on the moment of the skip. An edge that it shows twice counts twice for
     intervals of up to an hour, and otherwise only the first time.
@@ -48,7 +48,7 @@ class Windows:
     origin: int = 0
 
     def edges(self, span: Span) -> Instants:
-        """The edges of every window that overlaps `span`, both ends included. An empty span has one edge."""
+        """Return the edges of every window that overlaps `span`, both ends included. An empty span has one edge."""
         # A clock is less than a day from UTC, so this reaches past both ends whatever the offset.
         first, last = self.number(np.array([span.start - DAY, max(span) + DAY]))
         edges = self.place(np.arange(first, last + 2))
@@ -56,7 +56,7 @@ class Windows:
         return edges[start : (start if span.empty else np.searchsorted(edges, span.end)) + 1]
 
     def number(self, walls: Instants) -> Instants:
-        """How many intervals after the origin the last edge at or before each wall time lies."""
+        """Return the number of the last edge at or before each wall time. Edges are numbered one after the other."""
         if not self.interval.months:
             return (walls - self.origin % self.interval.length) // self.interval.length
         numbers = (_month_of(walls) - _month_of(np.array([self.origin]))) // self.interval.months
@@ -71,7 +71,7 @@ class Windows:
         return np.minimum(_start_of(months) + day * DAY, _start_of(months + 1) - DAY) + time_of_day
 
     def place(self, numbers: Instants) -> Instants:
-        """The instants of the edges with these rising numbers."""
+        """Return the instants of the edges with these rising numbers."""
         walls = self._wall(numbers)
         starts, offsets = clock_offsets(self.zone, Span(int(walls[0]) - DAY, int(walls[-1]) + DAY))
         if len(offsets) == 1:
@@ -89,58 +89,58 @@ class Windows:
 
 @dataclass(frozen=True)
 class Calendar:
-    """The hours, days and months of one zone. A day has 23, 24 or 25 hours."""
+    """A calendar gives the hours, days and months of one zone. A day has 23, 24 or 25 hours."""
 
     zone: ZoneInfo
 
     def floor(self, grain: Grain, instant: int) -> int:
-        """The last edge at or before `instant`."""
+        """Return the last edge at or before `instant`."""
         edges = _block_edges(self.zone, grain, int(instant) // _BLOCK)
         return edges[bisect_right(edges, int(instant)) - 1]
 
     def ceil(self, grain: Grain, instant: int) -> int:
-        """The first edge at or after `instant`."""
+        """Return the first edge at or after `instant`."""
         edges = _block_edges(self.zone, grain, int(instant) // _BLOCK)
         return edges[bisect_left(edges, int(instant))]
 
     def cover(self, grain: Grain, span: Span) -> Span:
-        """`span` widened to whole windows. An empty span stays empty."""
+        """Widen `span` to whole windows. An empty span stays empty."""
         start = self.floor(grain, span.start)
         return Span(start, start if span.empty else self.ceil(grain, span.end))
 
     def edges(self, grain: Grain, span: Span) -> Instants:
-        """The edges of every window that overlaps `span`, both ends included. An empty span has one edge."""
+        """Return the edges of every window that overlaps `span`, both ends included. An empty span has one edge."""
         return Windows(GRAINS[grain], self.zone).edges(span)
 
     def midnight(self, day: date) -> int:
-        """The first instant of a local day, also where its 00:00 does not exist."""
+        """Return the first instant of a local day, also where its 00:00 does not exist."""
         # A skipped 00:00 is read with the offset from before the skip, which puts it at or after the day's start.
         return self.floor("day", self.instant(datetime(day.year, day.month, day.day, tzinfo=self.zone)))
 
     def hours_of_week(self, instants: Instants) -> Instants:
-        """For each instant, the whole hours that the clock has passed since Monday at midnight."""
+        """Return for each instant the whole hours that the clock has passed since Monday at midnight."""
         return (wall_times(instants, self.zone) // HOUR + _HOURS_AT_EPOCH) % (7 * 24)
 
     def days(self, first: date, last: date) -> Span:
-        """`last` is inclusive."""
+        """Return the span from the start of the day `first` to the end of the day `last`."""
         return Span(self.midnight(first), self.midnight(last + timedelta(days=1)))
 
     def local(self, instant: int) -> datetime:
-        """Rounded down to a microsecond."""
+        """Return an instant as a local datetime, rounded down to a microsecond."""
         return (_EPOCH + int(instant) // 1000 * _MICROSECOND).astimezone(self.zone)
 
     def instant(self, moment: datetime) -> int:
-        """`moment` must have a zone."""
+        """Return the instant of a datetime, which must have a zone."""
         return (moment - _EPOCH) // _MICROSECOND * 1000
 
 
 def windows_of_hours(edges: Instants) -> Instants:
-    """For each hour between the first edge and the last, the number of the window that it lies in."""
+    """Return for each hour between the first edge and the last the number of the window that it lies in."""
     return np.repeat(np.arange(len(edges) - 1), np.diff(edges) // HOUR)
 
 
 def clock_offsets(zone: tzinfo, span: Span) -> tuple[list[int], list[int]]:
-    """The instants from which each of the zone's UTC offsets holds during `span`, and those offsets."""
+    """Return the instants from which each of the zone's UTC offsets holds during `span`, and those offsets."""
     starts, offsets = [span.start], [_offset_at(zone, span.start // SECOND)]
     if zone.utcoffset(None) is None:
         # dateutil's zones cannot be hashed, so their changes cannot be remembered.
@@ -154,7 +154,7 @@ def clock_offsets(zone: tzinfo, span: Span) -> tuple[list[int], list[int]]:
 
 
 def wall_times(instants: Instants, zone: tzinfo) -> Instants:
-    """What the zone's clock shows at each instant. There is at least one."""
+    """Return what the zone's clock shows at each instant. `instants` must not be empty."""
     starts, offsets = clock_offsets(zone, Span(int(instants.min()), int(instants.max()) + 1))
     if len(offsets) == 1:
         return instants + offsets[0]
@@ -168,7 +168,7 @@ def _block_edges(zone: tzinfo, grain: Grain, block: int) -> list[int]:
 
 @lru_cache(maxsize=4096)
 def _clock_changes(zone: tzinfo, block: int) -> list[tuple[int, int]]:
-    """Each change's instant and new offset. zoneinfo does not list them, so they are found by probing every day."""
+    """Return the instant and new offset of each change in a block. zoneinfo lists none, so every day is probed."""
     probes = range(block * _BLOCK // SECOND, (block + 1) * _BLOCK // SECOND + 1, DAY // SECOND)
     offsets = [_offset_at(zone, second) for second in probes]
     return [

@@ -12,7 +12,7 @@ RECIPE = b"packed"
 
 
 class Times(NamedTuple):
-    """Each is its number times `factor`. Numbers are held as words, so that a loop is compiled once for every kind."""
+    """These are packed times, each a number times `factor`. Held as words, all widths share one compiled loop."""
 
     words: np.ndarray  # int32
     wide: bool  # two words make a number
@@ -29,7 +29,7 @@ class Times(NamedTuple):
 
 
 class Values(NamedTuple):
-    """Each is its number over `divisor`, or NaN where the number is `missing`. Without a divisor they are floats."""
+    """These packed values are each a number over `divisor`, or NaN if `missing`. With no divisor they are floats."""
 
     words: np.ndarray
     wide: bool

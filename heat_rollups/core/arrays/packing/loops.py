@@ -1,4 +1,4 @@
-"""Packing and unpacking, value by value."""
+"""These compiled loops pack and unpack a column, value by value."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def unpacked(column: Times | Values) -> np.ndarray:
 
 @compiled
 def pack_values(values: np.ndarray, divisor: int, numbers: np.ndarray) -> int:
-    """Returns the size of the largest number, or -1 if the numbers do not give the values back."""
+    """Pack the values into `numbers`. Return the largest magnitude, or -1 if they do not give the values back."""
     bits, largest, exact = values.view(np.int64), 0, True
     for i in range(len(values)):
         scaled = np.rint(values[i] * divisor)
@@ -30,7 +30,7 @@ def pack_values(values: np.ndarray, divisor: int, numbers: np.ndarray) -> int:
 
 @compiled
 def pack_times(times: np.ndarray, factor: int, numbers: np.ndarray) -> int:
-    """Returns the same as `pack_values`."""
+    """Pack the times into `numbers`. Return the largest magnitude, or -1 if they do not give the times back."""
     largest, exact = 0, True
     for i in range(len(times)):
         number = np.int64(np.rint(times[i] / factor))  # dividing integers takes many times as long

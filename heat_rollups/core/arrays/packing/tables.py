@@ -13,7 +13,7 @@ _SAMPLE_VALUES = 200
 
 
 def pack(field: pa.Field, column: np.ndarray) -> tuple[pa.Field, np.ndarray] | None:
-    """A float64 or int64 column as the smallest numbers that give all of it back; None if there are none."""
+    """Pack a float64 or int64 column into the smallest integers that give all of it back, or return None."""
     from heat_rollups.core.arrays.packing.loops import MISSING, pack_times, pack_values
 
     floats, column, numbers = column.dtype == np.float64, read_only(column), np.empty(len(column), np.int64)
@@ -29,7 +29,7 @@ def pack(field: pa.Field, column: np.ndarray) -> tuple[pa.Field, np.ndarray] | N
 
 
 def unpack(table: pa.Table) -> pa.Table:
-    """Of a table in one chunk."""
+    """Unpack the packed columns of a table that is in one chunk."""
     for place, name in enumerate(table.column_names):
         if recipe := recipe_of(table.schema, name):
             from heat_rollups.core.arrays.packing.loops import unpacked
