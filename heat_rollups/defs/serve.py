@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from heat_rollups.defs.assets.partitions import RELOADED, Partitions, end_of_files
 from heat_rollups.defs.assets.runs import fail_dead_runs
+from heat_rollups.defs.automation.inbox import INBOX_JOB
 from heat_rollups.defs.cluster.storage import open_instance
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.graph import Pipeline
@@ -29,7 +30,6 @@ _LOOK_EVERY_S = 10
 _LONGEST_PAUSE_S = 300
 _MISSES_BEFORE_RELOAD = 2  # one may be a reload that is under way
 _PROBE_TIMEOUT_S = 20
-_PROBED_JOB = "inbox_job"
 
 _REPOSITORIES = """{
   repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } jobs { name } } } }
@@ -54,7 +54,7 @@ class WebServer:
         """Return whether the code location can plan a run. The web server goes on listing one whose process is gone."""
         listing = self._ask(_REPOSITORIES, _PROBE_TIMEOUT_S).get("repositoriesOrError", {})
         for repository in listing.get("nodes", []):
-            for job in (job["name"] for job in repository["jobs"] if job["name"].endswith(_PROBED_JOB)):
+            for job in (job["name"] for job in repository["jobs"] if job["name"].endswith(INBOX_JOB)):
                 selector = {
                     "repositoryLocationName": repository["location"]["name"],
                     "repositoryName": repository["name"],

@@ -26,14 +26,14 @@ def work(project: Pipeline, slots: int, on_ready: Callable[[str], None]) -> int:
     project.config.store.manifest_url()
     open_instance(project).dispose()
 
-    class Step(Task):
+    class StepTask(Task):
         def __call__(self, **message: Any) -> None:
             ticket = self.request.id
             if broker.claim(ticket):
                 with broker.running(ticket):
                     broker.finish(ticket, _attempt(project, name, self.run, message))
 
-    create_task(broker.app, base=Step, shared=False)
+    create_task(broker.app, base=StepTask, shared=False)
     signals.worker_ready.connect(lambda **_: on_ready(name), weak=False)
     worker = broker.app.Worker(
         hostname=name,

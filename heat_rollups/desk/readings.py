@@ -10,6 +10,7 @@ import pyarrow as pa
 from heat_rollups.connectors.files.write import write_table
 from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.arrays.tables import values
+from heat_rollups.core.readings.corrections import scale_at
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.desk.desk import Desk
 from heat_rollups.desk.forms import Done, Page, Unconfirmed, WebForm, address
@@ -111,9 +112,7 @@ def _record(desk: Desk, entry: Entry, taken: Taken) -> list[str]:
 def _check(desk: Desk, key: str, time: int, counter: str, register: float) -> tuple[str, bool]:
     """Compare a register with what is known of the meter, and return a sentence and whether it is a warning."""
     daily, show, unit = desk.daily, desk.project.show, labels.unit(desk.daily, counter)
-    scales = (each for each in daily.hourly.scan.corrections() if each.kind == "scale" and each.key == key)
-    field = daily.config.counters[counter].field
-    register *= next((x.value or 1 for x in scales if x.field == field and x.start <= time < x.end), 1)
+    register *= scale_at(daily.hourly.scan.corrections(), key, daily.config.counters[counter].field, time)
     since, until, opening, closing = (x.item() for x in desk.caseload.survey.roster.of(pa.array([key])).ends(counter))
     if since > until:
         return f"{amount(register, unit)} is the meter's first reading, so there is none to check it against.", False

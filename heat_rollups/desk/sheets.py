@@ -17,11 +17,11 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from heat_rollups.connectors.files.columns import match_column
 from heat_rollups.connectors.files.content import decode
 from heat_rollups.core.parsing.text import guard_formulas, unguard_formulas
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.billing.answers import Cells
+from heat_rollups.pipeline.billing.line_form import column_for, csv_line
 from heat_rollups.pipeline.billing.tenancies import read_tenancy_lines
 from heat_rollups.pipeline.intake.correction_files import read_corrections
 from heat_rollups.pipeline.project.devices import DEVICES_FILE
@@ -100,7 +100,8 @@ class Sheet:
     def content(self) -> bytes:
         """Return the file in UTF-8. Where it was in another encoding, a mark tells spreadsheets of the new one."""
         rows = [*self._title, self._header, *self._body, *self._footer]
-        text = "".join((self._joined(row.cells) if row.written is None else row.written) + self._ending for row in rows)
+        lines = (csv_line(row.cells, self._delimiter) if row.written is None else row.written for row in rows)
+        text = "".join(line + self._ending for line in lines)
         was_plain = self.original and decode(self.original).encode() == self.original
         return (b"" if was_plain else codecs.BOM_UTF8) + text.encode()
 
@@ -111,8 +112,8 @@ class Sheet:
 
     def _place(self, name: str) -> int | None:
         names = [cell.strip() for cell in self._header.cells]
-        spellings = {"key": (self._key_column, "key"), "field": ("field", "counter")}.get(name, (name,))
-        return next((names.index(found) for each in spellings if (found := match_column(names, each))), None)
+        found = column_for(name, names, self._key_column)
+        return names.index(found) if found else None
 
     def _add_column(self, name: str) -> None:
         width = len(self._header.cells)
@@ -128,10 +129,6 @@ class Sheet:
         for cells in reader:
             yield Row(cells, "".join(lines[start : reader.line_num]).rstrip("\r\n"))
             start = reader.line_num
-
-    def _joined(self, cells: list[str]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=self._delimiter).writerow(cells)
-        return text.getvalue().removesuffix("\r\n")
 
 
 def edit_sheet(daily: DailyStep, name: str, change: Callable[[Sheet], Result]) -> Result:

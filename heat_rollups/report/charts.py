@@ -8,7 +8,7 @@ import numpy as np
 from heat_rollups.core.time.spans import DAY, HOUR
 from heat_rollups.report import labels
 from heat_rollups.report.packing import Grids
-from heat_rollups.report.scope import Scope, Windows
+from heat_rollups.report.scope import Scope, TierGrids
 
 MOST_METER_HOURS = 500_000  # 640 meters for a month, or one for 57 years
 _LONGEST_WITH_FLEET_HOURS = 15 * DAY + HOUR
@@ -52,7 +52,7 @@ def consumers(scope: Scope) -> np.ndarray:
 
 
 def _grain(
-    scope: Scope, windows: Windows, charts: list[dict[str, Any]], loads: dict[str, np.ndarray], grids: Grids | None
+    scope: Scope, windows: TierGrids, charts: list[dict[str, Any]], loads: dict[str, np.ndarray], grids: Grids | None
 ) -> dict[str, Any]:
     fleet, meters, summed = dict[str, np.ndarray](), dict[str, dict](), consumers(scope)
     for chart in charts:
@@ -75,7 +75,7 @@ def _decimals(scope: Scope, counter: str, grain: str) -> int:
     return usual + (grain == "hour" and usual == 1)
 
 
-def counter_parts(windows: Windows, counter: str) -> dict[str, np.ndarray]:
+def counter_parts(windows: TierGrids, counter: str) -> dict[str, np.ndarray]:
     """Split a counter's sum into measured, estimated and held. The tiers count what is held as estimated."""
     total = windows[f"{counter}_sum"]
     held = np.nan_to_num(np.minimum(windows[f"{counter}_doubted"], total))
@@ -90,7 +90,7 @@ def _total(grid: np.ndarray) -> np.ndarray:
 
 
 def _gauge_figures(
-    scope: Scope, windows: Windows, gauge: str, means: np.ndarray, summed: np.ndarray
+    scope: Scope, windows: TierGrids, gauge: str, means: np.ndarray, summed: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Return the fleet's mean, weighted as the gauge is, and the 10th and 90th percentile of its meters."""
 

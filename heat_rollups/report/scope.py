@@ -30,7 +30,7 @@ _HAS_ROWS = partitions.c.rows > 0
 _MILLISECOND = 10**6
 
 
-class Windows:
+class TierGrids:
     """This class gives a tier's rows as grids, with a row for each meter and a column for each window."""
 
     def __init__(self, scope: "Scope", grain: Grain, rows: pa.Table) -> None:
@@ -97,13 +97,13 @@ class Scope:
         return not self.span.empty and len(self.meters) > 0
 
     @cached_property
-    def days(self) -> Windows:
-        return Windows(self, "day", self._daily_rows)
+    def days(self) -> TierGrids:
+        return TierGrids(self, "day", self._daily_rows)
 
-    def read_hours(self) -> Windows:
+    def read_hours(self) -> TierGrids:
         rows = self._read(self.daily.hourly)
         # Hours are built before their day, so they may know a meter that no day has yet.
-        return Windows(self, "hour", rows.filter(pc.is_in(rows["key"], self.meters)))
+        return TierGrids(self, "hour", rows.filter(pc.is_in(rows["key"], self.meters)))
 
     def statement(self, counter: str = "") -> pa.Table:
         """Return the statement, rounded for this counter or else the first, so that its figures add up."""

@@ -12,7 +12,7 @@ from heat_rollups.report import labels
 from heat_rollups.report.charts import consumers
 from heat_rollups.report.columns import Column, Table, counter_column, instants, meter_column
 from heat_rollups.report.scope import Scope
-from heat_rollups.report.summary import closed_months
+from heat_rollups.report.summary import say_closed
 
 _ALWAYS_SHOWN = {"open": "Opening", "close": "Closing", "step": "Steps", "sum": "", "estimated": "Of which estimated"}
 _SHOWN_IF_ANY = {
@@ -42,7 +42,7 @@ def statement_tables(scope: Scope) -> Iterator[Table]:
         if counter == counters[0]:
             about = "Whole months, also where the report covers a part of one."
             about += " Closing minus opening, plus the steps of resets and swaps, is what was used." * bool(counter)
-            about += f" {closed_months(scope)}" * bool(counter)
+            about += f" {say_closed(scope)}" * bool(counter)
             columns, remarks = [*columns, _status(rows)], rows["reason"].to_pylist()
             yield Table("statement", "Statement", about, columns, remarks=remarks, not_summed=supplies)
         else:

@@ -41,11 +41,11 @@ def summarise(scope: Scope, review: Table, moved: Table | None, tables: Sequence
         change=now.change_from(before, counter),
         total_before=total_before + (", in part of the month" if before.totals and not before.is_whole else ""),
         tasks=list(_tasks(scope, month, review, moved, tables)),
-        closed=closed_months(scope),
+        closed=say_closed(scope),
     )
 
 
-def closed_months(scope: Scope) -> str:
+def say_closed(scope: Scope) -> str:
     """Say which months are closed, also outside the report's days."""
     runs = [
         (scope.project.show(run.start)[:7], scope.project.show(run.end - 1)[:7])

@@ -58,6 +58,12 @@ def starts_of_service(corrections: Iterable[Correction]) -> dict[str, int]:
     return {each.key: each.end for each in corrections if each.kind == "inactive" and each.start == ALWAYS.start}
 
 
+def scale_at(corrections: Iterable[Correction], key: str, field: str, time: int) -> float:
+    """Return the factor by which a meter's readings of a field are multiplied at that time."""
+    own = (each for each in corrections if (each.kind, each.key, each.field) == ("scale", key, field))
+    return next((each.value or 1 for each in own if each.start <= time < each.end), 1)
+
+
 def changed_spans(old: Iterable[Correction], new: Iterable[Correction]) -> list[Span]:
     """Return the time in which two sets of corrections say different things."""
     spans: dict[Correction, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))

@@ -65,6 +65,10 @@ def is_log(table: pa.Table) -> bool:
     return "delivery" in table.schema.names
 
 
+def is_pulled(log: pa.Table) -> np.ndarray:
+    return values(log, "delivery") < 0
+
+
 def numbered(readings: pa.Table, delivery: int) -> pa.Table:
     """Return the readings as the log of one delivery. The chunks of the new column share their memory."""
     numbers = pa.array(np.full(min(readings.num_rows, _SHARED_NUMBERS), delivery))
@@ -76,8 +80,10 @@ def is_echo(stored: pa.Table, incoming: pa.Table) -> bool:
     """Return whether a source gives exactly the readings it gave before. Hashing tells that sooner than merging."""
     if stored.num_rows != incoming.num_rows or not stored.num_rows:
         return False
-    are_pulled = all((values(log, "delivery") < 0).all() for log in (stored, incoming))
-    return are_pulled and len({RowHasher().whole(log.drop_columns("delivery")) for log in (stored, incoming)}) == 1
+    are_pulled = is_pulled(stored).all() and is_pulled(incoming).all()
+    return (
+        bool(are_pulled) and len({RowHasher().whole(log.drop_columns("delivery")) for log in (stored, incoming)}) == 1
+    )
 
 
 def merge(stored: pa.Table, incoming: pa.Table, first_hour: int, rules: FieldRules) -> Merged:

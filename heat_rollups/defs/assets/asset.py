@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from heat_rollups.core.time.spans import ALWAYS, HOUR, Span, subtract_spans
-from heat_rollups.defs.assets.checks import Review, check_outputs, check_specs
+from heat_rollups.defs.assets.checks import PartitionReport, check_outputs, check_specs
 from heat_rollups.defs.assets.event_log import events_kept_open
 from heat_rollups.defs.assets.pages import describe_asset, explain_outdated, outdated_inputs
 from heat_rollups.defs.assets.partitions import PARTITIONS_PER_RUN, Partitions
@@ -120,10 +120,10 @@ class _Materializing:
         changed = (IS_COMPLETE, IS_UNTOLD, ~IS_STALE, partitions.c.revision > revision)
         neighbours = [part for part in store.partitions(step.name, ALWAYS, *changed) if part.span.clip(span).empty]
         built = store.partitions(step.name, span, IS_COMPLETE)
-        failure = failure or self._shortfall(step, span, built)
+        failure = failure or self._lacking(step, span, built)
         return _built_despite(step, built, failure), neighbours[-_NEIGHBOURS_REPORTED:], failure
 
-    def _shortfall(self, step: Step, span: Span, built: list[Partition]) -> UserError | None:
+    def _lacking(self, step: Step, span: Span, built: list[Partition]) -> UserError | None:
         """Return why a build that raised nothing is still not what was asked for, or None if it is."""
         if unfinished := subtract_spans([span], (part.span for part in built)):
             return NotReady(step, [Wait(step, hours, "its offset has not passed") for hours in unfinished])
@@ -138,13 +138,13 @@ class _Materializing:
         return [later for later in self._keys.project.graph.assets() if later in in_run and later in step.descendants()]
 
     def _report(self, step: Step, built: list[Partition]) -> Iterator[Any]:
-        review = Review(step, self._keys, built)
+        review = PartitionReport(step, self._keys, built)
         yield from map(review.materialization, built)
         yield from review.evaluations(self._context.instance)
         step.project.store.mark_told(built)
 
     def _succeed(self, step: Step, built: list[Partition]) -> Iterator[Any]:
-        context, review = self._context, Review(step, self._keys, built)
+        context, review = self._context, PartitionReport(step, self._keys, built)
         for part in built:
             context.add_asset_metadata(review.page(part), partition_key=self._keys.key(step, part.start))
         yield dg.MaterializeResult()

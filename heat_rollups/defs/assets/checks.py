@@ -17,6 +17,7 @@ from heat_rollups.pipeline.intake.late import late_changes, say_late
 from heat_rollups.pipeline.operate.mishaps import Troubles
 from heat_rollups.pipeline.steps.cascade import DailyStep
 from heat_rollups.pipeline.steps.checks import Check, CheckedDay, Verdict, check_days, checks_of
+from heat_rollups.pipeline.steps.closed_months import month_name
 from heat_rollups.report.load_curve import load_curve
 from heat_rollups.store.edit import Edit
 from heat_rollups.store.manifest import Partition
@@ -47,7 +48,7 @@ def check_outputs(context: dg.AssetExecutionContext) -> Iterator[dg.Output]:
             yield dg.Output(None, name)
 
 
-class Review:
+class PartitionReport:
     """A review is what Dagster is told of some partitions: their pages, and the results of their checks."""
 
     def __init__(self, step: Step, keys: Partitions, partitions: Sequence[Partition]) -> None:
@@ -154,7 +155,7 @@ def _judge_holds(daily: DailyStep, days: Sequence[CheckedDay]) -> None:
     by_day = dict(zip(edges.tolist(), held_by_day(holds(daily, span), edges), strict=False))
     for checked in days:
         found = by_day[checked.day.start]
-        desk = daily.project.config.desk.address(f"{daily.project.calendar.local(checked.day.start):%Y-%m}")
+        desk = daily.project.config.desk.address(month_name(daily, checked.day.span))
         text = held_message(found, desk) or "No meter is held."
         checked.verdicts[HELD] = Verdict(not found, text, {"held_meters": len(held_keys(found))})
 

@@ -29,7 +29,7 @@ from heat_rollups.pipeline.project.devices import load_devices
 _LOOK_AGAIN_S = 15
 _MOST_BYTES_IN_A_TICK = 2 * 2**20
 _MOST_READINGS_BUILT = 30_000_000
-_JOB = "inbox_job"
+INBOX_JOB = "inbox_job"
 
 
 def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
@@ -43,7 +43,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
         _build_tiers(project, emptied.taken)
 
     description = "Takes in the files in inbox/, and builds their hours and days unless that is long work."
-    job = op_job(_JOB, description, [take_in_files], keys)
+    job = op_job(INBOX_JOB, description, [take_in_files], keys)
     shortcut = _Shortcut(project)
 
     @dg.sensor(
@@ -57,7 +57,7 @@ def make_inbox_sensor(keys: Partitions) -> dg.SensorDefinition:
     def inbox(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         files = whole_files(project, wait=True)  # sooner than the next tick
         if not files:
-            end_mishap(project, run_incident(_JOB))  # whatever a run failed on has gone
+            end_mishap(project, run_incident(INBOX_JOB))  # whatever a run failed on has gone
             return dg.SkipReason("No whole file is waiting.")
         # Files that the last run left behind are tried again, but not at every tick.
         pause = _LOOK_AGAIN_S if context.cursor == _listed(files) else 0

@@ -13,7 +13,7 @@ from uuid import uuid4
 import dagster as dg
 
 from heat_rollups.core.time.spans import ALWAYS, Span, join_spans, subtract_spans
-from heat_rollups.defs.assets.checks import Review
+from heat_rollups.defs.assets.checks import PartitionReport
 from heat_rollups.defs.assets.event_log import NO_RUN, events_kept_open
 from heat_rollups.defs.assets.pages import outdated_inputs
 from heat_rollups.defs.assets.partitions import Partitions, end_of_files
@@ -86,7 +86,7 @@ def tell_dagster(instance: dg.DagsterInstance, keys: Partitions) -> int:
     while steps and time.monotonic() < deadline:
         step = steps.pop(0)
         untold = _newest_untold(step)
-        review = Review(step, keys, untold)
+        review = PartitionReport(step, keys, untold)
         with events_kept_open(instance, NO_RUN) if untold else nullcontext():
             for partition in untold:
                 instance.report_runless_asset_event(review.materialization(partition))

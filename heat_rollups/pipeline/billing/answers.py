@@ -9,6 +9,7 @@ import numpy as np
 from heat_rollups.config.project import CONFIG_FILE
 from heat_rollups.core.arrays.lines import Lines
 from heat_rollups.core.counters.units import SURE_LEEWAY, unit_factor
+from heat_rollups.core.readings.corrections import scale_at
 from heat_rollups.core.time.spans import DAY, MINUTE, SECOND, Span, join_spans
 from heat_rollups.core.units import UNITS, convertible, factor
 from heat_rollups.pipeline.billing.holds import GAP_CAUSES, REPEATING, Hold
@@ -59,7 +60,7 @@ class Answers:
         self._form = read_line_form(daily.project, daily.key_column, with_field=len(self._counters) > 1)
         if any(hold.cause in _GAP_SIDES for hold in found):
             self._form = self._form.with_columns(list(GAP_CAUSES))
-        self._scales = [each for each in daily.hourly.scan.corrections() if each.kind == "scale"]
+        self._corrections = daily.hourly.scan.corrections()
         self._modelled: dict[tuple[str, str, int], float] = {}
         survey = survey or survey_of(daily)
         for counter in self._counters:
@@ -125,8 +126,7 @@ class Answers:
         if not (is_telling or unit_factor(before, after, SURE_LEEWAY)):
             return
         field, unit = self._counters[hold.counter].field, self._unit(hold)
-        own = (each for each in self._scales if (each.key, each.field) == (hold.key, field))
-        scale = next((each.value or 1 for each in own if each.start <= time < each.end), 1) / times
+        scale = scale_at(self._corrections, hold.key, field, time) / times
         named = (name for name in UNITS if convertible(name, unit) and isclose(factor(name, unit), scale))
         if name := next(named, None):
             yield self._answer(hold, "scale", f"the register counts in {name} from then on", time, value=name)

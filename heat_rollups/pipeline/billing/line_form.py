@@ -38,20 +38,25 @@ class LineForm(NamedTuple):
         return self._joined([by_column.get(column, "") for column in self.columns])
 
     def _joined(self, cells: Sequence[str]) -> str:
-        csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerow(
-            guard_formulas(pa.array(cells)).to_pylist()
-        )
-        return text.getvalue().removesuffix("\r\n")
+        return csv_line(guard_formulas(pa.array(cells)).to_pylist(), self.delimiter)
+
+
+def csv_line(cells: Sequence[str], delimiter: str) -> str:
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerow(cells)
+    return text.getvalue().removesuffix("\r\n")
+
+
+def column_for(name: str, columns: Sequence[str], key: str) -> str | None:
+    """Return which of a file's columns stands for `name`, in any of its spellings. `key` is the measurement's key."""
+    spellings = {"key": (key, "key"), "field": ("field", "counter")}.get(name, (name,))
+    return next(filter(None, (match_column(columns, each) for each in spellings)), None)
 
 
 def read_line_form(project: Project, key: str, *, with_field: bool) -> LineForm:
     """Return the form of the project's corrections.csv, for a measurement whose key column is `key`."""
     path = project.root / CORRECTIONS_FILE
     present = read_keyed_table(path, project.config.key_columns, TEXT_COLUMNS)[0].column_names
-    aliases = {"key": (key, "key"), "field": ("field", "counter")}
-    names = {}
-    for name in ("key", "kind", "time", "until", "value", *(["field"] if with_field else [])):
-        spellings = aliases.get(name, (name,))
-        names[name] = next(filter(None, (match_column(present, each) for each in spellings)), spellings[0])
+    wanted = ("key", "kind", "time", "until", "value", *(["field"] if with_field else []))
+    names = {name: column_for(name, present, key) or (key if name == "key" else name) for name in wanted}
     lacking = [column for column in names.values() if column not in present]
     return LineForm([*present, *lacking], names, delimiter_of(path, present), bool(present), not lacking)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from heat_rollups.config.measurements import CascadeMeasurement
 from heat_rollups.core.arrays.tables import align, extent, texts, values
-from heat_rollups.core.readings.deliveries import pulled_number
+from heat_rollups.core.readings.deliveries import is_pulled, pulled_number
 from heat_rollups.core.time.spans import DAY, HOUR, Span, join_spans, subtract_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine import failures
@@ -168,7 +168,7 @@ def _without_restamped(log: pa.Table, at_source: pa.Table, fields: list[str], ed
     start, end = held.start - (held.start - edge) % HOUR, held.end + (edge - held.end) % HOUR
     at_source = at_source.filter((time >= start) & (time < end))  # a match lies in one of the log's hours
     _, (stored, present) = align(log, at_source)
-    pulled = values(log, "delivery") < 0
+    pulled = is_pulled(log)
     gone, new = pulled & ~np.isin(stored, present), ~np.isin(present, stored)
     if not (gone.any() and new.any()):
         return log

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.config.fields import format_duration
-from heat_rollups.core.arrays.tables import align, values
+from heat_rollups.core.arrays.tables import align
+from heat_rollups.core.readings.deliveries import is_pulled
 from heat_rollups.core.time.spans import Span
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.intake.land import stored_log
@@ -38,7 +39,7 @@ def _without_deleted(log: pa.Table, at_source: pa.Table, keys: Sequence[str]) ->
 
 def _is_deleted(log: pa.Table, at_source: pa.Table, keys: Sequence[str]) -> np.ndarray:
     _, (stored, present) = align(log, at_source)
-    deleted = (values(log, "delivery") < 0) & ~np.isin(stored, present)
+    deleted = is_pulled(log) & ~np.isin(stored, present)
     return deleted & pc.is_in(log["key"], pa.array(keys, pa.string())).to_numpy() if keys else deleted
 
 

@@ -18,7 +18,7 @@ from heat_rollups.pipeline.intake.raw import RawStep
 from heat_rollups.pipeline.operate.freshness import RUN_ALLOWANCE, freshness, trailing_incident
 from heat_rollups.pipeline.operate.mishaps import Mishap, Troubles, run_incident
 from heat_rollups.pipeline.operate.retention import too_late
-from heat_rollups.pipeline.operate.status import Shortfall, standing
+from heat_rollups.pipeline.operate.status import Backlog, standing
 from heat_rollups.pipeline.project.devices import load_devices
 from heat_rollups.pipeline.project.forgotten import forgotten
 from heat_rollups.pipeline.project.project import Project
@@ -171,8 +171,8 @@ def check_devices(project: Project) -> None:
             devices[name].read_every()
 
 
-def _partitions(step: Step, shortfall: Shortfall) -> Problem:
-    state, spans, why, behind = shortfall
+def _partitions(step: Step, backlog: Backlog) -> Problem:
+    state, spans, why, behind = backlog
     shown = ", ".join(map(step.project.show_span, spans[:_SPANS_SHOWN])) + and_more(spans, _SPANS_SHOWN)
     problem = Problem("", "partitions", f"{step.name} is {state}", f"{state}: {shown}: {why}", behind, step.name)
     if state == "failing":

@@ -12,7 +12,7 @@ from heat_rollups.store.manifest import IS_STALE
 _TIME_TO_RUN = 2 * MINUTE  # a partition is not late while its scheduled run may be under way
 
 
-class Shortfall(NamedTuple):
+class Backlog(NamedTuple):
     state: str
     spans: list[Span]
     why: str
@@ -21,7 +21,7 @@ class Shortfall(NamedTuple):
 
 class Standing(NamedTuple):
     step: Step
-    findings: list[Shortfall]
+    findings: list[Backlog]
 
 
 def standing(step: Step) -> Standing:
@@ -30,7 +30,7 @@ def standing(step: Step) -> Standing:
     span = expected(step, project.clock() - _TIME_TO_RUN)
     span = span.clip(Span(span.start, step.horizon(project.clock() - _TIME_TO_RUN)))
     findings = [
-        Shortfall("failing", [each.span], f"{each.message} (tried {each.tries}x, last at {project.show(each.at)})")
+        Backlog("failing", [each.span], f"{each.message} (tried {each.tries}x, last at {project.show(each.at)})")
         for part in parts
         for each in failing(part)
     ]
@@ -40,15 +40,15 @@ def standing(step: Step) -> Standing:
     held = frozen(store, step, ALWAYS)
     for reason, spans in stale.items():
         if spans := subtract_spans(intersect_spans(spans, [span]), held):
-            findings.append(Shortfall("stale", spans, reason))
+            findings.append(Backlog("stale", spans, reason))
     named = [each for finding in findings for each in finding.spans]
     missing = subtract_spans(intersect_spans(wanted(step, span.end), [span]), named + held)
     buildable = ready(store, step, missing, foresee=True)
     if buildable:
-        findings.append(Shortfall("missing", buildable, "due, and not built yet"))
+        findings.append(Backlog("missing", buildable, "due, and not built yet"))
     if blocked := subtract_spans(missing, buildable):
         reasons = describe([wait for each in blocked[:3] for wait in step.waits(store, each, foresee=True)][:3])
-        findings.append(Shortfall("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
+        findings.append(Backlog("waiting", blocked, f"for {reasons or 'earlier partitions'}"))
     within_reach = project.published_span() if step.publishes else ALWAYS  # elsewhere a backfill changes nothing
     if older := join_spans(outdated(store, step, within_reach) + held):
         first, last = project.show_day(older[0].start), project.show_day(older[-1].end - 1)
@@ -57,5 +57,5 @@ def standing(step: Step) -> Standing:
         )
         if project.config.measurements[step.measurement].source:
             mend += " (quicker with --keep-raw, unless a field is new)"
-        findings.append(Shortfall("outdated", older, mend, behind=bool(held)))
+        findings.append(Backlog("outdated", older, mend, behind=bool(held)))
     return Standing(step, findings)

@@ -13,6 +13,7 @@ from heat_rollups.config.project import AlertsConfig
 from heat_rollups.core.arrays.hashing import RowHasher
 from heat_rollups.core.arrays.tables import align, spread, values, with_columns
 from heat_rollups.core.arrays.threads import map_threaded
+from heat_rollups.core.readings.deliveries import is_pulled
 from heat_rollups.core.time.spans import Span, join_spans
 from heat_rollups.errors import UserError
 from heat_rollups.pipeline.engine.build import Watch, build, unwatched
@@ -155,7 +156,7 @@ def check_source(raw: RawStep, span: Span, watch: Watch = unwatched) -> Iterator
         changed = np.zeros(len(there), bool)
         for name in raw.columns:
             # A value that a file has corrected is not compared: only what the source itself said last.
-            pulled = (values(log, "delivery") < 0) & ~np.isnan(values(log, name))
+            pulled = is_pulled(log) & ~np.isnan(values(log, name))
             said, says = (
                 spread(values(log, name)[pulled], held[pulled], pairs.num_rows)[there],
                 values(readings, name),

@@ -149,17 +149,19 @@ def _read(raw: RawStep, file: ReadingsFile, options: IngestOptions, believed: in
     sampled = np.linspace(0, len(parts) - 1, _SAMPLES).astype(int)
 
     def read_part(place: int) -> pa.Table:
-        readings, facts_of_parts[place] = _survey(raw, parts[place](), options, believed, samples=int(place in sampled))
+        readings, facts_of_parts[place] = _gather_facts(
+            raw, parts[place](), options, believed, samples=int(place in sampled)
+        )
         return readings
 
     staged = Staged.of(raw, [partial(read_part, place) for place in range(len(parts))])
-    rest, facts = _survey(raw, file.finish(), options, believed, samples=1 if parts else _SAMPLES)
+    rest, facts = _gather_facts(raw, file.finish(), options, believed, samples=1 if parts else _SAMPLES)
     return Delivery(rest, staged=staged), FileFacts.join(
         [*(facts_of_parts[place] for place in range(len(parts))), facts]
     )
 
 
-def _survey(
+def _gather_facts(
     raw: RawStep, read: FileReadings, options: IngestOptions, believed: int, samples: int
 ) -> tuple[pa.Table, FileFacts]:
     """Return a part's readings, without those from before the start or before `believed`, and its facts."""
