@@ -211,7 +211,7 @@ def test_retiring_makes_every_row_final_but_doubted_ones_and_moves_no_energy(see
 
 
 def test_few_final_months_are_wrong_and_only_faulty_meters_are_held():
-    """The limits are about twice the rates in docs/performance.md, which are over far more months."""
+    """docs/performance.md has the rates over far more months."""
     months = []
     for seed in range(24):
         fleet = known_truth.make_fleet(seed, 50, cadences=(15 * MINUTE, HOUR, HOUR, 6 * HOUR, DAY))
