@@ -59,7 +59,7 @@ def parse_numbers(
         return _parse_text(column.cast(pa.string()), decimal, clues or DecimalClues(), name)
     if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return np.full(len(column), np.nan)
-    return _finite(np.asarray(column.cast(pa.float64(), safe=False)))
+    return without_infinity(np.asarray(column.cast(pa.float64(), safe=False)))
 
 
 def find_decimal(columns: Iterable[Column]) -> str | None:
@@ -121,7 +121,7 @@ def write_unambiguously(numbers: Column) -> Column:
     return pc.replace_substring_regex(numbers.cast(pa.string()), f"^({AMBIGUOUS})$", r"\10")
 
 
-def _finite(numbers: np.ndarray) -> np.ndarray:
+def without_infinity(numbers: np.ndarray) -> np.ndarray:
     infinite = np.isinf(numbers)
     return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
 
@@ -140,7 +140,9 @@ def _parse_text(text: Column, decimal: str | None, clues: DecimalClues, name: st
 
 
 def _cast(plain: Column, mark: str) -> np.ndarray:
-    return _finite(np.asarray((pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast(pa.float64())))
+    return without_infinity(
+        np.asarray((pc.replace_substring(plain, ",", ".") if mark == "," else plain).cast(pa.float64()))
+    )
 
 
 def _parse_distinct(text: pa.Array, decimal: str) -> np.ndarray:

@@ -61,7 +61,7 @@ _REWRITES = (
 )
 
 
-class DateOrder(NamedTuple):
+class OrderOfParts(NamedTuple):
     name: str  # one of DATE_ORDERS
     is_given: bool = True  # by the user, which lets a few dates in the other order pass as unreadable
 
@@ -76,7 +76,7 @@ class _Dates(NamedTuple):
     open_order: np.ndarray  # the day may be the first number or the middle one
 
 
-def find_date_order(pieces: Iterable[Column]) -> DateOrder | None:
+def find_date_order(pieces: Iterable[Column]) -> OrderOfParts | None:
     """Return the order of a text column's dates, from as many pieces as it takes, or None if they need no order."""
     days, part = pa.array([], pa.string()), None
     for piece in pieces:
@@ -93,7 +93,7 @@ def find_date_order(pieces: Iterable[Column]) -> DateOrder | None:
     return _settle_order(dates, part["mark"], days) if part else None
 
 
-def read_text(text: pa.Array, order: DateOrder | None) -> Stamps:
+def read_text(text: pa.Array, order: OrderOfParts | None) -> Stamps:
     """Read a column's distinct values as times. They must be trimmed and have no nulls."""
     stamps = Stamps.unread(len(text))
     whole = matches(text, r"\d{1,18}|[1-8]\d{18}")
@@ -141,7 +141,7 @@ def _split_spelled(written: pa.Array) -> dict[str, pa.Array]:
     return {field.name: values.fill_null("") for field, values in zip(parts.type, parts.flatten(), strict=True)}
 
 
-def _read_spelled(written: pa.Array, order: DateOrder | None) -> Stamps:
+def _read_spelled(written: pa.Array, order: OrderOfParts | None) -> Stamps:
     part = _split_spelled(written)
     dates = _read_dates(part, written, order)
     hour, minute, second = (_integers(part[name]) for name in ("hour", "minute", "second"))
@@ -191,7 +191,7 @@ def _split_dates(part: dict[str, pa.Array]) -> _Dates:
     return _Dates(first, middle, last, year_first, open_order)
 
 
-def _read_dates(part: dict[str, pa.Array], written: pa.Array, order: DateOrder | None) -> np.ndarray:
+def _read_dates(part: dict[str, pa.Array], written: pa.Array, order: OrderOfParts | None) -> np.ndarray:
     first, middle, last, year_first, open_order = split = _split_dates(part)
     first_named, middle_named = _named_months(part["first"]), _named_months(part["middle"])
     last_digits = np.asarray(pc.binary_length(part["last"]))
@@ -219,7 +219,7 @@ def _read_dates(part: dict[str, pa.Array], written: pa.Array, order: DateOrder |
     return dates
 
 
-def _settle_order(dates: _Dates, marks: pa.Array, written: pa.Array) -> DateOrder:
+def _settle_order(dates: _Dates, marks: pa.Array, written: pa.Array) -> OrderOfParts:
     """Decide which of day and month comes first in dates like 01/02/2026, judging by all of them."""
     first, middle, last = (numbers[dates.open_order] for numbers in dates[:3])
     marks, written = marks.filter(dates.open_order), written.filter(dates.open_order)
@@ -239,10 +239,10 @@ def _settle_order(dates: _Dates, marks: pa.Array, written: pa.Array) -> DateOrde
             f"('{written.filter(month_first)[0]}'). Write them one way, or pass --date-order to skip the others."
         )
     if month_first.any():
-        return DateOrder("month-first", is_given=False)
+        return OrderOfParts("month-first", is_given=False)
     doubtful = (first != middle) & (middle <= 12) & ~matches(marks, _DOT)
     if day_first.any() or not doubtful.any():
-        return DateOrder("day-first", is_given=False)
+        return OrderOfParts("day-first", is_given=False)
     raise NeedsFlag(
         f"'{written.filter(doubtful)[0]}' may be day-first or month-first, and no other date settles it. "
         "Pass --date-order day-first or --date-order month-first.",

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heat_rollups.core.parsing.local_time import NearChange, RowValues, localise
-from heat_rollups.core.parsing.spellings import DATE_ORDERS, DateOrder, read_text
+from heat_rollups.core.parsing.spellings import DATE_ORDERS, OrderOfParts, read_text
 from heat_rollups.core.parsing.stamps import EPOCH, NANOSECONDS, NO_OFFSET, UNREAD, Stamps, read_numbers
 from heat_rollups.core.parsing.text import Column, chunks_of, is_text, split_distinct, to_mask, unwrap
 from heat_rollups.core.time.spans import ALWAYS, SECOND
@@ -50,7 +50,7 @@ class ParsedTimes:
 def parse_times(
     column: Column,
     zone: tzinfo | None = None,
-    date_order: DateOrder | str | None = None,
+    date_order: OrderOfParts | str | None = None,
     keys: Column | np.ndarray | None = None,
     rising: Column | np.ndarray | None = None,
     *,
@@ -62,7 +62,7 @@ def parse_times(
     values (a counter). Raises `UserError` if the order of day and month is neither given nor evident. A `closing`
     time is on the clock that held just before it, as 02:00 is where it ends the last hour before summer time.
     """
-    order = DateOrder(date_order) if isinstance(date_order, str) else date_order
+    order = OrderOfParts(date_order) if isinstance(date_order, str) else date_order
     if order and order.name not in DATE_ORDERS:
         raise UserError(f"The date order is one of {', '.join(DATE_ORDERS)}, not {order.name!r}.")
     if pa.types.is_dictionary(column.type) and not is_text(column.type):
@@ -110,7 +110,7 @@ def in_nanoseconds(timestamps: Column) -> Column:
     return (counts if unit == 1 else pc.multiply(counts, unit)).cast(pa.timestamp("ns", timestamps.type.tz))
 
 
-def _read_stamps(column: Column, order: DateOrder | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
+def _read_stamps(column: Column, order: OrderOfParts | None) -> tuple[Stamps, np.ndarray, np.ndarray | None]:
     """Return the stamps, which are missing, and for text, which is read once per distinct value, each row's place."""
     kind = column.type
     if is_text(kind):

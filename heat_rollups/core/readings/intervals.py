@@ -13,7 +13,7 @@ from heat_rollups.config.measurements import interval_fields
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.tables import concat, narrowed, values
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE, SECOND, Span
-from heat_rollups.core.time.windows import clock_offsets, wall_times
+from heat_rollups.core.time.windows import clock_offsets, month_of, start_of_month, wall_times
 from heat_rollups.errors import UserError
 
 _USED, _SECONDS = interval_fields("")
@@ -154,7 +154,7 @@ def _lengths_by_spacing(times: np.ndarray, walls: np.ndarray, meters: np.ndarray
     sizes = np.diff(groups)
 
     # A meter's steps are measured in months if all can be, else in local days, else in nanoseconds.
-    on_wall, months = walls[after] - walls[before], _month(walls[after]) - _month(walls[before])
+    on_wall, months = walls[after] - walls[before], month_of(walls[after]) - month_of(walls[before])
     monthly = aggregates.every(_add_months(walls[before], months) == walls[after], groups)
     daily = aggregates.every((on_wall % DAY == 0) & (on_wall > 0), groups)
     kind = np.where(monthly & daily, 2, daily.astype(int))
@@ -210,21 +210,13 @@ def _exclusive(ends: np.ndarray) -> np.ndarray:
     return ends
 
 
-def _month(walls: np.ndarray) -> np.ndarray:
-    return walls.view("datetime64[ns]").astype("datetime64[M]").view(np.int64)
-
-
-def _month_start(months: np.ndarray) -> np.ndarray:
-    return months.view("datetime64[M]").astype("datetime64[ns]").view(np.int64)
-
-
 def _starts_month(walls: np.ndarray) -> np.ndarray:
-    return walls == _month_start(_month(walls))
+    return walls == start_of_month(month_of(walls))
 
 
 def _add_months(walls: np.ndarray, months: np.ndarray) -> np.ndarray:
-    month = _month(walls)
-    return walls - _month_start(month) + _month_start(month + months)
+    month = month_of(walls)
+    return walls - start_of_month(month) + start_of_month(month + months)
 
 
 def _instants(walls: np.ndarray, zone: tzinfo) -> np.ndarray:

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from heat_rollups.core.arrays.aggregates import Flags, Integers
 from heat_rollups.core.parsing import ParsedTimes, TimeFault, parse_times
+from heat_rollups.core.parsing.stamps import NANOSECONDS
 from heat_rollups.core.time.spans import ALWAYS, SECOND
 from heat_rollups.core.time.windows import wall_times
 from heat_rollups.errors import UserError
-
-_NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class Dates:
 
     @property
     def tick(self) -> int:
-        return _NANOSECONDS[self.unit]
+        return NANOSECONDS[self.unit]
 
     def readable(self, ticks: Integers) -> Flags:
         return (ticks >= ALWAYS.start // self.tick) & (ticks <= ALWAYS.end // self.tick)
@@ -95,8 +94,8 @@ def _place_in_zone(walls: ParsedTimes, zone: tzinfo, stamped_end: bool, keys: In
 
 def _ticks(parsed: ParsedTimes, unit: str) -> tuple[Integers, str]:
     """Return the times as ticks, and their unit: `unit`, unless that loses digits. Unread times get NaT's value."""
-    ticks = parsed.ns // _NANOSECONDS[unit]
-    if (ticks * _NANOSECONDS[unit] != parsed.ns).any():
+    ticks = parsed.ns // NANOSECONDS[unit]
+    if (ticks * NANOSECONDS[unit] != parsed.ns).any():
         ticks, unit = parsed.ns, "ns"
     return np.where(parsed.valid, ticks, np.iinfo(np.int64).min), unit
 

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from heat_rollups.core.arrays import aggregates
 from heat_rollups.core.arrays.aggregates import Flags, Floats, Integers, rows_of_groups
+from heat_rollups.core.parsing.numbers import without_infinity
 from heat_rollups.core.rollup.numbers import Numbers
 from heat_rollups.core.rollup.pieces import reduce_in_pieces
 
@@ -18,7 +19,7 @@ _WIDTHS_PER_DOUBLING = 4
 
 
 def reduce_numbers(method: str, numbers: Numbers, starts: Integers) -> Numbers:
-    return reduce_in_pieces(lambda piece, bounds: _METHODS[method](_without_infinity(piece), bounds), numbers, starts)
+    return reduce_in_pieces(lambda piece, bounds: _METHODS[method](without_infinity(piece), bounds), numbers, starts)
 
 
 def average(numbers: Numbers, starts: Integers) -> Floats:
@@ -75,11 +76,6 @@ _METHODS: dict[str, Callable[[Numbers, Integers], Numbers]] = {
 
 def _floats(numbers: Numbers) -> Floats:
     return numbers.astype(np.float64, copy=False)
-
-
-def _without_infinity(numbers: Numbers) -> Numbers:
-    infinite = np.isinf(numbers)
-    return np.where(infinite, np.nan, numbers) if infinite.any() else numbers
 
 
 def first(column: pd.Series, starts: Integers) -> Any:

@@ -59,16 +59,16 @@ class Windows:
         """Return the number of the last edge at or before each wall time. Edges are numbered one after the other."""
         if not self.interval.months:
             return (walls - self.origin % self.interval.length) // self.interval.length
-        numbers = (_month_of(walls) - _month_of(np.array([self.origin]))) // self.interval.months
+        numbers = (month_of(walls) - month_of(np.array([self.origin]))) // self.interval.months
         return numbers - (self._wall(numbers) > walls)
 
     def _wall(self, numbers: Instants) -> Instants:
         if not self.interval.months:
             return numbers * self.interval.length + self.origin % self.interval.length
-        first_month = _month_of(np.array([self.origin]))
-        day, time_of_day = np.divmod(self.origin - _start_of(first_month), DAY)
+        first_month = month_of(np.array([self.origin]))
+        day, time_of_day = np.divmod(self.origin - start_of_month(first_month), DAY)
         months = first_month + numbers * self.interval.months
-        return np.minimum(_start_of(months) + day * DAY, _start_of(months + 1) - DAY) + time_of_day
+        return np.minimum(start_of_month(months) + day * DAY, start_of_month(months + 1) - DAY) + time_of_day
 
     def place(self, numbers: Instants) -> Instants:
         """Return the instants of the edges with these rising numbers."""
@@ -189,9 +189,9 @@ def _offset_at(zone: tzinfo, second: int) -> int:
     return (offset or timedelta()) // _MICROSECOND * 1000
 
 
-def _month_of(walls: Instants) -> Instants:
+def month_of(walls: Instants) -> Instants:
     return walls.view("datetime64[ns]").astype("datetime64[M]").view(np.int64)
 
 
-def _start_of(months: Instants) -> Instants:
+def start_of_month(months: Instants) -> Instants:
     return months.view("datetime64[M]").astype("datetime64[ns]").view(np.int64)

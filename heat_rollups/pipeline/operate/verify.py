@@ -89,6 +89,7 @@ def check_tiers(project: Pipeline, span: Span, watch: Watch = unwatched) -> Iter
         scratch = Pipeline(project.root, project.config.model_copy(update={"alerts": AlertsConfig()}), project.clock)
         scratch.store = project.store.branch(Path(folder))
         steps = [step for step in scratch.graph.steps.values() if step.inputs and not step.publishes]
+        steps = [step for step in steps if step.grain != "month"]  # which store no rows, and are read from the days
         before = {step: _repeatable(step, span) for step in steps}
         for stored in before.values():
             doubted = [part._replace(stale=Stale.INPUT, carry_file=None, carry_hash=None) for part in stored]
