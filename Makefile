@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick lint bench
 
 demo: $(VENV)/base
 	$(BIN)/heat-rollups demo $(ARGS)
@@ -12,6 +12,10 @@ demo: $(VENV)/base
 test: $(VENV)/dev
 	$(BIN)/python -m compileall -q heat_rollups
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# The layers below the pipeline need no project. `make test ARGS="-m 'not server and not browser'"` runs all the others too.
+quick: $(VENV)/dev
+	$(BIN)/pytest -n 2 -m "not server and not browser" $(addprefix heat_rollups_tests/,config connectors core) $(ARGS)
 
 lint: $(VENV)/dev
 	$(BIN)/ruff check .

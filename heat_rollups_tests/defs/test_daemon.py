@@ -5,6 +5,7 @@ from datetime import UTC, datetime, time, timedelta
 
 import dagster as dg
 import psutil
+import pytest
 
 from heat_rollups.core.time.spans import DAY, Span
 from heat_rollups.defs.assemble import build_definitions
@@ -45,6 +46,7 @@ def code_servers(server):
         return found if len(found) == 1 else []
 
 
+@pytest.mark.server
 def test_late_files_repair_themselves_across_a_crash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     command(tmp_path, "init", ".")

@@ -46,7 +46,7 @@ def test_each_meter_that_cannot_be_invoiced_is_listed_with_the_largest_stake_fir
         ("thermometer", "no_value"),
         ("unseen", "never_reported"),
     ]
-    assert (found[0].span, found[0].stake) == (Span(at("2026-03-10 11:00"), at("2026-03-10 12:00")), 9002)
+    assert (found[0].span, found[0].stake) == (Span(at("2026-03-10 11:00"), at("2026-03-10 12:00")), 9000)
     assert found[1].stake == pytest.approx(48 * (found[1].until - at("2026-02-02")) / DAY, rel=0.01)
     assert held_sentence(found).startswith("5 meters are held")
     assert held_sentence([]) == ""

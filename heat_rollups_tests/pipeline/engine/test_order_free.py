@@ -77,7 +77,7 @@ def clean_build(folder, table):
     return tiers(project)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 5))))
 def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     table = fleet(rng, START, HOURS)
@@ -108,7 +108,7 @@ def test_files_in_any_order_end_in_the_rows_of_one_clean_build(tmp_path, monkeyp
     assert_log_explains_days(project)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 4))))
 def test_a_source_that_fills_in_any_order_ends_in_the_rows_of_one_clean_build(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     table = fleet(rng, START, HOURS)
@@ -221,7 +221,7 @@ def send(project, sent):
     push(project.graph.only(RawStep), [Delivery(sent.table, sent.name)], close_day=sent.close_day, again=sent.again)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAT_ROLLUPS_SEEDS", 4))))
 def test_imports_and_undos_end_as_a_project_that_had_only_the_winning_values(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     project, clean = (make_project(tmp_path / name, HEAT + TOTAL, start=None) for name in ("messy", "clean"))

@@ -12,6 +12,7 @@ from heat_rollups.pipeline.billing.closing import close_month, parse_month
 from heat_rollups.pipeline.engine.build import build
 from heat_rollups.pipeline.intake.imports import Imports
 from heat_rollups.pipeline.operate.verify import verify
+from heat_rollups.store import upgrade
 from heat_rollups.store.edit import Conflict, Edit
 from heat_rollups.store.manifest import notes
 from heat_rollups_tests.fleets import records, steady
@@ -149,12 +150,14 @@ def test_a_writer_that_read_hours_which_are_withdrawn_meanwhile_starts_again(pro
 
 
 def as_format_2_recorded(project):
-    """The notes by position, without flags."""
+    """The notes as the upgrade leaves them, without flags."""
     for content, note in project.store.every(Imports, "substation_raw").items():
         old = [[each.turn, each.number, each.name, each.digest, None, each.start, each.end] for each in note.entries]
         name = Imports.name_at(["substation_raw", content])
         with project.store.manifest.connect() as connection:
-            connection.execute(notes.update().where(notes.c.name == name).values(json=json.dumps(old), format=2))
+            connection.execute(
+                notes.update().where(notes.c.name == name).values(json=json.dumps(upgrade._imports(old)))
+            )
 
 
 def test_an_import_whose_flags_were_not_recorded_is_known_by_its_readings(project):

@@ -19,7 +19,7 @@ from heat_rollups.connectors.files.parts import Parts
 from heat_rollups.core.arrays.tables import concat, extent, values
 from heat_rollups.core.parsing import ParsedTimes, TimeFault, parse_times
 from heat_rollups.core.parsing.local_time import ClockChange, NearChange, ignores_change
-from heat_rollups.core.parsing.spellings import DateOrder, find_date_order
+from heat_rollups.core.parsing.spellings import OrderOfParts, find_date_order
 from heat_rollups.core.parsing.text import Column, is_text, split_distinct, to_mask
 from heat_rollups.core.time.spans import ALWAYS, MINUTE, SECOND
 
@@ -41,8 +41,8 @@ class TimeReader:
 
     def __init__(self, parts: Parts, columns: FileColumns, layout: Layout, order: str | None, now: int) -> None:
         self._parts, self._columns, self._layout, self._latest = parts, columns, layout, now + CLOCK_SKEW
-        self._given_order = DateOrder(order) if order else None
-        self._orders: dict[tuple[str, ...], DateOrder | None] = {}  # by the one or two columns of a time
+        self._given_order = OrderOfParts(order) if order else None
+        self._orders: dict[tuple[str, ...], OrderOfParts | None] = {}  # by the one or two columns of a time
         self._watched: dict[ClockChange, list[pa.Table]] = defaultdict(list)  # `key`, and what its clock has `shown`
 
     def settle_orders(self, other_columns: Sequence[str]) -> None:

@@ -157,8 +157,9 @@ class Holds:
     def _never_reported(self) -> Iterator[Hold]:
         listed = pa.array(self.daily.devices.keys, pa.string())
         listed = listed.filter(self.survey.roster.of(listed).first_heard == ALWAYS.end)
+        erased = forgotten(self._project.store)
         for key, start, end in self.service.of(listed).each():
-            if end > self._days.end:
+            if end > self._days.end and not erased.covers(key, self._days.end - 1):
                 hold = Hold(key, "never_reported", *self._days.clip(Span(start, end)), ongoing=True)
                 yield from self._unreleased(hold, ("estimate",))
 
