@@ -1,4 +1,4 @@
-"""From a counter's readings to its spans. docs/counter-rules.md explains the idea, with a worked example.
+"""This package turns a counter's readings into spans. docs/counter-rules.md explains the idea.
 
 Readings pass through these modules in turn:
 

@@ -1,4 +1,4 @@
-"""What one batch hands to the next: for each meter, arrays of records, kept byte for byte."""
+"""The carry is what one batch hands to the next: for each meter, arrays of records, kept byte for byte."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -44,7 +44,7 @@ class Carried(NamedTuple):
 
     @classmethod
     def unpack(cls, carry: pa.Table, keys: pa.Array) -> Self:
-        """In the order of `keys`. The states may be written to."""
+        """Return the carry of these meters, in the order of `keys`. The states may be written to."""
         rows = pc.index_in(keys, carry["key"].combine_chunks())
         states = fresh_states(len(keys))
         known = _unpack(carry["state"].take(rows.drop_null()), np.dtype((np.void, STATE.itemsize))).records
@@ -52,7 +52,7 @@ class Carried(NamedTuple):
         return cls(states, *(_unpack(carry[name].take(rows), kind) for name, kind in _LISTS.items()))
 
     def pack(self, keys: pa.Array) -> pa.Table:
-        """The rows of the meters that have been heard from."""
+        """Return a table with a row for each meter that has been heard from."""
         columns = map(_pack, (ByMeter(self.states, np.arange(len(keys) + 1)), self.outlines, self.told))
         return pa.table([keys, *columns], schema=CARRY_SCHEMA).filter(self.states["heard_at"] != LONG_AGO)
 

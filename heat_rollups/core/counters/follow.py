@@ -1,4 +1,4 @@
-"""Following a counter through a batch of readings, from one carry to the next."""
+"""This module follows a counter through a batch of readings, from one carry to the next."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Followed(NamedTuple):
 
 
 def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRules, batch: Span) -> Followed:
-    """The spans that these readings make or change. `batch` starts at an hour's edge, and ends where they do.
+    """Return the spans that these readings make or change. `batch` starts at an hour's edge, and ends with them.
 
     Each call decides as if the readings ended here, so a span may replace an earlier one with the same meter, start
     and kind. Wherever the batches are cut, the latest spans and the carry are the same.
@@ -62,7 +62,7 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
 
 
 class _Meters:
-    """Some meters, few enough for their records to stay in the cache."""
+    """This class follows a block of meters that is small enough to stay in the processor's cache."""
 
     def __init__(
         self, keys: pa.Array, carried: Carried, readings: Readings, rules: CounterRules, terms: Terms, batch: Span
@@ -74,7 +74,7 @@ class _Meters:
         self.steps: list[tuple[np.ndarray, np.ndarray]] = []  # the screen's spans, after their meters
 
     def follow(self, keys: pa.Array, first: int) -> pa.Table:
-        """The spans that their readings make or change; they are `keys` from `first` on. Moves `carried` on."""
+        """Move `carried` on, and return the spans that change. These meters are `keys` from `first` on."""
         states, outlines, told = self.carried
         self._mark_ruled_steps()
         done = self._screen(slice(0, len(states)), self.readings.of, outlines)
@@ -108,7 +108,7 @@ class _Meters:
         return done
 
     def _judge(self, meter: int, key: str, points: np.ndarray, reached: int, retired_at: int) -> tuple[np.ndarray, ...]:
-        """Take a meter through the rest of its readings. Returns its outline, and its spans that are not settled."""
+        """Take a meter through the rest of its readings, and return its outline and its unsettled spans."""
         state, end = self.carried.states.view(np.recarray)[meter], int(self.readings.of[meter + 1])
         earlier = list(map(CounterSpan._make, self.carried.told.own(meter).tolist()))
         series = Series(points, state, self.rules.of(key), _lasting_pace(earlier, points, state), self.batch)
@@ -128,7 +128,7 @@ class _Meters:
         return points, np.array(spans, SPAN)
 
     def _mark_ruled_steps(self) -> None:
-        """A step that is ruled a swap is a break however ordinary it looks, and one that is ruled real is learnt."""
+        """Flag the steps that rulings name, so that the screen breaks at a swap and learns from a real step."""
         readings = self.readings
         for meter, key in self.ruled.items():
             state, rows = self.carried.states[meter], readings.order[readings.of[meter] : readings.of[meter + 1]]
@@ -162,7 +162,7 @@ class _Meters:
                 states["rulings"][meter] = xxh3_64_intdigest("".join(bearing).encode())
 
     def _retirements(self) -> dict[int, int]:
-        """For each retired meter, the end of its last hour."""
+        """Return the end of each retired meter's last hour."""
         retired = {
             meter: self.rules.retired_at[key] for meter, key in meters_named(self.keys, self.rules.retired_at).items()
         }
@@ -173,7 +173,7 @@ class _Meters:
         }
 
     def _needing_judge(self, is_troubled: np.ndarray, retired: dict[int, int]) -> np.ndarray:
-        """The meters whose verdicts may have changed. On a healthy fleet there are none."""
+        """Return the meters whose verdicts may have changed. A healthy fleet has next to none."""
         states, _, told = self.carried
         is_known = states["heard_at"] != LONG_AGO
         needing = (np.diff(self.readings.of) > 0) & (is_troubled | (np.diff(told.of) > 0) | (states["unusable"] > 0))
@@ -187,14 +187,14 @@ class _Meters:
 
 
 def _open_since(points: np.ndarray) -> np.ndarray:
-    """From when on the judge may yet be asked about an outline; nothing if it is empty."""
+    """Return the earliest instant of an outline that may yet be judged, in an array that is empty if it is."""
     may_be_judged = points["is_kept"] | ~np.isin(points["mark"], [ORDINARY, FIRST])
     may_be_judged[-TAIL:] = True
     return points["since"][:-1][may_be_judged[1:]][:1] if len(points) > 1 else points["since"]
 
 
 def _lasting_pace(spans: list[CounterSpan], points: np.ndarray, state: np.record) -> CounterSpan | None:
-    """The span of another pace that began before the outline does, and reaches into it."""
+    """Return the span of another pace that began before the outline does and reaches into it, if there is one."""
     began = points["since"][0] if state["is_anchored"] else LONG_AGO
     earlier = (each for each in spans if each.kind == Kind.OTHER_PACE and each.at <= began)
     return next((each for each in earlier if each.close == NO_REGISTER or each.end > began), None)

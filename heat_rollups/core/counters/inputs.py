@@ -1,4 +1,4 @@
-"""What the counter rules are given."""
+"""These are the readings and the settings that the counter rules are given."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _UTC = Calendar(ZoneInfo("UTC"))
 
 
 class CounterReadings(NamedTuple):
-    """Readings of many meters, each meter's in order of time. NaN is missing; a negative value is unusable."""
+    """These are many meters' readings, each meter's in order of time. NaN is missing; a negative is unusable."""
 
     keys: pa.Array  # distinct meter names
     meter: np.ndarray  # int32: its place in `keys`
@@ -32,7 +32,7 @@ class CounterReadings(NamedTuple):
 
     @classmethod
     def join(cls, pieces: Sequence[Self]) -> Self:
-        """The pieces come in order of time."""
+        """Join pieces that come in order of time."""
         keys, places = shared_names(piece.keys for piece in pieces)
         meter = joined((place[piece.meter] for piece, place in zip(pieces, places, strict=True)), np.int32)
         kinds = {"time": np.int64, "value": float, "stands_for": np.int32, "smooth": bool, "serial": float}
@@ -53,7 +53,7 @@ class CounterRules:
     rulings: Mapping[str, Sequence[Correction]] = field(default_factory=dict)
 
     def max_rates(self, keys: pa.Array) -> np.ndarray:
-        """For each of these meters; infinite without one."""
+        """Return each of these meters' `max_rate`, which is infinite where none is set."""
         own = pc.index_in(keys, pa.array(self.max_rate_by_key, pa.string())).fill_null(-1).to_numpy()
         return np.array([*self.max_rate_by_key.values(), self.max_rate or np.inf], float)[own]
 
@@ -69,7 +69,7 @@ class CounterRules:
 
 
 class MeterRules(NamedTuple):
-    """A limit that is not set is infinite."""
+    """These are the rules for one meter. A limit that is not set is infinite."""
 
     max_rate: float
     rollover: float
@@ -80,7 +80,7 @@ class MeterRules(NamedTuple):
 
 
 def meters_named(keys: pa.Array, by_key: Mapping[str, object]) -> dict[int, str]:
-    """The keys that a mapping names, by their place among `keys`."""
+    """Return the keys that a mapping names, by their place among `keys`."""
     names = list(by_key)
     places = pc.index_in(pa.array(names, pa.string()), keys).to_pylist() if names else []
     return {place: name for place, name in zip(places, names, strict=True) if place is not None}

@@ -1,4 +1,4 @@
-"""The judge: the cheapest path through a meter's outline.
+"""The judge finds the cheapest path through a meter's outline.
 
 A path accepts some points and ignores the others. It joins each accepted point to the next by a *link*, which is use,
 a catch-up, a rollover, a reset or a swap. Ignoring a point has a cost, and so has a link: a fixed one for its kind, and
@@ -49,7 +49,7 @@ LINK = np.dtype(
 
 
 class Meter(NamedTuple):
-    """What is known of a meter besides its outline. A limit that is not set is infinite."""
+    """A Meter holds what is known of a meter besides its outline. A limit that is not set is infinite."""
 
     tick: float
     negligible: float
@@ -59,7 +59,7 @@ class Meter(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """What a link is weighed against: the meter's habit on each side, and the leaps that it keeps making."""
+    """A link is weighed against the meter's habit on each side of it, and the leaps that the meter keeps making."""
 
     before: Habit
     after: Habit
@@ -69,7 +69,7 @@ class Setting(NamedTuple):
 
 @compiled
 def judge(points: np.ndarray, meter: Meter) -> tuple[np.ndarray, np.ndarray]:
-    """The links of the cheapest path in order, and the points as a habit should be learnt from them.
+    """Return the links of the cheapest path in order, and the points marked as that path sees them.
 
     Readings that a habit was learnt from may turn out to be wrong, and leaps to be use, so the path is sought twice.
     """
@@ -90,7 +90,7 @@ def judge(points: np.ndarray, meter: Meter) -> tuple[np.ndarray, np.ndarray]:
 
 @part
 def slack_of(before: Habit, after: Habit, meter: Meter) -> float:
-    """The largest stake that is no doubt. It goes by the quieter side, since that side's month is the smaller."""
+    """Return the largest stake that raises no doubt. It goes by the quieter side, whose month is the smaller."""
     is_quieter_after = 0 < after.day < before.day and after.days >= limit.WITNESSES
     day = after.day if is_quieter_after or not before.day else before.day
     return max(limit.SLACK_DAYS * max(day, 2 * meter.tick), meter.negligible)
@@ -98,7 +98,7 @@ def slack_of(before: Habit, after: Habit, meter: Meter) -> float:
 
 @compiled
 def _draw_of(points: np.ndarray, path: np.ndarray) -> Habit:
-    """The size and the pace that WITNESSES of the path's leaps reach, as a habit of its own."""
+    """Return the size and the pace that WITNESSES of the path's leaps reach, as a habit of its own."""
     sizes, paces = np.zeros(limit.WITNESSES), np.zeros(limit.WITNESSES)
     for link in path:
         if link.origin >= 0 and link.target < len(points) and link.kind != _CATCH_UP:
@@ -110,7 +110,7 @@ def _draw_of(points: np.ndarray, path: np.ndarray) -> Habit:
 
 @compiled
 def _cheapest_path(points: np.ndarray, believed: np.ndarray, draw: Habit, meter: Meter) -> np.ndarray:
-    """Each array has a place for every point, one for the end, and last, at -1, one for the start."""
+    """Find the path. Each array has a place for every point, one for the end, and one at -1 for the start."""
     size = len(points)
     links, count = np.empty((size + 1) * (_ORIGINS + 1) * _WAYS, LINK), 0
     ahead, via, moved_at = np.full(size + 2, np.inf), np.zeros(size + 2, np.int64), np.zeros(size + 2, np.int64)
@@ -150,7 +150,7 @@ def _cheapest_path(points: np.ndarray, believed: np.ndarray, draw: Habit, meter:
 
 @part
 def _ends_track(points: np.ndarray, j: int) -> bool:
-    """No link passes over interval values, since there is no register to come back to."""
+    """Return whether links must stop at point j. None passes over interval values, which have no register."""
     return np.isnan(points[j].value) or (j > 0 and np.isnan(points[j - 1].value))
 
 
@@ -167,19 +167,21 @@ def _admit(origins: np.ndarray, count: int, new: int, ahead: np.ndarray, ignorin
     return min(count + 1, len(origins))
 
 
-# The columns of the tally of marks.
-_FALLS, _LEAPS, _NEW_METERS, _RISES, _ORDINARY, _REAL = range(6)
+# The columns of the tally: six counts of marks, then the use and the days of the ordinary steps.
+_FALLS, _LEAPS, _NEW_METERS, _RISES, _ORDINARY, _REAL, _USED, _DAYS = range(8)
 
 
 @compiled
 def _running_totals(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Before each point: the cost of ignoring all the earlier ones, and how many of them have each sort of mark."""
-    ignoring, tally = np.zeros(len(points) + 1), np.zeros((len(points) + 1, 6), np.int64)
+    """Return, for each point, the cost of ignoring all the earlier ones, and the tally of those."""
+    ignoring, tally = np.zeros(len(points) + 1), np.zeros((len(points) + 1, 8))
     for k, point in enumerate(points):
         mark, is_step = point.mark, k > 0
         cost = min(np.log2(1 + (point.until - point.since) / DAY), limit.NO_RETURN)
         if point.value == 0 or mark == IGNORED:
-            cost = limit.IGNORE_MORE
+            # A zero is cheap to ignore, since feeds send it for no value, unless the register counts on from it.
+            is_counted_on_from = mark == FALL and k + 1 < len(points) and points[k + 1].mark == ORDINARY
+            cost = limit.IGNORE_MORE + limit.IGNORE * is_counted_on_from
         elif mark == ORDINARY:
             cost += limit.IGNORE_MORE * min(np.log2(1 + point.changes), limit.WITNESSES)
         else:
@@ -189,28 +191,31 @@ def _running_totals(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sorts = (falls, mark == LEAP, mark == NEW_METER, mark <= LEAP, mark == ORDINARY, point.is_real)
         for column in range(6):
             tally[k + 1, column] = tally[k, column] + (sorts[column] and is_step)
+        tally[k + 1, _USED] = tally[k, _USED] + (point.used if mark == ORDINARY else 0.0)
+        tally[k + 1, _DAYS] = tally[k, _DAYS] + (point.days if mark == ORDINARY else 0.0)
     return ignoring, tally
 
 
 @part
 def _cost_of_ignoring(points: np.ndarray, i: int, j: int, ignoring: np.ndarray, tally: np.ndarray) -> float:
-    """Of the points between i and j. It is infinite where the register gives no reason to."""
+    """Return the cost of ignoring the points between i and j, which is infinite if nothing speaks against them."""
     if j == i + 1:
         return 0.0
     cost, first, last = ignoring[j] - ignoring[i + 1], tally[i + 1], tally[min(j + 1, len(points))]
     falls, leaps = last[_FALLS] - first[_FALLS], last[_LEAPS] - first[_LEAPS]
+    changes_meter = last[_NEW_METERS] > first[_NEW_METERS]
+    # Where a meter's readings end, no return shows that points were wrong. So they must not count on among themselves.
+    second, end = tally[i + 2], tally[j]
+    net_rises = end[_RISES] - second[_RISES] - (end[_FALLS] - second[_FALLS])
+    counts_on = max(net_rises, 1.0 * (end[_ORDINARY] > second[_ORDINARY]))
     if i >= 0 and j < len(points):
         rise, has_stood = _rise(points, i, j), points[i].until > points[i].since
         stands_on = rise == 0 and has_stood  # which no other level would do by chance
         is_lone = (points[i + 1].mark == ORDINARY or (points[j].mark == ORDINARY and rise >= 0)) and not stands_on
-        return cost + limit.LONE_RETURN * is_lone if falls else np.inf
+        return cost + limit.LONE_RETURN * is_lone + limit.SWAP * counts_on * changes_meter if falls else np.inf
     if not falls + leaps or (i < 0 and j == len(points)):
         return np.inf
-    # At an end of the series no return shows that the points were wrong. So they must not count on among themselves.
-    second, end = tally[i + 2], tally[j]
-    net_rises = end[_RISES] - second[_RISES] - (end[_FALLS] - second[_FALLS])
-    counts_on = max(net_rises, int(end[_ORDINARY] > second[_ORDINARY]))
-    is_ruled = last[_NEW_METERS] > first[_NEW_METERS] or (i >= 0 and last[_REAL] > first[_REAL])
+    is_ruled = changes_meter or (i >= 0 and last[_REAL] > first[_REAL])
     return cost + limit.NO_RETURN + limit.SWAP * (counts_on + 2 * is_ruled)
 
 
@@ -218,7 +223,7 @@ def _cost_of_ignoring(points: np.ndarray, i: int, j: int, ignoring: np.ndarray, 
 def _offer_ways(
     points: np.ndarray, i: int, j: int, moved_at: int, tally: np.ndarray, setting: Setting, room: np.ndarray
 ) -> int:
-    """Write each link that could lead from point i to point j. Returns how many there are."""
+    """Write each link that could lead from point i to point j, and return how many there are."""
     before, after, _, meter = setting
     day = before.day or after.day
     if i < 0 or j == len(points):
@@ -227,7 +232,7 @@ def _offer_ways(
         return _offer(room[0], i, j, moved_at, _USE, 0.0, 0.0, day * shown_for / DAY)
     rise, days, mark = _rise(points, i, j), _days(points, i, j), points[j].mark
     if tally[j + 1, _NEW_METERS] > tally[i + 1, _NEW_METERS]:
-        return _offer(room[0], i, j, moved_at, _SWAP, 0.0, 0.0, 0.0)
+        return _offer(room[0], i, j, moved_at, _SWAP, 0.0, 0.0, day * days)
     if j == i + 1 and mark in (ORDINARY, FIRST, MISSING):
         return _offer(room[0], i, j, moved_at, _USE, 0.0, rise, 0.0)
     if j == i + 1 and mark == BURST:
@@ -236,20 +241,19 @@ def _offer_ways(
     count = _offer(room[0], i, j, moved_at, _SWAP, limit.SWAP, 0.0, day * days)
     if rise >= 0:
         # Any meter may stop for a while, unless the very readings that are ignored show it counting.
-        may_have_stopped = tally[j, _ORDINARY] == tally[i + 1, _ORDINARY]
-        cost = min(_too_little(rise, days, setting), limit.RESET if may_have_stopped else np.inf)
+        counted_for = tally[j, _DAYS] - tally[i + 1, _DAYS]
+        may_have_stopped = counted_for == 0
+        shown_day = 0.0 if may_have_stopped else (tally[j, _USED] - tally[i + 1, _USED]) / counted_for
+        cost = min(_too_little(rise, days, setting, shown_day), limit.RESET if may_have_stopped else np.inf)
         cost += limit.SWAP * (points[j].value == 0 and not may_have_stopped)  # then the zeros are the glitch
-        # However large, a rise always rivals a swap. It wins if leaps come in a row, as a large consumer's do.
         is_in_a_row = j == i + 1 and (_leaps_on(points, j, i) or _leaps_on(points, j, j + 1))
-        cost += min(_too_much(rise, days, setting), limit.SWAP + (-1 if is_in_a_row else 1) * limit.MARGIN / 2)
+        cost += min(_too_much(rise, days, setting), limit.LEAP_IN_A_ROW if is_in_a_row else limit.LONE_LEAP)
         count += _offer(room[count], i, j, moved_at, _USE, cost, rise, 0.0)
         stood = (points[i].until - moved_at) / DAY
         if stood and rise and before.changes > 1:
-            is_usual_pause = stood <= limit.LEEWAY * before.pause
-            misfit = limit.LEEWAY * abs(np.log(rise / (day * (stood + days))))
-            cost = (
-                limit.IGNORE_MORE / 2 + limit.IGNORE * is_usual_pause + misfit + _too_much(rise, stood + days, setting)
-            )
+            # Days even out, so the longer the register stood, the better the rise must fit the meter's usual day.
+            misfit = limit.MISFIT * np.sqrt(stood + days) * abs(np.log(rise / (day * (stood + days))))
+            cost = limit.CATCH_UP + misfit + _too_much(rise, stood + days, setting)
             count += _offer(room[count], i, j, moved_at, _CATCH_UP, cost, rise, 0.0)
         return count
     value = points[j].value
@@ -258,14 +262,14 @@ def _offer_ways(
     cost += _haste(value, days, setting)  # twice, since a value beyond the top pace is far likelier another meter's
     count += _offer(room[count], i, j, moved_at, _RESET, cost, value, max(day * days - value, 0.0))
     if 0 <= rise + meter.rollover < np.inf:
-        cost = _too_much(rise + meter.rollover, days, setting) + _too_little(rise + meter.rollover, days, setting)
+        cost = _too_much(rise + meter.rollover, days, setting) + _too_little(rise + meter.rollover, days, setting, 0.0)
         count += _offer(room[count], i, j, moved_at, _ROLLOVER, cost + limit.IGNORE_MORE, rise + meter.rollover, 0.0)
     return count
 
 
 @part
 def _leaps_on(points: np.ndarray, j: int, other: int) -> bool:
-    """Whether the step just before or after the leap to point j is a leap of its order, with no pause in between."""
+    """Return whether the leap to point j has a leap of a like size beside it, with no pause in between."""
     if other == len(points) or not points[j].mark == points[other].mark == LEAP:
         return False
     return points[max(j, other)].pause == 0 and limit.OUTSIZE * points[other].used > points[j].used
@@ -290,7 +294,7 @@ def _days(points: np.ndarray, i: int, j: int) -> float:
 
 @part
 def _haste(energy: float, days: float, setting: Setting) -> float:
-    """A small cost for going beyond the top pace, so that of two readings that disagree the smoother is believed."""
+    """Return a small cost for exceeding the top pace, so that the smoother of two readings is believed."""
     before, after, draw, meter = setting
     usual = max(max(before.top, after.top, draw.top) * days * unseen_season(before, after, days), meter.tick)
     return min(np.log(max(energy / usual, 1.0)), limit.MARGIN) if usual else 0.0
@@ -298,7 +302,7 @@ def _haste(energy: float, days: float, setting: Setting) -> float:
 
 @compiled
 def _too_much(energy: float, days: float, setting: Setting) -> float:
-    """The cost of believing that the meter used so much in this time."""
+    """Return the cost of believing that the meter used so much in this time."""
     before, after, draw, meter = setting
     if energy > meter.max_rate * 24 * days + meter.tick:
         return np.inf
@@ -312,17 +316,22 @@ def _too_much(energy: float, days: float, setting: Setting) -> float:
 
 
 @part
-def _too_little(energy: float, days: float, setting: Setting) -> float:
-    """And of believing that it used so little."""
+def _too_little(energy: float, days: float, setting: Setting, shown_day: float) -> float:
+    """Return the cost of believing that the meter used so little in this time.
+
+    `shown_day` is the daily use that the ignored readings show. If that is usual for the meter, it is believed.
+    """
     before, after, _, meter = setting
     least = min(before.day, after.day or before.day) * max(days - before.pause, 0.0) / limit.LEEWAY
+    if shown_day <= limit.HEADROOM * max(before.day, after.day):
+        least = max(least, shown_day * days)
     shortfall = least / (energy + slack_of(before, after, meter)) if least else 1.0
     return limit.STEEP * np.log(max(shortfall, 1.0))
 
 
 @compiled
 def _with_stakes(links: np.ndarray, ahead: np.ndarray, via: np.ndarray) -> np.ndarray:
-    """The cheapest path's links, each with the most that a rival differs by on a way round it.
+    """Return the cheapest path's links, each with the most energy by which a rival that avoids it differs.
 
     `ahead` is the least cost of reaching each point from the start, and `via` the last link on that way.
     """

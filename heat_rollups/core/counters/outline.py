@@ -1,4 +1,4 @@
-"""A meter's outline: its series, with the stretches in which nothing happens summed up. It is all that the judge sees.
+"""A meter's outline is its series with the uneventful stretches summed up. It is all that the judge sees.
 
 A *point* is a value that the register showed, with the steps that led to it from the point before. Around a fall or a
 leap each value is a point. Elsewhere one point stands for up to a fortnight. Interval values are points too, with a
@@ -72,7 +72,7 @@ STATE = np.dtype(
 
 
 class Habit(NamedTuple):
-    """What is usual for a meter at some time. All zeros is not known."""
+    """A Habit is what is usual for a meter at some time. It is all zeros while that is not known."""
 
     day: float  # its mean use in a day
     top: float  # as in a point
@@ -89,7 +89,7 @@ def fresh_states(count: int) -> np.ndarray:
 
 @compiled
 def habit_from(points: np.ndarray, first: int, direction: int) -> Habit:
-    """The habit that the ordinary steps show from one point on, going back (-1) or forth (1) for a fortnight."""
+    """Return the habit that a fortnight of ordinary steps shows, going back (-1) or forth (1) from a point."""
     used = days = top = pause = 0.0
     changes, i = 0, first
     while 0 <= i < len(points) and (days * DAY < limit.FORTNIGHT or changes < limit.WITNESSES):
@@ -105,7 +105,7 @@ def habit_from(points: np.ndarray, first: int, direction: int) -> Habit:
 
 @part
 def most_used(habit: Habit, days: float) -> float:
-    """What the meter could well use in this time: its top pace for a while, and for longer its usual use and a swing.
+    """Return the most that the meter could well use in this time: its top pace, up to its usual use and a swing.
 
     A day may swing by as much again. Days even out, so the swing grows as the root of their number.
     """
@@ -115,7 +115,7 @@ def most_used(habit: Habit, days: float) -> float:
 
 @part
 def most_between(before: Habit, after: Habit, days: float) -> float:
-    """The same, by the busier side. Until the time after a step is known, the season may have turned in it.
+    """Return `most_used` for the busier side of a step, allowing for a change of season within the step.
 
     The steps on either side of a seldom-read meter's may both lie in a milder season, which leaves half that doubt.
     """
@@ -126,7 +126,7 @@ def most_between(before: Habit, after: Habit, days: float) -> float:
 
 @part
 def unseen_season(before: Habit, after: Habit, days: float) -> float:
-    """By how much the weather may change a meter's use within one of its own steps. It is 1 if those are short."""
+    """Return the factor by which the weather may change a meter's use within a step. It is 1 for short steps."""
     usual_step = max(before.days / max(before.changes, 1), after.days / max(after.changes, 1))
     return _season(min(days, usual_step))
 
@@ -138,7 +138,7 @@ def _season(days: float) -> float:
 
 @part
 def tick_of(state: Record) -> float:
-    """The register's resolution, or 0. Only a register that has moved often, and also stood still, has shown it."""
+    """Return the register's resolution, or 0 until the register has moved often and has also stood still."""
     now, earlier = state.tick
     is_known = state.moves == limit.WITNESSES and state.has_stood > 0
     return is_known * (min(now, earlier) if now and earlier else max(now, earlier))

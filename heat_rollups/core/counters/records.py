@@ -1,4 +1,4 @@
-"""What the counter rules pass around. Each record is declared once, for Python and for the compiled loops."""
+"""The counter rules pass these records around. Each is declared once, for Python and for the compiled loops."""
 
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ NO_REGISTER = -1.0
 
 
 class Kind(IntEnum):
-    """What a span is. From OUTAGE on it is an event, which users see by this name."""
+    """A span has one of these kinds. From OUTAGE on it is an event, which users see by this name."""
 
     INTERVAL = -1  # a value that came with its own interval
     PLAIN = 0
@@ -38,7 +38,7 @@ class Kind(IntEnum):
 
 
 class Doubt(IntEnum):
-    """Why a span's hours are not final. STANDSTILL, MONTH_EDGE and PAUSE are only in stores of format 3."""
+    """A doubt says why a span's hours are not final. STANDSTILL, MONTH_EDGE and PAUSE occur only in format 3."""
 
     NONE = 0
     TOO_NEW = 1  # further readings settle it
@@ -65,7 +65,7 @@ class Ruled(IntEnum):
 
 
 class Form(IntEnum):
-    """How a span's hours are filled."""
+    """A form says how a span's hours are filled."""
 
     WITHDRAWN = -1  # not at all: it takes back the span with the same start and kind
     MARK = 0  # as the readings say
@@ -76,7 +76,7 @@ class Form(IntEnum):
 
 
 class CounterSpan(NamedTuple):
-    """A stretch of a meter's time that its readings alone do not describe. It lies after `start`, up to `end`."""
+    """A span is a stretch of time, after `start` up to `end`, that a meter's readings alone do not describe."""
 
     start: int
     end: int
@@ -95,7 +95,7 @@ class CounterSpan(NamedTuple):
 
 
 def dtype_of(record: type) -> np.dtype:
-    """Without padding, since records are stored and compared byte for byte."""
+    """Return a record's dtype without padding, since records are stored and compared byte for byte."""
     plain = {int: "<i8", float: "<f8"}
     return np.dtype([(name, plain[kind]) for name, kind in record.__annotations__.items()])
 

@@ -1,4 +1,4 @@
-"""The counter rules on whole series, step by step instead of hour by hour."""
+"""This module applies the counter rules to whole series, step by step instead of hour by hour."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ _AS_READ = (Kind.PLAIN, Kind.OUTAGE, Kind.SCHEDULED)
 def counted_rises(
     time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: CounterRules = _DEFAULT_RULES
 ) -> np.ndarray:
-    """The energy counted for the step that ends at each reading: 0 for the first accepted, NaN if not accepted.
+    """Return the energy of the step to each reading: 0 for the first that is accepted, NaN for one that is not.
 
     Series i is rows starts[i]:starts[i + 1], in time order. Series have no names, so only the rules' `max_rate` and
     `rollover` apply.
@@ -43,7 +43,7 @@ def _rises(time: np.ndarray, value: np.ndarray, starts: np.ndarray, rules: Count
     spans = follow(thin(hours, NEVER)[0], None, replace(rules, max_gap=NEVER), Span(0, NEVER)).spans
 
     def rows_of(meters: np.ndarray, *instants: np.ndarray) -> list[list[int]]:
-        """For each span, the rows of its meter's readings at these instants."""
+        """Return, for each span, the rows of its meter's readings at these instants."""
         return [
             (starts[meter] + np.searchsorted(time[starts[meter] : starts[meter + 1]], own)).tolist()
             for meter, *own in zip(meters, *instants, strict=True)

@@ -1,4 +1,4 @@
-"""What a person's lines say of a stretch of one meter's time."""
+"""This module finds what a person's rulings say of a stretch of one meter's time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -9,19 +9,19 @@ from heat_rollups.core.time.spans import HOUR, Span
 
 
 def rulings_on(rulings: Sequence[Correction], kind: str, start: int, end: int) -> list[Correction]:
-    """Those of one kind that touch the time after `start` up to `end`, in order of time."""
+    """Return the rulings of one kind that touch the time after `start` up to `end`, in order of time."""
     touching = (each for each in rulings if each.kind == kind and each.start <= end and each.end > start + 1)
     return sorted(touching, key=lambda each: each.start)
 
 
 def is_accepted(rulings: Sequence[Correction], start: int, end: int) -> bool:
-    """Whether a `real` line releases the whole of a lasting state. A shorter range releases only its own hours."""
+    """Return whether a `real` line releases a whole lasting state. A shorter range releases only its own hours."""
     lines = rulings_on(rulings, "real", start - 1, end)
     return any(not each.is_range or (each.start <= start + HOUR and each.end >= end) for each in lines)
 
 
 def used_across(swaps: Sequence[Correction], before: float, after: float) -> float:
-    """What the swaps' registers say was used between two readings. One swap may be spread over several lines."""
+    """Return the use between two readings by the swaps' registers. One swap may be spread over several lines."""
     closes = [each.old_close for each in swaps if each.old_close is not None]
     opens = [each.new_open for each in swaps if each.new_open is not None]
     on_old, on_new = closes[0] - before if closes else 0.0, after - opens[-1] if opens else 0.0
@@ -30,7 +30,7 @@ def used_across(swaps: Sequence[Correction], before: float, after: float) -> flo
 
 
 def ruled_ranges(rulings: Sequence[Correction], hours: Span) -> Iterator[CounterSpan]:
-    """The part in these hours of each range that is accepted or has an estimate, which is shared evenly by the hour."""
+    """Yield the part in these hours of each accepted or estimated range. An estimate is shared evenly."""
     for ruling in (each for each in rulings if each.is_range):
         if not (part := ruling.span.clip(hours)).empty:
             kind = Kind.ESTIMATE if ruling.kind == "estimate" else Kind.ACCEPTED
@@ -39,7 +39,7 @@ def ruled_ranges(rulings: Sequence[Correction], hours: Span) -> Iterator[Counter
 
 
 def cut_at_estimates(gap: CounterSpan, rulings: Sequence[Correction]) -> list[CounterSpan]:
-    """A gap in pieces that are each wholly agreed or not at all. The others count the rest of the register's rise."""
+    """Cut a gap at the edges of agreed estimates. The pieces without one share the rest of the rise."""
     estimates = [each for each in rulings if each.kind == "estimate" and each.start < gap.end and each.end > gap.start]
     if not estimates or gap.form != Form.GAP or gap.doubt:
         return [gap]

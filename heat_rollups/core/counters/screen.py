@@ -1,5 +1,6 @@
-"""The compiled pass over each meter's readings. It adds them to the meter's outline, marks the steps that are not
-ordinary, and judges nothing. What needs no judge it writes as spans at once: interval values, long steps and jitter.
+"""The screen is a compiled pass that adds each meter's readings to its outline, and marks the unusual steps.
+
+It judges nothing. What needs no judge it writes as spans at once: interval values, long steps and jitter.
 
 A step gets its mark for good when TAIL later values have come, since those may show that it was ordinary.
 """
@@ -37,7 +38,7 @@ _ROUNDING = 1e-12  # of a register, by which two equal rises may differ
 
 
 class Readings(NamedTuple):
-    """As CounterReadings. Meter m's are the rows `order[of[m]:of[m + 1]]`."""
+    """These are the columns of CounterReadings. Meter m's readings are the rows `order[of[m]:of[m + 1]]`."""
 
     order: np.ndarray
     of: np.ndarray
@@ -58,7 +59,7 @@ class Terms(NamedTuple):
 
 
 class Screened(NamedTuple):
-    """Room for the pass's results. Meter m's outline is `points[points_of[m]:points_of[m + 1]]`, and so for spans."""
+    """The pass writes its results here. Meter m's outline is `points[points_of[m]:points_of[m + 1]]`."""
 
     points: np.ndarray
     points_of: np.ndarray
@@ -108,7 +109,7 @@ def screen(
 
 @part
 def _must_settle(state: Record, size: int, time: int, terms: Terms) -> bool:
-    """Settling happens as a month begins, and not as a batch ends, so that it does not depend on the batches."""
+    """Return whether to settle first. That happens as a month begins, so that batches make no difference."""
     if not state.is_troubled:
         return False
     month = int(np.searchsorted(terms.months, time, "right")) - 1
@@ -137,7 +138,7 @@ def _take(
     max_rate: float,
     terms: Terms,
 ) -> tuple[int, int]:
-    """Take one usable reading. Returns the new number of points, and of spans."""
+    """Take one usable reading, and return the new numbers of points and of spans."""
     time, value = readings.time[row], readings.value[row]
     if len(readings.length) and readings.length[row]:
         grown, written = _take_interval(readings, row, state, points, size, spans, written, terms)
@@ -154,7 +155,7 @@ def _take(
 
 @part
 def _drop_intervals(state: Record, points: np.ndarray, size: int, time: int) -> int:
-    """Where registers are read daily or more often, the interval values between them do not count."""
+    """Drop the interval values since the last register, if that was read at most a day ago."""
     while time - state.register_at <= limit.RESOLVES_DAYS and np.isnan(points[size - 1].value):
         size -= 1
     state.screened = min(state.screened, size)
@@ -181,7 +182,7 @@ def _take_register(
     since, level, rise = last.until, last.value, value - last.value
     edges = (time - terms.origin) // HOUR - (since - terms.origin) // HOUR
     kind, form = (_PLAIN, _LINE) if smooth else _shape_of_step(state, time - since, edges > 0, terms.max_gap)
-    is_jitter = -rise < limit.LEEWAY * tick_of(state) and value > 0
+    is_jitter = -rise < limit.LEEWAY * tick_of(state) and -rise < limit.LEEWAY * value
     falls = is_new_meter or (rise < 0 and not is_jitter)
     if not falls and (edges > 1 or form != _LINE or rise < 0 or state.shown < level):
         n += _write(spans[n], since, time, kind, form, level, max(value, level), max(rise, 0.0))
@@ -235,7 +236,7 @@ def _take_interval(
 
 @part
 def _shape_of_step(state: Record, took: int, crosses_hours: bool, max_gap: int) -> tuple[int, int]:
-    """The kind and the form of a step's span, by the meter's schedule, which the step then adds to."""
+    """Return the kind and the form of a step's span by the meter's schedule, and add the step to that."""
     latest, second, third = state.intervals
     usual = max(min(latest, second), min(max(latest, second), third)) if third else max(latest, second)
     if crosses_hours:
@@ -274,7 +275,7 @@ def _write(span: Record, start: int, end: int, kind: int, form: int, opening: fl
 
 @part
 def _note_daily_moves(points: np.ndarray, spans: np.ndarray) -> int:
-    """A register that moves at one time of day, and stands in between, is in effect read daily."""
+    """Write daily spans for a register that moves at one time of day and stands still in between."""
     days = limit.WITNESSES
     for k in range(1, days + 1):
         if k >= len(points) or not _is_daily_move(points[-k - 1], points[-k]):
@@ -288,14 +289,14 @@ def _note_daily_moves(points: np.ndarray, spans: np.ndarray) -> int:
 
 @part
 def _is_daily_move(last: Record, new: Record) -> bool:
-    """A few hours allow for a change of the clocks, and for a lost reading."""
+    """Return whether two values came a day apart, allowing for a change of the clocks or a lost reading."""
     leeway = 2 * limit.RESOLVES_HOURS
     return new.mark == ORDINARY and new.since - last.until < leeway and abs(new.since - last.since - DAY) < leeway
 
 
 @part
 def _move_on(state: Record, points: np.ndarray, size: int, max_rate: float, negligible: float) -> int:
-    """Mark the points that the newest pushes out of the tail, and sum them up. Returns the new number of points."""
+    """Mark and sum up the points that the newest pushes out of the tail, and return the new number of points."""
     new = points[size - 1]
     falls = new.mark == FALL or new.mark == NEW_METER
     for k in range(max(size - limit.TAIL - 1, 0), size if falls else 0):
@@ -369,7 +370,7 @@ def _learn_tick(state: Record, last: Record, new: Record) -> None:
 
 @part
 def _mark(points: np.ndarray, k: int, state: Record, top: float, max_rate: float, negligible: float) -> float:
-    """Mark the step to point k, given the top pace before it. Returns the pace that it teaches, or 0."""
+    """Mark the step to point k, given the top pace before it. Return the pace that it teaches, or 0."""
     point = points[k]
     if point.mark == FIRST or point.mark > LEAP:
         return 0.0
@@ -379,7 +380,8 @@ def _mark(points: np.ndarray, k: int, state: Record, top: float, max_rate: float
     is_a_tick = point.used < limit.LEEWAY * tick_of(state)
     is_usual = point.top <= headroom * top or point.is_smooth or is_a_tick
     is_usual = is_usual or (not ends_long_pause and _has_witnesses(points, k, state, top))
-    may_be_fault = ends_long_pause or state.top_before_fall > 0
+    may_catch_up = point.pause > 0 and point.used <= top * point.days
+    may_be_fault = ends_long_pause or may_catch_up or state.top_before_fall > 0
     if point.used > max_rate * 24 * point.days:
         point.mark = LEAP
     elif is_usual and point.form != _GAP:
@@ -393,7 +395,7 @@ def _mark(points: np.ndarray, k: int, state: Record, top: float, max_rate: float
 
 @compiled
 def _has_witnesses(points: np.ndarray, k: int, state: Record, top: float) -> bool:
-    """Whether the steps that follow are about as fast. A meter's first steps need only agree with each other."""
+    """Return whether the following steps are about as fast. A meter's first steps need only agree."""
     point, steps, alike = points[k], 0, 0
     for later in points[k : k + limit.TAIL + 1]:
         if later.used > limit.OUTSIZE * point.used and later.used > point.value:
@@ -412,7 +414,7 @@ def _has_witnesses(points: np.ndarray, k: int, state: Record, top: float) -> boo
 
 @compiled
 def _is_small(points: np.ndarray, k: int, days: float, negligible: float, is_usual: bool) -> bool:
-    """Whether the meter could have used a step's energy, going by the time around it."""
+    """Return whether the meter could have used a step's energy, going by the time around it."""
     before, after = habit_from(points, k - 1, -1), habit_from(points, k + 1, 1)
     day = before.day or after.day
     if not before.day and limit.OUTSIZE * points[k].used < points[k - 1].value:

@@ -1,4 +1,4 @@
-"""A counter's stored spans, read back: the latest word on each."""
+"""This module stores a counter's spans, and reads back the latest version of each."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
@@ -17,7 +17,7 @@ _NARROW = dict.fromkeys(("kind", "form", "doubt", "ruled"), np.int8) | {"slack":
 
 
 class Verdicts(NamedTuple):
-    """The spans that are more than a plain step, in order of meter and start. No two that fill hours overlap."""
+    """Verdicts are the spans other than plain steps, by meter and start. No two that fill hours overlap."""
 
     keys: pa.Array
     meter: np.ndarray
@@ -25,7 +25,7 @@ class Verdicts(NamedTuple):
 
     @classmethod
     def of(cls, stored: pa.Table) -> Self:
-        """`stored` is what `follow` gave, batch after batch."""
+        """Read the verdicts from the spans that `follow` gave, batch after batch."""
         kind = values(stored, "kind")
         stored = stored.filter((kind > Kind.PLAIN) & (kind != Kind.STANDSTILL))  # earlier rules stored those
         meter, keys = key_codes(stored)
@@ -42,13 +42,13 @@ class Verdicts(NamedTuple):
         return cls(keys, meter[kept], spans[kept])
 
     def numbered_by(self, keys: pa.Array) -> np.ndarray:
-        """Each span's meter as a place in other sorted keys, which hold them all."""
+        """Return each span's meter as a place in other sorted keys, which hold them all."""
         return pc.index_in(self.keys, keys).fill_null(-1).to_numpy()[self.meter]
 
 
 @np.errstate(over="ignore")  # an error code can be the largest number that there is
 def as_table(time: np.ndarray, meter: np.ndarray, keys: pa.Array, spans: np.ndarray) -> pa.Table:
-    """Spans as they are stored. `time` is the earliest instant that each changes."""
+    """Return spans as they are stored. `time` is the earliest instant that each changes."""
     return keyed_table(
         time.copy(),
         meter,
@@ -67,7 +67,7 @@ def no_spans() -> pa.Table:
 
 
 def spans_of(spans: pa.Table, name: str) -> pa.Table:
-    """Those of one counter or gauge."""
+    """Return the spans of one counter or gauge."""
     if not spans.num_rows:
         return spans
     own = pc.is_in(spans["of"], pa.array([name]))
@@ -75,7 +75,7 @@ def spans_of(spans: pa.Table, name: str) -> pa.Table:
 
 
 def revisions(earlier: Sequence[CounterSpan], now: Sequence[CounterSpan]) -> Iterator[tuple[int, CounterSpan]]:
-    """Each span that is new, changed or withdrawn, after the earliest instant at which that changes a row."""
+    """Yield each span that is new, changed or withdrawn, with the earliest instant at which it changes a row."""
     before = {(span.start, span.kind): span for span in earlier}
     for span in now:
         old = before.pop((span.start, span.kind), None)
@@ -91,7 +91,7 @@ def is_event(spans: np.ndarray) -> np.ndarray:
 
 
 def _changed_from(old: CounterSpan, new: CounterSpan) -> int:
-    """A new stake changes no row, and a state that goes on changes only the rows that it has reached since."""
+    """Return from when a revision changes rows: never for a new stake, and from its old end if it only grew."""
     but_for_the_figures = new._replace(stake=old.stake, slack=old.slack, readings=old.readings)
     if but_for_the_figures == old:
         return NEVER
@@ -100,7 +100,7 @@ def _changed_from(old: CounterSpan, new: CounterSpan) -> int:
 
 
 def _is_overruled(meter: np.ndarray, spans: np.ndarray) -> np.ndarray:
-    """Marks the screen's spans that overlap one of the judge's, as an outage does between the zeros of a dropout."""
+    """Mark the screen's spans that overlap one of the judge's, as an outage does within a dropout."""
     instants, ranks = np.unique([spans["start"], spans["end"]], return_inverse=True)
     start, end = ranks.reshape(2, -1) + meter.astype(np.int64) * len(instants)
     is_screened, fills = np.isin(spans["kind"], [Kind.OUTAGE, Kind.SCHEDULED]), spans["form"] != Form.MARK

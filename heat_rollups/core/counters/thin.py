@@ -1,4 +1,4 @@
-"""Leaving out the readings that cannot change an answer. It needs no carry, so any piece can be thinned on its own.
+"""Thinning leaves out the readings that cannot change an answer. It needs no carry, so each piece is thinned alone.
 
 A meter's hour is *smooth* if its register never falls, is never silent or unusable, and makes no step that stands out.
 Every step inside it is ordinary. `thin` keeps only the ends of such an hour.
@@ -21,7 +21,7 @@ _NO_SERIALS = np.empty(0)
 
 
 class MeterHours(NamedTuple):
-    """Readings in groups, each one meter's within one hour. Group i is the rows `starts[i]:starts[i + 1]`."""
+    """These are readings grouped by meter and hour. Group i is the rows `starts[i]:starts[i + 1]`."""
 
     keys: pa.Array
     meter: np.ndarray
@@ -33,7 +33,7 @@ class MeterHours(NamedTuple):
 
 
 class HourEnds(NamedTuple):
-    """Each group's first and last usable reading. The value is NaN for none, and for a last that is also the first."""
+    """These are each group's first and last usable reading. A value is NaN for none, or a last that is the first."""
 
     first_at: np.ndarray
     first: np.ndarray
@@ -73,7 +73,7 @@ def _ends(readings: CounterReadings, starts: np.ndarray) -> HourEnds:
 
 @part
 def _is_smooth(time: np.ndarray, value: np.ndarray, max_gap: int) -> bool:
-    """Of readings that all have a value."""
+    """Return whether an hour's readings are smooth. They are not if one has no value."""
     smooth, largest, alike = (value[0] >= 0) & (value[-1] < np.inf), 0.0, 0
     for i in range(len(time) - 1):
         rise = value[i + 1] - value[i]
@@ -97,7 +97,7 @@ def _drop_missing(time: np.ndarray, value: np.ndarray, source: np.ndarray) -> in
 
 @part
 def _next_in_smooth_hour(value: np.ndarray, i: int) -> int:
-    """The reading to keep after i: the last of the first value, the first of the last value, and the last."""
+    """Return the reading to keep after i: the last of the first value, the first of the last value, or the last."""
     last = len(value) - 1
     if i == last or value[i] == value[last]:
         return max(last, i + 1)
@@ -112,7 +112,7 @@ def _next_in_smooth_hour(value: np.ndarray, i: int) -> int:
 
 @part
 def _next_in_rough_hour(time: np.ndarray, value: np.ndarray, i: int, max_gap: int) -> int:
-    """The reading to keep after i: any but those between equal values."""
+    """Return the reading to keep after i, passing over only those between equal values."""
     j = i + 1
     while j + 1 < len(value) and value[i] == value[j] == value[j + 1] and time[j + 1] - time[i] <= max_gap:
         j += 1

@@ -1,4 +1,4 @@
-"""Every number of the screen and the judge. None is in a unit of energy, so Wh and MWh are treated alike.
+"""These are the numbers of the screen and the judge. None is in a unit of energy, so Wh and MWh are treated alike.
 
 They were chosen on the known-truth fleets of the tests. Some are a little off round, so that round readings never tie.
 """
@@ -7,7 +7,7 @@ import zlib
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 
-VERSION = 6  # raise it when the rules change in any other way than by a number below
+VERSION = 7  # raise it when the rules change in any other way than by a number below
 
 # What is usual for a meter
 FORTNIGHT = 14 * DAY  # a habit is learnt from at least this much use, where the meter has shown so much
@@ -25,13 +25,18 @@ IGNORE = 1.5  # to ignore a value that the register leapt or fell to
 IGNORE_MORE = 0.75  # to ignore a zero, or each doubling of the changes or days for which ignored values went on
 LONE_RETURN = 3.5  # more, if the register then comes back without a leap or a fall
 NO_RETURN = 3.25  # more, at an end of the series, where no return shows that the values were wrong
+CATCH_UP = 0.25
+MISFIT = 2.0  # for each factor of e by which a catch-up over one day differs from the usual day
 RESET = 4.1
 SWAP = 8.0
+LONE_LEAP = 9.9  # the most for counting a leap, so that it always rivals a swap
+LEAP_IN_A_ROW = 4.5  # the most if it has another leap beside it, as a large consumer's do; a swap still rivals that
 STEEP = 5.0  # for each factor of e by which a link's energy is more, or less, than the meter could have used
 MARGIN = 3.8  # an explanation that costs up to this much more than the cheapest is a rival
 
 # How much of a series is kept
 TAIL = 4  # the latest values, which stay single since later ones may show them in another light
+MOST_IGNORED = 16  # more ignored points than this in a row become one when their month is settled
 MOST_POINTS = 2000  # beyond this the older half of an outline is settled, which bounds the work on a noisy meter
 
 # How a step's hours are filled

@@ -1,4 +1,4 @@
-"""From the judge's path to spans: what each link counts under the meter's rulings, and which are in doubt."""
+"""This module turns the judge's path into spans, which say what each link counts and whether it is in doubt."""
 
 from collections import defaultdict, namedtuple
 from collections.abc import Iterator
@@ -11,8 +11,10 @@ from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.inputs import MeterRules
 from heat_rollups.core.counters.judge import LINK, Meter, judge, slack_of
 from heat_rollups.core.counters.outline import (
+    BURST,
     FIRST,
     IGNORED,
+    LEAP,
     MISSING,
     NEW_METER,
     ORDINARY,
@@ -34,7 +36,7 @@ _NEW_LEVELS = (Kind.RESET, Kind.SWAP)
 
 
 class Series(NamedTuple):
-    """One meter, as far as it has been read."""
+    """A Series is one meter's outline and rules, as far as the meter has been read."""
 
     points: np.ndarray
     state: Record
@@ -45,7 +47,7 @@ class Series(NamedTuple):
 
 
 class Case:
-    """A series with its cheapest path."""
+    """A Case holds a series with its cheapest path, and derives the spans from them."""
 
     def __init__(self, series: Series) -> None:
         self.series, self.rules, state = series, series.rules, series.state
@@ -54,6 +56,9 @@ class Case:
         self.meter = Meter(float(tick_of(state)), *limits, bool(state.is_anchored))
         path, self.believed = judge(series.points, self.meter)
         self.links: list[Record] = list(map(_Link._make, path.tolist())) if self.points else []
+        # The pace that a register is billed at includes every leap that is counted, even one that has a rival.
+        self.billed, uses = self.believed.copy(), path["target"][:-1][path["kind"][:-1] == Kind.PLAIN]
+        self.billed["mark"][uses[self.billed["mark"][uses] == LEAP]] = BURST
 
     def spans(self) -> list[CounterSpan]:
         found: list[CounterSpan] = []
@@ -67,7 +72,7 @@ class Case:
         return [piece for span in found for piece in cut_at_estimates(span, self.rules.rulings)]
 
     def settled(self) -> np.ndarray:
-        """The outline without what lies before its last month, which no later reading can then change."""
+        """Return the outline without what lies before its last month, which no later reading can then change."""
         points, size = self.series.points, len(self.points)
         month = self.rules.calendar.floor("month", self.points[-1].until)
         old = size // 2 if size >= limit.MOST_POINTS else int(np.searchsorted(points["until"], month, "right"))
@@ -80,14 +85,14 @@ class Case:
             kept[["used", "days", "top", "pause", "changes"]][0] = summary
             kept["mark"][0], self.series.state.is_anchored = ORDINARY, True
         ignored = slice(int(anchor >= 0), old - max(anchor, 0))
-        if ignored.stop - ignored.start > 1:
+        if ignored.stop - ignored.start > limit.MOST_IGNORED:
             together = kept["until"][ignored.stop - 1], kept["readings"][ignored].sum(), IGNORED
             kept[["until", "readings", "mark"]][ignored.start] = together
             kept = np.delete(kept, slice(ignored.start + 1, ignored.stop))
         return kept
 
     def _habits(self, origin: int, target: int) -> tuple[Habit, Habit]:
-        """Before a link and after it. Where one side is not known, the other stands in."""
+        """Return the habits before and after a link. Where one is not known, the other stands in."""
         before, after = habit_from(self.believed, origin, -1), habit_from(self.believed, target + 1, 1)
         return before if before.day else after, after if after.day else before
 
@@ -120,7 +125,7 @@ class Case:
             yield _without_registers(span) if isnan(target.value) else span
 
     def _weighed(self, span: CounterSpan, link: Record, before: Habit, after: Habit) -> CounterSpan:
-        """The span of a link as it is ruled, or else with its doubt."""
+        """Return the span of a link as a ruling has it, or else with its doubt."""
         rulings, rise = self.rules.rulings, span.close - span.open
         rise = self.points[link.target].used if isnan(rise) else rise
         if swaps := rulings_on(rulings, "swap", span.start, span.end) if link.kind == Kind.SWAP else []:
@@ -138,7 +143,7 @@ class Case:
         return span._replace(doubt=Doubt.NONE, ruled=Ruled.REAL)
 
     def _doubted(self, span: CounterSpan, link: Record, before: Habit, after: Habit) -> CounterSpan:
-        """At a new level, the use that no register has shown is at stake too."""
+        """Give a span its doubt. At a new level, the use that no register has shown is at stake too."""
         slack, doubt = slack_of(before, after, self.meter), Doubt.NONE
         if link.kind in _NEW_LEVELS:
             # A meter is often changed because it has stopped, so a standstill just before is in question too.
@@ -159,7 +164,7 @@ class Case:
         return not (has_counted_on or has_had_time or self.series.retired_at != NEVER)
 
     def _ruled_swap(self, span: CounterSpan, used: float, since: int, habit: Habit) -> CounterSpan:
-        """Mistyped, or put on the wrong step, a swap's registers would count wildly."""
+        """Count what a swap's registers say, unless that is so wild that they must be mistyped or misplaced."""
         most = limit.HEADROOM * most_used(habit, (span.end - since) / DAY) + slack_of(habit, habit, self.meter)
         if 0 <= used <= (limit.WITNESSES * most if habit.day else np.inf):
             return span._replace(counted=used, stake=0.0, ruled=Ruled.SWAP)
@@ -168,7 +173,7 @@ class Case:
         return span._replace(kind=Kind.SUSPECT, counted=counted, stake=abs(used), doubt=Doubt.REGISTERS)
 
     def _form_of(self, link: Record) -> Form:
-        """One ignored reading is like a missed one, which leaves a meter on its schedule."""
+        """Return how a link's hours are filled. One ignored reading leaves a meter on its schedule, as a missed one."""
         origin, *ignored, target = self.points[link.origin : link.target + 1]
         if not ignored:
             return target.form
@@ -191,7 +196,7 @@ class Case:
         return span._replace(doubt=Doubt.MISSING) if is_long_unknown else span
 
     def _opening(self) -> Iterator[CounterSpan]:
-        """A swap before a key's first reading begins its track, at the register that the new meter opened with."""
+        """Yield the span from a swap before a key's first reading, starting at the new meter's opening register."""
         first = self.points[0]
         swaps = rulings_on(self.rules.rulings, "swap", -NEVER, first.since - 1) if first.mark == NEW_METER else []
         for start, register in [(each.start, each.new_open) for each in swaps if each.new_open is not None][-1:]:
@@ -199,11 +204,11 @@ class Case:
             yield self._ruled_swap(span, first.value - register, start, self._habits(-1, 0)[1])
 
     def _ruled_end(self, start: int, end: int, opening: float, close: float) -> CounterSpan:
-        """The step between a reading and a swap's register, which is taken to be on a daily meter's schedule."""
+        """Return the step between a reading and a swap's register, which counts as on a daily meter's schedule."""
         return CounterSpan(start, end, Kind.SWAP, self._form(start, end, is_on_schedule=True), opening, close)
 
     def _false_start(self, link: Record) -> CounterSpan:
-        """While the series showed values that led nowhere, nobody knows what was used."""
+        """Return the span of the ignored values that a series begins with, during which its use is unknown."""
         first, target, habit = self.points[0], self.points[link.target], self._habits(-1, link.target)[1]
         start = first.since - (first.since - self.series.batch.start) % HOUR
         readings = sum(point.readings for point in self.points[: link.target])
@@ -225,7 +230,7 @@ class Case:
         return span._replace(end=max(self.series.retired_at, span.end), kind=span.kind if span.doubt else Kind.GLITCH)
 
     def _lasting(self, span: CounterSpan, doubt: Doubt, origin: int) -> CounterSpan:
-        """A state that may go on is in doubt however short it is so far, unless the meter has been retired."""
+        """Put a state that may go on in doubt, however short it is so far, unless the meter has been retired."""
         habit = habit_from(self.believed, origin, -1)
         span = span._replace(stake=habit.day * (span.end - span.start) / DAY)
         if is_accepted([each for each in self.rules.rulings if not each.is_range], span.start + 1, span.end):
@@ -234,7 +239,7 @@ class Case:
         return span if is_over else span._replace(doubt=doubt)
 
     def _with_doubts_that_add_up(self, spans: list[CounterSpan]) -> list[CounterSpan]:
-        """Missing values and new levels that are each too small to matter may matter together, within a month."""
+        """Doubt the missing values, or new levels, of a month if their stakes together exceed the slack."""
         doubts: dict[int, Doubt] = {Kind.MISSING: Doubt.MISSING, Kind.RESET: Doubt.STAKE, Kind.SWAP: Doubt.STAKE}
         months = defaultdict(list)
         for place, span in enumerate(spans):
@@ -247,19 +252,19 @@ class Case:
         return spans
 
     def _with_other_pace(self, spans: list[CounterSpan]) -> list[CounterSpan]:
-        """From a guessed new level on which the register counts otherwise, all is in doubt until a meter is changed."""
+        """Doubt all that follows a step after which the register counts at another pace, until a meter is changed."""
         state, kinds = self.series.other_pace, (*_NEW_LEVELS, Kind.SUSPECT, Kind.GLITCH)
         for step in [span for span in spans if span.kind in kinds and span.open >= 0 and span.doubt != Doubt.REGISTERS]:
             if state and step.kind in _NEW_LEVELS and not _is_guess(step):
                 spans, state = _under(self._drawn_out(state, step.start, step.open), spans), None
-            elif not state and (_is_guess(step) or step.doubt):
+            elif not state and _was_weighed(step):
                 state = self._other_pace(step)
         return _under(self._drawn_out(state, self.points[-1].until, NO_REGISTER), spans) if state else spans
 
     def _other_pace(self, step: CounterSpan) -> CounterSpan | None:
-        """Its stake is for one day."""
+        """Return a span, with one day's stake, if the register counts at another pace after this step."""
         target = int(np.searchsorted(self.series.points["since"], step.end))
-        before, after = habit_from(self.believed, target - 1, -1), habit_from(self.believed, target + 1, 1)
+        before, after = habit_from(self.believed, target - 1, -1), habit_from(self.billed, target + 1, 1)
         may_rise = limit.HEADROOM * most_used(before, (step.end - step.start) / DAY) + self.meter.tick
         leeway = may_rise / step.open if before.day and step.open else SURE_LEEWAY
         factor, ratio = unit_factor(step.open, step.close, leeway), after.day / before.day if before.day else 0.0
@@ -285,14 +290,14 @@ class Case:
         return span._replace(start=step.start, end=step.start + DAY, form=Form.BLANK) if is_wild else span
 
     def _drawn_out(self, state: CounterSpan, end: int, close: float) -> CounterSpan:
-        """While it goes on it has no closing register. Its `slack` keeps its stake for a day."""
+        """Extend a span of another pace to `end`. Its `slack` keeps one day's stake, for the next extension."""
         daily = state.slack or state.stake
         span = state._replace(end=end, close=close, slack=daily, stake=daily * (end - state.start) / DAY)
         is_real = is_accepted([each for each in self.rules.rulings if not each.is_range], span.start + 1, span.end)
         return span._replace(doubt=Doubt.NONE, ruled=Ruled.REAL) if is_real and span.form == Form.MARK else span
 
     def _ending(self, found: list[CounterSpan]) -> Iterator[CounterSpan]:
-        """What follows the last usable reading: unusable ones, a swap that takes the meter out, or its retirement."""
+        """Yield the spans after the last usable reading, for unusable readings, a closing swap or retirement."""
         state, ends_at, last = self.series.state, self.series.retired_at, len(self.points) - 1
         time, level = int(state.heard_at), self.points[-1].value if self.points else NO_REGISTER
         level = NO_REGISTER if isnan(level) else level
@@ -323,13 +328,17 @@ def _marked(span: CounterSpan) -> CounterSpan:
     return span._replace(form=Form.MARK)
 
 
+def _was_weighed(span: CounterSpan) -> bool:
+    """Return whether the judge decided a span, which it does unless a ruling or a change of serial has."""
+    return not span.ruled and (span.slack > 0 or span.doubt != Doubt.NONE)
+
+
 def _is_guess(span: CounterSpan) -> bool:
-    """A change of serial is certain, and was weighed against no slack."""
-    return span.kind in _NEW_LEVELS and not span.ruled and (span.slack > 0 or span.doubt != Doubt.NONE)
+    return span.kind in _NEW_LEVELS and _was_weighed(span)
 
 
 def _without_registers(span: CounterSpan) -> CounterSpan:
-    """An interval value that leaps is an excess, whether or not it is counted."""
+    """Return a span as it is for interval values, where a leap is an excess whether or not it is counted."""
     span = span._replace(open=NO_REGISTER, close=NO_REGISTER, shown=NO_REGISTER)
     if span.kind == Kind.CATCH_UP and not span.doubt:
         return span
@@ -337,19 +346,20 @@ def _without_registers(span: CounterSpan) -> CounterSpan:
 
 
 def _under(state: CounterSpan, spans: list[CounterSpan]) -> list[CounterSpan]:
-    """The spans with a lasting state, which takes the place of those inside it if it counts nothing."""
+    """Add a lasting state to the spans. If it counts nothing, it replaces the spans inside it."""
     outside = (span for span in spans if not (_fills(state) and state.start <= span.start < state.end))
     return [*outside, state]
 
 
 def _with_recurring(spans: list[CounterSpan]) -> list[CounterSpan]:
-    """New levels that keep coming are in doubt. Resets from one height, at any time of day, are a rollover."""
+    """Doubt new levels that keep coming. Resets from one height at any time of day look like a rollover."""
     guesses = [span for span in spans if _is_guess(span)]
     if len(guesses) < limit.WITNESSES:
         return spans
     heights, largest_step = [span.open for span in guesses], max(span.counted + span.stake for span in guesses)
     from_one_height = max(heights) - min(heights) <= limit.HEADROOM * largest_step
     at_one_time_of_day = len({span.end % DAY // HOUR for span in guesses}) == 1 and guesses[-1].form == Form.LINE
-    wraps = all(span.kind == Kind.RESET for span in guesses) and from_one_height and not at_one_time_of_day
+    is_restart = at_one_time_of_day or not any(span.counted for span in guesses)
+    wraps = all(span.kind == Kind.RESET for span in guesses) and from_one_height and not is_restart
     doubt = Doubt.ROLLOVER if wraps else Doubt.RECURRING
     return [span._replace(doubt=doubt) if _is_guess(span) else span for span in spans]

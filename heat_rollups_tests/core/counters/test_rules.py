@@ -388,3 +388,42 @@ def test_another_pace_is_still_held_long_after_its_step_has_been_settled():
     time, value = house(200, DAY)
     value[10:] = 9000 + 0.2 * (value[10:] - 45_000)
     assert held_days(roll_one((time, value), range(240, 4802, 240))) == list(range(9, 199))
+
+
+@pytest.mark.parametrize("hours", [4, 7, 17])
+def test_a_catch_up_is_no_peak_on_a_meter_that_has_stood_for_longer(hours):
+    used = np.where(np.arange(24 * 30) % 24 >= 6, 300.0, 2.0)
+    used[24 * 15 : 24 * 18] = 0
+    value = 1e6 + np.append(0, np.cumsum(used))
+    value[24 * 22 + 8 : 24 * 22 + 9 + hours] = value[24 * 22 + 8]
+    rolled = roll_one(series(value))
+    assert (rolled.kinds(), max(filter(None, rolled.column("peak")))) == (["catch_up"], 300)
+
+
+def test_a_step_back_is_not_taken_for_a_dip_if_the_register_counts_on_from_it():
+    rolled = roll_one(series(np.cumsum([9000, *[700] * 13, -1300, *[700] * 60]), DAY))
+    assert (rolled.total(), rolled.doubts()) == (73 * 700, ["stake"])
+
+
+def test_a_monthly_meters_cold_first_weeks_are_counted():
+    time = START + np.array([0, 7, 38, 66, 97, 127, 158]) * DAY
+    used = [18_000, 33_000, 5600, 4600, 2500, 400]
+    assert roll_one((time, np.cumsum([1e5, *used]))).total() == pytest.approx(sum(used))
+
+
+@pytest.mark.parametrize("factor", [0.001, 3.6, 10])
+def test_another_unit_soon_after_a_reset_is_held_to_the_end(factor):
+    time, value = house(70)
+    value[240:] -= value[240]
+    value[244:] *= factor
+    assert held_days(roll_one((time, value)))[-1] == 69
+
+
+@pytest.mark.parametrize("wrong", [0, 9_999_999])
+@pytest.mark.parametrize("day", [3, 4, 7])
+def test_a_ruled_swap_puts_no_glitch_near_it_in_doubt(wrong, day):
+    value = np.array([10_000, 10_080, 10_160, 10_240, 10_320, 10_400, 52_030, 52_110, 52_190, 52_270, 52_350])
+    value[day] = wrong
+    rules = ruled(("m", "swap", START + 5 * DAY + 14 * HOUR, {"old_close": 10_450, "new_open": 52_000}))
+    rolled = roll_one(series(value, DAY), rules=rules)
+    assert (rolled.total(), rolled.doubts()) == (pytest.approx(800), [])

@@ -134,5 +134,6 @@ def test_48_half_hours_on_the_day_of_23_hours_all_count(tmp_path):
 
 def test_a_counter_that_restarts_every_day_is_held(tmp_path):
     project, _ = ingested(tmp_path, "restarts_daily", timezone="Europe/Copenhagen")
-    assert records(project, "monthly")[0]["status"] == "provisional"
-    assert {hold.cause for hold in holds(project.graph.only(DailyStep))} >= {"stake"}
+    january = records(project, "monthly")[0]
+    assert (january["energy_sum"], january["status"]) == (pytest.approx(186), "provisional")
+    assert {hold.cause for hold in holds(project.graph.only(DailyStep))} == {"recurring"}
