@@ -101,7 +101,8 @@ def test_a_backfill_over_two_workers_outlives_one_and_gives_the_rows_of_one_mach
             blocker.rollback()
             assert backfill.process.wait(600) == 0, backfill.log()
 
-        finished = instance.get_runs()
+        # The days may happen to end a month, which has a run of its own.
+        finished = [run for run in instance.get_runs() if run.job_name != "monthly_of_substation"]
         assert [run.status for run in finished] == [dg.DagsterRunStatus.SUCCESS] * 7
         alone, taken_over = [survivor.process.pid], [victim.process.pid, survivor.process.pid]
         assert sorted((takers(instance, run) for run in finished), key=len) == [alone] * 6 + [taken_over]
