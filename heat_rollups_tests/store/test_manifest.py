@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.arrays.hashing import RowHasher
-from heat_rollups.core.counters import outline, records, thresholds
+from heat_rollups.core.counters import outline, records
 from heat_rollups.core.tiers.columns import TierColumns
 from heat_rollups.core.time.spans import ALWAYS, HOUR
 from heat_rollups.pipeline.engine.recipes import Recipe
@@ -41,6 +41,6 @@ def test_stored_hashes_keep_their_meaning():
 
 
 def test_the_records_in_a_carry_change_only_with_the_rules():
-    """If this fails, raise VERSION in thresholds.py, so that no carry of the old layout is read, and pin the new sum."""
+    """If this fails, raise VERSION in thresholds.py so that no old carry is read, and pin the new sum."""
     layout = repr([outline.STATE, outline.POINT, records.SPAN])
     assert zlib.crc32(layout.encode()) == 4117094126
