@@ -67,13 +67,15 @@ def shared_names(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, list[np.nd
     which = []
     for dictionary in dictionaries:
         # Neighbours nearly always share a dictionary, and comparing is far cheaper than hashing.
-        if not distinct or not dictionary.equals(distinct[-1]):
+        if len(dictionary) and not (distinct and dictionary.equals(distinct[-1])):
             distinct.append(dictionary)
-        which.append(len(distinct) - 1)
+        which.append(len(distinct) if len(dictionary) else 0)
     if len(distinct) == 1 and pc.all(pc.less(distinct[0][:-1], distinct[0][1:])).as_py():
-        return distinct[0], [np.arange(len(distinct[0]), dtype=np.int32)] * len(which)
-    names = pc.unique(pa.chunked_array(distinct, pa.string())).sort()
-    places = [pc.index_in(dictionary, names).to_numpy() for dictionary in distinct]
+        names, places = distinct[0], [np.arange(len(distinct[0]), dtype=np.int32)]
+    else:
+        names = pc.unique(pa.chunked_array(distinct, pa.string())).sort()
+        places = [pc.index_in(dictionary, names).to_numpy() for dictionary in distinct]
+    places.insert(0, np.empty(0, np.int32))  # of an empty dictionary
     return names, [places[index] for index in which]
 
 
@@ -112,7 +114,9 @@ def concat(tables: Sequence[pa.Table]) -> pa.Table:
 
 def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
     """Take rows as `Table.take` does, but on every core."""
-    return pa.table(map_threaded(lambda column: column.take(rows), table.columns), schema=table.schema)
+    # An empty chunk has a dictionary of its own, for which Arrow would hash those of all the others.
+    filled = pa.Table.from_batches([batch for batch in table.to_batches() if batch.num_rows], table.schema)
+    return pa.table(map_threaded(lambda column: column.take(rows), filled.columns), schema=table.schema)
 
 
 def row_edges(table: pa.Table | pa.RecordBatch, edges: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from heat_rollups.core.arrays.aggregates import rows_of_groups
 from heat_rollups.core.counters.outline import POINT, STATE, fresh_states
@@ -43,10 +42,9 @@ class Carried(NamedTuple):
     told: ByMeter  # the judge's spans that are not settled, as they were last written
 
     @classmethod
-    def unpack(cls, carry: pa.Table, keys: pa.Array) -> Self:
-        """Return the carry of these meters, in the order of `keys`. The states may be written to."""
-        rows = pc.index_in(keys, carry["key"].combine_chunks())
-        states = fresh_states(len(keys))
+    def unpack(cls, carry: pa.Table, rows: pa.Array) -> Self:
+        """Return the carry of the meters in these rows, where null is a new meter. The states may be written to."""
+        states = fresh_states(len(rows))
         known = _unpack(carry["state"].take(rows.drop_null()), np.dtype((np.void, STATE.itemsize))).records
         states.view(known.dtype)[rows.is_valid().to_numpy(zero_copy_only=False)] = known
         return cls(states, *(_unpack(carry[name].take(rows), kind) for name, kind in _LISTS.items()))

@@ -37,10 +37,11 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
     Each call decides as if the readings ended here, so a span may replace an earlier one with the same meter, start
     and kind. Wherever the batches are cut, the latest spans and the carry are the same.
     """
-    carry = CARRY_SCHEMA.empty_table() if carry is None else carry
+    carry = CARRY_SCHEMA.empty_table() if carry is None else carry.combine_chunks()
     given = readings.keys.cast(pa.string())
     ruled = pa.array([key for key, own in rules.rulings.items() if any(x.kind == "estimate" for x in own)], pa.string())
     keys = pc.unique(pa.concat_arrays([*carry["key"].cast(pa.string()).chunks, given, ruled])).sort()
+    carried_in = pc.index_in(keys, carry["key"])
     order, of = order_by_meter(readings.meter, pc.index_in(given, keys).to_numpy(), len(keys))
     time, value = read_only(readings.time, np.int64), read_only(readings.value, np.float64)
     serial, length = read_only(readings.serial, np.float64), read_only(readings.length, np.int64)
@@ -50,7 +51,7 @@ def follow(readings: CounterReadings, carry: pa.Table | None, rules: CounterRule
 
     def follow_block(block: slice) -> tuple[pa.Table, pa.Table]:
         own = Readings(order, of[block.start : block.stop + 1], time, value, *rest)
-        meters = _Meters(keys[block], Carried.unpack(carry, keys[block]), own, rules, terms, batch)
+        meters = _Meters(keys[block], Carried.unpack(carry, carried_in[block]), own, rules, terms, batch)
         return meters.follow(keys, block.start), meters.carried.pack(keys[block])
 
     work = np.diff(of) + 20
