@@ -26,7 +26,7 @@ from heat_rollups.connectors.influxdb.responses import (
     BrokenAnswerError,
     Numbers,
     QueryError,
-    Series,
+    SeriesChunk,
     decode_numbers,
     decode_series,
 )
@@ -95,7 +95,7 @@ class InfluxClient:
         policy = self.locate(bucket).get("rp")
         return f"{identifier(policy)}.{identifier(measurement)}" if policy else identifier(measurement)
 
-    def query(self, bucket: str | None, statement: str) -> list[Series]:
+    def query(self, bucket: str | None, statement: str) -> list[SeriesChunk]:
         return self.query_with(bucket, statement, decode_series)
 
     def execute(self, bucket: str, statement: str) -> None:

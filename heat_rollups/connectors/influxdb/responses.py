@@ -21,7 +21,7 @@ class QueryError(Exception):
     """The server reported an error inside an answer with status 200."""
 
 
-class Series(NamedTuple):
+class SeriesChunk(NamedTuple):
     """This is one chunk of one series in an answer. `tags` leaves out the tags that the series does not have."""
 
     tags: dict[str, str]
@@ -50,8 +50,8 @@ def join_numbers(answers: list[Numbers]) -> Numbers:
     )
 
 
-def decode_series(body: bytes) -> list[Series]:
-    found: list[Series] = []
+def decode_series(body: bytes) -> list[SeriesChunk]:
+    found: list[SeriesChunk] = []
     finished = False
     for document in _documents(body):
         if not isinstance(document, dict) or not ("results" in document or "error" in document):
@@ -63,7 +63,7 @@ def decode_series(body: bytes) -> list[Series]:
             finished = not (result.get("partial") or (chunks and chunks[-1].get("partial")))
             for chunk in chunks:
                 tags = {name: value for name, value in (chunk.get("tags") or {}).items() if value}
-                found.append(Series(tags, chunk["columns"], chunk.get("values") or []))
+                found.append(SeriesChunk(tags, chunk["columns"], chunk.get("values") or []))
     if not finished:
         raise BrokenAnswerError("the answer was cut short")
     return found

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from heat_rollups.config.influxdb import InfluxTarget
 from heat_rollups.connectors.influxdb import catalog
 from heat_rollups.connectors.influxdb.client import InfluxClient, in_pieces
-from heat_rollups.connectors.influxdb.responses import Series
+from heat_rollups.connectors.influxdb.responses import SeriesChunk
 from heat_rollups.connectors.influxdb.syntax import (
     during,
     escape_measurement,
@@ -77,7 +77,7 @@ class InfluxSink:
         answers = in_pieces(span, last_point, backwards=True)
         return next((row[0] for series in chain.from_iterable(answers) for row in series.rows), None)
 
-    def _select(self, bucket: str, span: Span, clauses: str) -> list[Series]:
+    def _select(self, bucket: str, span: Span, clauses: str) -> list[SeriesChunk]:
         path = self.client.path(bucket, self.measurement)
         return self.client.query(bucket, f"SELECT * FROM {path} WHERE {during(span)} {clauses}")
 
