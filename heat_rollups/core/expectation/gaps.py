@@ -50,9 +50,13 @@ def choose_loads(loads: np.ndarray, first: np.ndarray, end: np.ndarray) -> np.nd
 def ratios_by_hour_of_week(use: np.ndarray, load: np.ndarray) -> np.ndarray:
     """Return a week of ratios for each gap. Both grids are [gap, week before it, day from Monday, hour of the day]."""
     known = ~np.isnan(use + load)
-    use, load = (np.where(known, grid, 0).sum(axis=1) for grid in (use, load))
-    total_use, total_load = use.sum(axis=(1, 2), keepdims=True), load.sum(axis=(1, 2), keepdims=True)
     hours = known.sum(axis=(1, 2, 3))[:, None, None]
+    use, load = (np.where(known, grid, 0) for grid in (use, load))
+    # A quiet hour weighs less, or a standing loss beside no load would pass for a huge ratio.
+    usual_load = (load.sum(axis=(1, 2, 3))[:, None, None] / hours.clip(1))[..., None]
+    worth = np.minimum(load / np.where(usual_load > 0, usual_load, 1), 1)
+    use, load = ((worth * grid).sum(axis=1) for grid in (use, load))
+    total_use, total_load = use.sum(axis=(1, 2), keepdims=True), load.sum(axis=(1, 2), keepdims=True)
     tells_something = (total_use > 0) & (total_load > 0) & (hours >= KNOWN_SHARE * HOURS_OF_WEEK)
     mean_ratio = np.where(tells_something, total_use, 1) / np.where(tells_something, total_load, 1)
     mean_load = np.where(tells_something, total_load, 1) / hours.clip(1)

@@ -59,7 +59,7 @@ class LoadStep(ComputedStep):
     settings: LoadSettings
     grain = "day"
     internal = True
-    rules_version = 2
+    rules_version = 3
     batch_rows = 4_000_000
 
     def __init__(self, scan: ScanStep, config: CascadeMeasurement) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from heat_rollups.core.expectation.fleet import FleetDays, expect
+from heat_rollups.core.expectation.gaps import ratios_by_hour_of_week
 from heat_rollups.core.expectation.like_days import LikeDays
 from heat_rollups.core.expectation.load import fleet_load
 
@@ -81,3 +82,10 @@ def test_days_that_a_person_has_accepted_excuse_no_later_season():
 def test_a_meter_without_a_fleet_is_judged_only_by_the_weather():
     alone = fleet(during(300, 400, 0), others=0)
     assert (shortfalls(alone), shortfalls(alone._replace(weather=LOAD))) == ([], [(0, 300, 400)])
+
+
+def test_a_standing_loss_while_the_fleet_is_off_is_no_ratio_for_that_hour():
+    load = np.full((1, 1, 7, 24), 0.1)
+    load[..., 5:9] = 100
+    week = ratios_by_hour_of_week(2 * load + 8, load)[0]
+    assert week[15] == pytest.approx(week[6], rel=0.05)
