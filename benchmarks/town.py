@@ -3,6 +3,7 @@
 python -m benchmarks.town [SEED...]
 """
 
+import logging
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +15,7 @@ from heat_rollups_tests.town import make_town, run_the_year
 METERS, DAYS = 1000, 462
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # every visit to a meter moves closed months, as it should
     for seed in map(int, sys.argv[1:] or [1]):
         town = make_town(seed, METERS, DAYS)
         with TemporaryDirectory() as scratch:
