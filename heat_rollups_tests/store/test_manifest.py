@@ -43,4 +43,4 @@ def test_stored_hashes_keep_their_meaning():
 def test_the_records_in_a_carry_change_only_with_the_rules():
     """If this fails, raise VERSION in thresholds.py so that no old carry is read, and pin the new sum."""
     layout = repr([outline.STATE, outline.POINT, records.SPAN])
-    assert zlib.crc32(layout.encode()) == 4117094126
+    assert zlib.crc32(layout.encode()) == 1907407468

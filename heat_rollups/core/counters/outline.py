@@ -53,6 +53,8 @@ STATE = np.dtype(
         ("unusable_from", "<i8"),  # the values since `heard_at` that cannot be a register
         ("unusable_until", "<i8"),
         ("unusable", "<i4"),
+        ("missed_from", "<i8"),  # the start of the outage that a backlog may follow
+        ("missed", "<f4"),  # and how many days of readings that may yet bring
         ("fortnight", "<i4"),
         ("rulings", "<u8"),  # a hash of those that still bear on it, so that changing one changes the carry
         ("top", "<f4", 2),  # of its ordinary steps since the last fall

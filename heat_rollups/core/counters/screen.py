@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from heat_rollups.core.arrays.compiled import compiled, lean, part
+from heat_rollups.core.counters import backlog
 from heat_rollups.core.counters import thresholds as limit
 from heat_rollups.core.counters.outline import (
     BURST,
@@ -144,7 +145,11 @@ def _take(
         grown, written = _take_interval(readings, row, state, points, size, spans, written, terms)
     else:
         size = _drop_intervals(state, points, size, time)
-        grown, written = _take_register(readings, row, state, points, size, spans, written, terms)
+        is_backlog = not _is_new_meter(readings, row, state) and backlog.continues(
+            state, time, value - state.shown, readings.stands_for[row]
+        )
+        size = backlog.reopen_outage(state, points, size) if is_backlog else size
+        grown, written = _take_register(readings, row, state, points, size, spans, written, is_backlog, terms)
         state.register_at, state.shown = time, value
     state.heard_at, state.unusable_from, state.unusable_until, state.unusable = time, 0, 0, 0
     if grown == size:
@@ -163,13 +168,27 @@ def _drop_intervals(state: Record, points: np.ndarray, size: int, time: int) -> 
 
 
 @part
-def _take_register(
-    readings: Readings, row: int, state: Record, points: np.ndarray, size: int, spans: np.ndarray, n: int, terms: Terms
-) -> tuple[int, int]:
-    time, value, ruled, smooth = readings.time[row], readings.value[row], readings.ruled[row], readings.smooth[row]
+def _is_new_meter(readings: Readings, row: int, state: Record) -> bool:
     serial = readings.serial[row] if len(readings.serial) else np.nan
-    is_new_meter = bool(ruled & SWAP_RULED) or (serial > 0 and state.serial > 0 and serial != state.serial)
-    state.serial = serial if serial > 0 else state.serial
+    return bool(readings.ruled[row] & SWAP_RULED) or (serial > 0 and state.serial > 0 and serial != state.serial)
+
+
+@part
+def _take_register(
+    readings: Readings,
+    row: int,
+    state: Record,
+    points: np.ndarray,
+    size: int,
+    spans: np.ndarray,
+    n: int,
+    is_backlog: bool,
+    terms: Terms,
+) -> tuple[int, int]:
+    time, value, ruled = readings.time[row], readings.value[row], readings.ruled[row]
+    smooth, is_new_meter = readings.smooth[row] and not is_backlog, _is_new_meter(readings, row, state)
+    if len(readings.serial) and readings.serial[row] > 0:
+        state.serial = readings.serial[row]
     if not size or np.isnan(points[size - 1].value):
         is_late = size > 0 and time > points[size - 1].until
         _begin(points[size], time, value, MISSING if is_late else NEW_METER if is_new_meter and not size else FIRST)
@@ -181,9 +200,14 @@ def _take_register(
     last = points[size - 1]
     since, level, rise = last.until, last.value, value - last.value
     edges = (time - terms.origin) // HOUR - (since - terms.origin) // HOUR
-    kind, form = (_PLAIN, _LINE) if smooth else _shape_of_step(state, time - since, edges > 0, terms.max_gap)
     is_jitter = -rise < limit.LEEWAY * tick_of(state) and -rise < limit.LEEWAY * value
     falls = is_new_meter or (rise < 0 and not is_jitter)
+    if is_backlog:
+        kind, form = _OUTAGE, _GAP
+        n -= n > 0 and spans[n - 1].kind == _OUTAGE and spans[n - 1].start == since  # the longer one replaces it
+    else:
+        kind, form = (_PLAIN, _LINE) if smooth else _shape_of_step(state, time - since, edges > 0, terms.max_gap)
+        backlog.note_step(state, since, time, form != _LINE and not falls)
     if not falls and (edges > 1 or form != _LINE or rise < 0 or state.shown < level):
         n += _write(spans[n], since, time, kind, form, level, max(value, level), max(rise, 0.0))
         spans[n - 1].stake = max(-rise, 0.0)

@@ -7,7 +7,7 @@ import zlib
 
 from heat_rollups.core.time.spans import DAY, HOUR, MINUTE
 
-VERSION = 7  # raise it when the rules change in any other way than by a number below
+VERSION = 8  # raise it when the rules change in any other way than by a number below
 
 # What is usual for a meter
 FORTNIGHT = 14 * DAY  # a habit is learnt from at least this much use, where the meter has shown so much
