@@ -1,4 +1,4 @@
-"""What workspace.yaml loads: the definitions of the project in the working directory."""
+"""These are the definitions of the project in the working directory, which workspace.yaml loads."""
 
 from heat_rollups.defs.assemble import standalone_definitions
 from heat_rollups.pipeline.graph import Pipeline

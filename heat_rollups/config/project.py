@@ -1,4 +1,4 @@
-"""The whole of heat_rollups.toml, and loading it."""
+"""This models the whole of heat_rollups.toml, and loads it."""
 
 import tomllib
 from datetime import date, datetime

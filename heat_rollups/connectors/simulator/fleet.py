@@ -1,4 +1,4 @@
-"""What every simulated fleet shares: when its meters report, and which readings have arrived."""
+"""Every simulated fleet knows when its meters report, and which readings have arrived."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

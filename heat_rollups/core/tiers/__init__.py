@@ -1,1 +1,1 @@
-"""From readings to rows: the scan, the merge of hours into days, windows, weights and rounding."""
+"""These modules turn readings into rows: the scan, the merge of hours into days, windows, weights and rounding."""

@@ -1,4 +1,4 @@
-"""Charges: quantities that are invoiced or credited, in a form that can still be rounded as a bill would be.
+"""Charges are quantities that are invoiced or credited, in a form that can still be rounded as a bill would be.
 
 A charge is a row with `time`, `key`, an `amount`, and the `start` and `end` of that amount along the register. A
 credit is the same row backwards. So a charge and its credit cancel in any unit and to any number of decimals.
@@ -34,7 +34,7 @@ def columns_charged(counter: str) -> list[str]:
 
 
 def charges_of(days: pa.Table, counter: str) -> pa.Table:
-    """A charge for each day's energy that is not in doubt. The days are one month's."""
+    """Return a charge for each day's energy that is not in doubt. The days are one month's."""
     start, end, _ = register_marks(days, counter, np.zeros(days.num_rows, np.int64))
     amount = np.fmax(values(days, f"{counter}_sum") - np.fmax(values(days, f"{counter}_doubted"), 0), 0)
     figures = {"amount": amount, "start": np.where(amount > 0, start, 0), "end": np.where(amount > 0, end, 0)}
@@ -42,13 +42,13 @@ def charges_of(days: pa.Table, counter: str) -> pa.Table:
 
 
 def lump_sums(time: int, keys: pa.Array, amounts: np.ndarray) -> pa.Table:
-    """Charges that no register shows."""
+    """Return charges for amounts that no register shows."""
     figures = {"amount": amounts, "start": np.zeros(len(keys)), "end": amounts}
     return keyed_table(np.full(len(keys), time), np.arange(len(keys)), keys, figures)
 
 
 def amendments(charged: pa.Table, due: pa.Table) -> pa.Table:
-    """The credits, and then the charges, that turn `charged` into `due`, for the meters whose total that changes.
+    """Return the credits, and then the charges, that turn `charged` into `due` where a meter's total changes.
 
     Of the rows that `charged` has for one time and key, the last is in force.
     """
@@ -71,7 +71,7 @@ def amendments(charged: pa.Table, due: pa.Table) -> pa.Table:
 
 
 def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
-    """A quick sieve over two versions of some days: the meters whose energy, or the part in doubt, is not the same."""
+    """Return the meters whose total energy, or its doubted part, differs between two versions of some days."""
     keys = shared_names(chunk.dictionary for days in (then, now) for chunk in days["key"].chunks)[0]
     totals = []
     for days in (then, now):
@@ -87,7 +87,7 @@ def meters_that_differ(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
 
 
 def meters_with_news(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
-    """Of two versions of some days, the meters that differ by more than their shares of the same gaps."""
+    """Return the meters whose two versions of some days differ by more than their shares of the same gaps."""
     cells, places = align(then, now)
     figures = []
     for days, place in zip((then, now), places, strict=True):
@@ -101,7 +101,7 @@ def meters_with_news(then: pa.Table, now: pa.Table, counter: str) -> pa.Array:
 
 
 def as_billed(charges: pa.Table, source: str, target: str, decimals: int | None) -> pa.Table:
-    """In the unit `target`, and rounded along the register."""
+    """Return the charges in the unit `target`, rounded along the register."""
     figures = {name: convert(values(charges, name), source, target) for name in FIGURES}
     if decimals is not None:
         figures["amount"] = rounded_advance(figures["start"], figures["end"], decimals)
@@ -109,19 +109,19 @@ def as_billed(charges: pa.Table, source: str, target: str, decimals: int | None)
 
 
 def meters_of(rows: pa.Table) -> pa.Array:
-    """The keys that have a row, sorted."""
+    """Return the keys that have a row, sorted."""
     codes, names = key_codes(rows)
     return names.filter(np.bincount(codes, minlength=len(names)) > 0)
 
 
 def places_in(rows: pa.Table, keys: pa.Array) -> np.ndarray:
-    """For each row, the place of its key among `keys`; `len(keys)` for any other."""
+    """Return the place of each row's key among `keys`, or `len(keys)` if it is not there."""
     codes, names = key_codes(rows)
     return pc.index_in(names, keys).fill_null(len(keys)).to_numpy()[codes]
 
 
 def sum_by_meter(rows: pa.Table, figure: np.ndarray, keys: pa.Array) -> np.ndarray:
-    """For each of `keys`, to the last bit as the tiers add up. A missing figure counts as nothing."""
+    """Return each key's sum of a figure, to the last bit as the tiers add up. A missing figure counts as 0."""
     place = places_in(rows, keys)
     order = np.argsort(narrowed(place), kind="stable")
     starts = aggregates.group_starts(place[order])
@@ -130,7 +130,7 @@ def sum_by_meter(rows: pa.Table, figure: np.ndarray, keys: pa.Array) -> np.ndarr
 
 
 def net_by_meter(charges: pa.Table, keys: pa.Array) -> np.ndarray:
-    """What charges and credits come to. The noise of adding the same energy up another way is nothing."""
+    """Return what each meter's charges and credits come to, or 0 if that is only floating-point noise."""
     amount = values(charges, "amount")
     noise = _NOISE_OF_AMOUNT * np.abs(amount) + _NOISE_OF_REGISTER * np.abs(values(charges, "end"))
     net, noise = (sum_by_meter(charges, figure, keys) for figure in (amount, noise))

@@ -1,4 +1,4 @@
-"""The columns of the hourly, daily and monthly tiers, and the one merge that makes each tier from the one below."""
+"""The hourly, daily and monthly tiers share these columns, and one merge makes each tier from the one below."""
 
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +44,7 @@ class TierColumns(Model):
         return cls(counters=tuple(measurement.counters), gauges=gauges, ratios=measurement.ratios)
 
     def coverage(self, counter: str) -> str:
-        """The first counter's is the row's own `coverage`."""
+        """Return the name of a counter's coverage column, which is plain `coverage` for the first counter."""
         return "coverage" if counter == self.counters[0] else f"{counter}_coverage"
 
     def shown(self) -> list[str]:
@@ -57,7 +57,7 @@ class TierColumns(Model):
         return [*names, "reading_count", "final", *(f"{counter}_peak" for counter in self.counters)]
 
     def stored(self) -> list[str]:
-        """All that the merge needs."""
+        """Return the names of the shown columns, and of the hidden ones that the merge needs."""
         weights = [f"{gauge}_weight" for gauge, columns in self.gauges.items() if columns.weight != "count"]
         weights += [f"{ratio}_{part}" for ratio in self.ratios for part in _RATIO_PARTS]
         hidden = (f"{counter}_{part}" for counter in self.counters for part in ("step", "doubted", "guessed"))
@@ -96,7 +96,7 @@ _EXTREMES = {"min": aggregates.minimum, "max": aggregates.maximum}
 
 
 def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray, edges: np.ndarray) -> pa.Table:
-    """One row for each meter and window of `edges`, from its rows for the shorter windows of `inner_edges`."""
+    """Return a row for each meter and window of `edges`, from its rows for the windows of `inner_edges`."""
     time = values(rows, "time")
     codes, names = key_codes(rows)
     runs = aggregates.group_starts(time)
@@ -151,7 +151,7 @@ def merge_windows(rows: pa.Table, columns: TierColumns, inner_edges: np.ndarray,
 
 
 def ratio_columns(name: str, total: np.ndarray, weight: np.ndarray) -> Columns:
-    """A window that lacks either sum adds neither. Its mean is empty where nothing has flowed."""
+    """Return a ratio's mean, empty where nothing has flowed, and its two sums. If one is NaN, both are."""
     total, weight = np.where(np.isnan(weight), np.nan, total), np.where(np.isnan(total), np.nan, weight)
     return {
         f"{name}_mean": total / np.where(weight > 0, weight, np.nan),

@@ -1,4 +1,4 @@
-"""What each meter has measured in each hour, in a form small enough to read weeks of, and what is worked out from it.
+"""This is what each meter has measured in each hour, in a form small enough to read weeks of.
 
 A row is one meter's day. For each counter it has the mean of the hours that lie in no gap and no doubt, and a byte for
 each hour of the clock, which gives that hour's *level* beside the mean to about 2%.
@@ -44,7 +44,7 @@ def use_columns(counter: str) -> list[str]:
 
 
 class Hours:
-    """The hours of the days between some edges, and where each lies in its day and its week."""
+    """These are the hours of the days between some edges, and where each lies in its day and its week."""
 
     def __init__(self, calendar: Calendar, days: np.ndarray) -> None:
         self.days, self.day = days, windows_of_hours(days)
@@ -56,7 +56,7 @@ class Hours:
 
 
 class DailyUse:
-    """One counter's rows on some days, as grids of days and meters."""
+    """This holds one counter's rows on some days, as grids of days and meters."""
 
     def __init__(self, rows: pa.Table, counter: str, hours: Hours) -> None:
         mean, *levels = use_columns(counter)

@@ -1,4 +1,4 @@
-"""Filters that run along each meter's values."""
+"""These filters run along each meter's values."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from heat_rollups.core.arrays.compiled import compiled
 
 @compiled
 def smooth(meters: np.ndarray, numbers: np.ndarray, alpha: float, latest: np.ndarray) -> np.ndarray:
-    """`alpha * x + (1 - alpha) * y_prev` for each row. A meter's rows are in time order, and none is NaN.
+    """Return `alpha * x + (1 - alpha) * y_prev` for each row. A meter's rows are in time order, and none is NaN.
 
     `latest` holds each meter's `y_prev`, and is updated. Where it is NaN, the filter starts at the first value.
     """

@@ -1,4 +1,4 @@
-"""A counter's figures in another unit, and rounded so that they still add up."""
+"""A counter's figures can be given in another unit, and rounded so that they still add up."""
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,7 @@ def round_counter(rows: pa.Table, counter: str, decimals: int, period: np.ndarra
 
 
 def register_marks(rows: pa.Table, counter: str, period: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Along the register: where each row's energy starts, where the part that is not in doubt ends, and its end.
+    """Return where on the register each row's energy starts, where its undoubted part ends, and where it ends.
 
     Energy that no register shows, such as interval values, is counted up from zero in each `period`. That numbers
     the rows, which are in order of time and hold each period from its start.
@@ -57,7 +57,7 @@ def register_marks(rows: pa.Table, counter: str, period: np.ndarray) -> tuple[np
 
 
 def _sum_before(numbers: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """For each number, that of the earlier ones in its series. No other series can change a bit of it."""
+    """Return for each number the sum of the earlier ones in its series. No other series changes a bit of it."""
     order = np.argsort(series, kind="stable")
     starts = group_starts(series[order])
     sizes = np.diff(starts)
@@ -74,6 +74,6 @@ def rounded_advance(start: np.ndarray, end: np.ndarray, decimals: int) -> np.nda
 
 
 def _nearest(numbers: np.ndarray) -> np.ndarray:
-    """Halves go up, also those that binary arithmetic has left a hair short."""
+    """Round to whole numbers. Halves go up, also those that binary arithmetic has left a hair short."""
     whole = np.floor(numbers)
     return whole + (numbers - whole >= 0.5 - 1e-6)

@@ -1,4 +1,4 @@
-"""A gauge's mean over each group of readings, where they do not all weigh the same. Groups are as in `aggregates`."""
+"""A gauge's readings need not all weigh the same in its mean. Groups of readings are as in `aggregates`."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from heat_rollups.core.time.spans import HOUR, SECOND
 
 
 def standing_times(time: np.ndarray, starts: np.ndarray, hours: np.ndarray) -> np.ndarray:
-    """The seconds from each reading to the next. Group i is in the hour from `hours[i]`, and shares out all of it."""
+    """Return the seconds from each reading to the next. Group i shares out the whole hour from `hours[i]`."""
     since, until = time.copy(), np.roll(time, -1)
     since[starts[:-1]] = hours
     until[starts[1:] - 1] = hours + HOUR
@@ -15,7 +15,10 @@ def standing_times(time: np.ndarray, starts: np.ndarray, hours: np.ndarray) -> n
 
 
 def mean_by(numbers: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """A reading without a value passes its weight to the value before it. Without any weight, the plain mean."""
+    """Return each group's weighted mean, or its plain mean if it has no weight.
+
+    A reading without a value passes its weight to the value before it.
+    """
     missing = np.isnan(numbers)
     held = numbers
     if missing.any():
@@ -28,7 +31,7 @@ def mean_by(numbers: np.ndarray, weights: np.ndarray, starts: np.ndarray) -> np.
 
 
 def rises_within(register: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """What a counter rose by from each reading's predecessor in its group. Across a fall and its return, nothing."""
+    """Return a counter's rise from the reading before in the same group. A fall and its return give 0."""
     rows = np.flatnonzero((register >= 0) & (register < np.inf))
     group = np.searchsorted(starts, rows, "right")
     steps = np.where(np.diff(group, prepend=0) == 0, np.diff(register[rows], prepend=0), 0.0)

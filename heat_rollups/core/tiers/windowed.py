@@ -1,4 +1,4 @@
-"""A measurement's readings reduced to one row for each meter and window."""
+"""This reduces a measurement's readings to one row for each meter and window."""
 
 from collections.abc import Mapping
 
@@ -12,7 +12,7 @@ _PICKS = {"first": aggregates.first_index, "last": aggregates.last_index}
 
 
 def window_rows(readings: pa.Table, *, window: int, origin: int, methods: Mapping[str, str]) -> pa.Table:
-    """`time` (the window's start), `key`, and each field of `methods` reduced by its method.
+    """Return `time` (the window's start), `key`, and each field of `methods` reduced by its method.
 
     `readings` are ordered by hour, key and time, as the result is, and NaN is missing. Windows start at
     `origin` + k * `window`. The fields that share `first` or `last` come from one reading that has them all, and are

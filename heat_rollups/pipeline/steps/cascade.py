@@ -1,4 +1,4 @@
-"""The hourly and the daily tier.
+"""These steps make the hourly and the daily tier.
 
 Hours are not stored as rows: whoever reads them has them cut from the scan's rows and spans. Hours that an earlier
 release built do have rows of their own, which are read as they are.
@@ -110,7 +110,7 @@ class HourlyStep(TalliedStep):
                 yield piece
 
     def has_own_rows(self, hour: Partition) -> bool:
-        """As the hours of formats 1 and 2 have."""
+        """Return whether an hour is stored as rows, as those of formats 1 and 2 are."""
         return bool(hour.file) or self.recipes.is_first(hour.settings)
 
     def cut(
@@ -121,14 +121,14 @@ class HourlyStep(TalliedStep):
         keys: Sequence[str] = (),
         unsure: Sequence[Span] = (),
     ) -> pa.Table:
-        """The rows for these windows, which are hours or days."""
+        """Return the rows for these windows, which are hours or days."""
         span = Span(int(edges[0]), int(edges[-1]))
         share = partial(self.load.sharing, view, settings)
         cutting = read_cutting(self.scan, view, span, settings, share, keys, gauges=True)
         return cutting.rows(edges, [*unsure, *self._after_holes(view, span)] if settings.counters else ())
 
     def _after_holes(self, view: View, span: Span) -> list[Span]:
-        """The first hour of `span`, if the one before it has never been read under these rules."""
+        """Return the first hour of `span`, if the one before it has never been read under these rules."""
         before = Span(span.start - HOUR, span.start).clip(self.project.lifetime())
         missing = subtract_spans([before], view.spans(self.scan.name, before)) + unrepeatable(view, self.scan, before)
         return [Span(span.start, span.start + HOUR)] if missing and self.tier.counters else []
@@ -185,7 +185,7 @@ class DailyStep(ComputedStep):
         super().remove(edit, stored)
 
     def must_keep(self, view: View) -> list[Span]:
-        """Closed months, so that the statement credits what was invoiced for them."""
+        """Return the closed months, which stay so that the statement can credit what was invoiced for them."""
         return view.spans(invoiced_name(self))
 
     def costs(self, inputs: Sequence[Partition]) -> np.ndarray:
@@ -206,7 +206,7 @@ class DailyStep(ComputedStep):
         return figures | {"meters_not_final": meters - total("final").astype(int)}
 
     def _shared_recipe(self, hours: Sequence[Partition], tier: TierColumns) -> str | None:
-        """That of a day's hours, if they have one, and it has the day's columns."""
+        """Return the recipe of a day's hours, if they share one and it has the day's columns."""
         recipe = hours[0].settings
         if self.hourly.has_own_rows(hours[0]) or any(hour.settings != recipe for hour in hours):
             return None

@@ -1,4 +1,4 @@
-"""Meter events: what the counter rules found, and what they doubt."""
+"""Meter events are what the counter rules found, and what they doubt."""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
@@ -57,7 +57,7 @@ _HAS_FILE = partitions.c.file.is_not(None)
 
 
 def events(hourly: HourlyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) -> pa.Table:
-    """Those that begin in `span`, as users see them."""
+    """Return the events that begin in `span`, as users see them."""
     table = presented(hourly, meter_events(hourly, span, keys), SHOWN)
     return table.set_column(table.schema.get_field_index("until"), "until", local_times(hourly, table["until"]))
 
@@ -65,7 +65,7 @@ def events(hourly: HourlyStep, span: Span = ALWAYS, keys: Sequence[str] = ()) ->
 def meter_events(
     hourly: HourlyStep, span: Span = ALWAYS, keys: Sequence[str] = (), *, overlapping: bool = False
 ) -> pa.Table:
-    """The events that begin in `span`, or all that overlap it, in order of time.
+    """Return the events that begin in `span`, or all that overlap it, in order of time.
 
     An event bears on the time after `since`, which is the accepted reading before it, up to `until`. Its `time` is its
     first reading, `after` that reading's value, and `close` the accepted register at its end. `doubt` is a key of
@@ -78,7 +78,7 @@ def meter_events(
 
 
 def _of_spans(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> Iterator[pa.Table]:
-    """An event's latest version is stored where it ends so far, so all later spans are looked through."""
+    """Yield each counter's events. An event's latest version is stored where it ends, so later spans are read too."""
     store = hourly.project.store
     latest = store.last(hourly.name, span)
     if not latest or hourly.has_own_rows(latest):
@@ -112,14 +112,14 @@ def _of_spans(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> Iterator[p
 
 
 def _named(kinds: type[IntEnum], numbers: np.ndarray) -> pa.Array:
-    """Null for 0."""
+    """Return the name of each number's kind, or null for 0."""
     return pa.array([kind.name.lower() if kind else None for kind in kinds if kind >= 0], pa.string()).take(
         np.ascontiguousarray(numbers)
     )
 
 
 def _of_own_rows(hourly: HourlyStep, span: Span, keys: Sequence[str]) -> pa.Table:
-    """Formats 1 and 2 kept the events as JSON in the hourly rows, without an end or a doubt."""
+    """Return the events that formats 1 and 2 kept as JSON in the hourly rows, without an end or a doubt."""
     store, found = hourly.project.store, []
     columns = {counter: f"{counter}_events" for counter in hourly.tier.counters}
     for stored in store.spans(hourly.name, span, _HAS_FILE):

@@ -1,4 +1,4 @@
-"""The step that keeps the fleet's load, and each meter's measured hours, by which gaps are shared out."""
+"""This step keeps the fleet's load and each meter's measured hours, by which gaps are shared out."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -91,7 +91,7 @@ class LoadStep(ComputedStep):
         return Output(cutting.use(batch.edges, Hours(self.project.calendar, batch.edges).of_clock))
 
     def put(self, batch: Batch, output: Output) -> list[Partition]:
-        """The batch's rows give the sizes of the meters for some weeks, so the loads of later days are renewed too."""
+        """Store a batch, and renew the loads of later days, since its rows give the meters' sizes for some weeks."""
         edit, span = batch.edit, batch.span
         earlier = edit.partitions(self.name, self._days(Span(span.start - _SIZES_REACH, span.start)))
         later = edit.partitions(self.name, self._days(Span(span.end, span.end + _SIZES_REACH)))
@@ -117,7 +117,7 @@ class LoadStep(ComputedStep):
     def mark_dependants(
         self, edit: Edit, changed: Sequence[Partition], stored: Mapping[int, Partition], why: Stale = Stale.INPUT
     ) -> None:
-        """Only gaps depend on this step, and `put` has found those that must be shared out anew."""
+        """Mark nothing. Only gaps depend on this step, and `put` has found those that must be shared out anew."""
 
     def remove(self, edit: Edit, stored: Sequence[Partition]) -> None:
         gone = [day._replace(summary="{}") for day in stored]
@@ -171,7 +171,7 @@ class LoadStep(ComputedStep):
         return self.project.calendar.cover("day", span)
 
     def _rows_of(self, view: View, days: Sequence[Partition], recipe: str) -> pa.Table:
-        """Days of another recipe may have other counters."""
+        """Return the rows of the days with this recipe, since those of another may have other counters."""
         return view.read([day for day in days if day.settings == recipe])
 
     def _loads_of(self, days: Sequence[Partition], rows: pa.Table, counters: Sequence[str]) -> dict[int, dict]:
@@ -236,7 +236,7 @@ def load_name(measurement: str) -> str:
 
 
 def read_degree_days(view: View, weather: WeatherConfig | None, days: np.ndarray) -> np.ndarray:
-    """Return those of the days between these edges; NaN for a day without an outdoor temperature."""
+    """Return the degree days of each day between these edges; NaN for one without an outdoor temperature."""
     outdoor = np.full(len(days) - 1, np.nan)
     if not weather:
         return outdoor

@@ -1,4 +1,4 @@
-"""The one pass over raw readings: it reduces the gauges, and runs the counter rules forward from a carry.
+"""The scan is the one pass over raw readings. It reduces the gauges, and runs the counter rules on from a carry.
 
 Its rows hold each meter's hour as far as that hour's own readings tell. What lies between them is stored beside the
 rows as spans, each with the hour in which it ends or was revised. So a partition depends only on its readings and the
@@ -122,7 +122,7 @@ class ScanStep(StatefulStep):
         return {"readings": readings, "meters": np.diff(row_edges)}
 
     def meters_known(self, instant: int) -> int:
-        """About how many have been heard from by then, going by the next carry."""
+        """Return about how many meters have been heard from by then, going by the next carry."""
         kept = self.project.store.first(self.name, Span(instant - 1, ALWAYS.end), HAS_CARRY)
         if kept is None:
             return 0
@@ -132,12 +132,12 @@ class ScanStep(StatefulStep):
         return self._carried.get(name, 0)
 
     def unbroken_since(self, edit: Edit, span: Span) -> int:
-        """After hours that have never landed, the state starts afresh."""
+        """Return since when every hour has landed. After one that never has, the state starts afresh."""
         landed = [] if span.empty else ready(edit, self, [span])
         return landed[-1].start if landed and landed[-1].end == span.end else span.end
 
     def unaffected_until(self, edit: Edit, old: Partition, carry: pa.Table) -> int:
-        """A meter's rows and state change only when it has readings, or a correction reaches it."""
+        """Return how far later rows stand. Only its own readings or a correction change a meter's rows."""
         woken = {each.key for each in self.corrections(edit) if max(each.start, each.end) >= old.end}
         return pass_over_silence(edit, self, old, carry, woken)
 
@@ -158,13 +158,13 @@ class ScanStep(StatefulStep):
         )
 
     def _rebuild_lost_spans(self) -> None:
-        """A corrupt file marks only the partitions that hold it."""
+        """Mark the scan stale where its spans are, since a corrupt file marks only the partitions that hold it."""
         store = self.project.store
         if lost := store.spans(self.spans.name, ALWAYS, IS_STALE):
             store.change(lambda edit: edit.mark_stale(self.name, lost, Stale.INPUT))
 
     def _adopt_corrections(self) -> None:
-        """A mistyped key is no error, since a correction may be written before its meter's readings come."""
+        """Take in new corrections. An unknown key is only a warning, since its readings may be yet to come."""
         store, keys = self.project.store, {new.key for new in adopt_corrections(self._raw) if new.kind != "inactive"}
         latest = store.last(self.name, self.project.lifetime(), HAS_CARRY) if keys else None
         if latest and latest.carry_file:

@@ -1,4 +1,4 @@
-"""Repairing the scan's stored carries across time in which the meters concerned sent nothing."""
+"""This repairs the scan's stored carries across time in which the meters concerned sent nothing."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def pass_over_silence(edit: Edit, step: Step, old: Partition, carry: pa.Table, w
 
 
 def _strides(edit: Edit, step: Step, first: Partition) -> Iterator[list[Partition]]:
-    """The partitions with a carry that follow `first` without a hole, in groups that double up to a month."""
+    """Yield the partitions with a carry that follow `first` without a hole, in groups that double up to a month."""
     if not (following := edit.first(step.name, Span(first.end, first.end + 1))):
         return
     start, length = following.start, DAY

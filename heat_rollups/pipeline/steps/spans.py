@@ -1,4 +1,4 @@
-"""The spans that the scan stores beside its rows."""
+"""The scan stores its spans in a table beside its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ _JUDGED = '{"judged":true}'  # the summary of a partition with a span that is no
 
 @dataclass(frozen=True)
 class SpanTable:
-    """An hour has a partition only if it has had spans. Its `reach` is the earliest instant that they change."""
+    """This table has a partition for each hour that has had spans, whose `reach` is the first instant they change."""
 
     name: str
 
     def write(self, batch: Batch, spans: pa.Table) -> tuple[list[Partition], dict[int, Partition]]:
-        """Returns the partitions that have changed, and those that were stored."""
+        """Store a batch's spans. Return the partitions that have changed, and those that were stored before."""
         start, hours = batch.span.start, len(batch.edges) - 1
         stored = {old.start: old for old in batch.edit.partitions(self.name, batch.span)}
         hour = np.clip((values(spans, "end") - start) // HOUR, 0, hours - 1)
@@ -42,11 +42,11 @@ class SpanTable:
         return batch.edit.write(drafts, spans, edges, stored, afresh=batch.forced), stored
 
     def bearing_on(self, view: View, span: Span, columns: Sequence[str] | None = None) -> pa.Table:
-        """All that can touch `span`, in the order in which they were written."""
+        """Return all spans that can touch `span`, in the order in which they were written."""
         return view.read(view.partitions(self.name, span, _HAS_ROWS) + view.revising(self.name, span), columns)
 
     def judged(self, view: View, span: Span) -> pa.Table:
-        """Those stored in `span` that are not plain, in the same order. Few of a slow meter's are."""
+        """Return the spans stored in `span` that are not plain, in the order in which they were written."""
         return _read_judged(view, view.partitions(self.name, span, partitions.c.summary == _JUDGED))
 
     def judged_bearing_on(self, view: View, span: Span) -> pa.Table:

@@ -1,4 +1,4 @@
-"""A step over the scan that stores no rows: each partition has only its figures, and a hash of what it stands for."""
+"""A tallied step stores no rows. Each partition has only its figures, and a hash of the rows that it stands for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ _ENDS = ("first", "first_at", "last", "last_at")
 
 @dataclass(frozen=True)
 class TalliedOutput(Output):
-    """A summary, a hash and a number of rows for each of a batch's partitions."""
+    """This has a summary, a hash and a number of rows for each of a batch's partitions."""
 
     summaries: Sequence[str] = field(default_factory=list)
     hashes: Sequence[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class TalliedStep(ComputedStep):
 
 
 def cutting_costs(scan: ScanStep, hours: Sequence[Partition]) -> np.ndarray:
-    """What cutting each of the scan's hours costs, in rows. A meter costs a little between its readings too."""
+    """Return the cost in rows of cutting each of the scan's hours. A meter costs a little between its readings too."""
     return np.array([hour.rows for hour in hours]) + scan.meters_known(hours[-1].end) // 6
 
 
@@ -67,5 +67,5 @@ def read_cutting(
 
 
 def figure_of(partitions: Sequence[Partition], name: str) -> np.ndarray:
-    """One of the figures in their summaries; 0 where it is missing."""
+    """Return one figure from each partition's summary, or 0 where it is missing."""
     return np.array([orjson.loads(partition.summary).get(name, 0) for partition in partitions], np.int64)

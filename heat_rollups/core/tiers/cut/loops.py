@@ -1,4 +1,4 @@
-"""The compiled cut: a meter's accepted readings and spans, joined up and read at the hours' edges."""
+"""These compiled loops join up a meter's accepted readings and spans, and read them at the hours' edges."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ READING = np.dtype([("at", "<i8"), ("value", "<f8")], align=True)
 
 
 class Ends(NamedTuple):
-    """The scan's rows. Meter m's are `order[of[m]:of[m + 1]]`. Instants count from the row's hour."""
+    """These are the scan's rows. Meter m's are `order[of[m]:of[m + 1]]`. Instants count from the row's hour."""
 
     order: np.ndarray
     of: np.ndarray
@@ -53,7 +53,7 @@ class Ends(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """The plain spans, or the interval values, by meter in the same way."""
+    """These are the plain spans or the interval values, found by meter as `Ends` are."""
 
     order: np.ndarray
     of: np.ndarray
@@ -66,7 +66,7 @@ class Steps(NamedTuple):
 
 
 class OtherSpans(NamedTuple):
-    """The other spans, in order, and how each is shared out."""
+    """These are the spans that are no `Steps`, in order, and how each is shared out."""
 
     spans: np.ndarray
     of: np.ndarray
@@ -74,7 +74,7 @@ class OtherSpans(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What to fill in. An array without elements is not wanted."""
+    """The cut fills in these arrays, apart from those without elements."""
 
     hours: np.ndarray  # room for one meter's
     readings: np.ndarray  # for its readings
@@ -207,7 +207,7 @@ def _reach(hour: Record, since: int, until: int) -> None:
 def _join(
     hours: np.ndarray, start: int, since: int, opening: float, until: int, closing: float, evenly: np.ndarray
 ) -> None:
-    """A step that skips an hour is a span. Without one, that hour has never been read, and nothing is joined."""
+    """Fill the step between two readings, unless it skips an hour: without a span, that hour has never been read."""
     if opening >= 0 and closing >= 0 and until > since and (until - start) // HOUR - (since - start) // HOUR <= 1:
         _fill(hours, start, since, until, opening, closing, max(closing - opening, 0.0), _LINE, evenly)
     else:
@@ -278,7 +278,7 @@ def _add_intervals(hours: np.ndarray, start: int, intervals: Steps, ruled: Other
 
 @part
 def _add_interval(hours: np.ndarray, start: int, since: int, until: int, energy: float, form: int) -> None:
-    """It counts for the time that the registers do not cover."""
+    """Add an interval value for the part of its time that the registers do not cover."""
     for h in range(max((since - start) // HOUR, 0), min((until - 1 - start) // HOUR + 1, len(hours))):
         hour, edge = hours[h], start + h * HOUR
         entry, leave = max(since - edge, 0), min(until - edge, HOUR)
@@ -358,7 +358,7 @@ def _overrule(hours: np.ndarray, start: int, span: Record) -> None:
 
 @part
 def _sum_of(hour: Record) -> float:
-    """Without a step, it is the difference of two registers, however many pieces it came in. NaN for none."""
+    """Return an hour's energy, or NaN. Where it is the registers' difference but for noise, return exactly that."""
     if np.isnan(hour.open):
         return hour.sum if hour.counts else np.nan
     advance = hour.close - hour.open
@@ -372,7 +372,10 @@ def _add(total: float, more: float) -> float:
 
 @part
 def _fold(hours: np.ndarray, window_of_hour: np.ndarray, by_hour: bool, figures: np.ndarray, m: int) -> None:
-    """`unsettled` is NaN for a window without a row. It is 2 where nothing at all is said of this counter."""
+    """Add a meter's hours up into its windows.
+
+    `unsettled` is NaN for a window without a row, and 2 where nothing at all is said of this counter.
+    """
     for h in range(len(hours)):
         hour, own = hours[h], figures[:, m, window_of_hour[h]]
         if not hour.has_row:

@@ -1,4 +1,4 @@
-"""A tier's rows, cut from the scan's rows and spans."""
+"""A tier's rows are cut from the scan's rows and spans."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -40,7 +40,7 @@ class HourTotals(NamedTuple):
 
 
 class Cutting:
-    """The hours of `span`. The scan's `rows` and `spans` reach an hour beyond it on each side."""
+    """This cuts the hours of `span`. The scan's `rows` and `spans` reach an hour beyond it on each side."""
 
     def __init__(self, rows: pa.Table, spans: pa.Table, tier: TierColumns, span: Span, share: Share) -> None:
         self._rows, self._spans, self._tier, self._span, self._share = rows, spans, tier, span, share
@@ -48,7 +48,7 @@ class Cutting:
         self._hour_edges = span.start + HOUR * np.arange((span.end - span.start) // HOUR + 1)
 
     def rows(self, edges: np.ndarray, unsure: Sequence[Span] = ()) -> pa.Table:
-        """A row for each meter and window of `edges`, with the tier's stored columns. None is final in `unsure`."""
+        """Return the tier's stored columns for each meter and window of `edges`. No row is final in `unsure`."""
         by_hour, meters = len(edges) == len(self._hour_edges), len(self._keys)
         cuts = {name: self._track(name).windows(edges, by_hour=by_hour) for name in self._tier.counters}
         gauges = self._gauges({name: sums for name, (_, sums) in cuts.items()})
@@ -79,7 +79,7 @@ class Cutting:
         )
 
     def totals(self) -> HourTotals:
-        """What the hours hold, without making their rows."""
+        """Return the fleet's totals for each hour, without making the hours' rows."""
         tallies = {name: self._track(name).totals() for name in self._tier.counters}
         digests = np.zeros(len(self._hour_edges) - 1, np.uint64)
         time, meter = self._events
@@ -94,7 +94,7 @@ class Cutting:
         return HourTotals(counters, np.diff(row_edges(events, self._hour_edges)), digests)
 
     def use(self, days: np.ndarray, clock_hour: np.ndarray) -> pa.Table:
-        """The rows of `DailyUse` for the days between these edges."""
+        """Return the rows of `DailyUse` for the days between these edges."""
         grids = {name: self._track(name).use(days, clock_hour) for name in self._tier.counters}
         return use_table(days, self._keys, grids)
 
@@ -108,7 +108,7 @@ class Cutting:
 
     @cached_property
     def _events(self) -> tuple[np.ndarray, np.ndarray]:
-        """The time and the meter of each event in these hours."""
+        """Return the time and the meter of each event in these hours."""
         time, meter = [np.empty(0, np.int64)], [np.empty(0, np.int32)]
         for verdicts in self._verdicts.values():
             at = verdicts.spans["at"]
@@ -132,7 +132,7 @@ class Cutting:
     def _counter_columns(
         self, cuts: dict[str, dict[str, np.ndarray]], cells: np.ndarray
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """And which rows are final. A meter that lacks one of the counters altogether can be final in the others."""
+        """Return the counters' columns, and which rows are final. A counter that a meter lacks does not hold it."""
         columns: dict[str, np.ndarray] = {}
         settled, unsettled = np.full(len(cells), not cuts), np.zeros(len(cells), bool)
         for name, grids in cuts.items():
@@ -158,7 +158,7 @@ class Cutting:
         return ["reading_count", *(named.count for named in gauges.values()), *figures, *self._weights()]
 
     def _gauges(self, hour_sums: dict[str, np.ndarray]) -> pa.Table:
-        """The hours that have readings or a held value, with the gauges' columns."""
+        """Return the hours that have readings or a held value, with the gauges' columns."""
         rows, (first, end) = self._rows, row_edges(self._rows, np.array(self._span))
         columns = {name: rows[name] for name in ("time", "key", *self._gauge_columns()) if name in rows.column_names}
         for name, named in self._tier.gauges.items():
@@ -176,7 +176,7 @@ class Cutting:
         return _overlaid(own, held, self._weights()) if held else own
 
     def _held(self, gauge: str) -> pa.Table:
-        """A row for each hour without a value of its own, through which an earlier one holds."""
+        """Return a row for each hour without a value of its own, through which an earlier one holds."""
         spans = spans_of(self._spans, gauge)
         first, end = (
             np.clip((values(spans, edge) - self._span.start) // HOUR, 0, len(self._hour_edges) - 1).astype(int)
@@ -193,7 +193,7 @@ class Cutting:
 
 
 def _or_else(rows: pa.Table, name: str, other: str) -> np.ndarray | pa.ChunkedArray:
-    """A column, with the values of another where it has none."""
+    """Return a column, with the values of another where it has none."""
     if name not in rows.column_names and other in rows.column_names:
         return rows[other]
     return np.where(np.isnan(own := values(rows, name)), values(rows, other), own)

@@ -1,4 +1,4 @@
-"""One counter of many meters over a stretch of hours, lined up for cutting."""
+"""A track is one counter of many meters over a stretch of hours, lined up for cutting."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ _BLOCK_HOURS = 200_000  # of meters, for one thread at a time
 
 
 class Lined(NamedTuple):
-    """The scan's rows, with their order by meter."""
+    """These are the scan's rows, with their order by meter."""
 
     rows: pa.Table
     keys: pa.Array
@@ -34,7 +34,7 @@ class Lined(NamedTuple):
 
     @classmethod
     def up(cls, rows: pa.Table, keys: pa.Array) -> "Lined":
-        """`keys` are sorted, and hold those of the rows."""
+        """Line up the rows by meter. `keys` are sorted, and include those of the rows."""
         codes, names = key_codes(rows)
         places = pc.index_in(names, keys).fill_null(0).to_numpy()
         return cls(
@@ -70,7 +70,7 @@ class Track:
         self._ruled = OtherSpans(verdicts.spans, of, sharing)
 
     def windows(self, edges: np.ndarray, *, by_hour: bool) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Each of FIGURES as a grid of meters and windows, and for each of the scan's rows its hour's sum."""
+        """Return each of FIGURES as a grid of meters and windows, and the hour's sum for each of the scan's rows."""
         figures = np.full((len(FIGURES), len(self._keys), len(edges) - 1), np.nan)
         window_of_hour = windows_of_hours(edges)
         row_sums = np.zeros(len(self._ends.hour))
@@ -82,7 +82,7 @@ class Track:
         return grids, row_sums
 
     def totals(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """For each hour, the fleet's TOTALS and a hash of its rows."""
+        """Return the fleet's TOTALS for each hour, and a hash of that hour's rows."""
         hashes, shape = hash_each(self._keys), (self._hours, len(TOTALS))
         parts = self._cut(
             lambda: {"totals": np.zeros(shape), "digests": np.zeros(shape[0], np.uint64), "key_hashes": hashes}
@@ -93,7 +93,7 @@ class Track:
         )
 
     def use(self, days: np.ndarray, clock_hour: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each meter and day between these edges, the mean of its reporting hours, and their levels."""
+        """Return the mean and the levels of the reporting hours, for each meter and day between these edges."""
         mean_use = np.full((len(self._keys), len(days) - 1), np.nan, np.float32)
         levels = np.full((*mean_use.shape, 24), NO_LEVEL, np.uint8)
         given = {"window_of_hour": windows_of_hours(days), "clock_hour": clock_hour}

@@ -1,4 +1,4 @@
-"""A gauge's figures for each meter's hour."""
+"""This works out a gauge's figures for each meter's hour."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _BLOCK_VALUES = 1024  # so many stay in the processor's nearest cache
 
 
 def summarise(values: Values, starts: np.ndarray, lowest: float, highest: float) -> dict[str, np.ndarray]:
-    """Of each group's values from `lowest` to `highest`. A group without any has NaN, and a count of 0."""
+    """Return the mean, extremes and count of each group's values from `lowest` to `highest`; NaN and 0 for none."""
     terms, low, high, count = _sift(values, starts, lowest, highest)
     with np.errstate(invalid="ignore", over="ignore"):
         return {"mean": np.add.reduceat(terms, starts[:-1]) / count, "min": low, "max": high, "count": count}
@@ -21,13 +21,13 @@ def summarise(values: Values, starts: np.ndarray, lowest: float, highest: float)
 
 @part
 def _rank(bits: Any) -> int:
-    """A float's bits as an integer in the same order, and back. Extremes of integers are found several at a time."""
+    """Turn a float's bits into an integer of the same order, or back. Integers are compared several at a time."""
     return bits ^ ((bits >> 63) & _HIGHEST)
 
 
 @compiled
 def _sift(values: Values, starts: np.ndarray, lowest: float, highest: float) -> tuple[np.ndarray, ...]:
-    """The values with 0 for those that are not valid; and each group's extremes and count of the others."""
+    """Return the values with 0 for the invalid ones, and each group's extremes and count of the valid ones."""
     groups = len(starts) - 1
     terms, counts = np.empty(starts[-1]), np.empty(groups, np.int64)
     lows, highs = np.full(groups, np.nan), np.full(groups, np.nan)

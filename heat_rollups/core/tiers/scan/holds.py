@@ -22,14 +22,17 @@ class Held(NamedTuple):
 
 
 def gauge_ends(time: np.ndarray, numbers: np.ndarray, starts: np.ndarray, hours: np.ndarray) -> dict[str, np.ndarray]:
-    """Of each meter's hour: its first and last value, and the share of the hour that passes before the first."""
+    """Return each hour's first and last value, and the share of the hour that passes before the first."""
     first_at = time[aggregates.first_index(~np.isnan(numbers), starts)]
     first, last = aggregates.first(numbers, starts), aggregates.last(numbers, starts)
     return {"first": first, "last": last, "before": np.where(np.isnan(first), 0, (first_at - hours) / HOUR)}
 
 
 def hold(rows: pa.Table, gauge: str, carry: pa.Table) -> Held:
-    """`rows` are the scan's, with the columns of `gauge_ends`. The carry has each meter's last hour and value."""
+    """Let each of a gauge's values hold until the next.
+
+    `rows` are the scan's, with the columns of `gauge_ends`. The carry has each meter's last hour and value.
+    """
     codes, names = key_codes(rows)
     keys, (places, carried_places) = shared_names([names, carry["key"].combine_chunks()])
     carried = np.frombuffer(b"".join(carry["state"].to_pylist()), _LAST)

@@ -1,4 +1,4 @@
-"""Interval values at the door: from here on they are readings of a counter, each with a length."""
+"""Interval values become readings of a counter here, each with a length."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,7 @@ from heat_rollups.core.time.spans import HOUR, SECOND
 
 
 def intervals_of(piece: pa.RecordBatch, field: str, origin: int) -> pa.Table:
-    """A piece's usable intervals, with `time` as their end. Those that adjoin within one hour are added up."""
+    """Return a piece's usable intervals, with `time` as their end. Those that adjoin within an hour are added up."""
     quantity, length = interval_fields(field)
     if quantity not in piece.schema.names:
         return NO_ROWS
@@ -33,7 +33,7 @@ def intervals_of(piece: pa.RecordBatch, field: str, origin: int) -> pa.Table:
 
 
 def with_intervals(registers: CounterReadings, intervals: pa.Table, retired_at: Mapping[str, int]) -> CounterReadings:
-    """The readings of both forms in order of time. An interval comes before a register that is read at its end.
+    """Return registers and intervals in order of time. An interval comes before a register read at its end.
 
     A meter that was retired during an interval has used all of it by then.
     """

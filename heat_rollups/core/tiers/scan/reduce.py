@@ -1,4 +1,4 @@
-"""Making a piece of raw small. It holds meters' whole hours, may be packed, and needs nothing from any other piece."""
+"""This makes one piece of raw small. A piece holds meters' whole hours, may be packed, and needs no other piece."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -43,7 +43,7 @@ def reduce_piece(
     rules: Mapping[str, CounterRules],
     origin: int,
 ) -> Reduced:
-    """`origin` is the start of any hour."""
+    """Return a piece's hourly rows, and the counters' readings that matter. `origin` is the start of any hour."""
     times, key = Times.of(piece), piece["key"]
     keys, (starts, hours, meter) = key.dictionary, meter_hours(times, as_numpy(key.indices), origin)
     columns, counters, registers = {"reading_count": starts[1:] - starts[:-1]}, {}, {}
@@ -87,7 +87,7 @@ def reduce_piece(
 
 
 def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
-    """They come in time order."""
+    """Join reduced pieces, which must come in time order."""
     keys, places = shared_names(piece.keys for piece in pieces)
     names = list(pieces[0].columns) if pieces else []
     columns = map_threaded(lambda name: np.concatenate([piece.columns[name] for piece in pieces]), names)
@@ -102,7 +102,7 @@ def join_pieces(pieces: Sequence[Reduced], settings: ScanSettings) -> Reduced:
 
 
 def _register(piece: pa.RecordBatch, counter: Counter) -> Values:
-    """A value that the settings refuse is unusable, as a negative one is."""
+    """Return a counter's values. One that the settings refuse is unusable, as a negative one is."""
     register = Values.of(piece, counter.field)
     if not (counter.valid or counter.missing):
         return register
@@ -111,7 +111,7 @@ def _register(piece: pa.RecordBatch, counter: Counter) -> Values:
 
 
 def _with_swaps(keys: pa.Array, meter: np.ndarray, hours: np.ndarray, rules: CounterRules) -> np.ndarray:
-    """Marks the meters' hours in which a swap is ruled."""
+    """Return whether a swap is ruled in each of the meters' hours."""
     marked = np.zeros(len(meter), bool)
     rulings = (each for own in rules.rulings.values() for each in own)
     if swaps := [each for each in rulings if each.kind == "swap" and hours[0] <= each.start < hours[-1] + HOUR]:

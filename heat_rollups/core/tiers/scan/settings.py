@@ -1,4 +1,4 @@
-"""What a scan depends on, apart from the readings and the carry."""
+"""These settings are all that a scan depends on, apart from the readings and the carry."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -48,5 +48,5 @@ class ScanSettings(Model):
 
 
 def negligible(unit: str) -> float:
-    """One kWh in this unit, if it is one of energy. It is all that the rules take from the unit."""
+    """Return one kWh in this unit, or 0 if it is no unit of energy. The rules take nothing else from the unit."""
     return float(factor("kWh", unit)) if convertible("kWh", unit) else 0.0

@@ -1,4 +1,4 @@
-"""From reduced readings to what the scan stores: its rows, the spans between them, and the next carry."""
+"""This turns reduced readings into what the scan stores: its rows, the spans between them, and the next carry."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _NO_CARRY = CARRY_SCHEMA.append(pa.field("of", pa.string())).empty_table()
 
 
 class Scanned(NamedTuple):
-    """In the spans and the carry, `of` names the counter or the gauge."""
+    """This is what a scan stores. In the spans and the carry, `of` names the counter or the gauge."""
 
     rows: pa.Table  # one for each meter and hour with a reading
     spans: pa.Table  # as `follow` gives them
@@ -32,7 +32,7 @@ class Scanned(NamedTuple):
 def stitch(
     reduced: Reduced, carry: pa.Table | None, settings: ScanSettings, rules: Mapping[str, CounterRules], batch: Span
 ) -> Scanned:
-    """`batch` ends where the readings are known up to."""
+    """Run the counter rules and the held gauges on from a carry. `batch` ends where the known readings do."""
     carry = _NO_CARRY if carry is None else carry
     rows = keyed_table(reduced.hours, reduced.meter, reduced.keys, reduced.columns)
     spans, carries = {"": no_spans()}, {}
@@ -53,7 +53,7 @@ def stitch(
 
 
 def without_retired(rows: pa.Table, retired_at: dict[str, int]) -> pa.Table:
-    """A reading at the very end of a meter's last hour closes that hour, and gives the next no row."""
+    """Return the rows without counting readings after a retirement. One at that instant still closes its hour."""
     if not retired_at or not rows.num_rows:
         return rows
     key = rows["key"].combine_chunks()
