@@ -7,7 +7,7 @@ import numpy as np
 
 from heat_rollups.core.arrays.compiled import part
 from heat_rollups.core.counters import thresholds as limit
-from heat_rollups.core.counters.outline import tick_of
+from heat_rollups.core.counters.outline import tick_of, top_of
 from heat_rollups.core.counters.records import Record
 from heat_rollups.core.time.spans import DAY
 
@@ -30,7 +30,7 @@ def continues(state: Record, time: int, rise: float, readings: int) -> bool:
         return False
     days, on_schedule = (time - state.register_at) / DAY, readings * _interval_before(state)
     is_crowded = limit.LEEWAY * days < on_schedule <= state.missed + days and days * DAY <= limit.RESOLVES_HOURS
-    top = max(state.top[0], state.top[1])
+    top = top_of(state)
     # A coarse register moves a whole tick in one step, however many steps it stood for.
     is_too_fast = max(rise, readings * tick_of(state)) > limit.LEEWAY * top * days
     is_usual = 0 <= rise <= limit.HEADROOM * top * on_schedule

@@ -139,6 +139,12 @@ def _season(days: float) -> float:
 
 
 @part
+def top_of(state: Record) -> float:
+    """Return the top pace a day of the meter's ordinary steps, in this fortnight and the last."""
+    return max(state.top[0], state.top[1])
+
+
+@part
 def tick_of(state: Record) -> float:
     """Return the register's resolution, or 0 until the register has moved often and has also stood still."""
     now, earlier = state.tick

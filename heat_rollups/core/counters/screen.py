@@ -25,6 +25,7 @@ from heat_rollups.core.counters.outline import (
     most_between,
     most_used,
     tick_of,
+    top_of,
 )
 from heat_rollups.core.counters.records import LONG_AGO, NO_REGISTER, Doubt, Form, Kind, Record
 from heat_rollups.core.time.spans import DAY, HOUR
@@ -99,7 +100,7 @@ def screen(
             else:
                 size, written = _take(readings, row, state, points, size, spans, written, max_rates[m], terms)
             i += 1
-        top = max(state.top[0], state.top[1])
+        top = top_of(state)
         into.is_troubled[m] = state.is_troubled
         for k in range(state.screened, size):
             top = max(top, _mark(points[:size], k, state, top, max_rates[m], terms.negligible))
@@ -145,11 +146,12 @@ def _take(
         grown, written = _take_interval(readings, row, state, points, size, spans, written, terms)
     else:
         size = _drop_intervals(state, points, size, time)
-        is_backlog = not _is_new_meter(readings, row, state) and backlog.continues(
-            state, time, value - state.shown, readings.stands_for[row]
-        )
+        is_new_meter = _note_meter(readings, row, state)
+        is_backlog = not is_new_meter and backlog.continues(state, time, value - state.shown, readings.stands_for[row])
         size = backlog.reopen_outage(state, points, size) if is_backlog else size
-        grown, written = _take_register(readings, row, state, points, size, spans, written, is_backlog, terms)
+        grown, written = _take_register(
+            readings, row, state, points, size, spans, written, is_new_meter, is_backlog, terms
+        )
         state.register_at, state.shown = time, value
     state.heard_at, state.unusable_from, state.unusable_until, state.unusable = time, 0, 0, 0
     if grown == size:
@@ -168,9 +170,12 @@ def _drop_intervals(state: Record, points: np.ndarray, size: int, time: int) -> 
 
 
 @part
-def _is_new_meter(readings: Readings, row: int, state: Record) -> bool:
+def _note_meter(readings: Readings, row: int, state: Record) -> bool:
+    """Keep a reading's serial, and return whether that or a ruling says that the meter is a new one."""
     serial = readings.serial[row] if len(readings.serial) else np.nan
-    return bool(readings.ruled[row] & SWAP_RULED) or (serial > 0 and state.serial > 0 and serial != state.serial)
+    has_other_serial = serial > 0 and state.serial > 0 and serial != state.serial
+    state.serial = serial if serial > 0 else state.serial
+    return bool(readings.ruled[row] & SWAP_RULED) or has_other_serial
 
 
 @part
@@ -182,13 +187,12 @@ def _take_register(
     size: int,
     spans: np.ndarray,
     n: int,
+    is_new_meter: bool,
     is_backlog: bool,
     terms: Terms,
 ) -> tuple[int, int]:
     time, value, ruled = readings.time[row], readings.value[row], readings.ruled[row]
-    smooth, is_new_meter = readings.smooth[row] and not is_backlog, _is_new_meter(readings, row, state)
-    if len(readings.serial) and readings.serial[row] > 0:
-        state.serial = readings.serial[row]
+    smooth = readings.smooth[row] and not is_backlog
     if not size or np.isnan(points[size - 1].value):
         is_late = size > 0 and time > points[size - 1].until
         _begin(points[size], time, value, MISSING if is_late else NEW_METER if is_new_meter and not size else FIRST)
@@ -332,7 +336,7 @@ def _move_on(state: Record, points: np.ndarray, size: int, max_rate: float, negl
     _learn_tick(state, points[max(size - 2, 0)], points[size - 1])
     while state.screened < (size if falls else size - limit.TAIL):
         k = state.screened
-        top = _mark(points[:size], k, state, max(state.top[0], state.top[1]), max_rate, negligible)
+        top = _mark(points[:size], k, state, top_of(state), max_rate, negligible)
         state.top[0] = max(state.top[0], top)
         state.pause[0] = max(state.pause[0], points[k].pause if top else 0.0)
         state.is_troubled |= points[k].mark >= LEAP
@@ -346,7 +350,7 @@ def _move_on(state: Record, points: np.ndarray, size: int, max_rate: float, negl
     if falls:
         # What came before a fall may have been in another unit, or noise. So it bounds the pace only if it lasted.
         if state.changes == 2 * limit.TAIL or not state.top_before_fall:
-            state.top_before_fall = max(state.top[0], state.top[1])
+            state.top_before_fall = top_of(state)
         state.top[0] = state.top[1] = state.changes = 0
     elif points[size - 1].changes:
         state.changes = min(state.changes + points[size - 1].changes, 2 * limit.TAIL)
